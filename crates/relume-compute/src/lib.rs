@@ -1,0 +1,1 @@
+//! The backends of relume: operations, thread pool and SIMD kernels.

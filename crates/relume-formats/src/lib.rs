@@ -1,0 +1,8 @@
+//! Bytes on disk ⇄ [`Checkpoint`], with one module per container. Nothing here knows of architectures or kernels.
+
+mod checkpoint;
+mod error;
+pub mod gin;
+
+pub use checkpoint::{Checkpoint, Format, Settings, StoredTensor};
+pub use error::{Error, Result};

@@ -1,0 +1,1 @@
+//! A small Hugging Face hub client that shares the official cache.
