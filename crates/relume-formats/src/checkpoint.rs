@@ -1,23 +1,8 @@
 //! What every container opens to.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use relume_tensor::DType;
-use serde_json::{Map, Value};
-
-use crate::gin::Gin;
-
-/// A way to store named tensors.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum Format {
-    T5x,
-    IpexLowBit,
-    Safetensors,
-    Pytorch,
-    Gguf,
-    Flax,
-}
+use crate::{Error, Format, Settings, StoredTensor};
 
 /// Named tensors and their side files. Opening one reads metadata only.
 #[derive(Clone, Debug)]
@@ -42,34 +27,54 @@ pub struct Checkpoint {
     pub notes: Vec<String>,
     /// Why it cannot be read whole, such as a missing shard or being a manifest. Sentences that name the file.
     pub problems: Vec<String>,
+    pub(crate) is_manifest: bool,
 }
 
-/// The model's settings, as far as the checkpoint records them.
-#[derive(Clone, Debug, Default)]
-pub struct Settings {
-    /// `config.json`.
-    pub config: Option<Map<String, Value>>,
-    /// `generation_config.json`.
-    pub generation: Option<Map<String, Value>>,
-    /// `config.gin`.
-    pub gin: Option<Gin>,
-    /// The key-value header of a GGUF file.
-    pub header: Option<Map<String, Value>>,
+impl Checkpoint {
+    pub(crate) fn new(path: &Path, format: Format, folders: Vec<PathBuf>) -> Self {
+        Self {
+            path: path.to_owned(),
+            format,
+            variant: String::new(),
+            tensors: Vec::new(),
+            settings: Settings::default(),
+            folders,
+            step: None,
+            steps: Vec::new(),
+            notes: Vec::new(),
+            problems: Vec::new(),
+            is_manifest: false,
+        }
+    }
+
+    /// The tensor of this name.
+    pub fn get(&self, name: &str) -> Option<&StoredTensor> {
+        self.tensors.iter().find(|tensor| tensor.name == name)
+    }
+
+    /// The tensors that are not training state.
+    pub fn parameters(&self) -> impl Iterator<Item = &StoredTensor> {
+        self.tensors.iter().filter(|tensor| !tensor.is_state)
+    }
+
+    /// Whether it is only a list of tensors, without their data.
+    pub fn is_manifest(&self) -> bool {
+        self.is_manifest
+    }
+
+    /// Sentences on the parameters' files that are missing, empty or Git LFS pointers, beyond those in
+    /// [`problems`](Self::problems). Nothing is decoded, so damage within a chunk shows only when it is read.
+    pub fn missing_data(&self) -> Vec<String> {
+        summarise(self.parameters().filter_map(|tensor| tensor.check_files().err()), "parameters")
+    }
 }
 
-/// One tensor of a [`Checkpoint`], not yet read.
-#[derive(Clone, Debug)]
-pub struct StoredTensor {
-    /// Its own name, with tree paths joined by `/`.
-    pub name: String,
-    /// Unknown in most manifests, and for unshaped bytes.
-    pub dtype: Option<DType>,
-    /// Unknown in some manifests, and for unshaped bytes.
-    pub shape: Option<Vec<usize>>,
-    /// Whether it is training state (optimizer moments, the step) and not a parameter.
-    pub is_state: bool,
-    /// The shape of the pieces it is stored in, where the container cuts arrays up.
-    pub chunks: Option<Vec<usize>>,
-    /// The mesh axis over which each of its axes was partitioned, where that is recorded.
-    pub partition: Option<Vec<Option<String>>>,
+/// The first few faults, and a count of the rest: a clone without Git LFS has one for every file.
+pub(crate) fn summarise(mut faults: impl Iterator<Item = Error>, things: &str) -> Vec<String> {
+    let mut sentences: Vec<_> = faults.by_ref().take(4).map(|fault| fault.to_string()).collect();
+    sentences.extend(faults.next().map(|fault| match faults.count() {
+        0 => fault.to_string(),
+        more => format!("{fault} (more {things} that cannot be read: {more})"),
+    }));
+    sentences
 }

@@ -1,11 +1,26 @@
 //! Bytes on disk ⇄ [`Checkpoint`], with one module per container. Nothing here knows of architectures or kernels.
+//!
+//! [`open`] detects the container and lists its tensors, and [`StoredTensor::read`] fetches one. Every file is
+//! untrusted: whatever is wrong with it becomes an [`Error`] that names it.
 
-mod api;
 mod checkpoint;
-#[allow(dead_code)]
+mod containers;
+mod detect;
+mod encodings;
 mod error;
+mod files;
+mod format;
 pub mod gin;
+mod limits;
+mod settings;
+mod stored;
 
-pub use api::*;
-pub use checkpoint::{Checkpoint, Format, Settings, StoredTensor};
+pub use checkpoint::Checkpoint;
+pub use containers::safetensors::{read_safetensors, write_safetensors};
+pub use detect::{OpenOptions, open};
 pub use error::{Error, Result};
+pub use files::atomic::AtomicFile;
+pub use files::text::read_text;
+pub use format::Format;
+pub use settings::Settings;
+pub use stored::StoredTensor;

@@ -1,0 +1,51 @@
+//! Flax: a tree of arrays in one MessagePack file.
+
+use super::{Container, shards};
+use crate::encodings::msgpack::Value;
+use crate::encodings::tree;
+use crate::error::Parsed;
+use crate::files::folder::Glimpse;
+use crate::files::map::MappedFile;
+use crate::{Format, StoredTensor};
+
+pub(super) const CONTAINER: Container = Container {
+    format: Format::Flax,
+    has_signature,
+    claims,
+    find: |folder| shards::find(folder, "flax_model.msgpack", claims),
+    open: |path, _| shards::open(path, Format::Flax, list),
+    manifest: None,
+};
+
+/// MessagePack has no magic number, so this looks for a map whose first key is a name.
+fn has_signature(file: &Glimpse) -> bool {
+    let ([0x81..=0x8f, key @ ..] | [0xde, _, _, key @ ..]) = &file.start[..] else { return false };
+    let name = match key {
+        [marker @ 0xa1..=0xbf, rest @ ..] => rest.get(..usize::from(marker & 31)),
+        [0xd9, length @ 32..=255, rest @ ..] => rest.get(..usize::from(*length)),
+        _ => None,
+    };
+    name.is_some_and(|name| name.iter().all(u8::is_ascii_graphic))
+}
+
+fn claims(file: &Glimpse) -> bool {
+    super::claims(file, Format::Flax, |name| shards::without_index(name).ends_with(".msgpack"))
+}
+
+fn list(file: &MappedFile) -> Parsed<Vec<StoredTensor>> {
+    let root = Value::parse(&file.bytes)?;
+    if !matches!(root, Value::Map(_)) {
+        return Err("it is not a Flax checkpoint, which is a map of names".into());
+    }
+    let mut tensors = tree::tensors(file, &root, &|_, node| match node.text() {
+        Some(text) if text.starts_with("PLACEHOLDER://") => Err(super::unsupported::ORBAX.into()),
+        _ => Ok(None),
+    })?;
+    // A saved `TrainState` has these beside its parameters.
+    if !root.get("params").is_nil() {
+        for tensor in &mut tensors {
+            tensor.is_state = matches!(tensor.name.split('/').next(), Some("step" | "opt_state"));
+        }
+    }
+    Ok(tensors)
+}

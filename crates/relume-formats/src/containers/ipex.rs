@@ -1,0 +1,124 @@
+//! IPEX-LLM's low-bit folders: PyTorch or safetensors files whose matrices are flat runs of quantised blocks.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use relume_tensor::{BlockType, DType};
+
+use super::{Container, Manifest, pytorch, safetensors};
+use crate::encodings::json;
+use crate::encodings::low_bit::LowBit;
+use crate::error::At;
+use crate::files::folder::{Folder, Glimpse};
+use crate::files::paths::{self, is_present};
+use crate::stored::Source;
+use crate::{Checkpoint, Error, Format, OpenOptions, Result, StoredTensor};
+
+pub(super) const CONTAINER: Container = Container {
+    format: Format::IpexLowBit,
+    has_signature: |_| false,
+    claims: |file| carrier(file).is_some() && is_low_bit(&paths::parent(&file.path)),
+    find,
+    open,
+    manifest: Some(Manifest { name: LOAD_KEYS, is_in: |text| text.contains(KEYS), open: open_manifest }),
+};
+
+/// IPEX-LLM writes and loads only the first, so safetensors beside it are of the model before quantising.
+static CARRIERS: [Container; 2] = [pytorch::CONTAINER, safetensors::CONTAINER];
+
+const TYPE_KEY: &str = "bigdl_transformers_low_bit";
+const OWN_CONFIG: &str = "bigdl_config.json";
+const LOAD_KEYS: &str = "load_keys.json";
+const KEYS: &str = "\"all_checkpoint_keys\"";
+const NO_DATA: &str = "it lists an IPEX-LLM model's tensors but holds no weights; \
+                       running needs the folder's pytorch_model.bin (or its shards) and config.json";
+
+fn carrier(file: &Glimpse) -> Option<&'static Container> {
+    CARRIERS.iter().find(|container| (container.claims)(file))
+}
+
+fn is_low_bit(folder: &Path) -> bool {
+    [OWN_CONFIG, LOAD_KEYS].iter().any(|name| is_present(&folder.join(name)))
+        || json::read_object(&folder.join("config.json")).is_ok_and(|config| config.contains_key(TYPE_KEY))
+}
+
+fn find(folder: &Folder) -> Vec<PathBuf> {
+    let found = CARRIERS.iter().map(|container| (container.find)(folder)).find(|paths| !paths.is_empty());
+    found.filter(|_| is_low_bit(&folder.path)).unwrap_or_default()
+}
+
+fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
+    let carrier =
+        carrier(&Glimpse::of(path)).ok_or_else(|| Error::new(path, "it is neither PyTorch nor safetensors"))?;
+    let mut checkpoint = (carrier.open)(path, options)?;
+    let folder = paths::parent(path);
+    let Some(low_bit) = low_bit(&checkpoint, &folder)? else {
+        // If the config is missing or does not parse, that is the cause to report.
+        let config = folder.join("config.json");
+        json::read_object(&config)?;
+        let remedy = format!("restore the config that IPEX-LLM saved, or pass --from {}", carrier.format);
+        return Err(Error::new(config, format!("it lacks {TYPE_KEY}, the only record of the weights' type; {remedy}")));
+    };
+    checkpoint.format = Format::IpexLowBit;
+    checkpoint.variant = match &*checkpoint.variant {
+        "" => low_bit.name.into(),
+        shards => format!("{}, {shards}", low_bit.name),
+    };
+    if low_bit.name == "woq_int4" {
+        let caveat = "If this woq_int4 model was saved from an Intel GPU, its weights are out of order and its text \
+                      will be nonsense; nothing in the files tells.";
+        checkpoint.notes.push(caveat.into());
+    }
+    for tensor in &mut checkpoint.tensors {
+        if let Source::Whole(bytes) = &tensor.source
+            && is_quantised(tensor, low_bit)
+        {
+            *tensor = StoredTensor::named(tensor.name.clone(), &tensor.path, Source::Unshaped(bytes.clone(), low_bit));
+        }
+    }
+    Ok(checkpoint)
+}
+
+/// The type that the side files name, if they do.
+fn low_bit(checkpoint: &Checkpoint, folder: &Path) -> Result<Option<LowBit>> {
+    let mut path = folder.join("config.json");
+    let mut name = checkpoint.settings.config.as_ref().and_then(|config| config.get(TYPE_KEY)).cloned();
+    if name.is_none() && is_present(&folder.join(OWN_CONFIG)) {
+        path = folder.join(OWN_CONFIG);
+        name = json::read_object(&path)?.get(TYPE_KEY).cloned();
+    }
+    name.map(|name| LowBit::named(name.as_str().unwrap_or(&name.to_string())).at(&path)).transpose()
+}
+
+fn is_quantised(tensor: &StoredTensor, low_bit: LowBit) -> bool {
+    let mut parts = tensor.name.rsplit('.');
+    let is_flat_weight = matches!((parts.next(), tensor.shape.as_deref()), (Some("weight" | "qweight"), Some([_])));
+    // `nf4` blocks pose as bfloat16, and only the name tells them from the scale of a bfloat16 norm.
+    let is_norm = parts.next().is_some_and(|module| {
+        module.to_lowercase().contains("norm")
+            || module.split('_').any(|word| word.trim_end_matches(char::is_numeric) == "ln")
+    });
+    let poses_as_floats = tensor.dtype == Some(DType::BF16) && low_bit.blocks == Some(BlockType::Nf4) && !is_norm;
+    is_flat_weight && (tensor.dtype == Some(DType::U8) || poses_as_floats)
+}
+
+fn open_manifest(path: &Path, text: &str) -> Result<Checkpoint> {
+    let list = text.split_once(KEYS).and_then(|(_, rest)| rest.trim_start().strip_prefix(':')).unwrap_or_default();
+    // Reading one value off the front leaves alone whatever a web page put after it.
+    let names = match serde_json::Deserializer::from_str(list).into_iter::<Vec<String>>().next() {
+        Some(Ok(names)) => names,
+        _ => return Err(Error::new(path, format!("its list {KEYS} is missing, cut short or damaged"))),
+    };
+    let folder = paths::parent(path);
+    let mut checkpoint = Checkpoint::new(path, Format::IpexLowBit, vec![folder.clone()]);
+    let (file, source) = (Arc::from(path), Source::Absent(NO_DATA.into()));
+    checkpoint.tensors = names.into_iter().map(|name| StoredTensor::named(name, &file, source.clone())).collect();
+    checkpoint.is_manifest = true;
+    checkpoint.problems.push(Error::new(path, NO_DATA).to_string());
+    checkpoint.load_json_settings();
+    match low_bit(&checkpoint, &folder) {
+        Ok(low_bit) => checkpoint.variant.extend(low_bit.map(|low_bit| low_bit.name)),
+        Err(error) => checkpoint.problems.push(error.to_string()),
+    }
+    Ok(checkpoint)
+}

@@ -1,0 +1,51 @@
+//! The containers, and what detection needs to know of each.
+
+mod flax;
+mod gguf;
+mod ipex;
+mod pytorch;
+pub mod safetensors;
+mod shards;
+mod t5x;
+pub mod unsupported;
+
+use std::path::{Path, PathBuf};
+
+use crate::files::folder::{Folder, Glimpse};
+use crate::{Checkpoint, Format, OpenOptions, Result};
+
+/// In order of preference: a framework's own checkpoint comes before what is usually converted from it.
+pub static CONTAINERS: [Container; 6] =
+    [t5x::CONTAINER, ipex::CONTAINER, safetensors::CONTAINER, pytorch::CONTAINER, flax::CONTAINER, gguf::CONTAINER];
+
+pub struct Container {
+    pub format: Format,
+    /// Whether a file's first bytes show it to be of this container.
+    pub has_signature: fn(&Glimpse) -> bool,
+    /// Whether a file is this container's to open, as weights or as an index of them.
+    pub claims: fn(&Glimpse) -> bool,
+    /// One path for each of its checkpoints in a folder.
+    pub find: fn(&Folder) -> Vec<PathBuf>,
+    /// Opens a path that it claimed or found.
+    pub open: fn(&Path, &OpenOptions) -> Result<Checkpoint>,
+    pub manifest: Option<Manifest>,
+}
+
+/// A text file that lists a container's tensors.
+pub struct Manifest {
+    /// Its name when it lies in a checkpoint.
+    pub name: &'static str,
+    /// Whether a text holds one, perhaps among the lines of a web page.
+    pub is_in: fn(&str) -> bool,
+    /// Opens the file, given its text.
+    pub open: fn(&Path, &str) -> Result<Checkpoint>,
+}
+
+/// Content decides. The name counts only for a file that no container recognises, so that a broken one gets its
+/// container's error and is not passed over.
+fn claims(file: &Glimpse, format: Format, is_named_so: fn(&str) -> bool) -> bool {
+    match CONTAINERS.iter().find(|container| (container.has_signature)(file)) {
+        Some(container) => container.format == format,
+        None => is_named_so(&file.name),
+    }
+}

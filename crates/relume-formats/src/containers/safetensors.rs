@@ -1,0 +1,137 @@
+//! safetensors: the length of a JSON header, the header, then the tensors' bytes.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use relume_tensor::{DType, Tensor};
+use safetensors::tensor::{Dtype, Metadata};
+use serde_json::{Map, json};
+
+use super::{Container, shards};
+use crate::encodings::cursor::Cursor;
+use crate::encodings::numpy;
+use crate::error::{At, Parsed};
+use crate::files::folder::{Folder, Glimpse};
+use crate::files::impostor::CUT_SHORT;
+use crate::files::map::MappedFile;
+use crate::stored::Source;
+use crate::{AtomicFile, Error, Format, Result, StoredTensor};
+
+pub(super) const CONTAINER: Container = Container {
+    format: Format::Safetensors,
+    has_signature: |file| has_signature(&file.start),
+    claims,
+    find,
+    open: |path, _| shards::open(path, Format::Safetensors, list),
+    manifest: None,
+};
+
+/// The format's own limit.
+const HEADER_BYTES: u64 = 100_000_000;
+
+const TYPES: [(Dtype, DType); 13] = [
+    (Dtype::F64, DType::F64),
+    (Dtype::F32, DType::F32),
+    (Dtype::F16, DType::F16),
+    (Dtype::BF16, DType::BF16),
+    (Dtype::I64, DType::I64),
+    (Dtype::I32, DType::I32),
+    (Dtype::I16, DType::I16),
+    (Dtype::I8, DType::I8),
+    (Dtype::U64, DType::U64),
+    (Dtype::U32, DType::U32),
+    (Dtype::U16, DType::U16),
+    (Dtype::U8, DType::U8),
+    (Dtype::BOOL, DType::Bool),
+];
+
+fn has_signature(start: &[u8]) -> bool {
+    start.get(8) == Some(&b'{') && Cursor(start).little(8).is_ok_and(|length| length <= HEADER_BYTES)
+}
+
+fn claims(file: &Glimpse) -> bool {
+    super::claims(file, Format::Safetensors, |name| shards::without_index(name).ends_with(".safetensors"))
+}
+
+fn find(folder: &Folder) -> Vec<PathBuf> {
+    shards::find(folder, "model.safetensors", claims)
+}
+
+fn list(file: &MappedFile) -> Parsed<Vec<StoredTensor>> {
+    if file.bytes.len() > 8 && !has_signature(&file.bytes) {
+        return Err("it does not start as a safetensors file does; download or copy it again".into());
+    }
+    let mut cursor = Cursor(&file.bytes);
+    let header: Metadata =
+        serde_json::from_slice(cursor.counted(8)?).map_err(|cause| format!("its header is damaged ({cause})"))?;
+    let (data, wanted) = (cursor.0, header.data_len());
+    if data.len() != wanted {
+        let fault = if data.len() < wanted { CUT_SHORT } else { "the file is too long; download or copy it again" };
+        return Err(format!("its header lists {wanted} bytes of data and there are {}, so {fault}", data.len()));
+    }
+    let mut listed: Vec<_> = header.tensors().into_iter().collect();
+    listed.sort_by(|a, b| (a.1.data_offsets, &a.0).cmp(&(b.1.data_offsets, &b.0)));
+    let tensors = listed.into_iter().map(|(name, info)| {
+        let known = TYPES.iter().find(|(stored, _)| *stored == info.dtype);
+        let &(_, dtype) = known.ok_or_else(|| numpy::unsupported(&name, &info.dtype.to_string()))?;
+        // Parsing the header checked that the ranges tile the data.
+        let bytes = file.share(&data[info.data_offsets.0..info.data_offsets.1]);
+        StoredTensor::new(name, dtype, info.shape.clone(), &file.path, Source::Whole(bytes))
+    });
+    tensors.collect()
+}
+
+/// Every tensor of one safetensors file, in the order of their data, without copying it.
+pub fn read_safetensors(path: &Path) -> Result<Vec<(String, Tensor)>> {
+    let tensors = MappedFile::open(path)?.parse(list)?;
+    tensors.into_iter().map(|stored| stored.read().map(|tensor| (stored.name, tensor))).collect()
+}
+
+/// Writes a safetensors file that holds the names, types and shapes of `layout`, through an [`AtomicFile`].
+/// `next` is asked for each tensor in turn, by its index, and only one is held at a time.
+pub fn write_safetensors(
+    path: &Path,
+    force: bool,
+    layout: &[(String, DType, Vec<usize>)],
+    mut next: impl FnMut(usize) -> Result<Tensor>,
+) -> Result<()> {
+    let header = header(layout).at(path)?;
+    let mut file = AtomicFile::create(path, force)?;
+    file.write_all(&header).at(path)?;
+    for (index, (name, dtype, shape)) in layout.iter().enumerate() {
+        let tensor = next(index)?;
+        if (tensor.dtype(), tensor.shape()) != (*dtype, shape) {
+            let found = format!("{} {:?}", tensor.dtype(), tensor.shape());
+            return Err(Error::new(
+                path,
+                format!("tensor {name:?} is {found}, but was announced as {dtype} {shape:?}"),
+            ));
+        }
+        file.write_all(tensor.bytes()).at(path)?;
+        tensor.bytes().release();
+    }
+    file.commit()
+}
+
+/// Everything before the data, padded so that the data is aligned.
+fn header(layout: &[(String, DType, Vec<usize>)]) -> Parsed<Vec<u8>> {
+    // transformers 4 refuses a file that does not name a framework.
+    let mut entries = Map::from_iter([("__metadata__".into(), json!({"format": "pt"}))]);
+    let mut start = 0usize;
+    for (name, dtype, shape) in layout {
+        let known = TYPES.iter().find(|(_, own)| own == dtype);
+        let (stored, _) = known.ok_or_else(|| format!("tensor {name:?} is {dtype}, which safetensors cannot hold"))?;
+        let end = dtype.byte_count(shape).and_then(|size| start.checked_add(size));
+        let end = end.ok_or_else(|| format!("tensor {name:?} is too large"))?;
+        if entries
+            .insert(name.clone(), json!({"dtype": stored, "shape": shape, "data_offsets": [start, end]}))
+            .is_some()
+        {
+            return Err(format!("the name {name:?} is used twice"));
+        }
+        start = end;
+    }
+    let mut text = serde_json::Value::Object(entries).to_string().into_bytes();
+    text.resize(text.len().next_multiple_of(8), b' ');
+    Ok([&(text.len() as u64).to_le_bytes()[..], &text].concat())
+}

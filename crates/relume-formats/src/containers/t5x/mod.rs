@@ -1,0 +1,112 @@
+//! T5X: a folder for each training step, with a MessagePack tree whose large arrays are zarr folders.
+
+mod model_info;
+mod spec;
+mod steps;
+
+use std::path::{Path, PathBuf};
+
+use relume_tensor::DType;
+
+use super::{Container, unsupported};
+use crate::encodings::msgpack::Value;
+use crate::encodings::{tree, zarr};
+use crate::error::Parsed;
+use crate::files::folder::{Folder, Glimpse};
+use crate::files::map::MappedFile;
+use crate::files::paths;
+use crate::stored::Source;
+use crate::{Checkpoint, Error, Format, OpenOptions, Result, StoredTensor};
+
+pub(super) const CONTAINER: Container = Container {
+    format: Format::T5x,
+    has_signature: is_tree_file,
+    claims: is_tree_file,
+    find,
+    open,
+    manifest: Some(model_info::MANIFEST),
+};
+
+/// The file in a step's folder that holds the tree.
+const TREE: &str = "checkpoint";
+
+/// Its content starts like any Flax file's, so only the name tells them apart.
+fn is_tree_file(file: &Glimpse) -> bool {
+    file.name == TREE && !unsupported::is_tensorflow_pointer(file)
+}
+
+fn find(folder: &Folder) -> Vec<PathBuf> {
+    let is_step = folder.files.iter().any(is_tree_file)
+        || folder.folders.iter().any(|array| paths::name(array).starts_with("target."));
+    if is_step || steps::is_run(folder) { vec![folder.path.clone()] } else { Vec::new() }
+}
+
+fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
+    let folder = if path.is_dir() { path.to_owned() } else { paths::parent(path) };
+    let mut checkpoint = steps::choose(&folder, options.step)?;
+    if unsupported::is_orbax(&checkpoint.path) {
+        return Err(Error::new(&checkpoint.path, "this step was written through Orbax, which is not supported yet"));
+    }
+    let tree = checkpoint.path.join(TREE);
+    if !paths::is_present(&tree) {
+        return Err(Error::new(tree, "the file that lists this step's tensors is missing; copy the whole checkpoint"));
+    }
+    let (version, tensors) = MappedFile::open(&tree)?.parse(|file| list(file, &checkpoint.path))?;
+    checkpoint.tensors = tensors;
+    checkpoint.variant = format!("version {version}");
+    if let Some(compression) = settle_types(&mut checkpoint.tensors, version) {
+        checkpoint.variant += &format!(", {compression} chunks");
+    }
+    if checkpoint.step.is_none() {
+        checkpoint.step = stored_step(&checkpoint);
+        checkpoint.steps.extend(checkpoint.step);
+    }
+    checkpoint.load_gin_settings();
+    model_info::add_partitions(&mut checkpoint);
+    Ok(checkpoint)
+}
+
+fn list(file: &MappedFile, folder: &Path) -> Parsed<(usize, Vec<StoredTensor>)> {
+    let root = Value::parse(&file.bytes)?;
+    let version = match root.get("version").size() {
+        Some(version @ (2 | 3)) => version,
+        Some(version) => {
+            return Err(format!("it is a T5X checkpoint of version {version}; only 2 and 3 are supported"));
+        }
+        None => {
+            return Err(
+                "it has no version, so it is from the first T5X or from Orbax, which are not supported yet".into()
+            );
+        }
+    };
+    let mut tensors = tree::tensors(file, root.get("optimizer"), &|name, node| spec::parse(name, node, folder))?;
+    for tensor in &mut tensors {
+        tensor.is_state = !tensor.name.starts_with("target/");
+    }
+    if tensors.iter().all(|tensor| tensor.is_state) {
+        return Err("it has no parameters under optimizer/target".into());
+    }
+    Ok((version, tensors))
+}
+
+/// Takes each array's type from its own header, which outranks the spec, and names the arrays' compression.
+/// A header that cannot be read is reported when its array is wanted.
+fn settle_types(tensors: &mut [StoredTensor], version: usize) -> Option<&'static str> {
+    let mut compression = None;
+    for tensor in tensors.iter_mut().filter(|tensor| matches!(tensor.source, Source::Zarr)) {
+        if let Ok(array) = zarr::Array::open(&tensor.path) {
+            tensor.dtype = Some(array.dtype);
+            compression = Some(array.compression.name());
+        }
+        if version == 2 && tensor.dtype == Some(DType::U16) {
+            tensor.dtype = Some(DType::BF16);
+        }
+    }
+    compression
+}
+
+/// The step of a folder whose name no longer tells it.
+fn stored_step(checkpoint: &Checkpoint) -> Option<u64> {
+    let step = checkpoint.get("state/step").filter(|step| step.byte_count().is_some_and(|bytes| bytes <= 8))?;
+    (*step.read().ok()?.to_i64()?.first()?).try_into().ok()
+}

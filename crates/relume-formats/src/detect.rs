@@ -1,0 +1,163 @@
+//! From a path to the checkpoint that it means.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use crate::containers::{CONTAINERS, Container, Manifest, unsupported};
+use crate::encodings::zarr;
+use crate::error::{At, Parsed};
+use crate::files::folder::{Folder, Glimpse};
+use crate::files::{impostor, paths};
+use crate::{Checkpoint, Error, Format, Result, read_text};
+
+/// Choices among what a folder holds.
+#[derive(Clone, Debug, Default)]
+pub struct OpenOptions {
+    /// The step of a training run, in place of the newest.
+    pub step: Option<u64>,
+    /// The container, in place of the framework's own.
+    pub format: Option<Format>,
+}
+
+/// Opens the checkpoint that `path` is, holds, or is a file of. Only metadata is read.
+pub fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
+    let is_folder = path.metadata().at(path)?.is_dir();
+    let folder = if is_folder { path.to_owned() } else { paths::parent(path) };
+    let checkpoint = if paths::is_present(&folder.join(zarr::HEADER)) {
+        open_folder(&Folder::list(&paths::parent(&folder))?, options)?
+    } else if is_folder {
+        open_folder(&Folder::list(path)?, options)?
+    } else {
+        open_file(path, &folder, options)?
+    };
+    check(&checkpoint, options).at(&checkpoint.path)?;
+    Ok(checkpoint)
+}
+
+fn open_file(path: &Path, folder: &Path, options: &OpenOptions) -> Result<Checkpoint> {
+    paths::open_file(path)?;
+    let file = Glimpse::of(path);
+    let mut claimants = CONTAINERS.iter().filter(|container| (container.claims)(&file)).peekable();
+    if let Some(first) = claimants.peek().map(|container| container.format) {
+        return match claimants.find(|container| options.allows(container)) {
+            Some(container) => (container.open)(path, options),
+            None => Err(Error::new(path, format!("its format is {first}; leave out --from, or give its folder"))),
+        };
+    }
+    if let Some((_, manifest)) = manifests().find(|(_, manifest)| manifest.name == file.name) {
+        return match Folder::list(folder) {
+            Ok(folder) if !offers(&folder).is_empty() => open_folder(&folder, options),
+            _ => (manifest.open)(path, &read_text(path)?),
+        };
+    }
+    if let Ok(text) = read_text(path) {
+        if let Some((_, manifest)) = manifests().find(|(_, manifest)| (manifest.is_in)(&text)) {
+            return (manifest.open)(path, &text);
+        }
+        if let Some(refusal) = unsupported::in_text(&text) {
+            return Err(Error::new(path, refusal));
+        }
+    }
+    if is_side_file(&file.name) {
+        return open_folder(&Folder::list(folder)?, options);
+    }
+    let cause = impostor::describe(&file.start).or_else(|| unsupported::in_file(&file));
+    Err(Error::new(
+        path,
+        cause.map_or_else(|| format!("it is not a checkpoint or a manifest{}", known()), String::from),
+    ))
+}
+
+/// The files that stand for their folder. Any other might be the user's damaged weights, and a neighbour must not be
+/// opened in their place.
+fn is_side_file(name: &str) -> bool {
+    const STARTS: [&str; 7] = ["tokenizer", "vocab", "merges.", "chat_template.", "train_ds-", "README", ".git"];
+    const ENDS: [&str; 6] = ["config.json", "tokens.json", "tokens_map.json", "trainer_state.json", ".gin", ".model"];
+    STARTS.iter().any(|start| name.starts_with(start)) || ENDS.iter().any(|end| name.ends_with(end))
+}
+
+/// The containers that have checkpoints in a folder, best first, with those checkpoints.
+fn offers(folder: &Folder) -> Vec<(&'static Container, Vec<PathBuf>)> {
+    let offers = CONTAINERS.iter().map(|container| (container, (container.find)(folder)));
+    offers.filter(|(_, found)| !found.is_empty()).collect()
+}
+
+fn open_folder(folder: &Folder, options: &OpenOptions) -> Result<Checkpoint> {
+    let offers = offers(folder);
+    let Some((container, found)) = offers.iter().find(|(container, _)| options.allows(container)) else {
+        return open_without_weights(folder, options, offers.iter().map(|(container, _)| container.format).collect());
+    };
+    let format = container.format;
+    let [path] = &found[..] else {
+        let names: Vec<_> = found.iter().map(|path| format!("{:?}", paths::name(path))).collect();
+        let message = format!("it holds several {format} checkpoints ({}); give the path of one", names.join(", "));
+        return Err(Error::new(&folder.path, message));
+    };
+    // The files of a low-bit folder are found twice, and are still one checkpoint.
+    let others = offers.iter().filter(|(_, other)| other != found && options.format.is_none());
+    let others = others.map(|(other, _)| other.format.name()).collect::<Vec<_>>().join(", ");
+    let opened = (container.open)(path, options);
+    if others.is_empty() {
+        return opened;
+    }
+    let choice = format!("the folder also holds {others}, which --from can choose");
+    let mut checkpoint = opened.map_err(|error| Error::new(error.path, format!("{} ({choice})", error.message)))?;
+    checkpoint.notes.push(format!("Using the {format} checkpoint; {choice}."));
+    Ok(checkpoint)
+}
+
+/// Opens the manifest in a folder that has no weights of a wanted format, or says what it has instead.
+fn open_without_weights(folder: &Folder, options: &OpenOptions, unwanted: Vec<Format>) -> Result<Checkpoint> {
+    for (_, manifest) in manifests().filter(|(container, _)| options.allows(container)) {
+        if let Some(file) = folder.file(manifest.name) {
+            return (manifest.open)(&file.path, &read_text(&file.path)?);
+        }
+    }
+    let message = if let Some(wanted) = options.format.filter(|_| !unwanted.is_empty()) {
+        let names: Vec<_> = unwanted.into_iter().map(Format::name).collect();
+        format!("it holds no {wanted} checkpoint, only {}", names.join(", "))
+    } else if let Some(refusal) = unsupported::in_folder(folder) {
+        refusal.into()
+    } else if folder.file("config.json").is_some() {
+        "it has a config.json but no weights; download model.safetensors or pytorch_model.bin into it".into()
+    } else {
+        format!("it holds no checkpoint{}", known())
+    };
+    Err(Error::new(&folder.path, message))
+}
+
+/// What holds for every container.
+fn check(checkpoint: &Checkpoint, options: &OpenOptions) -> Parsed<()> {
+    let format = checkpoint.format;
+    if let Some(wanted) = options.format.filter(|&wanted| wanted != format) {
+        return Err(format!("its format is {format} and not {wanted}; leave out --from"));
+    }
+    match (options.step, checkpoint.step) {
+        (Some(_), None) => return Err("it has no training steps to choose from; leave out --step".into()),
+        (Some(wanted), Some(step)) if wanted != step => {
+            let steps = checkpoint.steps.iter().map(u64::to_string).collect::<Vec<_>>().join(", ");
+            return Err(format!("it is step {step} and not {wanted}; give the run's folder to choose among {steps}"));
+        }
+        _ => {}
+    }
+    let mut names = HashSet::new();
+    if let Some(repeated) = checkpoint.tensors.iter().find(|tensor| !names.insert(&tensor.name)) {
+        return Err(format!("it has two tensors named {:?}", repeated.name));
+    }
+    if names.is_empty() && checkpoint.problems.is_empty() { Err("it holds no tensors".into()) } else { Ok(()) }
+}
+
+fn manifests() -> impl Iterator<Item = (&'static Container, &'static Manifest)> {
+    CONTAINERS.iter().filter_map(|container| Some((container, container.manifest.as_ref()?)))
+}
+
+fn known() -> String {
+    let names: Vec<_> = CONTAINERS.iter().map(|container| container.format.name()).collect();
+    format!(" in a known format ({})", names.join(", "))
+}
+
+impl OpenOptions {
+    fn allows(&self, container: &Container) -> bool {
+        self.format.is_none_or(|format| format == container.format)
+    }
+}

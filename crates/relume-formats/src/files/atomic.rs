@@ -1,0 +1,68 @@
+//! Outputs that appear whole or not at all.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::TempPath;
+
+use super::paths::{is_present, parent};
+use crate::error::At;
+use crate::{Error, Result};
+
+const EXISTS: &str = "it already exists; pass --force to replace it";
+
+/// A file that is written aside and takes its name on [`commit`](Self::commit). Dropped, it leaves nothing.
+#[derive(Debug)]
+pub struct AtomicFile {
+    writer: BufWriter<File>,
+    aside: TempPath,
+    path: PathBuf,
+    force: bool,
+}
+
+impl AtomicFile {
+    /// Starts the file. Without `force`, `path` must not exist.
+    pub fn create(path: &Path, force: bool) -> Result<Self> {
+        // Renaming over a device such as /dev/null would destroy it.
+        if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+            return Err(Error::new(path, "it exists and is not an ordinary file; choose another output"));
+        }
+        if !force && is_present(path) {
+            return Err(Error::new(path, EXISTS));
+        }
+        let folder = parent(path);
+        if !folder.is_dir() {
+            return Err(Error::new(path, "its folder does not exist"));
+        }
+        // Opened here, because tempfile's own files are readable by their owner only.
+        let create = |aside: &Path| File::create_new(aside);
+        let aside = tempfile::Builder::new().prefix(".relume-").suffix(".partial").make_in(folder, create);
+        let (file, aside) = aside.at(path)?.into_parts();
+        Ok(Self { writer: BufWriter::new(file), aside, path: path.to_owned(), force })
+    }
+
+    /// Syncs what was written and gives it its name.
+    pub fn commit(self) -> Result<()> {
+        let Self { writer, aside, path, force } = self;
+        writer.into_inner().map_err(io::Error::from).and_then(|file| file.sync_all()).at(&path)?;
+        let renamed = if force { aside.persist(&path) } else { aside.persist_noclobber(&path) };
+        renamed.map_err(|failure| match failure.error.kind() {
+            io::ErrorKind::AlreadyExists => Error::new(&path, EXISTS),
+            _ => Error::io(&path, failure.error),
+        })?;
+        // Not every system can sync a folder, and the file is whole either way.
+        let _ = File::open(parent(&path)).and_then(|folder| folder.sync_all());
+        Ok(())
+    }
+}
+
+impl Write for AtomicFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.writer.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush()
+    }
+}

@@ -1,0 +1,9 @@
+//! The file system and memory, with no knowledge of any container.
+
+pub mod atomic;
+pub mod buffer;
+pub mod folder;
+pub mod impostor;
+pub mod map;
+pub mod paths;
+pub mod text;

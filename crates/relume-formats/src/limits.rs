@@ -1,0 +1,18 @@
+//! Bounds on what a file may ask for, each well above what real checkpoints need.
+
+/// The bytes of a text file.
+pub const TEXT_BYTES: u64 = 128 << 20;
+/// The levels of a tree or of a nested value.
+pub const DEPTH: usize = 48;
+/// The values in one MessagePack tree, pickle or GGUF header.
+pub const VALUES: usize = 4_000_000;
+/// The tensors in one tree, pickle or GGUF file.
+pub const TENSORS: usize = 500_000;
+/// The bytes of a path in a tree.
+pub const NAME_BYTES: usize = 1024;
+/// The axes of a tensor.
+pub const RANK: usize = 32;
+/// The bytes that a view may grow to by repeating stored elements.
+pub const EXPANDED_BYTES: usize = 256 << 20;
+/// The bytes of gin values once their macros are substituted.
+pub const GIN_BYTES: usize = 8 << 20;

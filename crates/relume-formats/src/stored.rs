@@ -1,0 +1,172 @@
+//! A tensor that is listed, and the ways to fetch it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use relume_tensor::{Bytes, DType, Tensor};
+
+use crate::encodings::low_bit::LowBit;
+use crate::encodings::{strided, zarr};
+use crate::error::{At, Parsed};
+use crate::files::buffer::Buffer;
+use crate::{Error, Result, limits};
+
+/// One tensor of a [`Checkpoint`](crate::Checkpoint), not yet read.
+#[derive(Clone, Debug)]
+pub struct StoredTensor {
+    /// Its own name, with tree paths joined by `/`.
+    pub name: String,
+    /// Unknown in most manifests, and for unshaped bytes.
+    pub dtype: Option<DType>,
+    /// Unknown in some manifests, and for unshaped bytes.
+    pub shape: Option<Vec<usize>>,
+    /// Whether it is training state (optimizer moments, the step) and not a parameter.
+    pub is_state: bool,
+    /// The shape of the pieces it is stored in, where the container cuts arrays up.
+    pub chunks: Option<Vec<usize>>,
+    /// The mesh axis over which each of its axes was partitioned, where that is recorded.
+    pub partition: Option<Vec<Option<String>>>,
+    /// The file, or the zarr folder, that holds it.
+    pub(crate) path: Arc<Path>,
+    pub(crate) source: Source,
+}
+
+/// Where a tensor's elements are.
+#[derive(Clone, Debug)]
+pub(crate) enum Source {
+    /// Nowhere, for this reason.
+    Absent(Arc<str>),
+    /// In these bytes, in C order.
+    Whole(Bytes),
+    /// In these runs, one after another.
+    Pieces(Vec<Bytes>),
+    /// Spread over these bytes, with strides in bytes.
+    Strided(Bytes, Vec<usize>),
+    /// In the chunks of a zarr folder.
+    Zarr,
+    /// In quantised blocks whose type follows from a shape that is not stored.
+    Unshaped(Bytes, LowBit),
+}
+
+impl StoredTensor {
+    /// Checks that the shape is possible, and that bytes which are already at hand fill it.
+    pub(crate) fn new(name: String, dtype: DType, shape: Vec<usize>, path: &Arc<Path>, source: Source) -> Parsed<Self> {
+        if shape.len() > limits::RANK {
+            return Err(format!("tensor {name:?} has {} axes, and the limit is {}", shape.len(), limits::RANK));
+        }
+        let Some(wanted) = dtype.byte_count(&shape) else {
+            return Err(format!("tensor {name:?} has the shape {shape:?}, which is not possible in {dtype}"));
+        };
+        let found = match &source {
+            Source::Whole(bytes) => bytes.len(),
+            Source::Pieces(pieces) => pieces.iter().map(|piece| piece.len()).sum(),
+            _ => wanted,
+        };
+        if found != wanted {
+            return Err(format!("tensor {name:?} has {found} bytes, but {dtype} {shape:?} takes {wanted}"));
+        }
+        Ok(Self { dtype: Some(dtype), shape: Some(shape), ..Self::named(name, path, source) })
+    }
+
+    /// A tensor of unknown type and shape.
+    pub(crate) fn named(name: String, path: &Arc<Path>, source: Source) -> Self {
+        Self {
+            name,
+            dtype: None,
+            shape: None,
+            is_state: false,
+            chunks: None,
+            partition: None,
+            path: path.clone(),
+            source,
+        }
+    }
+
+    /// False in a manifest, and where its shard or its array's folder does not exist.
+    pub fn has_data(&self) -> bool {
+        match self.source {
+            Source::Absent(_) => false,
+            Source::Zarr => self.path.is_dir(),
+            _ => true,
+        }
+    }
+
+    /// Whether it is quantised bytes that need [`with_shape`](Self::with_shape) before they can be read.
+    pub fn is_unshaped(&self) -> bool {
+        matches!(self.source, Source::Unshaped(..))
+    }
+
+    /// The bytes that [`read`](Self::read) gives, after any decompression.
+    pub fn byte_count(&self) -> Option<usize> {
+        match &self.source {
+            Source::Unshaped(bytes, _) => Some(bytes.len()),
+            _ => self.dtype?.byte_count(self.shape.as_ref()?),
+        }
+    }
+
+    /// This tensor under the shape that the config implies, which settles the block type of unshaped bytes.
+    /// A tensor that has a shape must have this one.
+    pub fn with_shape(&self, shape: &[usize]) -> Result<Self> {
+        let shaped = Self { shape: Some(shape.to_vec()), ..self.clone() };
+        match (&self.source, &self.shape) {
+            (Source::Unshaped(bytes, low_bit), _) => {
+                let blocks = low_bit.block_type(&self.name, bytes.len(), shape).at(&self.path)?;
+                Ok(Self { dtype: Some(DType::Blocks(blocks)), source: Source::Whole(bytes.clone()), ..shaped })
+            }
+            (_, Some(own)) if own != shape => {
+                Err(self.error(&format!("has the shape {own:?}, but the config gives {shape:?}")))
+            }
+            _ => Ok(shaped),
+        }
+    }
+
+    /// Its data, in C order: a view of the mapped file where the container allows, else decoded on this thread.
+    pub fn read(&self) -> Result<Tensor> {
+        let bytes = match &self.source {
+            Source::Absent(reason) => return Err(Error::new(&self.path, &**reason)),
+            Source::Unshaped(..) => return Err(self.error("is quantised, and only the model's config gives its shape")),
+            Source::Whole(bytes) => bytes.clone(),
+            Source::Pieces(pieces) => join(pieces).at(&self.path)?,
+            Source::Strided(bytes, strides) => {
+                let (dtype, shape) = self.layout()?;
+                let gathered = strided::gather(bytes, shape, strides, dtype.unit().1);
+                gathered.map_err(|cause| self.error(&format!("cannot be read: {cause}")))?
+            }
+            Source::Zarr => self.zarr_array()?.read()?,
+        };
+        let (dtype, shape) = self.layout()?;
+        Tensor::new(dtype, shape.to_vec(), bytes).map_err(|cause| self.error(&format!("is damaged: {cause}")))
+    }
+
+    /// Checks that the files which opening did not touch are there.
+    pub(crate) fn check_files(&self) -> Result<()> {
+        match self.source {
+            Source::Zarr => self.zarr_array()?.check_chunks(),
+            _ => Ok(()),
+        }
+    }
+
+    fn layout(&self) -> Result<(DType, &[usize])> {
+        self.dtype.zip(self.shape.as_deref()).ok_or_else(|| self.error("has no type or no shape"))
+    }
+
+    fn zarr_array(&self) -> Result<zarr::Array<'_>> {
+        let (dtype, shape) = self.layout()?;
+        zarr::Array::open(&self.path)?.require(dtype, shape)
+    }
+
+    fn error(&self, predicate: &str) -> Error {
+        Error::new(&self.path, format!("tensor {:?} {predicate}", self.name))
+    }
+}
+
+fn join(pieces: &[Bytes]) -> Parsed<Bytes> {
+    let mut joined = Buffer::zeroed(pieces.iter().map(|piece| piece.len()).sum())?;
+    let mut start = 0;
+    for piece in pieces {
+        joined[start..start + piece.len()].copy_from_slice(piece);
+        piece.release();
+        start += piece.len();
+    }
+    Ok(Bytes::new(joined))
+}
