@@ -1,0 +1,159 @@
+//! What the hub knows of one repository.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::cache::Cache;
+use crate::error::{Failure, Outcome};
+use crate::http::{Call, Client, Response, header_text};
+use crate::names::{escape, is_commit, is_plain, is_sha256, stays_inside};
+use crate::select::{self, Names, Want};
+
+const MAX_LISTING: u64 = 64 << 20;
+
+/// A file's content, as the cache names it.
+#[derive(Clone)]
+pub(crate) struct Blob {
+    pub etag: String,
+    pub size: u64,
+}
+
+pub(crate) struct Listing {
+    pub commit: String,
+    /// A file's blob is known if the hub gave it with the name.
+    pub files: BTreeMap<String, Option<Blob>>,
+}
+
+impl Listing {
+    pub(crate) fn names(&self) -> Names {
+        self.files.keys().cloned().collect()
+    }
+}
+
+pub(crate) struct Remote<'a> {
+    pub client: Client<'a>,
+    pub repo: &'a str,
+}
+
+impl Remote<'_> {
+    /// `None` if the server does not list repositories, as some mirrors do not.
+    pub(crate) fn list(&self, revision: &str) -> Outcome<Option<Listing>> {
+        let path = format!("api/models/{}/revision/{}?blobs=true", self.repo, escape(revision));
+        let mut response = match self.client.call(&path, Call::Document) {
+            Err(Failure::Busy(500..)) => return Ok(None),
+            response => response?,
+        };
+        if !response.status().is_success() {
+            return stated_refusal(&response, revision).map_or(Ok(None), Err);
+        }
+        let body = response.body_mut().with_config().limit(MAX_LISTING).read_to_vec();
+        let body = body.map_err(|cause| Failure::Unreachable(cause.to_string()))?;
+        Ok(serde_json::from_slice(&body).ok().as_ref().and_then(listing))
+    }
+
+    /// Stands in for [`Self::list`], by asking for each usual name.
+    pub(crate) fn probe(&self, revision: &str, want: &Want, cache: &Cache) -> Outcome<Listing> {
+        let mut commit: Option<String> = None;
+        let mut files = BTreeMap::new();
+        let mut absent = Vec::new();
+        let mut exists = |name: &'static str| {
+            match self.describe(commit.as_deref().unwrap_or(revision), name)? {
+                Some((found_in, blob)) => {
+                    commit.get_or_insert(found_in);
+                    files.insert(name.to_owned(), Some(blob));
+                }
+                None => absent.push(name),
+            }
+            Ok(files.contains_key(name))
+        };
+        for name in select::usual_weights(want) {
+            if exists(name)? {
+                break;
+            }
+        }
+        for name in select::usual_side_files() {
+            exists(name)?;
+        }
+        let commit = commit.ok_or(Failure::NoModel)?;
+        for name in absent {
+            cache.note_absent(&commit, name);
+        }
+        Ok(Listing { commit, files })
+    }
+
+    /// The commit that `revision` means and the file's blob in it, or `None` if there is no such file.
+    pub(crate) fn describe(&self, revision: &str, file: &str) -> Outcome<Option<(String, Blob)>> {
+        let response = self.client.call(&self.file_path(revision, file), Call::Headers)?;
+        if response.status() == 404 {
+            return stated_refusal(&response, revision).map_or(Ok(None), Err);
+        }
+        if !response.status().is_success() && !response.status().is_redirection() {
+            return Err(refusal(&response, revision, file));
+        }
+        let header = |linked, plain| header_text(&response, linked).or_else(|| header_text(&response, plain));
+        let lacks = |what| Failure::odd_answer(format_args!("it gives no valid {what} for {file}"));
+        let commit =
+            [Some(revision), header_text(&response, "x-repo-commit")].into_iter().flatten().find(|id| is_commit(id));
+        let etag = header("x-linked-etag", "etag").map(|etag| etag.trim_start_matches("W/").trim_matches('"'));
+        let size = header("x-linked-size", "content-length").and_then(|size| size.parse().ok());
+        let etag = etag.filter(|etag| is_plain(etag)).ok_or_else(|| lacks("ETag"))?.to_owned();
+        let blob = Blob { etag, size: size.ok_or_else(|| lacks("size"))? };
+        Ok(Some((commit.ok_or_else(|| lacks("commit"))?.to_owned(), blob)))
+    }
+
+    /// The file's bytes, and the offset they start at: `from`, or 0 if the server ignores ranges.
+    pub(crate) fn content(&self, commit: &str, file: &str, from: u64) -> Outcome<(Response, u64)> {
+        let response = self.client.call(&self.file_path(commit, file), Call::Content { from })?;
+        let range = header_text(&response, "content-range").unwrap_or_default();
+        match response.status().as_u16() {
+            200 => Ok((response, 0)),
+            206 if range.starts_with(&format!("bytes {from}-")) => Ok((response, from)),
+            206 | 416 if from > 0 => self.content(commit, file, 0),
+            _ => Err(refusal(&response, commit, file)),
+        }
+    }
+
+    fn file_path(&self, revision: &str, file: &str) -> String {
+        let file: Vec<_> = file.split('/').map(escape).collect();
+        format!("{}/resolve/{}/{}", self.repo, escape(revision), file.join("/"))
+    }
+}
+
+fn listing(answer: &Value) -> Option<Listing> {
+    let commit = answer["sha"].as_str().filter(|commit| is_commit(commit))?.to_owned();
+    let blob = |file: &Value| {
+        let etag = match &file["lfs"] {
+            Value::Null => file["blobId"].as_str().filter(|id| is_commit(id)),
+            large => large["sha256"].as_str().filter(|hash| is_sha256(hash)),
+        };
+        Some(Blob { etag: etag?.to_owned(), size: file["lfs"]["size"].as_u64().or_else(|| file["size"].as_u64())? })
+    };
+    let entry =
+        |file: &Value| Some((file["rfilename"].as_str().filter(|name| stays_inside(name))?.to_owned(), blob(file)));
+    Some(Listing { commit, files: answer["siblings"].as_array()?.iter().filter_map(entry).collect() })
+}
+
+/// The hub names its reason in a header. Mirrors leave it out.
+fn stated_refusal(response: &Response, revision: &str) -> Option<Failure> {
+    match header_text(response, "x-error-code")? {
+        "RepoNotFound" => Some(Failure::NoModel),
+        "GatedRepo" => Some(Failure::Gated),
+        "RevisionNotFound" => {
+            Some(Failure::Other(format!("the model has no revision {revision:?}; give a branch, tag or commit of it")))
+        }
+        _ => None,
+    }
+}
+
+fn refusal(response: &Response, revision: &str, file: &str) -> Failure {
+    stated_refusal(response, revision).unwrap_or_else(|| match response.status().as_u16() {
+        // The hub answers so for any name it does not know, lest it reveal private ones.
+        401 => Failure::NoModel,
+        403 => Failure::Other(format!(
+            "there is no such file or folder here, and the hub refuses to serve {file} (HTTP 403); check the name, and \
+             that HF_TOKEN may read this model"
+        )),
+        status => Failure::odd_answer(format_args!("HTTP {status} for {file}")),
+    })
+}

@@ -1,0 +1,201 @@
+//! Which of a repository's files are needed.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::error::{Failure, Outcome};
+use crate::names::{is_gguf, stays_inside};
+
+/// Paths in a repository, with `/` between folders.
+pub(crate) type Names = BTreeSet<String>;
+
+const MODEL_SETTINGS: [&str; 4] = ["config.json", "generation_config.json", "bigdl_config.json", "load_keys.json"];
+const RUN_SETTINGS: [&str; 2] = ["config.gin", "model-info.txt"];
+const TOKENIZER_SETTINGS: [&str; 4] =
+    ["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"];
+/// Which of these is read depends on the model's family, so all are fetched.
+const VOCABULARIES: [&str; 4] = ["spiece.model", "sentencepiece.model", "tokenizer.model", "tokenizer.json"];
+const VOCABULARY_PAIR: [&str; 2] = ["merges.txt", "vocab.json"];
+/// Each format, its single file and its index of shards, best first.
+const WEIGHT_FILES: [(&str, &str, &str); 3] = [
+    ("safetensors", "model.safetensors", "model.safetensors.index.json"),
+    ("pytorch", "pytorch_model.bin", "pytorch_model.bin.index.json"),
+    ("flax", "flax_model.msgpack", "flax_model.msgpack.index.json"),
+];
+const MAX_INDEX: u64 = 64 << 20;
+
+/// What to fetch from a repository.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Want {
+    /// One set of weights, with the configs and the tokenizer.
+    Model {
+        /// `safetensors`, `pytorch`, `flax`, `t5x` or `gguf`, preferred in that order, or `ipex-low-bit`.
+        format: Option<String>,
+        /// The step of a T5X run, in place of its newest.
+        step: Option<u64>,
+        /// A T5X run's optimizer state too. Such a run is then preferred to the other formats.
+        optimizer_state: bool,
+    },
+    /// The tokenizer alone.
+    Tokenizer,
+}
+
+/// One way to have the model.
+pub(crate) enum Weights {
+    /// For [`Want::Tokenizer`].
+    None,
+    Single(&'static str),
+    /// The index, which names the shards.
+    Sharded(&'static str),
+    /// The files of a T5X step. Its `checkpoint` comes last, as that marks a step finished.
+    Run(Vec<String>),
+    Gguf(String),
+}
+
+impl Weights {
+    /// The files to have before the weights themselves.
+    pub(crate) fn side_files<'a>(&self, names: &'a Names) -> Vec<&'a str> {
+        let among =
+            |wanted: &[&str]| wanted.iter().filter_map(|name| names.get(*name)).map(String::as_str).collect::<Vec<_>>();
+        let settings = match self {
+            Self::Gguf(_) => return Vec::new(),
+            Self::None => Vec::new(),
+            Self::Single(_) => among(&MODEL_SETTINGS),
+            Self::Sharded(index) => [among(&MODEL_SETTINGS), vec![*index]].concat(),
+            Self::Run(_) => [among(&MODEL_SETTINGS[..2]), among(&RUN_SETTINGS)].concat(),
+        };
+        let mut vocabulary = vocabulary(names);
+        if vocabulary.is_empty() && matches!(self, Self::Run(_)) {
+            // A run's gin may give its vocabulary any name.
+            vocabulary.extend(
+                names.iter().map(String::as_str).filter(|name| name.ends_with(".model") && !name.contains('/')),
+            );
+        }
+        [settings, among(&TOKENIZER_SETTINGS), vocabulary].concat()
+    }
+
+    /// The files that hold the tensors. The side files must be in `snapshot`.
+    pub(crate) fn files(&self, snapshot: &Path) -> Outcome<Vec<String>> {
+        Ok(match self {
+            Self::None => Vec::new(),
+            Self::Single(file) => vec![(*file).to_owned()],
+            Self::Sharded(index) => shards(&snapshot.join(index)).ok_or_else(|| {
+                Failure::Other(format!(
+                    "{index} does not name shards inside the repository; try another format with --from"
+                ))
+            })?,
+            Self::Run(files) => files.clone(),
+            Self::Gguf(file) => vec![file.clone()],
+        })
+    }
+}
+
+impl Want {
+    fn allows(&self, candidate: &str) -> bool {
+        match self {
+            Self::Tokenizer => false,
+            Self::Model { step: Some(_), .. } if candidate != "t5x" => false,
+            Self::Model { format, .. } => match format.as_deref() {
+                Some("ipex-low-bit") => matches!(candidate, "safetensors" | "pytorch"),
+                format => format.is_none_or(|format| format == candidate),
+            },
+        }
+    }
+}
+
+/// The sets of weights among `names` that would serve, best first. There is at least one.
+pub(crate) fn candidates(repo: &str, names: &Names, want: &Want) -> Outcome<Vec<Weights>> {
+    let Want::Model { format, step, optimizer_state } = want else {
+        return if vocabulary(names).is_empty() {
+            Err(Failure::Other("the repository has no tokenizer; give --tokenizer one that has, or a file".into()))
+        } else {
+            Ok(vec![Weights::None])
+        };
+    };
+    let run = want.allows("t5x").then(|| run_files(names, *step, *optimizer_state)).flatten().map(Weights::Run);
+    let mut found = Vec::new();
+    for (format, single, index) in WEIGHT_FILES {
+        if want.allows(format) && !(*optimizer_state && run.is_some()) {
+            found.extend(names.contains(single).then_some(Weights::Single(single)));
+            found.extend(names.contains(index).then_some(Weights::Sharded(index)));
+        }
+    }
+    found.extend(run);
+    if !found.is_empty() {
+        return Ok(found);
+    }
+    let ggufs: Vec<_> = names.iter().filter(|name| want.allows("gguf") && is_gguf(name)).collect();
+    Err(Failure::Other(match (&ggufs[..], step, format) {
+        ([file], ..) => return Ok(vec![Weights::Gguf((*file).clone())]),
+        ([first, ..], ..) => format!("there are several GGUF files ({}); pick one, as in {repo}/{first}", list(&ggufs)),
+        (_, Some(step), _) => match &steps(names).collect::<Vec<_>>()[..] {
+            [] => "the repository has no T5X run to take a step from; leave out --step".into(),
+            steps => format!("the repository has no finished T5X step {step}; give --step one of {}", list(steps)),
+        },
+        (_, _, Some(format)) => format!("no {format} weights were found in the repository; leave out --from"),
+        _ => "no safetensors, PyTorch, Flax, T5X or GGUF weights were found in the repository; check its name, or \
+              download it and give the path of the checkpoint"
+            .into(),
+    }))
+}
+
+/// The files of the tokenizer's vocabulary, if `names` has all that it takes.
+pub(crate) fn vocabulary(names: &Names) -> Vec<&'static str> {
+    let mut found: Vec<_> = VOCABULARIES.into_iter().filter(|name| names.contains(*name)).collect();
+    if found.is_empty() && VOCABULARY_PAIR.iter().all(|name| names.contains(*name)) {
+        found.extend(VOCABULARY_PAIR);
+    }
+    found
+}
+
+/// The names to try for weights where there is no listing, best first.
+pub(crate) fn usual_weights(want: &Want) -> impl Iterator<Item = &'static str> {
+    WEIGHT_FILES.into_iter().filter(|(format, ..)| want.allows(format)).flat_map(|(_, single, index)| [single, index])
+}
+
+/// The other names to try where there is no listing.
+pub(crate) fn usual_side_files() -> impl Iterator<Item = &'static str> {
+    MODEL_SETTINGS.into_iter().chain(TOKENIZER_SETTINGS).chain(VOCABULARIES).chain(VOCABULARY_PAIR)
+}
+
+/// The number and the folder of a finished step, given its `checkpoint` file.
+fn step_of(name: &str) -> Option<(u64, &str)> {
+    let digits = name.strip_prefix("checkpoint_")?.strip_suffix("/checkpoint")?;
+    let number = digits.parse().ok().filter(|_| digits.bytes().all(|byte| byte.is_ascii_digit()))?;
+    Some((number, name.strip_suffix("checkpoint")?))
+}
+
+fn steps(names: &Names) -> impl Iterator<Item = u64> {
+    names.iter().filter_map(|name| Some(step_of(name)?.0))
+}
+
+fn run_files(names: &Names, step: Option<u64>, optimizer_state: bool) -> Option<Vec<String>> {
+    let finished = names.iter().filter_map(|name| step_of(name));
+    let chosen = finished.filter(|&(number, _)| step.is_none_or(|step| step == number)).max();
+    // Some repositories are a single step's folder. TensorFlow also writes a `checkpoint`, but no such arrays.
+    let is_step =
+        || step.is_none() && names.contains("checkpoint") && names.iter().any(|name| name.starts_with("target."));
+    let folder = chosen.map(|(_, folder)| folder).or_else(|| is_step().then_some(""))?;
+    let wanted = |name: &&String| {
+        name.strip_prefix(folder)
+            .is_some_and(|rest| rest.starts_with("target.") || (optimizer_state && rest.starts_with("state.")))
+    };
+    Some(names.iter().filter(wanted).cloned().chain([format!("{folder}checkpoint")]).collect())
+}
+
+fn shards(index: &Path) -> Option<Vec<String>> {
+    let index: Value = serde_json::from_reader(BufReader::new(File::open(index).ok()?.take(MAX_INDEX))).ok()?;
+    let files = index["weight_map"].as_object()?.values().map(|file| file.as_str().filter(|file| stays_inside(file)));
+    let files: BTreeSet<_> = files.collect::<Option<_>>()?;
+    (!files.is_empty()).then(|| files.into_iter().map(str::to_owned).collect())
+}
+
+fn list(items: &[impl ToString]) -> String {
+    const SHOWN: usize = 30;
+    let more = (items.len() > SHOWN).then(|| "…".to_owned());
+    items.iter().take(SHOWN).map(ToString::to_string).chain(more).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,88 @@
+//! Tokens that are found in a text as they are written, before the rest is cut into pieces.
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use serde::Deserialize;
+
+use crate::error::{Checked, damaged};
+
+/// The fields are those of an added token in Hugging Face's files.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Literal {
+    pub id: u32,
+    pub content: String,
+    /// Left out of decoded text.
+    pub special: bool,
+    /// Takes the whitespace before it.
+    pub lstrip: bool,
+    /// Takes the whitespace after it.
+    pub rstrip: bool,
+    /// Not found inside a word.
+    pub single_word: bool,
+    /// Looked for after the text has been normalised.
+    pub normalized: bool,
+}
+
+impl Literal {
+    pub(crate) fn new(id: u32, content: &str, special: bool) -> Self {
+        Self { id, content: content.to_owned(), special, ..Self::default() }
+    }
+}
+
+pub(crate) enum Part<'a> {
+    /// Plain text, never empty, and whether nothing came before it.
+    Text {
+        text: &'a str,
+        first: bool,
+    },
+    Token {
+        id: u32,
+        text: &'a str,
+    },
+}
+
+#[derive(Default)]
+pub(crate) struct Literals {
+    tokens: Vec<Literal>,
+    finder: Option<AhoCorasick>,
+}
+
+impl Literals {
+    /// Of two tokens with the same text, the first is found.
+    pub(crate) fn new(mut tokens: Vec<Literal>) -> Checked<Self> {
+        tokens.retain(|token| !token.content.is_empty());
+        if tokens.is_empty() {
+            return Ok(Self::default());
+        }
+        let finder = AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostLongest)
+            .kind(Some(AhoCorasickKind::NoncontiguousNFA)) // The quickest to build.
+            .build(tokens.iter().map(|token| &token.content))
+            .map_err(damaged)?;
+        Ok(Self { tokens, finder: Some(finder) })
+    }
+
+    pub(crate) fn split<'a>(&self, text: &'a str) -> Vec<Part<'a>> {
+        let in_word = |c: char| c.is_alphanumeric() || c == '_';
+        let mut parts = Vec::new();
+        let mut done = 0;
+        for found in self.finder.iter().flat_map(|finder| finder.find_iter(text)) {
+            let token = &self.tokens[found.pattern()];
+            let (before, after) = (&text[..found.start()], &text[found.end()..]);
+            if token.single_word && (before.ends_with(in_word) || after.starts_with(in_word)) {
+                continue;
+            }
+            let between = before.get(done..).unwrap_or_default();
+            let between = if token.lstrip { between.trim_end() } else { between };
+            if !between.is_empty() {
+                parts.push(Part::Text { text: between, first: done == 0 });
+            }
+            parts.push(Part::Token { id: token.id, text: &text[found.range()] });
+            done = text.len() - if token.rstrip { after.trim_start() } else { after }.len();
+        }
+        if done < text.len() {
+            parts.push(Part::Text { text: &text[done..], first: done == 0 });
+        }
+        parts
+    }
+}

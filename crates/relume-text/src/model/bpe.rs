@@ -1,0 +1,117 @@
+//! Byte-pair encoding: start from characters, and join the best pair of neighbours until none is left.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use hashbrown::HashMap;
+
+use super::Span;
+use crate::error::{Checked, damaged};
+use crate::vocabulary::{Kind, Vocabulary};
+
+/// What two neighbours become. The lowest rank is joined first.
+#[derive(Clone, Copy)]
+struct Join {
+    rank: i32,
+    id: u32,
+}
+
+/// SentencePiece's variant: any two neighbours that spell a piece may join, the highest score first.
+pub(crate) struct ScoredBpe {
+    pub scores: Vec<f32>,
+}
+
+impl ScoredBpe {
+    pub(super) fn cut(&self, vocabulary: &Vocabulary, text: &str) -> Vec<Span> {
+        let piece =
+            |text: &str| vocabulary.id(text).filter(|&id| matches!(vocabulary.kind(id), Kind::Normal | Kind::Added));
+        join_all(characters(text, piece), |left, right| {
+            let id = piece(&text[left.start..right.end])?;
+            // Integers in the order of the negated scores.
+            let bits = (0.0 - self.scores.get(id as usize)?).to_bits().cast_signed();
+            Some(Join { rank: if bits < 0 { bits ^ i32::MAX } else { bits }, id })
+        })
+    }
+}
+
+/// GPT-2's variant: only the listed pairs join, in the order of the list.
+#[derive(Default)]
+pub(crate) struct Merges {
+    pairs: HashMap<(u32, u32), Join>,
+    /// A word that is a piece is taken whole, whether or not the merges lead to it.
+    whole_words: bool,
+}
+
+impl Merges {
+    pub(crate) fn new<'a>(
+        vocabulary: &Vocabulary,
+        pairs: impl ExactSizeIterator<Item = Checked<(&'a str, &'a str)>>,
+        whole_words: bool,
+    ) -> Checked<Self> {
+        let mut merges = Self { pairs: HashMap::with_capacity(pairs.len()), whole_words };
+        let mut joined = String::new();
+        for (rank, pair) in (0..).zip(pairs) {
+            let (left, right) = pair?;
+            joined.clear();
+            joined.extend([left, right]);
+            let id = |text: &str| {
+                vocabulary.id(text).ok_or_else(|| damaged(format_args!("a merge needs {text:?}, which is no piece")))
+            };
+            merges.pairs.insert((id(left)?, id(right)?), Join { rank, id: id(&joined)? });
+        }
+        Ok(merges)
+    }
+
+    /// Reads a merge written as `left right`.
+    pub(crate) fn pair(line: &str) -> Checked<(&str, &str)> {
+        line.split_once(' ').ok_or_else(|| damaged(format_args!("the merge {line:?} is not two pieces")))
+    }
+
+    pub(super) fn cut(&self, vocabulary: &Vocabulary, text: &str) -> Vec<Span> {
+        if self.whole_words
+            && let id @ Some(_) = vocabulary.id(text)
+        {
+            return vec![Span { start: 0, end: text.len(), id }];
+        }
+        join_all(characters(text, |text| vocabulary.id(text)), |left, right| {
+            self.pairs.get(&(left.id?, right.id?)).copied()
+        })
+    }
+}
+
+fn characters(text: &str, piece: impl Fn(&str) -> Option<u32>) -> Vec<Span> {
+    let span = |(start, c): (usize, char)| {
+        let end = start + c.len_utf8();
+        Span { start, end, id: piece(&text[start..end]) }
+    };
+    text.char_indices().map(span).collect()
+}
+
+/// A heap over a linked list, so that a long word costs n log n. A span that was absorbed is left empty.
+fn join_all(mut spans: Vec<Span>, join: impl Fn(Span, Span) -> Option<Join>) -> Vec<Span> {
+    let count = spans.len();
+    let mut next: Vec<usize> = (1..=count).collect();
+    let mut previous: Vec<Option<usize>> = (0..count).map(|at| at.checked_sub(1)).collect();
+    let offer = |spans: &[Span], left: usize, right: usize| {
+        let neighbour = *spans.get(right)?;
+        join(spans[left], neighbour).map(|Join { rank, id }| Reverse((rank, left, neighbour.end, id)))
+    };
+    let mut offers: BinaryHeap<_> = (0..count).filter_map(|left| offer(&spans, left, left + 1)).collect();
+    while let Some(Reverse((_, left, end, id))) = offers.pop() {
+        let right = next[left];
+        let still_open = spans[left].start < spans[left].end && spans.get(right).is_some_and(|span| span.end == end);
+        if !still_open {
+            continue;
+        }
+        spans[left] = Span { start: spans[left].start, end, id: Some(id) };
+        spans[right].start = end;
+        next[left] = next[right];
+        if let Some(link) = previous.get_mut(next[left]) {
+            *link = Some(left);
+        }
+        offers.extend(previous[left].and_then(|before| offer(&spans, before, left)));
+        offers.extend(offer(&spans, left, next[left]));
+    }
+    spans.retain(|span| span.start < span.end);
+    spans
+}

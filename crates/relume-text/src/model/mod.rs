@@ -1,0 +1,75 @@
+//! Plain text, free of special tokens, to ids.
+
+mod bpe;
+mod character_map;
+mod fallback;
+mod pipeline;
+mod sentencepiece;
+mod unigram;
+
+pub(crate) use bpe::{Merges, ScoredBpe};
+pub(crate) use character_map::CharacterMap;
+pub(crate) use fallback::Fallback;
+pub(crate) use pipeline::{Pipeline, steps};
+pub(crate) use sentencepiece::{SentencePiece, Spacing};
+pub(crate) use unigram::Unigram;
+
+use crate::error::Checked;
+use crate::vocabulary::Vocabulary;
+
+/// What stands for a space in SentencePiece vocabularies.
+pub(crate) const SPACE_MARK: char = '▁';
+
+pub(crate) enum Model {
+    SentencePiece(SentencePiece),
+    Pipeline(Pipeline),
+}
+
+impl Model {
+    /// `first` says that `text` opens the prompt.
+    pub(crate) fn encode(&self, vocabulary: &Vocabulary, text: &str, first: bool, ids: &mut Vec<u32>) -> Checked<()> {
+        match self {
+            Self::SentencePiece(model) => model.encode(vocabulary, text, first, ids),
+            Self::Pipeline(model) => model.encode(vocabulary, text, first, ids),
+        }
+    }
+}
+
+/// A stretch of normalised text, with its id if the vocabulary has it.
+#[derive(Clone, Copy)]
+struct Span {
+    start: usize,
+    end: usize,
+    id: Option<u32>,
+}
+
+pub(crate) enum Algorithm {
+    Unigram(Unigram),
+    ScoredBpe(ScoredBpe),
+    Merges(Merges),
+}
+
+/// Cuts normalised text into pieces.
+pub(crate) struct Cutter {
+    pub algorithm: Algorithm,
+    pub fallback: Fallback,
+}
+
+impl Cutter {
+    fn cut(&self, vocabulary: &Vocabulary, text: &str, ids: &mut Vec<u32>) -> Checked<()> {
+        let spans = match &self.algorithm {
+            Algorithm::Unigram(unigram) => unigram.cut(vocabulary, text),
+            Algorithm::ScoredBpe(bpe) => bpe.cut(vocabulary, text),
+            Algorithm::Merges(merges) => merges.cut(vocabulary, text),
+        };
+        let mut after_unknown = false;
+        for span in spans {
+            match span.id {
+                Some(id) => ids.push(id),
+                None => self.fallback.spell(vocabulary, &text[span.start..span.end], after_unknown, ids)?,
+            }
+            after_unknown = span.id.is_none();
+        }
+        Ok(())
+    }
+}

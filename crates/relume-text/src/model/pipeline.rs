@@ -1,0 +1,143 @@
+//! The stages of a `tokenizer.json`. The `tokenizers` library normalises and splits into words; the words are cut by
+//! our own tables, which load in a fraction of the time and memory.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
+use serde_json::Value;
+use tokenizers::normalizer::Range;
+use tokenizers::{
+    NormalizedString, Normalizer, NormalizerWrapper, OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer,
+    PreTokenizerWrapper,
+};
+
+use super::{CharacterMap, Cutter};
+use crate::error::{Checked, damaged, unsupported};
+use crate::literals::{Literal, Literals, Part};
+use crate::vocabulary::Vocabulary;
+
+/// Real files have a handful.
+const MAX_STEPS: usize = 64;
+/// No real step makes a text this many times longer; a chain of steps that do would exhaust memory.
+const MAX_GROWTH: usize = 64;
+
+enum Normalization {
+    /// The library's version trusts the map, and differs from SentencePiece on combining marks.
+    Map(CharacterMap),
+    Library(NormalizerWrapper),
+}
+
+pub(crate) struct Pipeline {
+    normalizers: Vec<Normalization>,
+    /// Whitespace at the ends of the normalised text is dropped, as SentencePiece does.
+    pub trim: bool,
+    normalized_literals: Literals,
+    splitters: Vec<PreTokenizerWrapper>,
+    cutter: Cutter,
+}
+
+/// The steps of a stage in order, with nested sequences flattened.
+pub(crate) fn steps(stage: &Value) -> Vec<&Value> {
+    let nested =
+        ["normalizers", "pretokenizers", "processors", "decoders"].iter().find_map(|key| stage[key].as_array());
+    match nested {
+        Some(sequence) => sequence.iter().flat_map(steps).collect(),
+        None if stage.is_null() => Vec::new(),
+        None => vec![stage],
+    }
+}
+
+impl Pipeline {
+    pub(crate) fn new(normalizer: &Value, pre_tokenizer: &Value, cutter: Cutter) -> Checked<Self> {
+        let (normalizers, splitters) = (steps(normalizer), steps(pre_tokenizer));
+        if normalizers.len() + splitters.len() > MAX_STEPS {
+            return Err(unsupported(format_args!("a tokenizer of more than {MAX_STEPS} steps")));
+        }
+        Ok(Self {
+            normalizers: normalizers.into_iter().map(Normalization::new).collect::<Checked<_>>()?,
+            trim: false,
+            normalized_literals: Literals::default(),
+            splitters: splitters.into_iter().map(library_step).collect::<Checked<_>>()?,
+            cutter,
+        })
+    }
+
+    /// Takes from `literals` those that are to be found in normalised text.
+    pub(crate) fn adopt_normalized(&mut self, literals: &mut Vec<Literal>) -> Checked<()> {
+        let mut adopted: Vec<_> = literals.extract_if(.., |literal| literal.normalized).collect();
+        for literal in &mut adopted {
+            literal.content = self.normalize(&literal.content)?;
+        }
+        self.normalized_literals = Literals::new(adopted)?;
+        Ok(())
+    }
+
+    pub(super) fn encode(&self, vocabulary: &Vocabulary, text: &str, first: bool, ids: &mut Vec<u32>) -> Checked<()> {
+        let text = self.normalize(text)?;
+        for part in self.normalized_literals.split(if self.trim { text.trim() } else { &text }) {
+            match part {
+                Part::Token { id, .. } => ids.push(id),
+                Part::Text { text, first: opens_part } => {
+                    let words = self.split(text, first && opens_part)?;
+                    for (word, ..) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
+                        self.cutter.cut(vocabulary, word, ids)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn normalize(&self, text: &str) -> Checked<String> {
+        let mut normalized = text.to_owned();
+        for step in &self.normalizers {
+            normalized = match step {
+                Normalization::Map(map) => map.apply(&normalized).collect(),
+                Normalization::Library(step) => guarded(|| {
+                    let mut text = NormalizedString::from(normalized);
+                    step.normalize(&mut text)?;
+                    Ok(text.get().to_owned())
+                })?,
+            };
+            check_growth(text, normalized.len())?;
+        }
+        Ok(normalized)
+    }
+
+    fn split(&self, text: &str, first: bool) -> Checked<PreTokenizedString> {
+        // The library tells the start of a prompt by its offset, so later text is given one.
+        let later = || NormalizedString::from(format!(" {text}")).slice(Range::Original(1..));
+        let mut words = PreTokenizedString::from((!first).then(later).flatten().unwrap_or_else(|| text.into()));
+        for splitter in &self.splitters {
+            guarded(|| splitter.pre_tokenize(&mut words))?;
+            let splits = words.get_splits(OffsetReferential::Normalized, OffsetType::None);
+            check_growth(text, splits.iter().map(|(word, ..)| word.len()).sum())?;
+        }
+        Ok(words)
+    }
+}
+
+impl Normalization {
+    fn new(step: &Value) -> Checked<Self> {
+        if step["type"] == "Precompiled" || step.get("precompiled_charsmap").is_some() {
+            let map = BASE64_STANDARD.decode(step["precompiled_charsmap"].as_str().unwrap_or_default());
+            return CharacterMap::new(&map.map_err(damaged)?).map(Self::Map);
+        }
+        library_step(step).map(Self::Library)
+    }
+}
+
+fn library_step<'a, T: Deserialize<'a>>(step: &'a Value) -> Checked<T> {
+    guarded(|| Ok(T::deserialize(step)))?
+        .map_err(|cause| unsupported(format_args!("the tokenizer step {} ({cause})", step["type"])))
+}
+
+fn check_growth(text: &str, grown: usize) -> Checked<()> {
+    if grown > (text.len() + 1) * MAX_GROWTH { Err(damaged("its rules inflate the text")) } else { Ok(()) }
+}
+
+/// The library panics on some senseless settings, such as words of length zero.
+fn guarded<T>(call: impl FnOnce() -> tokenizers::Result<T>) -> Checked<T> {
+    catch_unwind(AssertUnwindSafe(call)).map_err(|_| damaged("one of its steps cannot run"))?.map_err(damaged)
+}

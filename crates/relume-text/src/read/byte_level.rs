@@ -1,0 +1,75 @@
+//! Byte-level BPE from files that hold only its tables, so that the rule for splitting words goes by name.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::settings::Settings;
+use super::{Parts, json, text};
+use crate::error::{Checked, Error, Result, unsupported};
+use crate::model::{Algorithm, Cutter, Fallback, Merges, Model, Pipeline};
+use crate::stream::Spelling;
+use crate::tokenizer::Style;
+use crate::vocabulary::Vocabulary;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rule {
+    Gpt2 {
+        prefix_space: bool,
+    },
+    /// Every digit apart, then GPT-2's.
+    SmolLm,
+    Qwen2,
+    Llama3,
+}
+
+impl Rule {
+    fn pre_tokenizer(self) -> Value {
+        let bytes = |gpt2_words: bool| {
+            let prefix = self == Self::Gpt2 { prefix_space: true };
+            json!({"type": "ByteLevel", "add_prefix_space": prefix, "trim_offsets": false, "use_regex": gpt2_words})
+        };
+        let words = |number: &str| {
+            let pattern = format!(
+                r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|{number}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+            );
+            json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false})
+        };
+        let steps = match self {
+            Self::Gpt2 { .. } => vec![bytes(true)],
+            Self::SmolLm => vec![json!({"type": "Digits", "individual_digits": true}), bytes(true)],
+            Self::Qwen2 => vec![words(r"\p{N}"), bytes(false)],
+            Self::Llama3 => vec![words(r"\p{N}{1,3}"), bytes(false)],
+        };
+        json!({"pretokenizers": steps})
+    }
+
+    /// `vocabulary` must be indexed, and each merge is `left right`.
+    pub(super) fn into_parts(self, style: Style, vocabulary: Vocabulary, merges: &[&str]) -> Checked<Parts> {
+        let merges = Merges::new(&vocabulary, merges.iter().map(|line| Merges::pair(line)), self == Self::Llama3)?;
+        let fallback = Fallback { skip: true, ..Fallback::default() };
+        let normalizer = if self == Self::Qwen2 { json!({"type": "NFC"}) } else { Value::Null };
+        let cutter = Cutter { algorithm: Algorithm::Merges(merges), fallback };
+        let model = Model::Pipeline(Pipeline::new(&normalizer, &self.pre_tokenizer(), cutter)?);
+        Ok(Parts::new(style, vocabulary, model, Spelling::ByteLevel))
+    }
+}
+
+/// Reads `vocab.json` and `merges.txt`, given either.
+pub(super) fn read_pair(path: &Path, style: Style, settings: &Settings) -> Result<Parts> {
+    let class = settings.class().unwrap_or("GPT2");
+    let rule = match class {
+        "GPT2" | "CodeGen" | "Roberta" => Rule::Gpt2 { prefix_space: settings.flag("add_prefix_space") == Some(true) },
+        "Qwen2" => Rule::Qwen2,
+        _ => return Err(Error::new(path, unsupported(format_args!("a {class} tokenizer without its tokenizer.json")))),
+    };
+    let (pieces_path, merges_path) = (path.with_file_name("vocab.json"), path.with_file_name("merges.txt"));
+    let vocabulary = json::pieces(&text(&pieces_path)?).map_err(|message| Error::new(&pieces_path, message))?;
+    let merges = text(&merges_path)?;
+    let merges: Vec<_> = merges.lines().filter(|line| !line.is_empty() && !line.starts_with("#version")).collect();
+    let mut parts = rule.into_parts(style, vocabulary, &merges).map_err(|message| Error::new(&merges_path, message))?;
+    if class == "Roberta" {
+        parts.before.extend(parts.id("<s>"));
+    }
+    Ok(parts)
+}

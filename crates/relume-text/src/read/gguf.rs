@@ -1,0 +1,142 @@
+//! The tokenizer in a GGUF header.
+
+use std::path::Path;
+
+use serde_json::{Map, Value};
+
+use super::Parts;
+use super::byte_level::Rule;
+use super::sentencepiece::Description;
+use crate::chat::ChatTemplate;
+use crate::error::{Checked, damaged, unsupported};
+use crate::literals::Literal;
+use crate::model::{CharacterMap, Spacing};
+use crate::sentinels;
+use crate::tokenizer::Style;
+use crate::vocabulary::{Kind, Vocabulary};
+
+struct Header<'a>(&'a Map<String, Value>);
+
+pub(crate) fn read(header: &Map<String, Value>, path: &Path) -> Checked<Option<Parts>> {
+    let header = Header(header);
+    let (mut parts, adds_start) = match header.get("model").as_str() {
+        None | Some("none" | "no_vocab") => return Ok(None),
+        Some("llama") => (header.sentencepiece(Style::Causal)?, true),
+        Some("t5") => (header.sentencepiece(Style::T5)?, false),
+        Some("gpt2") => {
+            let rule = header.rule()?;
+            let mut vocabulary = header.vocabulary()?;
+            vocabulary.index()?;
+            let merges = header.list("merges", Value::as_str)?;
+            (rule.into_parts(Style::Causal, vocabulary, &merges)?, rule == Rule::Llama3)
+        }
+        Some(model) => return Err(unsupported(format_args!("the GGUF tokenizer model {model:?}"))),
+    };
+    parts.literals = header.literals(&parts);
+
+    let id = |name: &str| header.id(name, &parts.vocabulary);
+    let (start, end) = (id("bos")?.or_else(|| parts.id("<s>")), id("eos")?.or_else(|| parts.id("</s>")));
+    let ends = [end, id("eot")?, id("eom")?];
+    let named =
+        [("bos_token", start), ("eos_token", end), ("unk_token", id("unknown")?), ("pad_token", id("padding")?)];
+    if let Some(source) = header.0.get("tokenizer.chat_template").and_then(Value::as_str) {
+        let tokens = named.into_iter().filter_map(|(name, id)| Some((name, parts.vocabulary.text(id?).to_owned())));
+        parts.chat_template = Some(ChatTemplate::new(source.to_owned(), path, tokens.collect()));
+    }
+    parts.before.extend(start.filter(|_| header.get("add_bos_token").as_bool().unwrap_or(adds_start)));
+    parts.after.extend(end.filter(|_| parts.style == Style::T5));
+    for id in ends.into_iter().flatten() {
+        if !parts.end_tokens.contains(&id) {
+            parts.end_tokens.push(id);
+        }
+    }
+    Ok(Some(parts))
+}
+
+impl<'a> Header<'a> {
+    fn get(&self, key: &str) -> &'a Value {
+        self.0.get(&format!("tokenizer.ggml.{key}")).unwrap_or(&Value::Null)
+    }
+
+    fn architecture(&self) -> Option<&str> {
+        self.0.get("general.architecture")?.as_str()
+    }
+
+    fn list<T>(&self, key: &str, item: impl Fn(&'a Value) -> Option<T>) -> Checked<Vec<T>> {
+        let items = self.get(key).as_array().and_then(|items| items.iter().map(item).collect());
+        items.ok_or_else(|| damaged(format_args!("tokenizer.ggml.{key} is missing or of the wrong type")))
+    }
+
+    fn for_each_token<T>(&self, key: &str, count: usize, item: impl Fn(&'a Value) -> Option<T>) -> Checked<Vec<T>> {
+        let items = self.list(key, item)?;
+        if items.len() != count {
+            return Err(damaged(format_args!("tokenizer.ggml.{key} has {} entries for {count} tokens", items.len())));
+        }
+        Ok(items)
+    }
+
+    fn id(&self, name: &str, vocabulary: &Vocabulary) -> Checked<Option<u32>> {
+        // Converters write -1, signed or not, for a token that the model lacks.
+        match self.get(&format!("{name}_token_id")).as_u64().filter(|&id| id != u64::from(u32::MAX)) {
+            Some(id) if id >= vocabulary.len() as u64 => {
+                Err(damaged(format_args!("its {name} token is {id}, of {} tokens", vocabulary.len())))
+            }
+            id => Ok(id.map(|id| id as u32)),
+        }
+    }
+
+    fn vocabulary(&self) -> Checked<Vocabulary> {
+        let tokens = self.list("tokens", Value::as_str)?;
+        let kinds = match self.get("token_type") {
+            Value::Null => vec![1; tokens.len()],
+            _ => self.for_each_token("token_type", tokens.len(), Value::as_u64)?,
+        };
+        let mut vocabulary = Vocabulary::default();
+        for (text, kind) in tokens.into_iter().zip(kinds) {
+            vocabulary.push(text, Kind::from_number(kind)?)?;
+        }
+        Ok(vocabulary)
+    }
+
+    fn rule(&self) -> Checked<Rule> {
+        // Files older than the key are safe only where the architecture has a single rule.
+        match self.get("pre").as_str().filter(|&pre| pre != "default").ok_or(self.architecture()) {
+            Ok("gpt-2" | "phi-2") | Err(Some("phi2" | "gpt2")) => Ok(Rule::Gpt2 { prefix_space: false }),
+            Ok("smollm") => Ok(Rule::SmolLm),
+            Ok("qwen2" | "deepseek-r1-qwen") | Err(Some("qwen2")) => Ok(Rule::Qwen2),
+            Ok("llama-bpe" | "llama3" | "llama-v3") => Ok(Rule::Llama3),
+            Ok(pre) => Err(unsupported(format_args!("the splitting rule {pre:?} (tokenizer.ggml.pre)"))),
+            Err(_) => Err(unsupported("a BPE vocabulary that names no splitting rule (tokenizer.ggml.pre)")),
+        }
+    }
+
+    fn sentencepiece(&self, style: Style) -> Checked<Parts> {
+        let vocabulary = self.vocabulary()?;
+        let scores = self.for_each_token("scores", vocabulary.len(), |score| Some(score.as_f64()? as f32))?;
+        let map = match self.get("precompiled_charsmap") {
+            Value::Null => CharacterMap::default(),
+            _ => CharacterMap::new(&self.list("precompiled_charsmap", |byte| Some(byte.as_i64()? as u8))?)?,
+        };
+        let spacing = Spacing {
+            prefix: self.get("add_space_prefix").as_bool().unwrap_or(true),
+            prefix_after_token: true,
+            collapse: self.get("remove_extra_whitespaces").as_bool().unwrap_or(style == Style::T5),
+        };
+        Description { vocabulary, scores, is_bpe: style == Style::Causal, map, spacing }.into_parts(style)
+    }
+
+    fn literals(&self, parts: &Parts) -> Vec<Literal> {
+        // Phi-3's turn markers take the whitespace after them, which GGUF has no key for.
+        let is_phi3 = self.architecture() == Some("phi3") && self.get("model") == "llama";
+        let literal = |(id, text, kind): (u32, &str, Kind)| {
+            if let Some(sentinel) = sentinels::of_piece(text).filter(|_| parts.style == Style::T5) {
+                return Some(Literal::new(id, sentinel, false));
+            }
+            matches!(kind, Kind::Control | Kind::Unknown | Kind::Added).then(|| Literal {
+                rstrip: is_phi3 && !matches!(text, "<unk>" | "<s>" | "<|endoftext|>"),
+                ..Literal::new(id, text, kind != Kind::Added)
+            })
+        };
+        parts.vocabulary.iter().filter_map(literal).collect()
+    }
+}

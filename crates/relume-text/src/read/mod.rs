@@ -1,0 +1,114 @@
+//! Vocabulary files to the parts of a tokenizer, with one module for each kind of file.
+
+mod byte_level;
+mod gguf;
+mod json;
+mod protobuf;
+mod sentencepiece;
+mod settings;
+mod tokenizer_json;
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+pub(crate) use gguf::read as gguf;
+use settings::Settings;
+
+use crate::chat::ChatTemplate;
+use crate::error::{Error, Result};
+use crate::literals::Literal;
+use crate::model::Model;
+use crate::stream::Spelling;
+use crate::tokenizer::{Style, TokenizerOptions};
+use crate::vocabulary::Vocabulary;
+
+/// In bytes; the largest real files have an eighth of this.
+const MAX_FILE: u64 = 256 << 20;
+const SENTENCEPIECE_NAMES: [&str; 3] = ["spiece.model", "sentencepiece.model", "tokenizer.model"];
+
+/// What every reader yields.
+pub(crate) struct Parts {
+    pub style: Style,
+    pub vocabulary: Vocabulary,
+    /// They may have ids beyond `vocabulary`, or rename its pieces.
+    pub literals: Vec<Literal>,
+    pub model: Model,
+    pub spelling: Spelling,
+    /// The ids that a whole prompt starts with.
+    pub before: Vec<u32>,
+    /// The ids that a whole prompt ends with.
+    pub after: Vec<u32>,
+    pub end_tokens: Vec<u32>,
+    pub chat_template: Option<ChatTemplate>,
+}
+
+impl Parts {
+    fn new(style: Style, vocabulary: Vocabulary, model: Model, spelling: Spelling) -> Self {
+        let (literals, before, after, end_tokens) = Default::default();
+        Self { style, vocabulary, literals, model, spelling, before, after, end_tokens, chat_template: None }
+    }
+
+    fn id(&self, text: &str) -> Option<u32> {
+        let literal = self.literals.iter().find(|literal| literal.content == text);
+        literal.map(|literal| literal.id).or_else(|| self.vocabulary.id(text))
+    }
+}
+
+/// T5 was trained through SentencePiece, whose file also loads fastest. Causal models are defined by their
+/// `tokenizer.json`, which records rules that the other files do not.
+pub(crate) fn find(folder: &Path, style: Style) -> Option<PathBuf> {
+    let existing = |name: &str| Some(folder.join(name)).filter(|path| path.is_file());
+    let sentencepiece = || SENTENCEPIECE_NAMES.into_iter().find_map(existing);
+    let best = match style {
+        // A clone made without Git LFS has a pointer for this file, but often a real `tokenizer.json`.
+        Style::T5 => sentencepiece().filter(|path| head(path, 3).is_ok_and(|head| sentencepiece::starts(&head))),
+        Style::Causal => None,
+    };
+    best.or_else(|| existing("tokenizer.json"))
+        .or_else(sentencepiece)
+        .or_else(|| existing("merges.txt").and(existing("vocab.json")))
+}
+
+pub(crate) fn file(path: &Path, options: &TokenizerOptions) -> Result<Parts> {
+    let in_file = |message| Error::new(path, message);
+    let start = head(path, 64)?;
+    let mut settings = Settings::beside(path)?;
+    let mut parts = if sentencepiece::starts(&start) {
+        settings.add_tokens_of_tokenizer_json(path);
+        sentencepiece::read(&head(path, MAX_FILE)?, options.style, &settings).map_err(in_file)?
+    } else if path.ends_with("vocab.json") || path.ends_with("merges.txt") {
+        byte_level::read_pair(path, options.style, &settings)?
+    } else if start.iter().find(|byte| byte.is_ascii_graphic()) == Some(&b'{') {
+        tokenizer_json::read(&text(path)?, options.style).map_err(in_file)?
+    } else {
+        let message = "this is neither a SentencePiece model nor a tokenizer.json; give one of those with --tokenizer";
+        return Err(Error::new(path, message));
+    };
+    settings.apply(&mut parts, options.extra_ids).map_err(in_file)?;
+    Ok(parts)
+}
+
+/// The first `limit` bytes of a file that is fit to read.
+fn head(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    let unreadable = |cause: io::Error| Error::new(path, format!("cannot be read ({cause}); check the path"));
+    let metadata = fs::metadata(path).map_err(unreadable)?;
+    if !metadata.is_file() || metadata.len() > MAX_FILE {
+        let limit = MAX_FILE >> 20;
+        return Err(Error::new(path, format!("a tokenizer needs plain files of at most {limit} MiB; check the path")));
+    }
+    let mut bytes = Vec::with_capacity(metadata.len().min(limit) as usize);
+    File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)).map_err(unreadable)?;
+    if bytes.starts_with(b"version https://git-lfs") {
+        return Err(Error::new(
+            path,
+            "this is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder",
+        ));
+    }
+    Ok(bytes)
+}
+
+fn text(path: &Path) -> Result<String> {
+    head(path, 64)?;
+    Ok(relume_formats::read_text(path)?)
+}

@@ -1,0 +1,148 @@
+//! Hugging Face's `tokenizer.json`.
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::Parts;
+use super::json::{self, Merge, Text};
+use crate::error::{Checked, damaged, unsupported};
+use crate::literals::Literal;
+use crate::model::{Algorithm, Cutter, Fallback, Merges, Model, Pipeline, Unigram, steps};
+use crate::stream::Spelling;
+use crate::tokenizer::Style;
+use crate::vocabulary::{Kind, Vocabulary, spelled_byte};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct File<'a> {
+    added_tokens: Vec<Literal>,
+    normalizer: Value,
+    pre_tokenizer: Value,
+    post_processor: Value,
+    decoder: Value,
+    #[serde(borrow)]
+    model: Option<Tables<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Tables<'a> {
+    /// Old files leave it out.
+    #[serde(rename = "type")]
+    name: Option<String>,
+    #[serde(borrow)]
+    vocab: &'a RawValue,
+    #[serde(borrow)]
+    merges: Option<&'a RawValue>,
+    unk_id: Option<u32>,
+    unk_token: Option<String>,
+    fuse_unk: Option<bool>,
+    byte_fallback: Option<bool>,
+    ignore_merges: Option<bool>,
+    continuing_subword_prefix: Option<String>,
+    end_of_word_suffix: Option<String>,
+}
+
+pub(super) fn read(text: &str, style: Style) -> Checked<Parts> {
+    let file: File = json::parse(text)?;
+    let tables = file.model.ok_or("this JSON file holds no vocabulary; give tokenizer.json with --tokenizer")?;
+    let (mut vocabulary, cutter) = match (tables.name.as_deref(), tables.merges) {
+        (Some("BPE") | None, Some(merges)) => bpe(&tables, merges)?,
+        (Some("Unigram") | None, None) if tables.vocab.get().starts_with('[') => unigram(&tables)?,
+        (Some("BPE" | "Unigram"), _) => return Err(damaged("its tables do not fit its type")),
+        (name, _) => return Err(unsupported(format_args!("a {} tokenizer", name.unwrap_or("word-level")))),
+    };
+    if cutter.fallback.bytes {
+        for id in 0..vocabulary.len() as u32 {
+            if spelled_byte(vocabulary.text(id)).is_some() {
+                vocabulary.set_kind(id, Kind::Byte);
+            }
+        }
+    }
+    let spelling = spelling(&file.decoder, &file.pre_tokenizer)?;
+    let model = Model::Pipeline(Pipeline::new(&file.normalizer, &file.pre_tokenizer, cutter)?);
+    let (before, after) = surroundings(&file.post_processor)?;
+    Ok(Parts { literals: file.added_tokens, before, after, ..Parts::new(style, vocabulary, model, spelling) })
+}
+
+fn bpe(tables: &Tables, merges: &RawValue) -> Checked<(Vocabulary, Cutter)> {
+    if [&tables.continuing_subword_prefix, &tables.end_of_word_suffix]
+        .into_iter()
+        .flatten()
+        .any(|mark| !mark.is_empty())
+    {
+        return Err(unsupported("BPE with a subword prefix or an end-of-word suffix"));
+    }
+    let vocabulary = json::pieces(tables.vocab.get())?;
+    let merges: Vec<Merge> = json::parse(merges.get())?;
+    let merges = Merges::new(&vocabulary, merges.iter().map(Merge::pair), tables.ignore_merges == Some(true))?;
+    let fallback = Fallback {
+        unknown: tables.unk_token.as_deref().and_then(|token| vocabulary.id(token)),
+        fuse: tables.fuse_unk == Some(true),
+        bytes: tables.byte_fallback == Some(true),
+        skip: tables.unk_token.is_none(),
+    };
+    Ok((vocabulary, Cutter { algorithm: Algorithm::Merges(merges), fallback }))
+}
+
+fn unigram(tables: &Tables) -> Checked<(Vocabulary, Cutter)> {
+    let (mut vocabulary, mut scores) = (Vocabulary::default(), Vec::new());
+    for (Text(text), score) in json::parse::<Vec<(Text, f32)>>(tables.vocab.get())? {
+        vocabulary.push(&text, Kind::Normal)?;
+        scores.push(score);
+    }
+    vocabulary.index()?;
+    let unknown = tables.unk_id.filter(|&id| (id as usize) < vocabulary.len());
+    let fallback = Fallback { unknown, fuse: true, bytes: tables.byte_fallback == Some(true), skip: false };
+    let algorithm = Algorithm::Unigram(Unigram::new(&vocabulary, scores)?);
+    Ok((vocabulary, Cutter { algorithm, fallback }))
+}
+
+/// Without a decoder, the pre-tokenizer shows how the pieces were spelled.
+fn spelling(decoder: &Value, pre_tokenizer: &Value) -> Checked<Spelling> {
+    let mut prefixed = false;
+    for step in steps(if decoder.is_null() { pre_tokenizer } else { decoder }) {
+        match step["type"].as_str() {
+            Some("ByteLevel") => return Ok(Spelling::ByteLevel),
+            Some("Metaspace") if step["replacement"] == "▁" => {
+                prefixed = step["add_prefix_space"] != false && step["prepend_scheme"] != "never";
+            }
+            Some("Strip") if step["content"] == " " && step["stop"] == 0 => prefixed = step["start"] != 0,
+            Some("Replace") if step["pattern"]["String"] == "▁" && step["content"] == " " => {}
+            Some("ByteFallback" | "Fuse") => {}
+            _ if decoder.is_null() => {}
+            _ => return Err(unsupported(format_args!("this form of the decoder {}", step["type"]))),
+        }
+    }
+    Ok(Spelling::Marked { prefixed })
+}
+
+/// The ids that go before and after a single text.
+fn surroundings(post_processor: &Value) -> Checked<(Vec<u32>, Vec<u32>)> {
+    let (mut before, mut after) = (Vec::new(), Vec::new());
+    for step in steps(post_processor) {
+        match step["type"].as_str() {
+            Some("ByteLevel") => {}
+            Some("RobertaProcessing" | "BertProcessing") => {
+                before.push(u32::deserialize(&step["cls"][1]).map_err(damaged)?);
+                after.push(u32::deserialize(&step["sep"][1]).map_err(damaged)?);
+            }
+            Some("TemplateProcessing") => {
+                let mut side = &mut before;
+                let mut other_side = Some(&mut after);
+                for item in step["single"].as_array().into_iter().flatten() {
+                    match item["SpecialToken"]["id"].as_str() {
+                        Some(name) => {
+                            side.extend(
+                                Vec::<u32>::deserialize(&step["special_tokens"][name]["ids"]).map_err(damaged)?,
+                            );
+                        }
+                        None => side = other_side.take().ok_or_else(|| damaged("its template has two texts"))?,
+                    }
+                }
+            }
+            _ => return Err(unsupported(format_args!("the post-processor {}", step["type"]))),
+        }
+    }
+    Ok((before, after))
+}

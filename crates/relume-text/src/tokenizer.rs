@@ -1,0 +1,188 @@
+//! The public tokenizer, over the parts that a reader found.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value};
+
+use crate::chat::ChatTemplate;
+use crate::error::{Checked, Error, Result};
+use crate::literals::{Literals, Part};
+use crate::model::Model;
+use crate::read::{self, Parts};
+use crate::sentinels;
+use crate::stream::{Spelling, TextStream};
+use crate::vocabulary::{Kind, Vocabulary};
+
+/// The conventions of a family of models, which its vocabulary file does not record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    /// The text is cut at sentinels, each part is trimmed, and the end token follows.
+    T5,
+    /// The text is taken as it is, after the start token if the model has the habit of one.
+    Causal,
+}
+
+/// How to open a vocabulary.
+#[derive(Clone, Copy, Debug)]
+pub struct TokenizerOptions {
+    /// The family's conventions.
+    pub style: Style,
+    /// How many sentinels T5 was trained with after the last piece. `None` leaves it to the tokenizer's files.
+    pub extra_ids: Option<usize>,
+}
+
+/// Turns text into a model's ids, and back.
+pub struct Tokenizer {
+    source: PathBuf,
+    style: Style,
+    vocabulary: Vocabulary,
+    literals: Literals,
+    model: Model,
+    spelling: Spelling,
+    before: Vec<u32>,
+    after: Vec<u32>,
+    end_tokens: Vec<u32>,
+    chat_template: Option<ChatTemplate>,
+}
+
+impl Tokenizer {
+    /// Opens a vocabulary file, or the one that [`find`](Self::find) picks in a folder, with the settings beside it.
+    pub fn open(path: &Path, options: &TokenizerOptions) -> Result<Tokenizer> {
+        let file = if path.is_dir() { Self::find(path, options.style) } else { Some(path.to_owned()) };
+        let file = file.ok_or_else(|| {
+            let message = "the folder has no spiece.model, tokenizer.model, tokenizer.json or vocab.json with \
+                           merges.txt; name the vocabulary file with --tokenizer";
+            Error::new(path, message)
+        })?;
+        let parts = read::file(&file, options)?;
+        Self::assemble(parts, &file).map_err(|message| Error::new(&file, message))
+    }
+
+    /// The vocabulary file in `folder` that suits `style` best, if there is any.
+    pub fn find(folder: &Path, style: Style) -> Option<PathBuf> {
+        read::find(folder, style)
+    }
+
+    /// The tokenizer in the header of the GGUF file at `path`, or `None` if it has none.
+    pub fn from_gguf(header: &Map<String, Value>, path: &Path) -> Result<Option<Tokenizer>> {
+        let assemble = || read::gguf(header, path)?.map(|parts| Self::assemble(parts, path)).transpose();
+        assemble().map_err(|message| Error::new(path, message))
+    }
+
+    fn assemble(parts: Parts, source: &Path) -> Checked<Self> {
+        let Parts {
+            style,
+            mut vocabulary,
+            mut literals,
+            mut model,
+            spelling,
+            before,
+            after,
+            end_tokens,
+            chat_template,
+        } = parts;
+        for literal in &literals {
+            let kind = if literal.special { Kind::Control } else { Kind::Added };
+            let piece = vocabulary.text(literal.id);
+            if piece == literal.content || sentinels::of_piece(piece) == Some(&literal.content) {
+                vocabulary.set_kind(literal.id, kind);
+            } else {
+                vocabulary.set(literal.id as usize, &literal.content, kind)?;
+            }
+        }
+        if let Model::Pipeline(pipeline) = &mut model {
+            pipeline.trim = style == Style::T5 && spelling != Spelling::ByteLevel;
+            pipeline.adopt_normalized(&mut literals)?;
+        }
+        let (source, literals) = (source.to_owned(), Literals::new(literals)?);
+        Ok(Self { source, style, vocabulary, literals, model, spelling, before, after, end_tokens, chat_template })
+    }
+
+    /// The ids of a whole prompt: with T5's end token, or after the start token if the model adds one.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        Ok([&self.before[..], &self.encode_bare(text)?, &self.after].concat())
+    }
+
+    /// The ids of `text` with nothing added. Special tokens written in it count as such.
+    pub fn encode_bare(&self, text: &str) -> Result<Vec<u32>> {
+        let mut ids = Vec::new();
+        for part in self.literals.split(text) {
+            match part {
+                Part::Token { id, .. } => ids.push(id),
+                Part::Text { text, first } => {
+                    self.encode_plain(text, first, &mut ids).map_err(|message| Error::new(&self.source, message))?;
+                }
+            }
+        }
+        Ok(ids)
+    }
+
+    fn encode_plain(&self, mut text: &str, first: bool, ids: &mut Vec<u32>) -> Checked<()> {
+        if self.style == Style::T5 {
+            if let Some(sentinel) = sentinels::find(text) {
+                return Err(self.missing_sentinel(sentinel));
+            }
+            if matches!(&self.model, Model::SentencePiece(model) if !model.spacing.collapse) {
+                text = text.trim_matches(' ');
+            }
+        }
+        if text.is_empty() { Ok(()) } else { self.model.encode(&self.vocabulary, text, first, ids) }
+    }
+
+    fn missing_sentinel(&self, sentinel: &str) -> String {
+        match self.vocabulary.iter().filter_map(|(_, piece, _)| sentinels::of_piece(piece)).count() {
+            0 => format!(
+                "the text has {sentinel}, but this vocabulary has no sentinels; if the model was trained with them, \
+                 give their number with --set extra_ids=N (usually 100)"
+            ),
+            count => format!(
+                "the text has {sentinel}, which this vocabulary lacks; use <extra_id_0> to <extra_id_{}>",
+                count - 1
+            ),
+        }
+    }
+
+    /// The text of `ids`. Special tokens other than T5's sentinels, and ids without a piece, have none.
+    pub fn decode(&self, ids: &[u32]) -> String {
+        let mut stream = self.stream(&[]);
+        let mut text = String::new();
+        for &id in ids {
+            text.push_str(stream.push(id));
+        }
+        text + stream.finish()
+    }
+
+    /// Decodes ids one at a time, as the continuation of `context`. With no context, it agrees with
+    /// [`decode`](Self::decode); with one, a leading space is kept.
+    pub fn stream(&self, context: &[u32]) -> TextStream<'_> {
+        TextStream::new(&self.vocabulary, self.spelling, context)
+    }
+
+    /// One more than the highest id that has a piece. A model's embedding is often padded beyond it.
+    #[expect(clippy::len_without_is_empty, reason = "an empty vocabulary does not open")]
+    pub fn len(&self) -> usize {
+        self.vocabulary.len()
+    }
+
+    /// The ids that end an answer.
+    pub fn end_tokens(&self) -> &[u32] {
+        &self.end_tokens
+    }
+
+    /// The file that the vocabulary came from.
+    pub fn source(&self) -> &Path {
+        &self.source
+    }
+
+    /// The model's chat template, if it has one.
+    pub fn chat_template(&self) -> Option<&ChatTemplate> {
+        self.chat_template.as_ref()
+    }
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tokenizer").field("source", &self.source).field("len", &self.len()).finish_non_exhaustive()
+    }
+}
