@@ -14,5 +14,7 @@ pub const NAME_BYTES: usize = 1024;
 pub const RANK: usize = 32;
 /// The bytes that a view may grow to by repeating stored elements.
 pub const EXPANDED_BYTES: usize = 256 << 20;
-/// The bytes of gin values once their macros are substituted.
-pub const GIN_BYTES: usize = 8 << 20;
+/// The bytes of a gin file.
+pub const GIN_BYTES: usize = 1 << 20;
+/// The bytes of its values once their macros are substituted.
+pub const GIN_EXPANDED_BYTES: usize = 8 << 20;

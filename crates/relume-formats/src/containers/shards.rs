@@ -16,7 +16,8 @@ use crate::{Checkpoint, Error, Format, Result, StoredTensor};
 const INDEX: &str = ".index.json";
 
 /// What training saves beside a model, in the same containers.
-const ACCESSORIES: [&str; 6] = ["training_args.", "optimizer.", "scheduler.", "scaler.", "rng_state", "adapter_model."];
+const ACCESSORIES: [&str; 7] =
+    ["example_batch.", "training_args.", "optimizer.", "scheduler.", "scaler.", "rng_state", "adapter_model."];
 
 /// A name such as `model-00002-of-00003.safetensors`.
 pub struct Numbered<'a> {

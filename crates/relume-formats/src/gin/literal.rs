@@ -16,7 +16,7 @@ pub struct Evaluator<'a> {
 
 impl<'a> Evaluator<'a> {
     pub fn new(macros: &'a HashMap<&'a str, &'a str>) -> Self {
-        Self { macros, active: Vec::new(), fuel: limits::GIN_BYTES }
+        Self { macros, active: Vec::new(), fuel: limits::GIN_EXPANDED_BYTES }
     }
 
     pub fn evaluate(&mut self, text: &str) -> Parsed<Value> {

@@ -13,6 +13,9 @@ pub enum Statement {
 }
 
 pub fn parse(mut text: &str) -> Parsed<Vec<Statement>> {
+    if text.len() > limits::GIN_BYTES {
+        return Err(format!("it is over the {} MiB limit for a gin file", limits::GIN_BYTES >> 20));
+    }
     let mut statements = Vec::new();
     let mut block = None;
     let mut number = 1;

@@ -40,7 +40,7 @@ fn describe(pickle: &Pickle, id: Id) -> String {
     let source = if let Object::Call { function, .. } = pickle[id] { function } else { id };
     match pickle.global(source) {
         Some((module, name)) => format!("an object from {:?}", format!("{module:.100}.{name:.100}")),
-        None => "some other Python object".into(),
+        None => "a Python object".into(),
     }
 }
 

@@ -45,7 +45,7 @@ fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
     let folder = if path.is_dir() { path.to_owned() } else { paths::parent(path) };
     let mut checkpoint = steps::choose(&folder, options.step)?;
     if unsupported::is_orbax(&checkpoint.path) {
-        return Err(Error::new(&checkpoint.path, "this step was written through Orbax, which is not supported yet"));
+        return Err(Error::new(&checkpoint.path, "it was written through Orbax, which is not supported yet"));
     }
     let tree = checkpoint.path.join(TREE);
     if !paths::is_present(&tree) {
