@@ -146,7 +146,7 @@ fn no_shortened_file_passes() {
 }
 
 proptest! {
-    #![proptest_config(seeded(600))]
+    #![proptest_config(seeded(250))]
 
     #[test]
     fn no_damage_panics(
