@@ -120,7 +120,7 @@ impl Download<'_> {
             drop(partial);
             let _ = fs::remove_file(&path);
             return Err(Failure::Other(format!(
-                "{} came twice with another size or checksum than the hub states; check any proxy or mirror, then try again",
+                "{} came twice with another size or checksum than the hub states; check any proxy or mirror",
                 self.file
             )));
         }

@@ -175,9 +175,9 @@ impl Request<'_> {
             None => remote.probe(self.revision, self.want, &self.cache)?,
         };
         let names = listing.names();
-        let mut candidates = select::candidates(self.repo, &names, self.want)?;
         // Before any file, so that an interrupted download is known for what it is.
         self.cache.extend_listing(&listing.commit, &names)?;
+        let mut candidates = select::candidates(self.repo, &names, self.want)?;
         let cached = candidates.iter().position(|weights| self.holds(&listing.commit, weights));
         Ok((listing, candidates.swap_remove(cached.unwrap_or(0))))
     }

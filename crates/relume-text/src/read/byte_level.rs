@@ -30,9 +30,9 @@ impl Rule {
             json!({"type": "ByteLevel", "add_prefix_space": prefix, "trim_offsets": false, "use_regex": gpt2_words})
         };
         let words = |number: &str| {
-            let pattern = format!(
-                r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|{number}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-            );
+            let letters = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+";
+            let rest = r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+            let pattern = [letters, number, rest].join("|");
             json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false})
         };
         let steps = match self {

@@ -23,8 +23,8 @@ use crate::stream::Spelling;
 use crate::tokenizer::{Style, TokenizerOptions};
 use crate::vocabulary::Vocabulary;
 
-/// In bytes; the largest real files have an eighth of this.
-const MAX_FILE: u64 = 256 << 20;
+/// In bytes; the largest real files have a quarter of this.
+const MAX_FILE: u64 = 128 << 20;
 const SENTENCEPIECE_NAMES: [&str; 3] = ["spiece.model", "sentencepiece.model", "tokenizer.model"];
 
 /// What every reader yields.

@@ -26,6 +26,11 @@ impl Columns {
         fits(name, self.prompt.as_deref(), &PROMPT_NAMES)
     }
 
+    /// Whether `name` could head the targets.
+    pub(super) fn names_target(&self, name: &str) -> bool {
+        fits(name, self.target.as_deref(), &TARGET_NAMES)
+    }
+
     pub(super) fn choose(&self, names: &[&str]) -> Checked<Choice> {
         // A column that was named for one role is not guessed for the other.
         let named_target = self.target.as_deref().map(|wanted| pick(names, Some(wanted), Role::TARGET, None));

@@ -4,11 +4,16 @@ mod columns;
 mod json;
 mod table;
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 
 pub use columns::Columns;
 
 use crate::error::{Checked, Error, Result};
+
+/// In bytes.
+const MAX_STREAM: u64 = 128 << 20;
 
 /// One prompt of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,17 +42,30 @@ impl Record {
 pub fn read_records(path: &Path, columns: &Columns) -> Result<Vec<Record>> {
     let (name, text) = if path == Path::new("-") {
         let name = Path::new("standard input");
-        let unreadable = |cause| Error::new(name, format!("cannot be read ({cause}); give a file instead"));
-        let text = std::io::read_to_string(std::io::stdin()).map_err(unreadable)?;
-        (name, text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n"))
+        (name, read_stream(name, Ok(io::stdin()))?)
+    } else if path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir()) {
+        (path, read_stream(path, File::open(path))?)
     } else {
         (path, relume_formats::read_text(path)?)
     };
+    // Spreadsheets on old Macs end lines with a lone carriage return.
+    let text = if text.contains('\n') { text } else { text.replace('\r', "\n") };
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     match parse(&text, &extension, columns) {
         Ok(records) if records.is_empty() => Err(Error::new(name, "there are no prompts; write one on each line")),
         outcome => outcome.map_err(|message| Error::new(name, message)),
     }
+}
+
+/// A pipe has no size to check beforehand, and is taken to be UTF-8.
+fn read_stream(name: &Path, stream: io::Result<impl Read>) -> Result<String> {
+    let text = stream.and_then(|stream| io::read_to_string(stream.take(MAX_STREAM + 1)));
+    let text =
+        text.map_err(|cause| Error::new(name, format!("cannot be read ({cause}); send UTF-8, or give a file")))?;
+    if text.len() as u64 > MAX_STREAM {
+        return Err(Error::new(name, format!("it is over the limit of {} MiB; send it in parts", MAX_STREAM >> 20)));
+    }
+    Ok(text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n"))
 }
 
 fn parse(text: &str, extension: &str, columns: &Columns) -> Checked<Vec<Record>> {

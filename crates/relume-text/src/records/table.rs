@@ -22,9 +22,11 @@ impl Row {
         self.cells.len() - self.cells.iter().rev().take_while(|cell| cell.trim().is_empty()).count()
     }
 
-    fn record(&self, choice: &Choice) -> Checked<Record> {
-        let target = choice.target.and_then(|at| self.cells.get(at));
-        Record::new(self.line, self.cells.get(choice.prompt).unwrap_or_default(), target)
+    fn record(&self, choice: &Choice, header: Option<&Row>) -> Checked<Record> {
+        // A space that the header also has belongs to the separator.
+        let padded = |at| header.and_then(|header| header.cells.get(at)).is_some_and(|name| name.starts_with(' '));
+        let cell = |at| self.cells.get(at).map(|cell| if padded(at) { cell.trim_start_matches(' ') } else { cell });
+        Record::new(self.line, cell(choice.prompt).unwrap_or_default(), choice.target.and_then(cell))
     }
 }
 
@@ -58,7 +60,7 @@ pub(super) fn read(text: &str, separators: [u8; 3], columns: &Columns) -> Checke
         if let Some(at) = choice.target.into_iter().chain([choice.prompt]).find(|&at| width > 0 && at >= width) {
             return Err(format!("there is no column {}, as the first row has {width}; give a lower number", at + 1));
         }
-        return table.records(0, width, &choice);
+        return table.records(None, width, &choice);
     }
     let headed = tables.iter().filter_map(|table| Some((table, table.header(columns)?)));
     // A lone column shows no separator, so one that leaves its rows whole is taken.
@@ -73,7 +75,7 @@ pub(super) fn read(text: &str, separators: [u8; 3], columns: &Columns) -> Checke
     };
     let Some((table, header)) = best.or_else(widest) else { return Ok(Vec::new()) };
     let choice = columns.choose(&header.cells.iter().collect::<Vec<_>>())?;
-    table.records(header.line, header.cells.len(), &choice)
+    table.records(Some(&header), header.cells.len(), &choice)
 }
 
 impl Table<'_> {
@@ -92,19 +94,22 @@ impl Table<'_> {
         rows.filter(|row| row.width() > 0)
     }
 
-    /// The first row that names the prompts, provided that the rows above are too narrow to be data.
+    /// The first row that names the prompts, unless it looks like data that happens to hold such a word.
     fn header(&self, columns: &Columns) -> Option<Row> {
-        let mut title_width = 0;
+        let (mut title_width, mut title_line) = (0, 0);
         for row in self.rows().take(MAX_TITLE_ROWS + 1) {
             if row.cells.iter().any(|name| columns.names_prompt(name)) {
-                return (title_width <= 1 || title_width < row.width()).then_some(row);
+                let stands_out = title_width < row.width().max(2)
+                    || row.line > title_line + 1
+                    || row.cells.iter().any(|name| columns.names_target(name));
+                return stands_out.then_some(row);
             }
-            title_width = title_width.max(row.width());
+            (title_width, title_line) = (title_width.max(row.width()), row.line);
         }
         None
     }
 
-    fn records(&self, header_line: usize, width: usize, choice: &Choice) -> Checked<Vec<Record>> {
+    fn records(&self, header: Option<&Row>, width: usize, choice: &Choice) -> Checked<Vec<Record>> {
         if let Some(line) = self.bad_quote.filter(|_| self.separator != b'\t' || width == 1) {
             return Err(format!(
                 "line {line} has a quoted cell that does not end at its closing quote; close it, and double any quote \
@@ -117,9 +122,9 @@ impl Table<'_> {
                 row.line,
                 char::from(self.separator)
             )),
-            _ => row.record(choice),
+            _ => row.record(choice, header),
         };
-        self.rows().filter(|row| row.line > header_line).map(record).collect()
+        self.rows().filter(|row| header.is_none_or(|header| row.line > header.line)).map(record).collect()
     }
 }
 

@@ -1,0 +1,101 @@
+use relume_hub::Want;
+use serde_json::json;
+
+use crate::mock::*;
+
+fn want(format: Option<&str>, step: Option<u64>, optimizer_state: bool) -> Want {
+    Want::Model { format: format.map(str::to_owned), step, optimizer_state }
+}
+
+fn chosen(names: &[&str], want: &Want) -> Vec<String> {
+    files_in(&Mock::new(names).fetch_as(REPO, None, want).unwrap())
+}
+
+const RUN: [&str; 10] = [
+    "checkpoint_1000/checkpoint",
+    "checkpoint_1000/state.param_states.a.v/0",
+    "checkpoint_1000/target.a/.zarray",
+    "checkpoint_1000/target.a/0.0",
+    "checkpoint_1002.tmp-1/checkpoint",
+    "checkpoint_1004/target.a/0.0",
+    "checkpoint_998/checkpoint",
+    "config.gin",
+    "spiece.model",
+    "train/events",
+];
+
+#[test]
+fn one_set_of_weights_comes_with_the_configs_and_the_tokenizer() {
+    let extras = ["README.md", "pytorch_model.bin", "flax_model.msgpack", "a.gguf", "vocab.json", "merges.txt"];
+    let all = [&SMALL[..], &extras].concat();
+    assert_eq!(chosen(&all, &MODEL), SMALL);
+    assert_eq!(chosen(&all, &want(Some("flax"), None, false))[1], "flax_model.msgpack");
+    assert_eq!(chosen(&all, &Want::Tokenizer), SMALL[2..]);
+    assert_eq!(chosen(&extras, &MODEL), ["merges.txt", "pytorch_model.bin", "vocab.json"]);
+}
+
+#[test]
+fn shards_and_low_bit_side_files_come_with_or_without_a_listing() {
+    let names = ["bigdl_config.json", "load_keys.json", "part-1", "part-2", "pytorch_model.bin.index.json"];
+    for (cannot_list, bare_listing) in [(false, false), (false, true), (true, false)] {
+        let mock = Mock::new(&[&names[..], &["part-3", "flax_model.msgpack"]].concat());
+        mock.state().cannot_list = cannot_list;
+        mock.state().bare_listing = bare_listing;
+        assert_eq!(files_in(&mock.fetch_as(REPO, None, &want(Some("ipex-low-bit"), None, false)).unwrap()), names);
+        assert_eq!(mock.repo_folder().join(".no_exist").join(COMMIT).join("config.json").exists(), cannot_list);
+        mock.requests();
+        mock.fetch().unwrap();
+        assert!(mock.requests().is_empty());
+    }
+}
+
+#[test]
+fn a_run_gives_its_newest_finished_step() {
+    assert_eq!(chosen(&RUN, &MODEL), [0, 2, 3, 7, 8].map(|at| RUN[at]));
+    assert_eq!(chosen(&RUN, &want(None, Some(998), false)), RUN[6..9]);
+    let with_export = [&RUN[..], &["model.safetensors"]].concat();
+    assert_eq!(chosen(&with_export, &MODEL), ["model.safetensors", "spiece.model"]);
+    assert_eq!(chosen(&with_export, &want(None, None, true)), [0, 1, 2, 3, 7, 8].map(|at| RUN[at]));
+    assert_says(Mock::new(&RUN).fetch_as(REPO, None, &want(None, Some(1004), false)), &["1004", "1000, 998"]);
+}
+
+#[test]
+fn a_gguf_is_taken_if_alone_or_named() {
+    assert!(Mock::new(&["a.gguf", "README.md"]).fetch().unwrap().ends_with("a.gguf"));
+    let mock = Mock::new(&["a.gguf", "q4/b c.gguf"]);
+    assert_says(mock.fetch(), &["a.gguf, q4/b c.gguf", "owner/name/a.gguf"]);
+    let file = mock.fetch_as("owner/name/q4/b c.gguf", None, &MODEL).unwrap();
+    assert_eq!(std::fs::read(&file).unwrap(), content("q4/b c.gguf"));
+    mock.requests();
+    assert_eq!(mock.fetch_as("owner/name/q4/b c.gguf", None, &MODEL).unwrap(), file);
+    assert!(mock.requests().is_empty());
+    assert_says(mock.fetch(), &["several"]);
+    assert_says(mock.fetch_as("owner/name/c.gguf", None, &MODEL), &["c.gguf", "check the name"]);
+}
+
+#[test]
+fn what_the_repository_lacks_is_said() {
+    let mock = Mock::new(&["config.json", "pytorch_model.bin.index.json", "part-1"]);
+    assert_says(mock.fetch(), &[REPO, "part-2"]);
+    assert_says(mock.fetch_as(REPO, None, &Want::Tokenizer), &["no tokenizer"]);
+    assert_says(mock.fetch_as(REPO, None, &want(Some("flax"), None, false)), &["no flax weights"]);
+    assert_says(Mock::new(&["README.md"]).fetch(), &["no safetensors"]);
+}
+
+#[test]
+fn no_name_leads_outside_the_snapshot() {
+    for name in ["../../escaped", "/escaped", r"..\escaped", "C:escaped"] {
+        let mock = Mock::new(&[name]);
+        let index = json!({"weight_map": {"a": name}}).to_string();
+        mock.state().files.insert("model.safetensors.index.json".into(), index.into());
+        assert_says(mock.fetch(), &["inside the repository"]);
+        assert_says(mock.fetch_as(REPO, Some(name), &MODEL), &["not a revision"]);
+    }
+    assert_eq!(chosen(&[RUN[0], "checkpoint_1000/target.a/../../escaped"], &MODEL), [RUN[0]]);
+    let mock = Mock::new(&SMALL);
+    mock.state().bare_listing = true;
+    mock.state().etag = Some("../escaped");
+    assert_says(mock.fetch(), &["ETag"]);
+    mock.state().commit = "../escaped".into();
+    assert_says(mock.fetch(), &["cannot be used"]);
+}

@@ -1,0 +1,99 @@
+use std::time::Duration;
+
+use relume_hub::Hub;
+
+use crate::mock::Fault::*;
+use crate::mock::*;
+
+const WEIGHTS: &str = "model.safetensors";
+
+#[test]
+fn passing_faults_are_overcome() {
+    let faults: [&[Fault]; 6] = [
+        &[Status(429), Status(500), Status(503)],
+        &[CutAfter(100); 9],
+        &[CutAfter(100), IgnoreRange],
+        &[CutAfter(100), Status(416)],
+        &[CutAfter(100), Garble],
+        &[Overlong],
+    ];
+    for faults in faults {
+        let mock = Mock::new(&SMALL);
+        mock.fail(WEIGHTS, faults);
+        assert_eq!(files_in(&mock.fetch().unwrap()), SMALL);
+    }
+}
+
+#[test]
+fn lasting_faults_end_in_an_error_and_leave_no_file() {
+    for (fault, word) in [(Status(429), "429"), (CutAfter(0), "stopped"), (Garble, "checksum"), (Overlong, "size")] {
+        let mock = Mock::new(&[WEIGHTS]);
+        mock.fail(WEIGHTS, &[fault; 5]);
+        assert_says(mock.fetch(), &[REPO, word]);
+        assert!(!mock.repo_folder().join("snapshots").exists());
+    }
+}
+
+#[test]
+fn a_stalled_server_times_out() {
+    let mut mock = Mock::new(&[WEIGHTS]);
+    mock.settings.download_timeout = Duration::from_millis(50);
+    mock.fail(WEIGHTS, &[Stall; 5]);
+    assert_says(mock.fetch(), &["cannot be reached", "timeout"]);
+}
+
+#[test]
+fn a_later_run_resumes_and_reports_its_progress() {
+    let mock = Mock::new(&[WEIGHTS]);
+    mock.fail(WEIGHTS, &[CutAfter(400), Status(403)]);
+    assert_says(mock.fetch(), &["403"]);
+    mock.requests();
+    let mut seen = Vec::new();
+    let hub = Hub::new(mock.settings.clone());
+    let snapshot =
+        hub.fetch(REPO, None, &MODEL, &mut |now| seen.push(format!("{} {}/{}", now.file, now.done, now.total)));
+    assert_eq!(files_in(&snapshot.unwrap()), [WEIGHTS]);
+    assert!(mock.requests()[1].contains("range: bytes=400-"));
+    assert_eq!([&seen[0], &seen[seen.len() - 1]], ["model.safetensors 400/1000", "model.safetensors 1000/1000"]);
+}
+
+#[test]
+fn the_token_goes_to_the_hub_and_nowhere_else() {
+    let (mut hub, storage) = (Mock::new(&SMALL), Mock::new(&SMALL));
+    hub.settings.token = Some("hf_secret".into());
+    hub.state().bare_listing = true;
+    hub.state().storage = Some(storage.settings.endpoint.clone());
+    assert_eq!(files_in(&hub.fetch().unwrap()), SMALL);
+    assert!(hub.requests().iter().all(|request| request.contains("authorization: bearer hf_secret")));
+    let stored = storage.requests();
+    assert_eq!(stored.len(), SMALL.len());
+    assert!(stored.iter().all(|request| !request.contains("hf_secret")));
+    assert!(!format!("{:?}", Hub::new(hub.settings.clone())).contains("hf_secret"));
+
+    hub.settings.token = Some("hf_secret\nmore".into());
+    let message = hub.fetch_as("other/name", None, &MODEL).unwrap_err().to_string();
+    assert!(message.contains("HF_TOKEN") && !message.contains("hf_secret"), "{message}");
+}
+
+#[test]
+fn refusals_are_put_in_words() {
+    for (refusal, words) in [
+        ((401, "GatedRepo"), ["gated", "HF_TOKEN"]),
+        ((404, "RepoNotFound"), ["no such file or folder", "no such model"]),
+        ((401, ""), ["no such file or folder", "no such model"]),
+        ((404, ""), ["no such file or folder", "no such model"]),
+        ((404, "RevisionNotFound"), ["no revision", "main"]),
+        ((503, ""), ["503", "later"]),
+    ] {
+        let mock = Mock::new(&SMALL);
+        mock.state().refusal = Some(refusal);
+        assert_says(mock.fetch(), &[REPO, words[0], words[1]]);
+    }
+}
+
+#[test]
+fn a_loop_of_redirects_ends() {
+    let mock = Mock::new(&SMALL);
+    mock.state().storage = Some(String::new());
+    assert_says(mock.fetch(), &["redirects without end"]);
+}

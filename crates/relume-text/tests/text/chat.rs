@@ -1,0 +1,69 @@
+use relume_text::{Message, Result};
+use serde_json::json;
+
+use crate::support::*;
+
+fn render_in(folder: &Folder) -> Result<String> {
+    let messages = [("user", " <a> & 'b' "), ("assistant", "Hi")];
+    let messages = messages.map(|(role, content)| Message { role: role.into(), content: content.into() });
+    folder.causal().unwrap().chat_template().unwrap().render(&messages, true)
+}
+
+fn render(template: &str) -> Result<String> {
+    render_in(&json_folder(&byte_level_json()).config(json!({"chat_template": template, "eos_token": "<|endoftext|>"})))
+}
+
+#[test]
+fn templates_run_as_in_transformers() {
+    let turns = "{% for m in messages %}\n  {% if m.role == 'tool' %}{% continue %}{% endif %}\n\
+                 {{ m['role'].title() }}:{{ m.content.strip() }}{{ eos_token }}\n{% endfor %}\n\
+                 {% if add_generation_prompt and tools is none %}Go{% endif %}{{ bos_token }}\n";
+    assert_eq!(render(turns).unwrap(), "User:<a> & 'b'<|endoftext|>\nAssistant:Hi<|endoftext|>\nGo");
+    assert_eq!(render("{{ messages[0] | tojson }}").unwrap(), r#"{"role": "user", "content": " <a> & 'b' "}"#);
+    assert_eq!(render("{{ [1] | tojson(indent=2) }}").unwrap(), "[\n  1\n]");
+    assert_eq!(render("a {%- generation %}b{% endgeneration -%} c").unwrap(), "abc");
+    assert_eq!(render("{{ strftime_now('%d %b %Y') | length }}").unwrap(), "11");
+}
+
+#[test]
+fn the_template_file_wins_over_the_config() {
+    assert!(json_folder(&byte_level_json()).causal().unwrap().chat_template().is_none());
+    let named = json!([{"name": "tool_use", "template": "tools"}, {"name": "default", "template": "plain"}]);
+    let folder = json_folder(&byte_level_json()).config(json!({"chat_template": named}));
+    assert_eq!(render_in(&folder).unwrap(), "plain");
+    assert_eq!(render_in(&folder.and("chat_template.jinja", "file")).unwrap(), "file");
+}
+
+#[test]
+fn a_bad_template_fails_only_when_used() {
+    assert_says(render("{% for %}"), &["tokenizer_config.json", "cannot be run"]);
+    assert_says(render("{% include 'tokenizer.json' %}"), &["cannot be run"]);
+    assert_says(render("{{ raise_exception('Roles must\u{1b} alternate') }}"), &["refuses", "Roles must  alternate"]);
+}
+
+#[test]
+fn a_template_cannot_run_or_grow_without_end() {
+    let doubling = |step: &str| {
+        format!(
+            "{{% set n = namespace(s='\"') %}}{{% for i in range(64) %}}\
+             {{% set n.s = {step} %}}{{% endfor %}}{{{{ n.s }}}}"
+        )
+    };
+    for template in [
+        "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}".to_owned(),
+        format!("{{% for a in range(9999) %}}{}{{% endfor %}}", "x".repeat(999)),
+        "{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}".to_owned(),
+        doubling("n.s ~ n.s"),
+        doubling("n.s | tojson"),
+    ] {
+        assert_says(render(&template), &["chat template"]);
+    }
+}
+
+#[test]
+fn a_long_conversation_is_within_the_bounds() {
+    let template = "{% for m in messages %}{{ '<' + m.role + '>' + m.content | trim + '\n' }}{% endfor %}";
+    let tokenizer = json_folder(&byte_level_json()).config(json!({"chat_template": template})).causal().unwrap();
+    let messages = vec![Message { role: "user".into(), content: "x".repeat(993) }; 4000];
+    assert_eq!(tokenizer.chat_template().unwrap().render(&messages, false).unwrap().len(), 4_000_000);
+}

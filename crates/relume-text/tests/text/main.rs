@@ -1,0 +1,11 @@
+//! The crate through its public interface, on vocabularies that the tests build.
+
+mod byte_level;
+mod chat;
+mod damage;
+mod gguf;
+mod records;
+mod sentencepiece;
+mod stream;
+mod support;
+mod t5;
