@@ -1,1 +1,14 @@
-//! The backends of relume: operations, thread pool and SIMD kernels.
+//! The operations that models are written in, and the backends that carry them out.
+//!
+//! [`Reference`] is the obvious scalar version of each operation. [`Cpu`] is the fast one, and is tested against it.
+
+mod backend;
+#[allow(unsafe_code)]
+mod cpu;
+mod operands;
+mod reference;
+
+pub use backend::{Backend, Error, Result};
+pub use cpu::{Cpu, CpuOptions, Isa};
+pub use operands::*;
+pub use reference::Reference;

@@ -2,9 +2,7 @@
 
 use std::array::from_fn;
 
-use half::f16;
-
-use crate::group::{GROUP, Group, Levels};
+use crate::group::{self, GROUP, Group, Levels};
 
 /// A way to store a run of weights as small codes with a scale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -139,13 +137,16 @@ impl BlockType {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn dequantize(self, bytes: &[u8], out: &mut [f32]) {
         const BATCH: usize = 256;
         let mut groups = [Group::default(); BATCH / GROUP];
         for (bytes, out) in bytes.chunks(BATCH / self.weights() * self.bytes()).zip(out.chunks_mut(BATCH)) {
             let groups = &mut groups[..out.len() / GROUP];
             self.unpack(bytes, groups);
-            out.as_chunks_mut().0.iter_mut().zip(groups).for_each(|(out, group)| *out = group.values(self.levels()));
+            for (out, group) in out.as_chunks_mut().0.iter_mut().zip(groups) {
+                *out = group.values(self.levels());
+            }
         }
     }
 }
@@ -157,7 +158,7 @@ fn first<const N: usize>(bytes: &[u8]) -> [u8; N] {
 
 #[inline(always)]
 fn half(block: &[u8], offset: usize) -> f32 {
-    f16::from_le_bytes(first(&block[offset..])).to_f32()
+    group::half(u16::from_le_bytes(first(&block[offset..])))
 }
 
 /// 16 bytes: their low nibbles, then their high ones.

@@ -1,7 +1,6 @@
 use std::fmt;
 
-use half::{bf16, f16};
-
+use crate::group::half;
 use crate::{BlockType, element_count};
 
 /// How a tensor's elements are stored.
@@ -52,7 +51,9 @@ impl DType {
     }
 
     /// Decodes `bytes` into `out`, which must have one place for each element.
+    #[inline(always)] // So that a caller compiled for a wider instruction set vectorises it.
     pub fn decode(self, bytes: &[u8], out: &mut [f32]) {
+        #[inline(always)]
         fn each<const N: usize>(bytes: &[u8], out: &mut [f32], value: impl Fn([u8; N]) -> f32) {
             out.iter_mut().zip(bytes.as_chunks().0).for_each(|(out, &element)| *out = value(element));
         }
@@ -60,8 +61,8 @@ impl DType {
         match self {
             Self::F64 => each(bytes, out, |b| f64::from_le_bytes(b) as f32),
             Self::F32 => bytemuck::cast_slice_mut(out).copy_from_slice(bytes),
-            Self::F16 => each(bytes, out, |b| f16::from_le_bytes(b).to_f32()),
-            Self::BF16 => each(bytes, out, |b| bf16::from_le_bytes(b).to_f32()),
+            Self::F16 => each(bytes, out, |b| half(u16::from_le_bytes(b))),
+            Self::BF16 => each(bytes, out, |[low, high]| f32::from_le_bytes([0, 0, low, high])),
             Self::I64 => each(bytes, out, |b| i64::from_le_bytes(b) as f32),
             Self::I32 => each(bytes, out, |b| i32::from_le_bytes(b) as f32),
             Self::I16 => each(bytes, out, |b| i16::from_le_bytes(b).into()),

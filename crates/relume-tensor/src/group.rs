@@ -1,7 +1,5 @@
 //! The one form that every block type unpacks to.
 
-use half::f16;
-
 /// The weights in a [`Group`].
 pub const GROUP: usize = 32;
 
@@ -46,7 +44,6 @@ impl Group {
     /// The weights.
     #[inline(always)]
     pub fn values(&self, levels: Levels) -> [f32; GROUP] {
-        let half = |bits: u16| f16::from_bits(bits).to_f32();
         let mut values = match levels {
             Levels::Symmetric { bits } => self.codes.map(|code| (i32::from(code) - (1 << (bits - 1))) as f32),
             Levels::Affine { .. } => self.codes.map(f32::from),
@@ -60,44 +57,14 @@ impl Group {
         }
         values
     }
-
-    /// Quantises to eight symmetric bits, as GGUF's Q8_0 does.
-    #[inline(always)]
-    pub fn q8(values: &[f32; GROUP]) -> Self {
-        let scale = largest_magnitude(values) / 127.0;
-        let step = reciprocal(scale);
-        let mut codes = [0; GROUP];
-        codes.iter_mut().zip(values).for_each(|(code, value)| *code = low_byte((value * step).round() + 128.0));
-        Self::new(codes, f16::from_f32(scale).to_f32(), 0.0)
-    }
-
-    /// Quantises to four symmetric bits, as GGUF's Q4_0 does.
-    #[inline(always)]
-    pub fn q4(values: &[f32; GROUP]) -> Self {
-        let largest = largest_magnitude(values);
-        let scale = values.iter().find(|value| value.abs() == largest).unwrap_or(&largest) / -8.0;
-        let step = reciprocal(scale);
-        let mut codes = [0; GROUP];
-        for (code, value) in codes.iter_mut().zip(values) {
-            *code = low_byte((value * step + 8.5).trunc()).min(15);
-        }
-        Self::new(codes, f16::from_f32(scale).to_f32(), 0.0)
-    }
 }
 
-/// Compares bit patterns, which vectorises, and lets a NaN win so that it is not quantised away.
+/// An f16 widened by arithmetic that vectorises, which `half`'s run-time dispatch does not.
 #[inline(always)]
-fn largest_magnitude(values: &[f32; GROUP]) -> f32 {
-    f32::from_bits(values.iter().fold(0, |most, value| most.max(value.abs().to_bits())))
-}
-
-#[inline(always)]
-fn reciprocal(scale: f32) -> f32 {
-    if scale.is_normal() { scale.recip() } else { 0.0 }
-}
-
-/// A whole number in 0..256 as a byte. `as u8` saturates, which keeps a loop from vectorising.
-#[inline(always)]
-fn low_byte(whole: f32) -> u8 {
-    (whole + 8_388_608.0).to_bits() as u8
+pub(crate) fn half(bits: u16) -> f32 {
+    const REBIAS: f32 = f32::from_bits((127 + 112) << 23);
+    let magnitude = u32::from(bits & 0x7fff) << 13;
+    let finite = (f32::from_bits(magnitude) * REBIAS).to_bits();
+    let special = if bits & 0x7c00 == 0x7c00 { 0x7f80_0000 } else { 0 };
+    f32::from_bits(finite | special | u32::from(bits & 0x8000) << 16)
 }

@@ -9,10 +9,12 @@ mod blocks;
 mod bytes;
 mod dtype;
 mod group;
+mod quantize;
 mod tensor;
 
 pub use blocks::BlockType;
 pub use bytes::{Bytes, Storage};
 pub use dtype::DType;
 pub use group::{GROUP, Group, Levels};
+pub use quantize::Quantization;
 pub use tensor::{SizeError, Tensor, element_count};

@@ -1,0 +1,91 @@
+use std::ops::Range;
+
+use relume_tensor::Tensor;
+
+use crate::operands::{Attention, CacheShape, Epilogue, Linear, Norm, Room, Site, Span, Weights};
+
+/// What can go wrong on a backend.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// An allocation was refused.
+    #[error("there is not enough memory for another {0} bytes")]
+    OutOfMemory(usize),
+    /// A result that was to be read is NaN or infinite.
+    #[error("the model computed NaN or infinity")]
+    NotFinite,
+    /// The backend cannot start as asked.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+/// A backend's result.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// The operations of a model.
+///
+/// Loading and reading can fail. Everything between only queues work, and panics on operands that do not fit
+/// together, which binding has ruled out. An operation gives its output the right shape, reusing its memory.
+/// A row's result never depends on the other rows of a batch, nor on the number of threads.
+pub trait Backend: Sized + Send + Sync + 'static {
+    /// Activations: f32 `[rows, width]`, a row per token.
+    type Buffer: Default + Send;
+    /// A small f32 parameter.
+    type Vector: Send + Sync;
+    /// Rows that are looked up by id.
+    type Table: Send + Sync;
+    /// The weights of a product, packed.
+    type Matrix: Send + Sync;
+    /// The attention keys and values of every layer, in numbered slots: one for each sequence.
+    type Cache: Send;
+
+    /// Takes a small parameter.
+    fn vector(&self, values: Vec<f32>) -> Self::Vector;
+    /// Takes an embedding, `[ids, width]`.
+    fn table(&self, rows: Tensor) -> Self::Table;
+    /// Packs a matrix. Several threads may call this at once.
+    fn matrix(&self, weights: &Weights<'_>) -> Result<Self::Matrix>;
+
+    /// A cache with no slots.
+    fn cache(&self, shape: CacheShape) -> Self::Cache;
+    /// Makes room in a slot, new or not, keeping the positions that `room` says it holds.
+    fn reserve(&self, cache: &mut Self::Cache, slot: usize, room: Room) -> Result<()>;
+    /// Copies the first `positions` of a slot to another that has room for them.
+    fn copy_slot(&self, cache: &mut Self::Cache, from: usize, to: usize, positions: usize);
+
+    /// `out = values`, as rows of `width`.
+    fn write(&self, values: &[f32], width: usize, out: &mut Self::Buffer);
+    /// `out[i] = table[ids[i]]`.
+    fn gather(&self, table: &Self::Table, ids: &[u32], out: &mut Self::Buffer);
+    /// `out[i] = x[rows[i]]`.
+    fn select(&self, x: &Self::Buffer, rows: &[u32], out: &mut Self::Buffer);
+    /// `x *= factor`.
+    fn scale(&self, factor: f32, x: &mut Self::Buffer);
+    /// Normalises each row.
+    fn norm(&self, norm: &Norm<Self>, x: &Self::Buffer, out: &mut Self::Buffer);
+    /// Normalises, in place, each head that lies in `columns`. A head is as wide as the norm.
+    fn norm_heads(&self, norm: &Norm<Self>, columns: Range<usize>, x: &mut Self::Buffer);
+    /// `x · Wᵀ + bias`, handed to `epilogue`.
+    fn linear(&self, linear: &Linear<Self>, x: &Self::Buffer, epilogue: Epilogue<'_, Self>);
+    /// Turns the start of the first `heads` heads of each row. A row of `angles` holds n cosines, then n sines;
+    /// angle i turns the pair (i, i + n).
+    fn rotate(&self, angles: &Self::Buffer, heads: usize, head_size: usize, x: &mut Self::Buffer);
+    /// Stores the keys and values that end each row of `x` in a layer of the cache. The spans' slots must differ.
+    fn remember(&self, x: &Self::Buffer, spans: &[Span], cache: &mut Self::Cache, layer: usize);
+    /// Attends with the queries that start each row of `x`, over a layer of the cache.
+    fn attend(
+        &self,
+        attention: &Attention<'_, Self>,
+        x: &Self::Buffer,
+        spans: &[Span],
+        cache: &Self::Cache,
+        layer: usize,
+        out: &mut Self::Buffer,
+    );
+    /// Marks a dropout site that no other operation covers. Only training acts on it.
+    fn dropout(&self, _site: Site, _x: &mut Self::Buffer) {}
+
+    /// Appends the values of `x`, row by row.
+    fn read(&self, x: &Self::Buffer, out: &mut Vec<f32>) -> Result<()>;
+    /// Appends, for each row of `x · Wᵀ + bias`, the first column that holds its maximum. `head` has one part.
+    fn best(&self, head: &Linear<Self>, x: &Self::Buffer, out: &mut Vec<u32>) -> Result<()>;
+}

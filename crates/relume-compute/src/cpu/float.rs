@@ -1,0 +1,104 @@
+//! The micro-kernel for float weights, which attention uses too. Sixteen-bit weights are widened in registers.
+
+use bytemuck::{Pod, cast_mut, cast_ref};
+use half::{bf16, f16};
+
+use super::simd::{LANES, Simd};
+use super::tiles::{Ahead, Product};
+
+/// A type that panels are kept in.
+pub trait Element: Pod + Send + Sync {
+    fn widen<S: Simd>(s: S, from: &[Self; LANES]) -> S::F;
+
+    /// The bit patterns, one to a lane, for moving them about.
+    #[inline(always)]
+    fn load_raw<S: Simd>(s: S, from: &[Self; LANES]) -> S::F {
+        match size_of::<Self>() {
+            4 => s.load(cast_ref(from)),
+            _ => s.as_float(s.load_u16(cast_ref(from))),
+        }
+    }
+
+    /// Undoes [`Element::load_raw`].
+    #[inline(always)]
+    fn store_raw<S: Simd>(s: S, v: S::F, to: &mut [Self; LANES]) {
+        match size_of::<Self>() {
+            4 => s.store(v, cast_mut(to)),
+            _ => s.store_u16(s.to_bits(v), cast_mut(to)),
+        }
+    }
+}
+
+impl Element for f32 {
+    #[inline(always)]
+    fn widen<S: Simd>(s: S, from: &[Self; LANES]) -> S::F {
+        s.load(from)
+    }
+}
+
+impl Element for f16 {
+    #[inline(always)]
+    fn widen<S: Simd>(s: S, from: &[Self; LANES]) -> S::F {
+        s.load_f16(from)
+    }
+}
+
+impl Element for bf16 {
+    #[inline(always)]
+    fn widen<S: Simd>(s: S, from: &[Self; LANES]) -> S::F {
+        s.as_float(s.shift_left(s.load_u16(cast_ref(from)), 16))
+    }
+}
+
+/// `sums[token][panel] = Σ x[token][k] · panels[panel][k]`, for `k` below `depth`.
+#[derive(Clone, Copy)]
+pub struct FloatProduct<'a, E> {
+    pub panels: &'a [[E; LANES]],
+    pub panel_stride: usize,
+    pub x: &'a [f32],
+    pub x_stride: usize,
+    pub depth: usize,
+}
+
+impl<'a, E> FloatProduct<'a, E> {
+    /// For operands without gaps.
+    pub fn dense(panels: &'a [[E; LANES]], x: &'a [f32], depth: usize) -> Self {
+        Self { panels, panel_stride: depth, x, x_stride: depth, depth }
+    }
+}
+
+impl<S: Simd, E: Element> Product<S> for FloatProduct<'_, E> {
+    const PANELS: &'static [usize] = if S::ROOMY { &[4, 4, 4, 4, 4, 4] } else { &[4, 2, 2, 1, 1, 1] };
+
+    fn bytes(self) -> (usize, usize) {
+        (self.panel_stride * size_of::<[E; LANES]>(), size_of::<[E; LANES]>())
+    }
+
+    #[inline(always)]
+    fn tile<const P: usize, const T: usize>(self, s: S, panel: usize, token: usize, ahead: Ahead) -> [[S::F; P]; T] {
+        let depth = self.depth;
+        let (mut panels, mut rows) = ([&self.panels[..depth]; P], [&self.x[..depth]; T]);
+        for p in 0..P {
+            panels[p] = &self.panels[(panel + p) * self.panel_stride..][..depth];
+        }
+        for t in 0..T {
+            rows[t] = &self.x[(token + t) * self.x_stride..][..depth];
+        }
+
+        let mut sums = [[s.splat(0.0); P]; T];
+        let mut w = [s.splat(0.0); P];
+        for k in 0..depth {
+            for p in 0..P {
+                s.prefetch(panels[p].as_ptr().cast::<u8>().wrapping_add(ahead.offset + k * ahead.step));
+                w[p] = E::widen(s, &panels[p][k]);
+            }
+            for t in 0..T {
+                let x = s.splat(rows[t][k]);
+                for p in 0..P {
+                    sums[t][p] = s.mul_add(x, w[p], sums[t][p]);
+                }
+            }
+        }
+        sums
+    }
+}

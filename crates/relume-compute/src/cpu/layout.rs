@@ -1,0 +1,188 @@
+//! The six packed layouts that all stored block types are brought to.
+//!
+//! A panel is a run of blocks, each holding 32 inputs of its 16 outputs: some vectors of codes, in which a lane has
+//! the codes of four consecutive inputs, then one or two vectors of f16. Codes are unsigned, as x86 multiplies
+//! unsigned bytes by signed ones; what that adds to a sum is known from the activations alone.
+
+use bytemuck::cast;
+use half::f16;
+use relume_tensor::{BlockType, Group, Levels};
+
+use super::simd::{LANES, Simd};
+
+pub const CODE_VECTOR: usize = 4 * LANES;
+pub const SCALE_VECTOR: usize = size_of::<[f16; LANES]>();
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Codes {
+    /// Four vectors: inputs 0 to 15 in the low nibbles, 16 to 31 in the high.
+    Nibbles,
+    /// The same, as indices into a table of bytes.
+    Indices,
+    /// The same, then a vector for each half with the two upper bits of its codes.
+    SixBits,
+    /// Eight vectors.
+    Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scales {
+    /// `scale · (code - zero)`.
+    Symmetric,
+    /// The same, with a scale for each half of the block.
+    Halves,
+    /// `scale · code + min`.
+    Affine,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    pub codes: Codes,
+    pub scales: Scales,
+}
+
+impl Layout {
+    pub const ALL: [Self; 6] = [
+        Self { codes: Codes::Nibbles, scales: Scales::Symmetric },
+        Self { codes: Codes::Nibbles, scales: Scales::Affine },
+        Self { codes: Codes::Indices, scales: Scales::Symmetric },
+        Self { codes: Codes::SixBits, scales: Scales::Affine },
+        Self { codes: Codes::SixBits, scales: Scales::Halves },
+        Self { codes: Codes::Bytes, scales: Scales::Symmetric },
+    ];
+
+    /// `None` for the eight-bit floats, whose codes are not integers.
+    pub fn of(blocks: BlockType) -> Option<Self> {
+        let (codes, scales) = match blocks.levels() {
+            Levels::Symmetric { bits: 4 } => (Codes::Nibbles, Scales::Symmetric),
+            Levels::Symmetric { bits: 6 } => (Codes::SixBits, Scales::Halves),
+            Levels::Symmetric { bits: 8 } => (Codes::Bytes, Scales::Symmetric),
+            Levels::Affine { bits: 4 } => (Codes::Nibbles, Scales::Affine),
+            Levels::Symmetric { .. } | Levels::Affine { .. } => (Codes::SixBits, Scales::Affine),
+            Levels::Table(_) => (Codes::Indices, Scales::Symmetric),
+            Levels::E5M2 | Levels::E4M3 => return None,
+        };
+        Some(Self { codes, scales })
+    }
+
+    pub fn index(self) -> usize {
+        Self::ALL.iter().position(|&layout| layout == self).expect("`of` gives only listed layouts")
+    }
+
+    /// The code that stands for zero, where the scales are not affine.
+    pub const fn zero(self) -> f32 {
+        match self.codes {
+            Codes::Nibbles => 8.0,
+            Codes::SixBits => 32.0,
+            Codes::Indices | Codes::Bytes => 128.0,
+        }
+    }
+
+    pub const fn code_bytes(self) -> usize {
+        match self.codes {
+            Codes::Nibbles | Codes::Indices => 4 * CODE_VECTOR,
+            Codes::SixBits => 6 * CODE_VECTOR,
+            Codes::Bytes => 8 * CODE_VECTOR,
+        }
+    }
+
+    pub const fn block_bytes(self) -> usize {
+        self.code_bytes() + if matches!(self.scales, Scales::Symmetric) { SCALE_VECTOR } else { 2 * SCALE_VECTOR }
+    }
+
+    /// The first (0) or second (1) vector of f16 in a block.
+    #[inline(always)]
+    pub fn scale_vector<S: Simd>(self, s: S, block: &[u8], which: usize) -> S::F {
+        s.load_f16(&cast(block[self.code_bytes()..].as_chunks::<SCALE_VECTOR>().0[which]))
+    }
+
+    /// The codes of inputs `16 * half + 4 * step` to the next three, as bytes.
+    #[inline(always)]
+    pub fn code_vector<S: Simd>(self, s: S, block: &[u8], table: &[u8; 16], half: usize, step: usize) -> S::I {
+        let vectors = block.as_chunks::<CODE_VECTOR>().0;
+        if matches!(self.codes, Codes::Bytes) {
+            return s.load_bytes(&vectors[4 * half + step]);
+        }
+        let nibbles = s.and(s.shift_right(s.load_bytes(&vectors[step]), 4 * half as u32), s.splat_bits(0x0f0f_0f0f));
+        match self.codes {
+            Codes::Indices => s.look_up(table, nibbles),
+            Codes::SixBits => {
+                let (upper, at) = (s.load_bytes(&vectors[4 + half]), 2 * step as u32);
+                let moved = if at < 4 { s.shift_left(upper, 4 - at) } else { s.shift_right(upper, at - 4) };
+                s.or(nibbles, s.and(moved, s.splat_bits(0x3030_3030)))
+            }
+            _ => nibbles,
+        }
+    }
+}
+
+/// Writes the groups of one stored type as blocks of its layout.
+#[derive(Clone, Copy)]
+pub struct Packer {
+    pub layout: Layout,
+    /// What [`Codes::Indices`] look up.
+    pub table: [u8; 16],
+    /// Multiplies the scales, to undo what the table was stretched by.
+    gain: f32,
+    /// The zero of a symmetric type that is packed as an affine one.
+    zero: f32,
+}
+
+impl Packer {
+    pub fn new(blocks: BlockType) -> Option<Self> {
+        let plain = Self { layout: Layout::of(blocks)?, table: [0; 16], gain: 1.0, zero: 0.0 };
+        Some(match blocks.levels() {
+            Levels::Symmetric { bits } => Self { zero: (1 << (bits - 1)) as f32, ..plain },
+            Levels::Table(levels) => {
+                let stretch = best_stretch(levels);
+                let table = levels.map(|level| ((level * stretch).round() + 128.0) as u8);
+                Self { table, gain: stretch.recip(), ..plain }
+            }
+            _ => plain,
+        })
+    }
+
+    /// Packs one panel. `groups` is `[16, blocks]`.
+    #[inline(always)]
+    pub fn panel<S: Simd>(&self, s: S, groups: &[Group], out: &mut [u8]) {
+        let (layout, blocks) = (self.layout, groups.len() / LANES);
+        for (index, block) in out.chunks_exact_mut(layout.block_bytes()).enumerate() {
+            let (codes, halves) = block.split_at_mut(layout.code_bytes());
+            let codes: &mut [[u32; LANES]] = bytemuck::cast_slice_mut(codes);
+            let mut scales = [[0.0; LANES]; 2];
+            for lane in 0..LANES {
+                let group = &groups[lane * blocks + index];
+                scales[0][lane] = group.scales[0] * self.gain;
+                scales[1][lane] = match layout.scales {
+                    Scales::Affine => group.min - self.zero * group.scales[0],
+                    _ => group.scales[1],
+                };
+                write_lane(layout.codes, cast(group.codes), lane, codes);
+            }
+            for (scales, out) in scales.iter().zip(bytemuck::cast_slice_mut(halves)) {
+                s.store_f16(s.load(scales), out);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn write_lane(codes: Codes, words: [u32; 8], lane: usize, vectors: &mut [[u32; LANES]]) {
+    if codes == Codes::Bytes {
+        return vectors[..8].iter_mut().zip(words).for_each(|(vector, word)| vector[lane] = word);
+    }
+    for (step, vector) in vectors[..4].iter_mut().enumerate() {
+        vector[lane] = words[step] & 0x0f0f_0f0f | (words[4 + step] & 0x0f0f_0f0f) << 4;
+    }
+    for (half, vector) in vectors[4..].iter_mut().enumerate() {
+        vector[lane] = (0..4).fold(0, |upper, step| upper | (words[4 * half + step] >> 4 & 0x0303_0303) << (2 * step));
+    }
+}
+
+/// The factor that brings `levels` closest to whole numbers within a signed byte.
+fn best_stretch(levels: &[f32; 16]) -> f32 {
+    let largest = levels.iter().fold(0.0, |largest, level| level.abs().max(largest));
+    let error = |stretch: f32| levels.iter().map(|l| ((l * stretch).round() / stretch - l).powi(2)).sum::<f32>();
+    let candidates = (640..=1270).map(|tenths| tenths as f32 / 10.0 / largest);
+    candidates.min_by(|&a, &b| error(a).total_cmp(&error(b))).expect("there are candidates")
+}

@@ -1,0 +1,228 @@
+//! The CPU backend. `docs/kernels.md` explains its layouts and why they are so.
+
+// Loops over small constant ranges are how a tile stays in registers.
+#![allow(clippy::needless_range_loop)]
+
+mod attention;
+mod best;
+mod cache;
+mod float;
+mod integer;
+mod isa;
+mod layout;
+mod linear;
+mod matrix;
+mod memory;
+mod pack;
+mod pool;
+mod rows;
+mod simd;
+mod tiles;
+
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::sync::{Mutex, MutexGuard};
+
+use half::f16;
+use relume_tensor::Tensor;
+
+use self::cache::Cache;
+pub use self::isa::Isa;
+use self::isa::{Kernels, dispatch};
+use self::matrix::Matrix;
+use self::memory::{Arena, Buffer, Scratch};
+use self::simd::{Simd, kernel};
+use crate::{Attention, Backend, CacheShape, Epilogue, Error, Linear, Norm, Part, Result, Room, Span, Weights};
+
+/// How a [`Cpu`] is to run.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CpuOptions {
+    /// By default, the physical cores that this process may use.
+    pub threads: Option<NonZeroUsize>,
+    /// The best instruction set to use, if the processor has it.
+    pub isa: Option<Isa>,
+    /// Keeps activations and caches in f32 even where the weights are quantised.
+    pub exact: bool,
+}
+
+/// The processor, on packed weights and a pool of threads. Operations run at once, one at a time.
+pub struct Cpu {
+    kernels: Kernels,
+    exact: bool,
+    arena: Arena,
+    engine: Mutex<Engine>,
+}
+
+/// The threads, and what an operation keeps between its stages.
+struct Engine {
+    workers: Workers,
+    quantized: linear::Quantized,
+    tiles: Vec<attention::Tile>,
+    scores: Buffer,
+}
+
+type Workers = pool::Pool<Local>;
+
+/// A thread's own working memory.
+#[derive(Default)]
+struct Local {
+    sums: Scratch,
+    scores: Scratch,
+    widened: Scratch,
+}
+
+impl Cpu {
+    /// Starts the threads.
+    pub fn new(options: CpuOptions) -> Result<Self> {
+        let threads = options.threads.map_or_else(default_threads, NonZeroUsize::get);
+        let workers = Workers::new(threads)
+            .map_err(|error| Error::Unavailable(format!("cannot start {threads} threads: {error}")))?;
+        let engine = Engine { workers, quantized: Default::default(), tiles: Vec::new(), scores: Buffer::default() };
+        let kernels = Kernels::up_to(options.isa.unwrap_or(Isa::Avx512));
+        Ok(Self { kernels, exact: options.exact, arena: Arena::default(), engine: Mutex::new(engine) })
+    }
+
+    /// The instruction set in use.
+    pub fn isa(&self) -> Isa {
+        self.kernels.isa()
+    }
+
+    /// The threads in use, the caller's included.
+    pub fn threads(&self) -> usize {
+        self.engine().workers.threads()
+    }
+
+    fn engine(&self) -> MutexGuard<'_, Engine> {
+        self.engine.lock().expect("no operation has panicked")
+    }
+
+    /// Shares out the rows of `x`. `cost` is the work for each value.
+    fn each_row(&self, x: &mut Buffer, cost: usize, task: impl Fn(usize, &mut [f32]) + Sync) {
+        let (width, work) = (x.width, cost * x.values().len());
+        self.engine().workers.run_rows(x.values_mut(), width, work, |index, row, _| task(index, row));
+    }
+}
+
+/// Sibling threads of one core share its multipliers, and a spinning one slows the other.
+fn default_threads() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(num_cpus::get_physical()).max(1)
+}
+
+fn operand(part: &Part<Cpu>) -> linear::Part<'_> {
+    (&part.matrix, part.bias.as_deref())
+}
+
+impl Backend for Cpu {
+    type Buffer = Buffer;
+    type Vector = Vec<f32>;
+    /// Left as it is stored, so that only the rows in use are ever read.
+    type Table = Tensor;
+    type Matrix = Matrix;
+    type Cache = Cache;
+
+    fn vector(&self, values: Vec<f32>) -> Vec<f32> {
+        values
+    }
+
+    fn table(&self, rows: Tensor) -> Tensor {
+        rows
+    }
+
+    fn matrix(&self, weights: &Weights<'_>) -> Result<Matrix> {
+        dispatch!(self.kernels, s => pack::pack(s, weights, self.exact, &self.arena))
+    }
+
+    fn cache(&self, shape: CacheShape) -> Cache {
+        Cache::new(CacheShape { compact: shape.compact && !self.exact, ..shape })
+    }
+
+    fn reserve(&self, cache: &mut Cache, slot: usize, room: Room) -> Result<()> {
+        cache.reserve(slot, room)
+    }
+
+    fn copy_slot(&self, cache: &mut Cache, from: usize, to: usize, positions: usize) {
+        cache.copy_slot(from, to, positions);
+    }
+
+    fn write(&self, values: &[f32], width: usize, out: &mut Buffer) {
+        out.reshape(values.len() / width, width).copy_from_slice(values);
+    }
+
+    fn gather(&self, table: &Tensor, ids: &[u32], out: &mut Buffer) {
+        out.reshape(ids.len(), table.shape()[1]);
+        self.each_row(out, 4, |index, row| {
+            dispatch!(self.kernels, s => kernel!(s, { table.dtype().decode(table.row(ids[index] as usize), row) }));
+        });
+    }
+
+    fn select(&self, x: &Buffer, rows: &[u32], out: &mut Buffer) {
+        out.reshape(rows.len(), x.width);
+        self.each_row(out, 1, |index, row| row.copy_from_slice(x.row(rows[index] as usize)));
+    }
+
+    fn scale(&self, factor: f32, x: &mut Buffer) {
+        self.each_row(x, 1, |_, row| row.iter_mut().for_each(|value| *value *= factor));
+    }
+
+    fn norm(&self, norm: &Norm<Self>, x: &Buffer, out: &mut Buffer) {
+        out.reshape(x.rows, x.width);
+        self.each_row(out, 4, |index, row| {
+            row.copy_from_slice(x.row(index));
+            dispatch!(self.kernels, s => rows::normalise(s, norm, row));
+        });
+    }
+
+    fn norm_heads(&self, norm: &Norm<Self>, columns: Range<usize>, x: &mut Buffer) {
+        self.each_row(x, 2, |_, row| {
+            for head in row[columns.clone()].chunks_exact_mut(norm.scale.len()) {
+                dispatch!(self.kernels, s => rows::normalise(s, norm, head));
+            }
+        });
+    }
+
+    fn linear(&self, linear: &Linear<Self>, x: &Buffer, epilogue: Epilogue<'_, Self>) {
+        let Engine { workers, quantized, .. } = &mut *self.engine();
+        dispatch!(self.kernels, s => linear::linear(s, workers, quantized, linear.parts.iter().map(operand), x, epilogue));
+    }
+
+    fn rotate(&self, angles: &Buffer, heads: usize, head_size: usize, x: &mut Buffer) {
+        self.each_row(x, 1, |index, row| {
+            dispatch!(self.kernels, s => rows::rotate(s, angles.row(index), head_size, &mut row[..heads * head_size]));
+        });
+    }
+
+    fn remember(&self, x: &Buffer, spans: &[Span], cache: &mut Cache, layer: usize) {
+        let workers = &mut self.engine().workers;
+        match cache.shape.compact {
+            true => dispatch!(self.kernels, s => cache.remember::<_, f16>(s, workers, x, spans, layer)),
+            false => dispatch!(self.kernels, s => cache.remember::<_, f32>(s, workers, x, spans, layer)),
+        }
+    }
+
+    fn attend(
+        &self,
+        attention: &Attention<'_, Self>,
+        x: &Buffer,
+        spans: &[Span],
+        cache: &Cache,
+        layer: usize,
+        out: &mut Buffer,
+    ) {
+        let (engine, layer) = (&mut *self.engine(), attention::Layer { attention, cache, layer });
+        match cache.shape.compact {
+            true => dispatch!(self.kernels, s => layer.attend::<_, f16>(s, engine, x, spans, out)),
+            false => dispatch!(self.kernels, s => layer.attend::<_, f32>(s, engine, x, spans, out)),
+        }
+    }
+
+    fn read(&self, x: &Buffer, out: &mut Vec<f32>) -> Result<()> {
+        out.try_reserve(x.values().len()).map_err(|_| Error::OutOfMemory(size_of_val(x.values())))?;
+        out.extend_from_slice(x.values());
+        if dispatch!(self.kernels, s => rows::is_finite(s, x.values())) { Ok(()) } else { Err(Error::NotFinite) }
+    }
+
+    fn best(&self, head: &Linear<Self>, x: &Buffer, out: &mut Vec<u32>) -> Result<()> {
+        let [part] = &head.parts[..] else { panic!("a head has one part") };
+        dispatch!(self.kernels, s => best::best(s, &mut self.engine(), operand(part), x, out))
+    }
+}

@@ -1,0 +1,204 @@
+//! From a stored tensor to panels, sixteen outputs at a time, so that nothing is held twice.
+
+use std::ops::Range;
+
+use bytemuck::{cast_slice, cast_slice_mut, pod_read_unaligned};
+use half::{bf16, f16};
+use relume_tensor::{BlockType, Bytes, DType, GROUP, Group, Tensor};
+
+use super::best::Screen;
+use super::float::Element;
+use super::layout::Packer;
+use super::matrix::{Matrix, Packed};
+use super::memory::{Arena, Pages, Scratch};
+use super::simd::{LANES, Simd, kernel};
+use crate::{Result, Weights};
+
+/// With `exact`, blocks are kept as they are, to be multiplied with f32 activations.
+pub fn pack<S: Simd>(s: S, weights: &Weights<'_>, exact: bool, arena: &Arena) -> Result<Matrix> {
+    let [outputs, inputs] = weights.shape();
+    let packed = match (weights.tensor.dtype(), weights.quantization()) {
+        (DType::F32, None) => Packed::F32(floats::<S, f32>(s, weights, arena)?),
+        (DType::F16, None) => Packed::F16(floats::<S, f16>(s, weights, arena)?),
+        (DType::BF16, None) => Packed::BF16(floats::<S, bf16>(s, weights, arena)?),
+        (DType::Blocks(stored), None) if !weights.transposed => blocks(s, weights, stored, exact, arena)?,
+        (_, Some(quantization)) if !weights.transposed || is_float(weights.tensor) => {
+            blocks(s, weights, quantization.blocks(), exact, arena)?
+        }
+        _ => {
+            let tensor = &Tensor::from_f32(weights.tensor.shape().to_vec(), weights.tensor.to_f32());
+            return pack(s, &Weights { tensor, ..*weights }, exact, arena);
+        }
+    };
+    let is_screened = weights.is_head && matches!(packed, Packed::F32(_) | Packed::F16(_) | Packed::BF16(_));
+    let screen = if is_screened { Screen::new(s, weights, arena)? } else { None };
+    Ok(Matrix { outputs, inputs, packed, screen })
+}
+
+fn is_float(tensor: &Tensor) -> bool {
+    matches!(tensor.dtype(), DType::F32 | DType::F16 | DType::BF16)
+}
+
+fn floats<S: Simd, E: Element>(s: S, weights: &Weights<'_>, arena: &Arena) -> Result<Pages> {
+    let [outputs, inputs] = weights.shape();
+    let mut pages = arena.allocate(outputs.next_multiple_of(LANES) * inputs * size_of::<E>())?;
+    let source = Grid::of(weights.tensor);
+    for (panel, out) in pages.get_mut().chunks_exact_mut(inputs).enumerate() {
+        float_panel::<S, E>(s, source, weights.transposed, panel, out);
+    }
+    Ok(pages)
+}
+
+/// The bytes of a matrix, which need not be aligned.
+#[derive(Clone, Copy)]
+struct Grid<'a> {
+    bytes: &'a [u8],
+    rows: usize,
+    columns: usize,
+}
+
+impl<'a> Grid<'a> {
+    fn of(tensor: &'a Tensor) -> Self {
+        Self { bytes: tensor.bytes(), rows: tensor.shape()[0], columns: tensor.shape()[1] }
+    }
+
+    /// Sixteen elements of a row, with zeros beyond the matrix.
+    #[inline(always)]
+    fn vector<E: Element>(self, row: usize, column: usize) -> [E; LANES] {
+        let mut padded = [E::zeroed(); LANES];
+        if row < self.rows {
+            let from = &self.bytes[(row * self.columns + column) * size_of::<E>()..];
+            if column + LANES <= self.columns {
+                return pod_read_unaligned(&from[..LANES * size_of::<E>()]);
+            }
+            let rest: &mut [u8] = cast_slice_mut(&mut padded[..self.columns - column]);
+            rest.copy_from_slice(&from[..rest.len()]);
+        }
+        padded
+    }
+}
+
+fn float_panel<S: Simd, E: Element>(s: S, source: Grid<'_>, transposed: bool, panel: usize, out: &mut [[E; LANES]]) {
+    kernel!(s, {
+        if transposed {
+            return out.iter_mut().enumerate().for_each(|(input, out)| *out = source.vector(input, panel * LANES));
+        }
+        let mut square = [s.splat(0.0); LANES];
+        for (index, out) in out.chunks_mut(LANES).enumerate() {
+            for lane in 0..LANES {
+                square[lane] = E::load_raw(s, &source.vector(panel * LANES + lane, index * LANES));
+            }
+            s.transpose(&mut square);
+            for (column, out) in square.iter().zip(out) {
+                E::store_raw(s, *column, out);
+            }
+        }
+    });
+}
+
+/// The f32 panels of a range of an `[outputs, inputs]` matrix of any type.
+pub fn widen_panels<'a, S: Simd>(
+    s: S,
+    tensor: &Tensor,
+    panels: Range<usize>,
+    scratch: &'a mut Scratch,
+) -> &'a [[f32; LANES]] {
+    let weights = Weights { tensor, transposed: false, quantize: None, is_head: false };
+    let [_, inputs] = weights.shape();
+    let (rows, out) = scratch.take::<[f32; LANES]>((1 + panels.len()) * inputs).split_at_mut(inputs);
+    for (panel, out) in panels.zip(out.chunks_exact_mut(inputs)) {
+        let rows = read_rows(s, &weights, panel, rows.as_flattened_mut());
+        let source = Grid { bytes: cast_slice(rows), rows: rows.len() / inputs, columns: inputs };
+        float_panel(s, source, false, 0, out);
+    }
+    out
+}
+
+/// The outputs of a panel that exist.
+fn rows_of(weights: &Weights<'_>, panel: usize) -> Range<usize> {
+    panel * LANES..weights.shape()[0].min((panel + 1) * LANES)
+}
+
+fn stored_rows<'a>(weights: &Weights<'a>, panel: usize) -> &'a [u8] {
+    let (rows, size) = (rows_of(weights, panel), weights.tensor.row_bytes());
+    &weights.tensor.bytes()[rows.start * size..rows.end * size]
+}
+
+/// The rows of a panel in f32. `out` has room for sixteen. Transposed weights must be floats, in whole vectors.
+fn read_rows<'a, S: Simd>(s: S, weights: &Weights<'_>, panel: usize, out: &'a mut [f32]) -> &'a [f32] {
+    let count = rows_of(weights, panel).len() * weights.shape()[1];
+    match (weights.tensor.dtype(), weights.transposed) {
+        (DType::F32, true) => read_columns::<S, f32>(s, Grid::of(weights.tensor), panel, out),
+        (DType::F16, true) => read_columns::<S, f16>(s, Grid::of(weights.tensor), panel, out),
+        (_, true) => read_columns::<S, bf16>(s, Grid::of(weights.tensor), panel, out),
+        (dtype, false) => {
+            let out = &mut out[..count];
+            kernel!(s, { dtype.decode(stored_rows(weights, panel), out) });
+        }
+    }
+    &out[..count]
+}
+
+fn read_columns<S: Simd, E: Element>(s: S, source: Grid<'_>, panel: usize, out: &mut [f32]) {
+    kernel!(s, {
+        let (out, per_row) = (out.as_chunks_mut().0, source.rows / LANES);
+        let mut square = [s.splat(0.0); LANES];
+        for index in 0..per_row {
+            for lane in 0..LANES {
+                square[lane] = E::widen(s, &source.vector(index * LANES + lane, panel * LANES));
+            }
+            s.transpose(&mut square);
+            for row in 0..LANES {
+                s.store(square[row], &mut out[row * per_row + index]);
+            }
+        }
+    });
+}
+
+/// Hands `take` the rows of each panel as blocks: the stored ones, or new ones if the weights are to be quantised.
+fn each_panel<S: Simd>(s: S, weights: &Weights<'_>, mut take: impl FnMut(usize, &[u8])) {
+    let [outputs, inputs] = weights.shape();
+    let (mut floats, mut bytes) = (Scratch::default(), Scratch::default());
+    for panel in 0..outputs.div_ceil(LANES) {
+        let Some(quantization) = weights.quantization() else {
+            take(panel, stored_rows(weights, panel));
+            continue;
+        };
+        let rows = read_rows(s, weights, panel, floats.take(LANES * inputs));
+        let blocks = bytes.take(rows.len() / GROUP * quantization.blocks().bytes());
+        take(
+            panel,
+            kernel!(s, {
+                quantization.encode(rows, blocks);
+                blocks
+            }),
+        );
+    }
+}
+
+fn blocks<S: Simd>(s: S, weights: &Weights<'_>, blocks: BlockType, exact: bool, arena: &Arena) -> Result<Packed> {
+    let [outputs, inputs] = weights.shape();
+    let Some(packer) = Packer::new(blocks).filter(|_| !exact) else {
+        if weights.quantization().is_none() {
+            return Ok(Packed::Stored(weights.tensor.clone()));
+        }
+        let mut bytes = Vec::new();
+        each_panel(s, weights, |_, rows| bytes.extend_from_slice(rows));
+        let tensor = Tensor::new(DType::Blocks(blocks), vec![outputs, inputs], Bytes::new(bytes));
+        return Ok(Packed::Stored(tensor.expect("every row was quantised")));
+    };
+
+    let panel_bytes = inputs / GROUP * packer.layout.block_bytes();
+    let mut pages = arena.allocate(outputs.div_ceil(LANES) * panel_bytes)?;
+    let mut groups = vec![Group::default(); LANES * inputs / GROUP];
+    each_panel(s, weights, |panel, rows| {
+        let (groups, out) = (&mut groups[..], &mut pages.get_mut()[panel * panel_bytes..][..panel_bytes]);
+        kernel!(s, {
+            let (present, padding) = groups.split_at_mut(rows_of(weights, panel).len() * inputs / GROUP);
+            blocks.unpack(rows, present);
+            padding.fill(Group::default());
+            packer.panel(s, groups, out);
+        });
+    });
+    Ok(Packed::Integers(packer, pages))
+}

@@ -1,0 +1,80 @@
+//! AVX-512 with VNNI. A vector is one register.
+
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+use half::f16;
+
+use super::{Avx2, LANES, Simd};
+
+/// What only runs once per row, or at load, is left to AVX2.
+#[derive(Clone, Copy, Debug)]
+pub struct Avx512(Avx2);
+
+impl Avx512 {
+    pub fn detect() -> Option<Self> {
+        let present = is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512vl")
+            && is_x86_feature_detected!("avx512vnni");
+        Avx2::detect().filter(|_| present).map(Self)
+    }
+}
+
+type F = __m512;
+type I = __m512i;
+
+#[inline(never)]
+#[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512vnni")]
+fn enter<R>(kernel: impl FnOnce() -> R) -> R {
+    kernel()
+}
+
+#[rustfmt::skip]
+impl Simd for Avx512 {
+    type F = F;
+    type I = I;
+
+    const ROOMY: bool = true;
+    const PAIRS_SATURATE: bool = false;
+
+    #[inline(always)] fn enter<R>(self, kernel: impl FnOnce() -> R) -> R { proven!(enter(kernel)) }
+
+    #[inline(always)] fn splat(self, value: f32) -> F { proven!(_mm512_set1_ps(value)) }
+    #[inline(always)] fn load(self, from: &[f32; LANES]) -> F { cast(*from) }
+    #[inline(always)] fn store(self, v: F, to: &mut [f32; LANES]) { *to = cast(v) }
+    #[inline(always)] fn load_f16(self, from: &[f16; LANES]) -> F { proven!(_mm512_cvtph_ps(cast(*from))) }
+    #[inline(always)] fn store_f16(self, v: F, to: &mut [f16; LANES]) {
+        *to = cast(proven!(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(v)));
+    }
+
+    #[inline(always)] fn add(self, a: F, b: F) -> F { proven!(_mm512_add_ps(a, b)) }
+    #[inline(always)] fn sub(self, a: F, b: F) -> F { proven!(_mm512_sub_ps(a, b)) }
+    #[inline(always)] fn mul(self, a: F, b: F) -> F { proven!(_mm512_mul_ps(a, b)) }
+    #[inline(always)] fn div(self, a: F, b: F) -> F { proven!(_mm512_div_ps(a, b)) }
+    #[inline(always)] fn mul_add(self, a: F, b: F, c: F) -> F { proven!(_mm512_fmadd_ps(a, b, c)) }
+    #[inline(always)] fn max(self, a: F, b: F) -> F { proven!(_mm512_max_ps(a, b)) }
+    #[inline(always)] fn min(self, a: F, b: F) -> F { proven!(_mm512_min_ps(a, b)) }
+    #[inline(always)] fn swap_pairs(self, v: F) -> F { proven!(_mm512_permute_ps::<0xb1>(v)) }
+    #[inline(always)] fn sum(self, v: F) -> f32 { self.0.sum(cast(v)) }
+    #[inline(always)] fn largest(self, v: F) -> f32 { self.0.largest(cast(v)) }
+    #[inline(always)] fn transpose(self, rows: &mut [F; LANES]) { self.0.transpose(bytemuck::cast_mut(rows)) }
+
+    #[inline(always)] fn to_bits(self, v: F) -> I { cast(v) }
+    #[inline(always)] fn as_float(self, bits: I) -> F { cast(bits) }
+    #[inline(always)] fn convert(self, v: I) -> F { proven!(_mm512_cvtepi32_ps(v)) }
+    #[inline(always)] fn splat_bits(self, bits: u32) -> I { proven!(_mm512_set1_epi32(bits as i32)) }
+    #[inline(always)] fn load_bytes(self, from: &[u8; 4 * LANES]) -> I { cast(*from) }
+    #[inline(always)] fn load_u16(self, from: &[u16; LANES]) -> I { proven!(_mm512_cvtepu16_epi32(cast(*from))) }
+    #[inline(always)] fn store_u16(self, v: I, to: &mut [u16; LANES]) { *to = cast(proven!(_mm512_cvtepi32_epi16(v))) }
+    #[inline(always)] fn store_u8(self, v: I, to: &mut [u8; LANES]) { *to = cast(proven!(_mm512_cvtepi32_epi8(v))) }
+    #[inline(always)] fn and(self, a: I, b: I) -> I { proven!(_mm512_and_si512(a, b)) }
+    #[inline(always)] fn or(self, a: I, b: I) -> I { proven!(_mm512_or_si512(a, b)) }
+    #[inline(always)] fn shift_left(self, v: I, bits: u32) -> I { proven!(_mm512_sllv_epi32(v, self.splat_bits(bits))) }
+    #[inline(always)] fn shift_right(self, v: I, bits: u32) -> I { proven!(_mm512_srlv_epi32(v, self.splat_bits(bits))) }
+    #[inline(always)] fn look_up(self, table: &[u8; 16], v: I) -> I { proven!(_mm512_shuffle_epi8(cast([*table; 4]), v)) }
+
+    #[inline(always)] fn dot_bytes(self, sums: I, w: I, x: I) -> I { proven!(_mm512_dpbusd_epi32(sums, w, x)) }
+
+    #[inline(always)] fn prefetch(self, address: *const u8) { self.0.prefetch(address) }
+}

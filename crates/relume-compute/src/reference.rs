@@ -1,0 +1,224 @@
+//! Each operation as its formula reads, with sums in f64.
+
+use std::f64::consts::{FRAC_2_PI, FRAC_2_SQRT_PI, SQRT_2};
+use std::ops::Range;
+
+use relume_tensor::{DType, Tensor};
+
+use crate::{Activation, Attention, Backend, CacheShape, Epilogue, Error, Linear, Norm, Result, Room, Span, Weights};
+
+/// The slow, obvious backend that the others are tested against.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reference;
+
+type Rows = Vec<Vec<f32>>;
+
+pub struct Cache {
+    shape: CacheShape,
+    /// `[slot][layer][position]`: all keys, then all values.
+    slots: Vec<Vec<Rows>>,
+}
+
+impl Backend for Reference {
+    type Buffer = Rows;
+    type Vector = Vec<f32>;
+    type Table = Rows;
+    type Matrix = Rows;
+    type Cache = Cache;
+
+    fn vector(&self, values: Vec<f32>) -> Vec<f32> {
+        values
+    }
+
+    fn table(&self, rows: Tensor) -> Rows {
+        rows.to_f32().chunks(rows.shape()[1]).map(<[f32]>::to_vec).collect()
+    }
+
+    fn matrix(&self, weights: &Weights<'_>) -> Result<Rows> {
+        let mut rows =
+            self.table(if weights.transposed { weights.tensor.transposed() } else { weights.tensor.clone() });
+        if let Some(quantization) = weights.quantization() {
+            let dtype = DType::Blocks(quantization.blocks());
+            for row in &mut rows {
+                let mut blocks = vec![0; dtype.byte_count(&[row.len()]).expect("rows are whole blocks")];
+                quantization.encode(row, &mut blocks);
+                dtype.decode(&blocks, row);
+            }
+        }
+        Ok(rows)
+    }
+
+    fn cache(&self, shape: CacheShape) -> Cache {
+        Cache { shape, slots: Vec::new() }
+    }
+
+    fn reserve(&self, cache: &mut Cache, slot: usize, _: Room) -> Result<()> {
+        cache.slots.resize(cache.slots.len().max(slot + 1), vec![Rows::new(); cache.shape.layers]);
+        Ok(())
+    }
+
+    fn copy_slot(&self, cache: &mut Cache, from: usize, to: usize, _: usize) {
+        cache.slots[to] = cache.slots[from].clone();
+    }
+
+    fn write(&self, values: &[f32], width: usize, out: &mut Rows) {
+        *out = values.chunks(width).map(<[f32]>::to_vec).collect();
+    }
+
+    fn gather(&self, table: &Rows, ids: &[u32], out: &mut Rows) {
+        self.select(table, ids, out);
+    }
+
+    fn select(&self, x: &Rows, rows: &[u32], out: &mut Rows) {
+        *out = rows.iter().map(|&row| x[row as usize].clone()).collect();
+    }
+
+    fn scale(&self, factor: f32, x: &mut Rows) {
+        x.iter_mut().flatten().for_each(|value| *value *= factor);
+    }
+
+    fn norm(&self, norm: &Norm<Self>, x: &Rows, out: &mut Rows) {
+        out.clone_from(x);
+        out.iter_mut().for_each(|row| normalise(norm, row));
+    }
+
+    fn norm_heads(&self, norm: &Norm<Self>, columns: Range<usize>, x: &mut Rows) {
+        for row in x {
+            row[columns.clone()].chunks_mut(norm.scale.len()).for_each(|head| normalise(norm, head));
+        }
+    }
+
+    fn linear(&self, linear: &Linear<Self>, x: &Rows, epilogue: Epilogue<'_, Self>) {
+        let products = x.iter().map(|row| products(linear, row));
+        match epilogue {
+            Epilogue::Store(out) => *out = products.map(|parts| parts.concat()).collect(),
+            Epilogue::AddTo(out) => {
+                for (out, parts) in out.iter_mut().zip(products) {
+                    out.iter_mut().zip(parts.concat()).for_each(|(out, y)| *out += y);
+                }
+            }
+            Epilogue::Apply(activations, out) => {
+                let column = |parts: &Rows, i: usize| {
+                    parts.iter().zip(activations).map(|(y, &f)| activate(f, y[i].into())).product::<f64>() as f32
+                };
+                *out = products.map(|parts| (0..parts[0].len()).map(|i| column(&parts, i)).collect()).collect();
+            }
+        }
+    }
+
+    fn rotate(&self, angles: &Rows, heads: usize, head_size: usize, x: &mut Rows) {
+        for (row, angles) in x.iter_mut().zip(angles) {
+            let n = angles.len() / 2;
+            for head in row.chunks_mut(head_size).take(heads) {
+                for i in 0..n {
+                    let (cos, sin) = (angles[i], angles[n + i]);
+                    (head[i], head[n + i]) = (head[i] * cos - head[n + i] * sin, head[n + i] * cos + head[i] * sin);
+                }
+            }
+        }
+    }
+
+    fn remember(&self, x: &Rows, spans: &[Span], cache: &mut Cache, layer: usize) {
+        let width = 2 * cache.shape.heads * cache.shape.head_size;
+        for (row, (span, position)) in x.iter().zip(positions(spans)) {
+            let entries = &mut cache.slots[span.slot][layer];
+            entries.truncate(position);
+            entries.push(row[row.len() - width..].to_vec());
+        }
+    }
+
+    fn attend(
+        &self,
+        with: &Attention<'_, Self>,
+        x: &Rows,
+        spans: &[Span],
+        cache: &Cache,
+        layer: usize,
+        out: &mut Rows,
+    ) {
+        let CacheShape { heads, head_size, .. } = cache.shape;
+        let attend_head = |row: &[f32], span: &Span, position: usize, head: usize| {
+            let entries = &cache.slots[span.slot][layer];
+            let key = head / (with.heads / heads) * head_size;
+            let value = heads * head_size + key;
+            let visible = with.mask.visible(position, span.keys);
+            let score = |j: usize| {
+                let bias = with.bias.map_or(0.0, |bias| {
+                    let distance = (j + bias.reach).saturating_sub(position).min(2 * bias.reach);
+                    bias.table[head * (2 * bias.reach + 1) + distance]
+                });
+                let product = dot(&row[head * head_size..][..head_size], &entries[j][key..][..head_size]);
+                f64::from(with.scale) * product + f64::from(bias)
+            };
+            let most = visible.clone().map(score).fold(f64::NEG_INFINITY, f64::max);
+            let weights: Vec<f64> = visible.clone().map(|j| (score(j) - most).exp()).collect();
+            let total: f64 = weights.iter().sum();
+            (0..head_size).map(move |i| {
+                let terms = visible.clone().zip(&weights).map(|(j, weight)| weight * f64::from(entries[j][value + i]));
+                (terms.sum::<f64>() / total) as f32
+            })
+        };
+        *out = (x.iter().zip(positions(spans)))
+            .map(|(row, (span, position))| (0..with.heads).flat_map(|h| attend_head(row, span, position, h)).collect())
+            .collect();
+    }
+
+    fn read(&self, x: &Rows, out: &mut Vec<f32>) -> Result<()> {
+        out.extend(x.iter().flatten());
+        if x.iter().flatten().all(|value| value.is_finite()) { Ok(()) } else { Err(Error::NotFinite) }
+    }
+
+    fn best(&self, head: &Linear<Self>, x: &Rows, out: &mut Vec<u32>) -> Result<()> {
+        for row in x {
+            let mut scores = Vec::new();
+            self.read(&products(head, row), &mut scores)?;
+            out.push((0..scores.len()).fold(0, |best, i| if scores[i] > scores[best] { i } else { best }) as u32);
+        }
+        Ok(())
+    }
+}
+
+/// The span and position of each row.
+fn positions(spans: &[Span]) -> impl Iterator<Item = (&Span, usize)> {
+    spans.iter().flat_map(|span| (0..span.rows).map(move |row| (span, span.position + row)))
+}
+
+fn dot(a: &[f32], b: &[f32]) -> f64 {
+    assert_eq!(a.len(), b.len());
+    a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
+}
+
+fn products(linear: &Linear<Reference>, x: &[f32]) -> Rows {
+    let output =
+        |bias: &Option<Vec<f32>>, i: usize, row: &[f32]| dot(row, x) as f32 + bias.as_ref().map_or(0.0, |b| b[i]);
+    (linear.parts.iter())
+        .map(|part| part.matrix.iter().enumerate().map(|(i, row)| output(&part.bias, i, row)).collect())
+        .collect()
+}
+
+fn normalise(norm: &Norm<Reference>, x: &mut [f32]) {
+    let count = x.len() as f64;
+    let mean = if norm.centred { x.iter().map(|&v| f64::from(v)).sum::<f64>() / count } else { 0.0 };
+    let variance = x.iter().map(|&v| (f64::from(v) - mean).powi(2)).sum::<f64>() / count;
+    for (i, v) in x.iter_mut().enumerate() {
+        let unit = (f64::from(*v) - mean) / (variance + f64::from(norm.epsilon)).sqrt();
+        *v = unit as f32 * norm.scale[i] + norm.bias.as_ref().map_or(0.0, |bias| bias[i]);
+    }
+}
+
+fn activate(activation: Activation, x: f64) -> f64 {
+    match activation {
+        Activation::Identity => x,
+        Activation::Relu => x.clamp(0.0, f64::INFINITY),
+        Activation::GeluTanh => 0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()),
+        Activation::GeluErf => 0.5 * x * (1.0 + erf(x / SQRT_2)),
+        Activation::Silu => x / (1.0 + (-x).exp()),
+    }
+}
+
+/// By the series of positive terms, `2/√π · e^(-x²) · Σ 2ⁿx²ⁿ⁺¹ / (2n + 1)!!`. Beyond ±6 it is ±1 in f64.
+fn erf(x: f64) -> f64 {
+    let x = x.clamp(-6.0, 6.0);
+    let terms = (0..200).scan(x, |term, n| Some(std::mem::replace(term, *term * 2.0 * x * x / f64::from(2 * n + 3))));
+    FRAC_2_SQRT_PI * (-x * x).exp() * terms.sum::<f64>()
+}
