@@ -1,1 +1,20 @@
-//! The model families of relume.
+//! The model families: each recognises its checkpoints, infers a config, names its parameters, and runs.
+//!
+//! Nothing here knows of containers' bytes, of SIMD or of text.
+
+mod activation;
+mod causal;
+mod draft;
+mod family;
+mod language;
+mod llama;
+mod naming;
+mod phi;
+mod session;
+mod t5;
+mod transformer;
+mod weights;
+
+pub use family::{Recognised, model_type, recognise};
+pub use language::{Facts, Feed, Kind, LanguageModel, Output, Sequence, Session};
+pub use weights::{Error, LoadOptions};

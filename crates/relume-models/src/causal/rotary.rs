@@ -1,0 +1,144 @@
+//! Rotary positions, and the ways in which long-context models stretch them.
+
+use std::f64::consts::TAU;
+
+use relume_compute::{Backend, Span};
+use relume_formats::Checkpoint;
+use serde::{Deserialize, Serialize};
+
+use crate::draft::{Result, Source, check};
+
+/// GGUF's tensors that are really settings.
+pub const FACTOR_TENSORS: [&str; 3] = ["rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight"];
+
+/// What each frequency is divided by.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
+pub enum Scaling {
+    Linear { factor: f64 },
+    Llama3 { factor: f64, low_freq_factor: f64, high_freq_factor: f64, original_context: usize },
+    Factors { factors: Vec<f32> },
+    Longrope { short: Vec<f32>, long: Vec<f32>, original_context: usize, magnitude: f64 },
+}
+
+impl Scaling {
+    /// `rope` is `rope_scaling`, or the `rope_parameters` of transformers 5.
+    pub fn from_json(json: Source<'_>, rope: Source<'_>, context: usize) -> Result<Option<Self>> {
+        const ORIGINAL: &str = "original_max_position_embeddings";
+        let original_context = || Ok::<_, String>(json.get(ORIGINAL)?.or(rope.get(ORIGINAL)?).unwrap_or(context));
+        Ok(Some(match rope.any::<String>(&["rope_type", "type"])?.as_deref() {
+            None | Some("default") => return Ok(None),
+            Some("linear") => Self::Linear { factor: rope.need("factor")? },
+            Some("llama3") => Self::Llama3 {
+                factor: rope.need("factor")?,
+                low_freq_factor: rope.need("low_freq_factor")?,
+                high_freq_factor: rope.need("high_freq_factor")?,
+                original_context: original_context()?,
+            },
+            Some("longrope" | "su") => {
+                let original_context: usize = original_context()?;
+                let stretch: f64 = rope.get("factor")?.unwrap_or(context as f64 / original_context as f64);
+                let implied = (1.0 + stretch.max(1.0).ln() / (original_context as f64).ln()).sqrt();
+                let magnitude = rope.get("attention_factor")?.unwrap_or(implied);
+                Self::Longrope {
+                    short: rope.need("short_factor")?,
+                    long: rope.need("long_factor")?,
+                    original_context,
+                    magnitude,
+                }
+            }
+            Some(other) => return Err(refusal(json.name, other)),
+        }))
+    }
+
+    pub fn from_gguf(header: Source<'_>, checkpoint: &Checkpoint) -> Result<Option<Self>> {
+        let [factors, short, long] = FACTOR_TENSORS.map(|name| {
+            let tensor = checkpoint.get(name).map(|tensor| tensor.read().map_err(|error| error.message));
+            tensor.transpose().map(|tensor| tensor.map(|tensor| tensor.to_f32()))
+        });
+        let factor =
+            header.any::<f64>(&["rope.scaling.factor", "rope.scale_linear"])?.filter(|&f| f != 0.0 && f != 1.0);
+        let factor = match header.get::<String>("rope.scaling.type")?.as_deref() {
+            None | Some("linear") => factor,
+            Some("none" | "longrope") => None,
+            Some(other) => return Err(refusal(header.name, other)),
+        };
+        match (factor, factors?, short?, long?) {
+            (None, None, None, None) => Ok(None),
+            (Some(factor), None, None, None) => Ok(Some(Self::Linear { factor })),
+            (None, Some(factors), None, None) => Ok(Some(Self::Factors { factors })),
+            (None, None, Some(short), Some(long)) => Ok(Some(Self::Longrope {
+                short,
+                long,
+                original_context: header.need("rope.scaling.original_context_length")?,
+                magnitude: header.get("rope.scaling.attn_factor")?.unwrap_or(1.0),
+            })),
+            _ => Err("the file's rope factors are incomplete, or combine kinds of scaling".into()),
+        }
+    }
+}
+
+fn refusal(file: &str, kind: &str) -> String {
+    format!(
+        "{file} asks for the rope scaling {kind:?}, which relume does not implement (it has linear, llama3 and longrope)"
+    )
+}
+
+pub struct Rotary {
+    /// For a short sequence, and for a long one.
+    frequencies: [Vec<f32>; 2],
+    magnitude: f32,
+    pub long_after: Option<usize>,
+}
+
+impl Rotary {
+    pub fn new(size: usize, theta: f64, scaling: Option<&Scaling>) -> Result<Self> {
+        let scaled = |divisor: &dyn Fn(usize, f64) -> f64| -> Vec<f32> {
+            let plain = (0..size / 2).map(|i| (i, theta.powf(-2.0 * i as f64 / size as f64)));
+            plain.map(|(i, frequency)| (frequency / divisor(i, frequency)) as f32).collect()
+        };
+        let divided = |factors: &[f32]| {
+            let message = format!("the rope scaling has {} factors for {} frequencies", factors.len(), size / 2);
+            check(factors.len() == size / 2, message).map(|()| scaled(&|i, _| factors[i].into()))
+        };
+        let uniform =
+            |frequencies: Vec<f32>| Self { frequencies: [frequencies, Vec::new()], magnitude: 1.0, long_after: None };
+        let rotary = match scaling {
+            None => uniform(scaled(&|_, _| 1.0)),
+            Some(&Scaling::Linear { factor }) => uniform(scaled(&|_, _| factor)),
+            Some(&Scaling::Llama3 { factor, low_freq_factor: low, high_freq_factor: high, original_context }) => {
+                uniform(scaled(&|_, frequency| {
+                    let kept = ((original_context as f64 * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
+                    (kept + (1.0 - kept) / factor).recip()
+                }))
+            }
+            Some(Scaling::Factors { factors }) => uniform(divided(factors)?),
+            Some(Scaling::Longrope { short, long, original_context, magnitude }) => Self {
+                frequencies: [divided(short)?, divided(long)?],
+                magnitude: *magnitude as f32,
+                long_after: Some(*original_context),
+            },
+        };
+        let is_finite = rotary.frequencies.iter().flatten().chain([&rotary.magnitude]).all(|value| value.is_finite());
+        check(is_finite, "rope_theta and the rope scaling give frequencies that are not finite").map(|()| rotary)
+    }
+
+    /// The cosines and sines of each row, once for all layers.
+    pub fn write_angles<B: Backend>(
+        &self,
+        b: &B,
+        spans: &[Span],
+        is_long: &[bool],
+        (out, values): &mut (B::Buffer, Vec<f32>),
+    ) {
+        values.clear();
+        for (span, &is_long) in spans.iter().zip(is_long) {
+            for position in span.position..span.position + span.rows {
+                // The angle is rounded to f32, as it was when the model was trained.
+                let angles = self.frequencies[usize::from(is_long)].iter().map(|frequency| position as f32 * frequency);
+                values.extend(angles.clone().map(f32::cos).chain(angles.map(f32::sin)).map(|v| v * self.magnitude));
+            }
+        }
+        b.write(values, 2 * self.frequencies[0].len(), out);
+    }
+}

@@ -1,0 +1,110 @@
+//! From a checkpoint to a family, its config and its naming; and from there to a model.
+
+use std::sync::Arc;
+
+use relume_compute::Backend;
+use relume_formats::Checkpoint;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::draft::{Draft, Result};
+use crate::language::LanguageModel;
+use crate::naming::Naming;
+use crate::weights::{Error, LoadOptions, Weights};
+use crate::{causal, llama, phi, t5};
+
+type Recogniser = fn(&mut Checkpoint, &[(String, String)]) -> Option<Recognised>;
+
+const FAMILIES: [Recogniser; 3] =
+    [examine::<t5::Origin>, examine::<causal::Origin<phi::Phi>>, examine::<causal::Origin<llama::Llama>>];
+
+/// A checked config.
+#[derive(Clone, Debug)]
+pub enum Architecture {
+    T5(t5::Config),
+    Phi(causal::Config),
+    Llama(causal::Config),
+}
+
+/// A family, as one origin stores it.
+pub trait Family: Sized {
+    const NAME: &'static str;
+    type Config: DeserializeOwned;
+
+    /// Whether the checkpoint is of this family, broken or not.
+    fn detect(checkpoint: &Checkpoint) -> Option<Self>;
+    /// An error is something that no override can mend.
+    fn infer(&self, checkpoint: &Checkpoint, draft: &mut Draft) -> Result<()>;
+    fn check(config: &Self::Config) -> Result<()>;
+    fn naming(&self, config: &Self::Config, checkpoint: &Checkpoint) -> Naming;
+    /// What people call this member of the family.
+    fn title(&self, config: &Self::Config) -> String;
+    fn architecture(config: Self::Config) -> Architecture;
+}
+
+/// What a checkpoint is, as far as that can be told, and what keeps it from running.
+#[derive(Clone, Debug)]
+pub struct Recognised {
+    /// The family's name.
+    pub family: &'static str,
+    /// The member of the family, in a few words. Empty if the config is not whole.
+    pub title: String,
+    /// Every field that can be overridden. What is unknown is null.
+    pub config: Map<String, Value>,
+    /// The fields that had to be guessed, as sentences.
+    pub assumptions: Vec<String>,
+    /// Sentences. It can be loaded if there are none, here or in the checkpoint.
+    pub problems: Vec<String>,
+    plan: Option<(Architecture, Naming)>,
+}
+
+/// Finds the checkpoint's family, and gives unshaped tensors their shapes. `overrides` are fields of the config.
+pub fn recognise(checkpoint: &mut Checkpoint, overrides: &[(String, String)]) -> Option<Recognised> {
+    FAMILIES.iter().find_map(|examine| examine(checkpoint, overrides))
+}
+
+/// What the checkpoint says it is: the `model_type` of its config, or a GGUF's architecture.
+pub fn model_type(checkpoint: &Checkpoint) -> Option<&str> {
+    match &checkpoint.settings.header {
+        Some(header) => header.get("general.architecture"),
+        None => checkpoint.settings.config.as_ref()?.get("model_type"),
+    }?
+    .as_str()
+}
+
+fn examine<F: Family>(checkpoint: &mut Checkpoint, overrides: &[(String, String)]) -> Option<Recognised> {
+    let family = F::detect(checkpoint)?;
+    let mut draft = Draft::default();
+    let config = family.infer(checkpoint, &mut draft).and_then(|()| {
+        overrides.iter().try_for_each(|(field, value)| draft.overrule(field, value))?;
+        draft.finish().and_then(|config| F::check(&config).map(|()| config))
+    });
+    let (title, problems, plan) = match config {
+        Ok(config) => {
+            let naming = family.naming(&config, checkpoint);
+            (family.title(&config), naming.apply(checkpoint), Some((F::architecture(config), naming)))
+        }
+        Err(problem) => (String::new(), vec![problem], None),
+    };
+    Some(Recognised { family: F::NAME, title, assumptions: draft.assumptions(), config: draft.fields, problems, plan })
+}
+
+impl Recognised {
+    /// Reads and packs the weights of the checkpoint that this was recognised from.
+    pub fn load<B: Backend>(
+        &self,
+        checkpoint: &Checkpoint,
+        backend: Arc<B>,
+        options: &LoadOptions,
+    ) -> std::result::Result<Box<dyn LanguageModel>, Error> {
+        let Some((architecture, naming)) = self.plan.as_ref().filter(|_| self.problems.is_empty()) else {
+            return Err(relume_formats::Error::new(&checkpoint.path, &self.problems[0]).into());
+        };
+        let weights = Weights::load(checkpoint, naming, backend, options)?;
+        Ok(Box::new(match architecture {
+            Architecture::T5(config) => t5::bind(config, weights),
+            Architecture::Phi(config) => causal::bind::<B, phi::Layer<B>>(config, weights),
+            Architecture::Llama(config) => causal::bind::<B, llama::Layer<B>>(config, weights),
+        }))
+    }
+}

@@ -1,0 +1,187 @@
+//! T5's config: sizes from the shapes, and the rest from `config.gin` or `config.json`.
+
+use relume_compute::Activation;
+use relume_formats::Checkpoint;
+use serde::Deserialize;
+
+use super::gin;
+use super::naming::{Key, Origin, Side};
+use crate::activation::Named;
+use crate::draft::{Draft, Result, Source, check, check_sizes};
+use crate::naming::MOST_LAYERS;
+
+/// Relative positions set no limit of their own. This one keeps a stray file from attending for hours.
+const CONTEXT: usize = 4096;
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Config {
+    pub vocabulary: usize,
+    pub width: usize,
+    pub heads: usize,
+    pub head_size: usize,
+    /// The width of the MLP.
+    pub hidden: usize,
+    pub encoder_layers: usize,
+    pub decoder_layers: usize,
+    /// One for each input matrix of the MLP.
+    pub activations: Vec<Named>,
+    /// Whether the head is the embedding.
+    pub tied: bool,
+    /// Whether the head's input is divided by the root of the width.
+    pub scale_output: bool,
+    pub bias_per_layer: bool,
+    pub buckets: usize,
+    pub max_distance: usize,
+    pub epsilon: f32,
+    pub context: usize,
+    pub start_token: u32,
+    pub end_tokens: Vec<u32>,
+    /// The sentinels that follow the vocabulary file's pieces. Only the tokenizer reads it.
+    #[serde(rename = "extra_ids")]
+    _extra_ids: Option<u16>,
+}
+
+impl Config {
+    pub(super) fn layers(&self, side: Side) -> usize {
+        if side == Side::Encoder { self.encoder_layers } else { self.decoder_layers }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        check_sizes(&[
+            ("vocabulary", self.vocabulary),
+            ("width", self.width),
+            ("heads", self.heads),
+            ("head_size", self.head_size),
+            ("hidden", self.hidden),
+            ("encoder_layers", self.encoder_layers),
+            ("context", self.context),
+        ])?;
+        check(self.encoder_layers.max(self.decoder_layers) <= MOST_LAYERS, format!("over {MOST_LAYERS} layers"))?;
+        check(matches!(self.activations.len(), 1 | 2), "an MLP must have one or two activations")?;
+        check(
+            self.buckets >= 4 && (self.buckets / 2 + 1..=1 << 16).contains(&self.max_distance),
+            "the position bias needs at least 4 buckets, and a max_distance between half of them and 65536",
+        )?;
+        check(self.epsilon >= 0.0 && self.epsilon.is_finite(), "epsilon must not be negative")?;
+        check((self.start_token as usize) < self.vocabulary, "start_token is outside the vocabulary")
+    }
+}
+
+pub fn infer(origin: Origin, checkpoint: &Checkpoint, draft: &mut Draft) -> Result<()> {
+    let first = (Side::Encoder, 0);
+    let has = |key| checkpoint.get(&origin.name(key)).is_some();
+    let is_gated = has(Key::Matrix(first, 1, "wi_0"));
+    let is_t5x = matches!(origin, Origin::T5x(_));
+    // transformers keeps the shared table in the first layer.
+    let bias_per_layer = has(Key::PositionBias(Side::Encoder, Some(usize::from(!is_t5x))))
+        || (!is_t5x && has(Key::PositionBias(Side::Decoder, Some(1))));
+    let sizes = |key| {
+        let shape = origin.shape(checkpoint, key).filter(|shape| shape.len() >= 2);
+        let (&last, rest) = shape
+            .as_deref()
+            .and_then(<[usize]>::split_last)
+            .ok_or_else(|| format!("the parameter {} is missing or is not a matrix", origin.name(key)))?;
+        Ok::<_, String>((rest.iter().fold(1, |product: usize, &size| product.saturating_mul(size)), last))
+    };
+    if is_t5x {
+        gin::check_network(checkpoint.settings.gin.as_ref())?;
+    }
+    let (vocabulary, width) = sizes(Key::Embedding)?;
+    let (heads, buckets) = sizes(Key::PositionBias(Side::Encoder, bias_per_layer.then_some(0)))?;
+    let (joined, _) = sizes(Key::Matrix(first, 0, "query"))?;
+    let (_, hidden) = sizes(Key::Matrix(first, 1, "wo"))?;
+    let (decoder_layers, tied) = (origin.layers(checkpoint, Side::Decoder), !has(Key::Head));
+
+    draft.set("vocabulary", vocabulary);
+    draft.set("width", width);
+    draft.set("heads", heads);
+    draft.set("head_size", joined / heads.max(1));
+    draft.set("hidden", hidden);
+    draft.set("encoder_layers", origin.layers(checkpoint, Side::Encoder));
+    draft.set("decoder_layers", decoder_layers);
+    draft.set("activations", ());
+    draft.set("tied", tied);
+    draft.set("scale_output", tied);
+    draft.set("bias_per_layer", bias_per_layer);
+    draft.set("buckets", buckets);
+    draft.set("max_distance", 128);
+    draft.set("epsilon", 1e-6);
+    draft.set("context", CONTEXT);
+    draft.set("start_token", 0);
+    draft.set("end_tokens", [1]);
+    draft.set("extra_ids", ());
+
+    let json = Source::new("config.json", checkpoint.settings.config.as_ref());
+    let activations = match &checkpoint.settings.gin {
+        Some(bindings) if is_t5x => gin::read(bindings, decoder_layers > 0, draft),
+        _ if json.exists() && !is_t5x => read_json(json, checkpoint, decoder_layers > 0, tied, draft)?,
+        _ => None,
+    };
+    let usual = if is_gated { &[Activation::GeluTanh, Activation::Identity][..] } else { &[Activation::Relu] };
+    let usual: Vec<_> = usual.iter().copied().map(Named).collect();
+    match activations {
+        Some(activations) => draft.accept("activations", activations),
+        None => draft.assume("activations", usual, "as is usual for these shapes; no config says"),
+    }
+    if !is_t5x && !json.exists() {
+        draft.assume("scale_output", tied || !is_gated, "as is usual for these shapes; there is no config.json");
+    }
+    Ok(())
+}
+
+/// Returns the activations, if it settles them.
+fn read_json(
+    json: Source<'_>,
+    checkpoint: &Checkpoint,
+    has_decoder: bool,
+    lacks_head: bool,
+    draft: &mut Draft,
+) -> Result<Option<Result<Vec<Named>>>> {
+    let model_type: String = json.get("model_type")?.unwrap_or_else(|| "t5".into());
+    if !["t5", "mt5", "umt5"].contains(&&*model_type) {
+        return Err(format!("config.json describes a {model_type:?} model, but the tensors are named like a T5's"));
+    }
+    let sizes = [
+        ("vocabulary", "vocab_size"),
+        ("width", "d_model"),
+        ("heads", "num_heads"),
+        ("head_size", "d_kv"),
+        ("hidden", "d_ff"),
+        ("encoder_layers", "num_layers"),
+        ("buckets", "relative_attention_num_buckets"),
+    ];
+    for (field, key) in sizes {
+        draft.compare(field, json.name, key, json.get::<usize>(key)?);
+    }
+    // transformers 5 writes `tie_word_embeddings: true` for every T5, and says the rest in a key of its own.
+    let tie = json.get::<bool>("tie_word_embeddings")?;
+    if has_decoder {
+        let layers = json.any::<usize>(&["num_decoder_layers", "num_layers"])?;
+        draft.compare("decoder_layers", json.name, "num_decoder_layers", layers);
+        draft.set("tied", lacks_head && tie != Some(false));
+    }
+    let scale = json.get("scale_decoder_outputs")?.or(tie).unwrap_or(true);
+    draft.set("scale_output", scale && model_type != "mt5");
+    if let Some(distance) = json.get::<usize>("relative_attention_max_distance")? {
+        draft.set("max_distance", distance);
+    }
+    if let Some(epsilon) = json.get::<f64>("layer_norm_epsilon")? {
+        draft.set("epsilon", epsilon);
+    }
+    for source in [json, Source::new("generation_config.json", checkpoint.settings.generation.as_ref())] {
+        if let Some(start) = source.get::<u32>("decoder_start_token_id")? {
+            draft.set("start_token", start);
+        }
+        if let Some(ends) = source.tokens("eos_token_id")? {
+            draft.set("end_tokens", ends);
+        }
+    }
+
+    let default = if model_type == "t5" { "relu" } else { "gated-gelu" };
+    let projection: String = json.get("feed_forward_proj")?.unwrap_or_else(|| default.into());
+    let gate = projection.strip_prefix("gated-");
+    let implied = if projection == "gated-gelu" { "gelu_new" } else { gate.unwrap_or(&projection) };
+    let name: String = json.get("dense_act_fn")?.unwrap_or_else(|| implied.into());
+    let first = Named::parse(&name, Activation::GeluErf).map_err(|error| format!("config.json: {error}"));
+    Ok(Some(first.map(|first| [first].into_iter().chain(gate.map(|_| Named(Activation::Identity))).collect())))
+}

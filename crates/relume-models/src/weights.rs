@@ -1,0 +1,164 @@
+//! Reads and packs a naming's parameters on all threads, then hands them out by name.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use relume_compute::{Backend, Linear, Norm, Part};
+use relume_formats::{Checkpoint, StoredTensor};
+use relume_tensor::{DType, Quantization};
+
+use crate::naming::{Naming, Parameter, Role};
+
+/// Why weights could not be loaded.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The checkpoint is at fault.
+    #[error(transparent)]
+    File(#[from] relume_formats::Error),
+    /// The machine is.
+    #[error(transparent)]
+    Backend(#[from] relume_compute::Error),
+}
+
+/// How weights are loaded.
+#[derive(Clone, Copy, Debug)]
+pub struct LoadOptions {
+    /// What matrices are quantised to.
+    pub quantize: Option<Quantization>,
+    /// How many tensors are read at once.
+    pub threads: usize,
+}
+
+enum Loaded<B: Backend> {
+    Matrix { matrix: B::Matrix, is_quantized: bool },
+    Table(B::Table),
+    Values(Vec<f32>),
+}
+
+/// A model's parameters, waiting to be taken. Asking for one that its own naming lacks is a bug, and panics.
+pub struct Weights<B: Backend> {
+    pub backend: Arc<B>,
+    /// How many matrices are in blocks, and how many in floats.
+    pub matrices: (usize, usize),
+    loaded: HashMap<String, Loaded<B>>,
+}
+
+impl<B: Backend> Weights<B> {
+    pub fn load(
+        checkpoint: &Checkpoint,
+        naming: &Naming,
+        backend: Arc<B>,
+        options: &LoadOptions,
+    ) -> Result<Self, Error> {
+        let mut by_tensor = BTreeMap::<&str, Vec<&Parameter>>::new();
+        for parameter in &naming.parameters {
+            by_tensor.entry(&parameter.stored.name).or_default().push(parameter);
+        }
+        let mut jobs: Vec<_> = checkpoint.parameters().filter_map(|t| Some((t, by_tensor.remove(&*t.name)?))).collect();
+        // Largest first, so that threads end together, and the peak of memory is near the final size.
+        jobs.sort_by_key(|(tensor, _)| Reverse(tensor.byte_count()));
+
+        let jobs = Mutex::new(jobs.iter());
+        let next = || jobs.lock().expect("no loader has panicked").next();
+        let work = || {
+            let mut loaded = Vec::new();
+            while let Some((tensor, parameters)) = next() {
+                let outcome = load_tensor(&*backend, tensor, parameters, options, &mut loaded);
+                outcome.inspect_err(|_| while next().is_some() {})?;
+            }
+            Ok::<_, Error>(loaded)
+        };
+        let loaded: HashMap<_, _> = thread::scope(|scope| {
+            // A thread that cannot be had only leaves more for the others.
+            let helpers: Vec<_> =
+                (1..options.threads).filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok()).collect();
+            let joined = helpers.into_iter().map(|helper| helper.join().expect("no loader has panicked"));
+            [work()].into_iter().chain(joined).collect::<Result<Vec<_>, _>>()
+        })?
+        .into_iter()
+        .flatten()
+        .collect();
+
+        let count = |wanted| {
+            loaded
+                .values()
+                .filter(|l| matches!(l, Loaded::Matrix { is_quantized, .. } if *is_quantized == wanted))
+                .count()
+        };
+        Ok(Self { matrices: (count(true), count(false)), backend, loaded })
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.loaded.contains_key(name)
+    }
+
+    pub fn values(&mut self, name: &str) -> Vec<f32> {
+        let Some(Loaded::Values(values)) = self.loaded.remove(name) else { panic!("{name} is not named as values") };
+        values
+    }
+
+    pub fn table(&mut self, name: &str) -> B::Table {
+        let Some(Loaded::Table(table)) = self.loaded.remove(name) else { panic!("{name} is not named as a table") };
+        table
+    }
+
+    /// The matrices `scope` + each of `parts`, with their `.bias` where they have one.
+    pub fn linear(&mut self, scope: &str, parts: &[&str]) -> Linear<B> {
+        let part = |part: &&str| {
+            let name = format!("{scope}{part}");
+            let Some(Loaded::Matrix { matrix, .. }) = self.loaded.remove(&name) else {
+                panic!("{name} is not named as a matrix")
+            };
+            Part { bias: self.bias(&name), name, matrix }
+        };
+        Linear { parts: parts.iter().map(part).collect(), dropout: None }
+    }
+
+    pub fn rms_norm(&mut self, name: &str, epsilon: f32) -> Norm<B> {
+        let scale = self.values(name);
+        Norm { scale: self.backend.vector(scale), bias: self.bias(name), centred: false, epsilon }
+    }
+
+    pub fn layer_norm(&mut self, name: &str, epsilon: f32) -> Norm<B> {
+        Norm { centred: true, ..self.rms_norm(name, epsilon) }
+    }
+
+    fn bias(&mut self, owner: &str) -> Option<B::Vector> {
+        let name = format!("{owner}.bias");
+        self.has(&name).then(|| self.values(&name)).map(|values| self.backend.vector(values))
+    }
+}
+
+fn load_tensor<B: Backend>(
+    backend: &B,
+    stored: &StoredTensor,
+    parameters: &[&Parameter],
+    options: &LoadOptions,
+    out: &mut Vec<(String, Loaded<B>)>,
+) -> Result<(), Error> {
+    let whole = stored.read()?;
+    if parameters.iter().any(|parameter| parameter.role != Role::Embedding) {
+        whole.bytes().prefetch();
+    }
+    for parameter in parameters {
+        let (tensor, transposed) = (parameter.extract(&whole), parameter.stored.transposed);
+        let upright = || if transposed { tensor.transposed() } else { tensor.clone() };
+        let loaded = match parameter.role {
+            Role::Values => Loaded::Values(upright().to_f32()),
+            Role::Embedding => Loaded::Table(backend.table(upright())),
+            Role::Matrix | Role::Head => {
+                let is_head = parameter.role == Role::Head;
+                let weights =
+                    relume_compute::Weights { tensor: &tensor, transposed, quantize: options.quantize, is_head };
+                let is_quantized = weights.quantization().is_some() || matches!(tensor.dtype(), DType::Blocks(_));
+                Loaded::Matrix { matrix: backend.matrix(&weights)?, is_quantized }
+            }
+        };
+        out.push((parameter.name.clone(), loaded));
+    }
+    // Mapped pages count as memory.
+    whole.bytes().release();
+    Ok(())
+}
