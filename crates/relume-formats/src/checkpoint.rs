@@ -1,5 +1,6 @@
 //! What every container opens to.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::{Error, Format, Settings, StoredTensor};
@@ -60,6 +61,16 @@ impl Checkpoint {
     /// Whether it is only a list of tensors, without their data.
     pub fn is_manifest(&self) -> bool {
         self.is_manifest
+    }
+
+    /// Whether writing to `path` would replace one of its files.
+    pub fn owns(&self, path: &Path) -> bool {
+        let Ok(path) = path.canonicalize() else { return false };
+        let side_files = ["config.json", "generation_config.json", "config.gin", "model-info.txt"];
+        let beside = self.folders.iter().flat_map(|folder| side_files.map(|name| folder.join(name)));
+        let data = self.tensors.iter().map(|tensor| tensor.path.to_path_buf());
+        let own: BTreeSet<_> = data.chain(beside).chain(self.path.is_file().then(|| self.path.clone())).collect();
+        own.iter().any(|own| own.canonicalize().is_ok_and(|own| path.starts_with(own)))
     }
 
     /// Sentences on the parameters' files that are missing, empty or Git LFS pointers, beyond those in

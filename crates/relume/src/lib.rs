@@ -1,1 +1,52 @@
-//! Opens a checkpoint exactly as its framework saved it, and runs it fast.
+//! Opens a checkpoint exactly as its framework saved it, says what it is, and runs it fast.
+//!
+//! A [`Checkpoint`] is metadata, and opens at once. It can be described, exported, or loaded as a [`Model`].
+//!
+//! ```
+//! use relume::{Checkpoint, GenerateOptions, LoadOptions, OpenOptions};
+//!
+//! # let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/t5-x-scanned/model");
+//! let checkpoint = Checkpoint::open(folder, &OpenOptions::default())?;
+//! assert_eq!(checkpoint.report().family, Some("t5"));
+//!
+//! let model = checkpoint.load(&LoadOptions::default())?;
+//! let mut options = GenerateOptions::default();
+//! options.max_tokens = 3;
+//! // With a vocabulary, `model.encode("Translate to German: …")` gives the ids.
+//! let answer = model.generate(&[17, 48, 18, 77, 40, 49, 68, 53, 49, 63, 36, 1], &options)?;
+//! assert_eq!(answer.tokens, [29, 6, 76]);
+//! # Ok::<(), relume::Error>(())
+//! ```
+
+mod bench;
+mod chat;
+mod checkpoint;
+mod embed;
+mod error;
+mod export;
+mod forward;
+mod generate;
+mod locate;
+mod model;
+mod report;
+mod score;
+mod statistics;
+mod vocabulary;
+
+pub use bench::{BenchOptions, Timings};
+pub use chat::Chat;
+pub use checkpoint::{Checkpoint, Event, Observer, OpenOptions};
+pub use embed::Pooling;
+pub use error::{Error, ErrorKind, Result};
+pub use export::ExportOptions;
+pub use generate::{Completion, FinishReason, GenerateOptions};
+pub use model::{LoadOptions, Model, Quantize, TokenizerUse};
+pub use relume_text::{Columns, Record};
+pub use report::{Optimizer, Report, TensorInfo};
+pub use score::{Continuation, Score};
+pub use statistics::Statistics;
+
+/// Reads prompts, and their targets if there are any, from text, JSON Lines, CSV or TSV. `-` is standard input.
+pub fn read_records(path: &std::path::Path, columns: &Columns) -> Result<Vec<Record>> {
+    relume_text::read_records(path, columns).map_err(Error::input)
+}

@@ -1,0 +1,98 @@
+use std::io::{IsTerminal, stdin};
+use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::Result;
+use relume::{Chat, ErrorKind, FinishReason, GenerateOptions, TokenizerUse};
+use rustyline::DefaultEditor;
+use rustyline::error::ReadlineError;
+
+use super::until_failure;
+use crate::arguments::{Runtime, Sampling};
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    runtime: Runtime,
+    /// A system message to start with
+    #[arg(long, value_name = "TEXT")]
+    system: Option<String>,
+    #[command(flatten)]
+    sampling: Sampling,
+}
+
+const HELP: &str =
+    "Ctrl-C stops an answer, /clear starts afresh, and /exit or Ctrl-D leaves. End a line with \\ to go on.";
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let options = self.sampling.options(|options| options.max_tokens = usize::MAX)?;
+        let model = self.runtime.load(TokenizerUse::Required)?;
+        let mut chat = model.chat(self.system.as_deref())?;
+        if !chat.has_template() {
+            terminal::note("this model has no chat template, so turns are written as `User:` and `Assistant:` lines");
+        }
+        let (mut editor, is_interactive) = (DefaultEditor::new()?, stdin().is_terminal());
+        if is_interactive {
+            ctrlc::set_handler(|| INTERRUPTED.store(true, Relaxed))?;
+            terminal::say(HELP);
+        }
+        while let Some(message) = read_message(&mut editor, is_interactive)? {
+            match message.trim() {
+                "" => {}
+                "/exit" | "/quit" => break,
+                "/clear" => chat.clear(),
+                "/help" => terminal::say(HELP),
+                _ => answer(&mut chat, &message, &options, is_interactive)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `None` at the end of the input.
+fn read_message(editor: &mut DefaultEditor, is_interactive: bool) -> Result<Option<String>> {
+    let mut message = String::new();
+    loop {
+        let prompt = if message.is_empty() { "> " } else { ". " };
+        match editor.readline(if is_interactive { prompt } else { "" }) {
+            Ok(line) => match line.strip_suffix('\\') {
+                Some(unfinished) => message.extend([unfinished, "\n"]),
+                None => {
+                    message.push_str(&line);
+                    editor.add_history_entry(&message)?;
+                    return Ok(Some(message));
+                }
+            },
+            Err(ReadlineError::Interrupted) => message.clear(),
+            Err(ReadlineError::Eof) => return Ok(None),
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+fn answer(chat: &mut Chat<'_>, message: &str, options: &GenerateOptions, is_interactive: bool) -> Result<()> {
+    INTERRUPTED.store(false, Relaxed);
+    let mut written = Ok(());
+    let outcome = chat.send(message, options, |text| {
+        until_failure(&mut written, terminal::stream(text))?;
+        if INTERRUPTED.load(Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    written?;
+    match outcome {
+        Ok(completion) => {
+            terminal::line(if is_interactive { "\n" } else { "" })?;
+            if completion.finish_reason == FinishReason::Length && completion.tokens.len() < options.max_tokens {
+                terminal::note("the context is full, so the answer stops here; /clear starts afresh");
+            }
+        }
+        Err(error) if is_interactive && error.kind() == ErrorKind::ContextFull => {
+            terminal::note(&format!("{error}; /clear starts afresh"));
+        }
+        Err(error) => return Err(error.into()),
+    }
+    Ok(())
+}

@@ -1,0 +1,82 @@
+mod fold;
+mod page;
+
+use anyhow::Result;
+use relume::{Checkpoint, Report, Statistics, TensorInfo};
+use serde::Serialize;
+
+use crate::arguments::Source;
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
+    /// List every tensor, optimizer state included
+    #[arg(long)]
+    tensors: bool,
+    /// Read the weights, and report tensors that hold NaN or infinity or are all zero
+    #[arg(long)]
+    stats: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// A tensor, with its statistics if they were asked for and it has data.
+#[derive(Serialize)]
+struct Entry {
+    #[serde(flatten)]
+    info: TensorInfo,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stats: Option<Statistics>,
+}
+
+#[derive(Serialize)]
+struct Inspection {
+    #[serde(flatten)]
+    report: Report,
+    /// What `--stats` found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    findings: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tensor_list: Vec<Entry>,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let checkpoint = self.source.open()?;
+        let tensor_list = checkpoint.tensors().into_iter().map(|info| Entry { info, stats: None }).collect();
+        let mut inspection = Inspection { report: checkpoint.report(), findings: None, tensor_list };
+        if self.stats {
+            inspection.read_values(&checkpoint);
+        }
+        if !self.json {
+            return Ok(page::lines(&inspection, self.tensors).iter().try_for_each(|line| terminal::line(line))?);
+        }
+        if !self.tensors {
+            inspection.tensor_list.clear();
+        }
+        Ok(terminal::json_line(&inspection)?)
+    }
+}
+
+impl Inspection {
+    fn read_values(&mut self, checkpoint: &Checkpoint) {
+        let (bar, findings) = (terminal::progress(self.tensor_list.len(), "tensors"), self.findings.insert(Vec::new()));
+        for Entry { info, stats } in bar.wrap_iter(self.tensor_list.iter_mut()) {
+            match checkpoint.statistics(&info.name) {
+                Ok(read) => *stats = read,
+                Err(error) => {
+                    findings.push(format!("{} cannot be read: {error}", info.name));
+                    self.report.runnable &= info.is_state;
+                }
+            }
+            let Some(Statistics { nan, infinite, all_zero, .. }) = *stats else { continue };
+            findings.extend((nan > 0).then(|| format!("{} has {nan} NaN", info.name)));
+            findings.extend((infinite > 0).then(|| format!("{} has {infinite} infinite", info.name)));
+            // Optimizers start from zeros, and keep zeros in the slots that they do not use.
+            findings.extend((all_zero && !info.is_state).then(|| format!("{} is all zero", info.name)));
+        }
+    }
+}

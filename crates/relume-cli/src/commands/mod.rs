@@ -1,0 +1,19 @@
+//! One module for each command: its flags, and how its result is shown.
+
+pub mod bench;
+pub mod chat;
+pub mod convert;
+pub mod embed;
+pub mod forward;
+pub mod inspect;
+pub mod run;
+pub mod score;
+
+use std::io;
+use std::ops::ControlFlow;
+
+/// Turns the first failure to write into a request to stop, and keeps it for later.
+fn until_failure(failure: &mut io::Result<()>, written: io::Result<()>) -> ControlFlow<()> {
+    *failure = written;
+    if failure.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+}

@@ -1,0 +1,104 @@
+use std::io;
+
+use anyhow::Result;
+use relume::{Completion, FinishReason, GenerateOptions, Model, TokenizerUse};
+
+use super::until_failure;
+use crate::arguments::{Runtime, Sampling, Texts};
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    runtime: Runtime,
+    #[command(flatten)]
+    texts: Texts,
+    /// The prompt as ids, which needs no tokenizer
+    #[arg(long, value_name = "1,2,3", value_delimiter = ',', conflicts_with_all = ["prompt", "input"])]
+    tokens: Option<Vec<u32>>,
+    /// Print a line of JSON for each prompt
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    sampling: Sampling,
+    /// Search with so many beams, as transformers does
+    #[arg(long, value_name = "N", default_value_t = 1, alias = "num-beams", help_heading = "Generation")]
+    beams: usize,
+    /// Divide a finished beam's log-likelihood by its length to this power
+    #[arg(long, value_name = "X", default_value_t = 1.0, allow_negative_numbers = true, help_heading = "Generation")]
+    length_penalty: f32,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let options = self
+            .sampling
+            .options(|options| (options.beams, options.length_penalty) = (self.beams, self.length_penalty))?;
+        let (model, prompts) = match &self.tokens {
+            Some(ids) => (self.runtime.load(TokenizerUse::IfPresent)?, vec![ids.clone()]),
+            None => {
+                let (inputs, model) = (self.texts.read()?, self.runtime.load(TokenizerUse::Required)?);
+                let prompts = inputs.prepare(|prompt, _| model.encode(prompt))?;
+                (model, prompts)
+            }
+        };
+        if self.texts.input.is_some() {
+            self.answer_all(&model, &prompts, &options)
+        } else {
+            self.answer(&model, &prompts[0], &options)
+        }
+    }
+
+    fn answer(&self, model: &Model, prompt: &[u32], options: &GenerateOptions) -> Result<()> {
+        let mut written = Ok(());
+        let show = |text: &str| until_failure(&mut written, if self.json { Ok(()) } else { terminal::stream(text) });
+        let completion = model.stream(prompt, options, show)?;
+        written?;
+        if self.json {
+            terminal::json_line(&completion)?;
+        } else {
+            terminal::line(&if completion.text.is_some() { String::new() } else { ids(&completion) })?;
+        }
+        self.cut_short(&completion, model, options).iter().for_each(|why| terminal::note(&format!("the answer {why}")));
+        Ok(())
+    }
+
+    fn answer_all(&self, model: &Model, prompts: &[Vec<u32>], options: &GenerateOptions) -> Result<()> {
+        let (bar, mut written, mut cut) = (terminal::progress(prompts.len(), "prompts"), Ok(()), Vec::new());
+        model.generate_all(prompts, options, self.texts.batch, |completion| {
+            bar.inc(1);
+            cut.extend(self.cut_short(&completion, model, options));
+            until_failure(&mut written, bar.suspend(|| self.print_line(&completion)))
+        })?;
+        drop(bar);
+        cut.first().iter().for_each(|why| terminal::note(&format!("{} of the answers {why}", cut.len())));
+        Ok(written?)
+    }
+
+    /// Line ends within an answer are spelled out, so that answer N is on line N.
+    fn print_line(&self, completion: &Completion) -> io::Result<()> {
+        match &completion.text {
+            _ if self.json => terminal::json_line(completion),
+            Some(text) => terminal::line(&terminal::printable(text)),
+            None => terminal::line(&ids(completion)),
+        }
+    }
+
+    /// Why an answer ended early, unless the user asked for that.
+    fn cut_short(&self, completion: &Completion, model: &Model, options: &GenerateOptions) -> Option<String> {
+        if completion.finish_reason != FinishReason::Length {
+            None
+        } else if completion.tokens.len() < options.max_tokens {
+            Some(format!("stopped because the model's context of {} tokens is full", model.context()))
+        } else {
+            self.sampling
+                .max_tokens
+                .is_none()
+                .then(|| format!("stopped at {} tokens; --max-tokens allows more", options.max_tokens))
+        }
+    }
+}
+
+fn ids(completion: &Completion) -> String {
+    completion.tokens.iter().map(u32::to_string).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,69 @@
+//! The `relume` command: a thin front over the library.
+
+mod arguments;
+mod commands;
+mod terminal;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::commands::{bench, chat, convert, embed, forward, inspect, run, score};
+
+/// Opens a checkpoint exactly as its framework saved it, says what it is, and runs it fast.
+#[derive(Parser)]
+#[command(name = "relume", version, max_term_width = 110, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "Examples:
+  relume run google/flan-t5-small \"Translate to German: How old are you?\"
+  relume inspect my-t5x-run/
+  relume chat HuggingFaceTB/SmolLM2-135M-Instruct";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Say what a checkpoint is, and what is missing to run it
+    Inspect(inspect::Args),
+    /// Generate an answer to a prompt, or to each in a file
+    Run(run::Args),
+    /// Converse, with the model's chat template
+    Chat(chat::Args),
+    /// Give the log-likelihood and perplexity of a text
+    Score(score::Args),
+    /// Give a text's encoder or hidden-state vector
+    Embed(embed::Args),
+    /// Run one pass, with named tensors in and out
+    Forward(forward::Args),
+    /// Export every stored tensor to one safetensors file
+    Convert(convert::Args),
+    /// Time a model on this machine
+    Bench(bench::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Inspect(args) => args.run(),
+        Command::Run(args) => args.run(),
+        Command::Chat(args) => args.run(),
+        Command::Score(args) => args.run(),
+        Command::Embed(args) => args.run(),
+        Command::Forward(args) => args.run(),
+        Command::Convert(args) => args.run(),
+        Command::Bench(args) => args.run(),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever was reading has had enough, as `head` does.
+        Err(error) if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            terminal::say(&format!("error: {error:#}"));
+            ExitCode::from(if error.is::<arguments::UsageError>() { 2 } else { 1 })
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Results go to standard output; notes and progress to standard error, and progress only on a terminal.
+
+use std::borrow::Cow;
+use std::io::{self, IsTerminal, Write};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use relume::{Event, Observer};
+use serde::Serialize;
+
+/// Text from a checkpoint must stay text: control characters are spelled out, except those in `keep`.
+fn escaped<'a>(text: &'a str, keep: &[char]) -> Cow<'a, str> {
+    let is_unsafe = |c: char| c.is_control() && !keep.contains(&c);
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// Safe to print, and on one line.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    escaped(text, &[])
+}
+
+/// A line on standard error. If that is closed there is nobody to tell.
+pub fn say(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(line));
+}
+
+pub fn note(note: &str) {
+    say(&if note.starts_with("warning: ") { note.into() } else { format!("note: {note}") });
+}
+
+/// Generated text, at once. A pipe gets it untouched.
+pub fn stream(text: &str) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    let text = if out.is_terminal() { escaped(text, &['\n', '\t']) } else { text.into() };
+    out.write_all(text.as_bytes())?;
+    out.flush()
+}
+
+pub fn line(text: &str) -> io::Result<()> {
+    writeln!(io::stdout(), "{text}")
+}
+
+pub fn json_line(value: &impl Serialize) -> io::Result<()> {
+    line(&serde_json::to_string(value)?)
+}
+
+fn bar(total: u64, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the templates are ours").progress_chars("=> ");
+    ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+/// Counts `total` things, and goes when it is dropped. One thing needs no bar.
+pub fn progress(total: usize, things: &'static str) -> ProgressBar {
+    if total <= 1 {
+        return ProgressBar::hidden();
+    }
+    bar(total as u64, "[{bar:30}] {pos}/{len} {msg}, {eta} left").with_message(things)
+}
+
+/// Shows notes and downloads.
+pub fn observer() -> Observer {
+    let current = Mutex::new(None::<ProgressBar>);
+    Arc::new(move |event| match event {
+        Event::Note(text) => note(text),
+        Event::Download { file, done, total } => {
+            let mut current = current.lock().unwrap_or_else(PoisonError::into_inner);
+            let template = "{msg} [{bar:30}] {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
+            let bar = current.get_or_insert_with(|| bar(total, template));
+            bar.set_message(printable(file).into_owned());
+            bar.set_length(total);
+            bar.set_position(done);
+            if done >= total {
+                *current = None;
+            }
+        }
+        _ => {}
+    })
+}

@@ -1,0 +1,98 @@
+use std::path::Path;
+use std::sync::Arc;
+
+use relume_formats::Format;
+use relume_models::Recognised;
+
+use crate::locate::{Files, locate};
+use crate::{Error, Result};
+
+/// Something that a person may want to see while they wait.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// A choice that was made for them, or a warning.
+    Note(&'a str),
+    /// A file is on its way from the hub.
+    Download {
+        /// Its name in the repository.
+        file: &'a str,
+        /// The bytes so far.
+        done: u64,
+        /// Its size.
+        total: u64,
+    },
+}
+
+/// Is told of [`Event`]s.
+pub type Observer = Arc<dyn Fn(Event<'_>) + Send + Sync>;
+
+/// How to find and understand a checkpoint.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct OpenOptions {
+    /// The step of a training run, if not its newest finished one.
+    pub step: Option<u64>,
+    /// The container to read, where a folder holds several.
+    pub format: Option<String>,
+    /// A hub model's branch, tag or commit.
+    pub revision: Option<String>,
+    /// Whether a hub model's optimizer state is downloaded too.
+    pub optimizer_state: bool,
+    /// Fields of the config, and the values to use for them.
+    pub overrides: Vec<(String, String)>,
+    /// The path or hub name of the tokenizer, if not the checkpoint's own.
+    pub tokenizer: Option<String>,
+    /// Is told of downloads and notes, now and while loading.
+    pub observer: Option<Observer>,
+}
+
+impl OpenOptions {
+    pub(crate) fn tell(&self, event: Event<'_>) {
+        self.observer.iter().for_each(|observer| observer(event));
+    }
+}
+
+/// Named tensors, not yet read, and what they were recognised as.
+pub struct Checkpoint {
+    pub(crate) stored: relume_formats::Checkpoint,
+    pub(crate) recognised: Option<Recognised>,
+    pub(crate) options: OpenOptions,
+}
+
+impl Checkpoint {
+    /// Opens a file, a folder or a Hugging Face `owner/name`. One that cannot run still opens: see [`Self::report`].
+    pub fn open(model: impl AsRef<Path>, options: &OpenOptions) -> Result<Self> {
+        let model = model.as_ref();
+        let format = options.format.as_deref().map(str::parse::<Format>).transpose().map_err(Error::input)?;
+        if options.revision.is_some() && model.exists() {
+            return Err(Error::input(format!("{}: --revision is for hub models, and this is local", model.display())));
+        }
+        let options = OpenOptions { format: format.map(|format| format.name().into()), ..options.clone() };
+        let path = locate(model, Files::Model, &options)?;
+        let which = relume_formats::OpenOptions { step: options.step, format };
+        let mut stored = relume_formats::open(&path, &which).map_err(Error::file)?;
+        stored.notes.iter().for_each(|note| options.tell(Event::Note(note)));
+        Ok(Self { recognised: relume_models::recognise(&mut stored, &options.overrides), stored, options })
+    }
+
+    /// Why it cannot be loaded, as far as that shows without touching its data. The container's faults come first.
+    pub(crate) fn problems(&self) -> Vec<String> {
+        let of_family = match (&self.recognised, relume_models::model_type(&self.stored)) {
+            // A manifest without shapes lacks its config too, which goes without saying.
+            (Some(recognised), _) if self.stored.is_manifest() && recognised.title.is_empty() => Vec::new(),
+            (Some(recognised), _) => recognised.problems.clone(),
+            (None, Some(name)) => vec![format!("it is a {name:?} model, {UNKNOWN_FAMILY}")],
+            (None, None) => vec![format!("its tensors are those of a family {UNKNOWN_FAMILY}")],
+        };
+        let located = of_family.into_iter().map(|problem| self.about(&problem));
+        self.stored.problems.iter().cloned().chain(located).collect()
+    }
+
+    pub(crate) fn about(&self, sentence: &str) -> String {
+        format!("{}: {sentence}", self.stored.path.display())
+    }
+}
+
+const UNKNOWN_FAMILY: &str = "which relume cannot run (it runs T5, Phi, Llama, Mistral, Qwen2 and Phi-3); \
+                              `relume convert --raw` still exports the tensors";

@@ -1,0 +1,72 @@
+//! One pass, with named tensors in and out.
+
+use std::path::Path;
+
+use relume_models::{Feed, Kind, Output};
+use relume_tensor::{DType, Tensor};
+
+use crate::{Checkpoint, Error, LoadOptions, Model, Result, TokenizerUse};
+
+const INPUT_IDS: &str = "input_ids";
+const DECODER_INPUT_IDS: &str = "decoder_input_ids";
+
+impl Checkpoint {
+    /// Runs the model once on the tensors of a safetensors file, and writes its f32 outputs to another.
+    ///
+    /// `input_ids` gives `logits`; for T5, it gives `encoder_output`, and `decoder_input_ids` then give `logits`.
+    pub fn forward(&self, inputs: &Path, outputs: &Path, force: bool, options: &LoadOptions) -> Result<()> {
+        self.protect(outputs)?;
+        if outputs.canonicalize().is_ok_and(|out| inputs.canonicalize().is_ok_and(|input| input == out)) {
+            return Err(Error::input(format!("{}: it is the input too; choose another name", outputs.display())));
+        }
+        let given = relume_formats::read_safetensors(inputs).map_err(Error::file)?;
+        let model = self.load(&LoadOptions { tokenizer: TokenizerUse::Never, ..*options })?;
+        let ids = model
+            .read_ids(&given)
+            .map_err(|error| Error::new(error.kind(), format!("{}: {error}", inputs.display())))?;
+        let results = model.forward(&ids.0, ids.1.as_deref()).map_err(Error::compute)?;
+        let layout: Vec<_> =
+            results.iter().map(|(name, t)| (name.to_string(), DType::F32, t.shape().to_vec())).collect();
+        relume_formats::write_safetensors(outputs, force, &layout, |index| Ok(results[index].1.clone()))
+            .map_err(Error::file)
+    }
+}
+
+impl Model {
+    /// `input_ids`, and `decoder_input_ids` if there are any.
+    fn read_ids(&self, given: &[(String, Tensor)]) -> Result<(Vec<u32>, Option<Vec<u32>>)> {
+        let count = if matches!(self.facts().kind, Kind::EncoderDecoder { .. }) { 2 } else { 1 };
+        let known = &[INPUT_IDS, DECODER_INPUT_IDS][..count];
+        if let Some((name, _)) = given.iter().find(|(name, _)| !known.contains(&name.as_str())) {
+            return Err(Error::input(format!("the model has no input {name}; it takes {}", known.join(" and "))));
+        }
+        let read = |name: &str| {
+            let (_, tensor) = given.iter().find(|(given, _)| given == name)?;
+            let Some(values) = tensor.to_i64().filter(|_| tensor.shape().len() == 1) else {
+                let found = format!("{} {:?}", tensor.dtype(), tensor.shape());
+                return Some(Err(Error::input(format!("{name} is {found}, and must be integers on one axis"))));
+            };
+            let ids = values.into_iter().map(|id| u32::try_from(id).map_err(|_| self.outside_vocabulary(name, id)));
+            Some(ids.collect::<Result<Vec<_>>>().and_then(|ids| self.check(name, &ids).map(|()| ids)))
+        };
+        let first = read(INPUT_IDS).unwrap_or_else(|| Err(Error::input(format!("{INPUT_IDS} is missing"))))?;
+        Ok((first, read(DECODER_INPUT_IDS).transpose()?))
+    }
+
+    fn forward(&self, ids: &[u32], decoder_ids: Option<&[u32]>) -> relume_compute::Result<Vec<(&'static str, Tensor)>> {
+        let (facts, mut session, mut results) = (self.facts(), self.network.session(), Vec::new());
+        if facts.kind != Kind::Decoder {
+            let states = session.hidden_states(&[ids])?;
+            results.push(("encoder_output", Tensor::from_f32(vec![ids.len(), facts.width], states)));
+        }
+        if let Some(fed) = decoder_ids.or((facts.kind == Kind::Decoder).then_some(ids)) {
+            let feed =
+                Feed { sequence: session.begin(&[ids], decoder_ids.map_or(0, <[u32]>::len))?[0], tokens: fed.len() };
+            let (mut logits, count) = (Vec::new(), fed.len() * facts.vocabulary);
+            logits.try_reserve_exact(count).map_err(|_| relume_compute::Error::OutOfMemory(4 * count))?;
+            session.step(&[feed], fed, Output::AllLogits(&mut |row| logits.extend_from_slice(row)))?;
+            results.push(("logits", Tensor::from_f32(vec![fed.len(), facts.vocabulary], logits)));
+        }
+        Ok(results)
+    }
+}

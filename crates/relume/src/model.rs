@@ -1,0 +1,190 @@
+//! Loading, and what every use of a loaded model needs: text to ids, and checks on those ids.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::thread;
+
+use relume_compute::{Cpu, CpuOptions};
+use relume_models::{Facts, Kind, LanguageModel};
+use relume_tensor::Quantization;
+use relume_text::Tokenizer;
+
+use crate::{Checkpoint, Error, ErrorKind, Event, Result};
+
+/// What matrices are turned into as they are loaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Quantize {
+    /// Eight bits, with a scale for every 32 weights.
+    Q8,
+    /// Four bits, with a scale for every 32 weights.
+    Q4,
+}
+
+/// How much the caller needs a tokenizer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TokenizerUse {
+    /// Loading fails without one, before any weight is read.
+    Required,
+    /// Without one, the model works on ids alone.
+    #[default]
+    IfPresent,
+    /// None is loaded.
+    Never,
+}
+
+/// How a model is to run.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// By default, the physical cores that this process may use.
+    pub threads: Option<NonZeroUsize>,
+    /// By default, weights keep their stored precision.
+    pub quantize: Option<Quantize>,
+    /// Keeps activations in f32 even where weights are quantised. Much slower there.
+    pub exact: bool,
+    /// How much a tokenizer is needed.
+    pub tokenizer: TokenizerUse,
+}
+
+/// A loaded model. Threads may share it; their operations then take turns on its pool.
+pub struct Model {
+    pub(crate) network: Box<dyn LanguageModel>,
+    /// Or why there is none.
+    tokenizer: Result<Tokenizer>,
+    pub(crate) cpu: Arc<Cpu>,
+}
+
+/// Below this, four bits cost a model much of its quality.
+const SMALL_MODEL: u64 = 1_000_000_000;
+
+impl Checkpoint {
+    /// Reads and packs the weights. `RELUME_ISA` in the environment caps the instruction set.
+    pub fn load(&self, options: &LoadOptions) -> Result<Model> {
+        let recognised = match (self.problems().first(), &self.recognised) {
+            (None, Some(recognised)) => recognised,
+            (problem, _) => return Err(Error::file(problem.expect("having no family is a problem"))),
+        };
+        let is_required = options.tokenizer == TokenizerUse::Required || self.options.tokenizer.is_some();
+        let source = match options.tokenizer {
+            TokenizerUse::Never => Err(Error::input("this model was loaded without its tokenizer")),
+            _ if is_required => Ok(self.find_tokenizer(true)?),
+            _ => self.find_tokenizer(false),
+        };
+
+        let isa = std::env::var("RELUME_ISA").ok().filter(|name| !name.is_empty());
+        let isa =
+            isa.map(|name| name.parse()).transpose().map_err(|error| Error::input(format!("RELUME_ISA: {error}")))?;
+        let cpu = Cpu::new(CpuOptions { threads: options.threads, isa, exact: options.exact });
+        let cpu = Arc::new(cpu.map_err(Error::compute)?);
+        let quantize = options.quantize.map(|to| if to == Quantize::Q4 { Quantization::Q4 } else { Quantization::Q8 });
+        let packing = relume_models::LoadOptions { quantize, threads: cpu.threads() };
+        let (network, tokenizer) = thread::scope(|scope| {
+            let tokenizer = source.as_ref().map(|source| scope.spawn(|| self.read_tokenizer(source)));
+            let network = recognised.load(&self.stored, cpu.clone(), &packing);
+            (network, tokenizer.map(|thread| thread.join().expect("the tokenizer's reader does not panic")))
+        });
+        let network = network.map_err(|error| match error {
+            relume_models::Error::File(error) => Error::file(error),
+            relume_models::Error::Backend(error) => Error::compute(error),
+        })?;
+        let tokenizer = match tokenizer {
+            Ok(Err(error)) if is_required => return Err(error),
+            Ok(read) => {
+                read.inspect_err(|error| self.options.tell(Event::Note(&format!("there will be no text: {error}"))))
+            }
+            Err(absent) => Err(absent.clone()),
+        };
+        let model = Model { network, tokenizer, cpu };
+        self.warnings(&model, options.quantize).iter().for_each(|note| self.options.tell(Event::Note(note)));
+        Ok(model)
+    }
+
+    fn warnings(&self, model: &Model, quantize: Option<Quantize>) -> Vec<String> {
+        let Facts { kind, vocabulary, float_matrices, .. } = *model.network.facts();
+        let mut warnings = Vec::new();
+        if quantize == Some(Quantize::Q4) && self.parameter_count().is_some_and(|count| count < SMALL_MODEL) {
+            let harm =
+                if kind == Kind::Decoder { "makes a model this small much worse" } else { "ruins a T5 this small" };
+            warnings.push(format!("warning: --quantize q4 {harm}; q8 stays close to the original"));
+        }
+        if quantize.is_some() && float_matrices > 0 {
+            warnings.push(format!("{float_matrices} matrices stay in floats, as 32 does not divide their rows"));
+        }
+        // Embeddings are padded, but never by a tenth of a real vocabulary.
+        if let Some(pieces) = model.tokenizer.as_ref().ok().map(Tokenizer::len)
+            && (pieces > vocabulary || pieces + vocabulary / 10 + 128 < vocabulary)
+        {
+            warnings.push(format!(
+                "warning: the tokenizer has {pieces} ids and the model {vocabulary}; is it this model's?"
+            ));
+        }
+        warnings
+    }
+}
+
+impl Model {
+    /// The ids of a prompt, with the start or end token that the model was trained with.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        let tokenizer = self.tokenizer()?;
+        let ids = tokenizer.encode(text).map_err(Error::input)?;
+        if ids.len() <= 2 && tokenizer.encode_bare(text).map_err(Error::input)?.is_empty() {
+            return Err(empty("the prompt"));
+        }
+        self.check("the prompt", &ids).map(|()| ids)
+    }
+
+    /// The text of some ids.
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        Ok(self.tokenizer()?.decode(ids))
+    }
+
+    /// The most tokens in a sequence. With an encoder, prompt and answer may each have as many.
+    pub fn context(&self) -> usize {
+        self.facts().context
+    }
+
+    pub(crate) fn facts(&self) -> &Facts {
+        self.network.facts()
+    }
+
+    pub(crate) fn tokenizer(&self) -> Result<&Tokenizer> {
+        self.tokenizer.as_ref().map_err(Error::clone)
+    }
+
+    /// The id that a decoder is fed first, if prompts go to an encoder.
+    pub(crate) fn decoder_start(&self) -> Result<Option<u32>> {
+        match self.facts().kind {
+            Kind::Decoder => Ok(None),
+            Kind::EncoderDecoder { start } => Ok(Some(start)),
+            Kind::Encoder => {
+                Err(Error::input("this checkpoint has no decoder, so it can only embed: use `relume embed`"))
+            }
+        }
+    }
+
+    /// Whether `ids`, called `what`, can be one sequence.
+    pub(crate) fn check(&self, what: &str, ids: &[u32]) -> Result<()> {
+        let Facts { vocabulary, context, kind, .. } = *self.facts();
+        if let Some(&id) = ids.iter().find(|&&id| id as usize >= vocabulary) {
+            return Err(self.outside_vocabulary(what, id.into()));
+        }
+        if ids.len() > context {
+            let raise = if kind == Kind::Decoder { "" } else { ", or raise the limit with --set context=N" };
+            let message =
+                format!("{what} has {} tokens, and the model's context is {context}; shorten it{raise}", ids.len());
+            return Err(Error::new(ErrorKind::ContextFull, message));
+        }
+        if ids.is_empty() { Err(empty(what)) } else { Ok(()) }
+    }
+
+    pub(crate) fn outside_vocabulary(&self, what: &str, id: i64) -> Error {
+        let last = self.facts().vocabulary - 1;
+        Error::input(format!("{what} has the id {id}, which is outside the model's vocabulary of 0 to {last}"))
+    }
+}
+
+fn empty(what: &str) -> Error {
+    Error::input(format!("{what} is empty; the model needs at least one token"))
+}

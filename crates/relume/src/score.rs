@@ -1,0 +1,104 @@
+//! How likely the model finds a text.
+
+use relume_models::{Feed, Output};
+use serde::Serialize;
+
+use crate::{Error, Model, Result};
+
+/// Ids whose likelihood is asked for, and what they follow.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Continuation {
+    /// Taken as given.
+    pub prompt: Vec<u32>,
+    /// Scored.
+    pub target: Vec<u32>,
+}
+
+/// The likelihood of a [`Continuation`]'s target.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Score {
+    /// The sum of its tokens' natural logarithms.
+    pub log_likelihood: f64,
+    /// How many they are.
+    pub tokens: usize,
+    /// `exp(-log_likelihood / tokens)`.
+    pub perplexity: f64,
+}
+
+impl Score {
+    fn new(log_likelihood: f64, tokens: usize) -> Self {
+        Self { log_likelihood, tokens, perplexity: (-log_likelihood / tokens as f64).exp() }
+    }
+}
+
+impl std::iter::Sum for Score {
+    /// The score of all the targets together.
+    fn sum<I: Iterator<Item = Self>>(scores: I) -> Self {
+        scores.fold(Self::new(0.0, 0), |a, b| Self::new(a.log_likelihood + b.log_likelihood, a.tokens + b.tokens))
+    }
+}
+
+/// What is subtracted from logits to make them log-probabilities.
+pub fn log_sum_exp(logits: &[f32]) -> f64 {
+    let most = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    f64::from(most) + logits.iter().map(|logit| f64::from((logit - most).exp())).sum::<f64>().ln()
+}
+
+impl Model {
+    /// The ids to score for a text. T5 needs a target, and scores its end token too. Other models score the target
+    /// as it continues the text, or without one, all of the text after its first token.
+    pub fn continuation(&self, text: &str, target: Option<&str>) -> Result<Continuation> {
+        let mut prompt = self.encode(text)?;
+        let encode = |text: &str| self.tokenizer()?.encode(text).map_err(Error::input);
+        let target = match (self.decoder_start()?, target) {
+            (Some(_), Some(target)) => encode(target)?,
+            (Some(_), None) => return Err(Error::input("T5 scores an answer to a prompt: give one with --target")),
+            (None, None) => prompt.split_off(1),
+            (None, Some(target)) => {
+                // A token may span the join, and then counts as the target's.
+                let mut whole = encode(&format!("{text}{target}"))?;
+                let shared = prompt.iter().zip(&whole).take_while(|(a, b)| a == b).count();
+                let target = whole.split_off(shared.max(1));
+                prompt = whole;
+                target
+            }
+        };
+        let continuation = Continuation { prompt, target };
+        self.decoder_input(&continuation).map(|_| continuation)
+    }
+
+    /// Scores a batch.
+    pub fn score(&self, batch: &[Continuation]) -> Result<Vec<Score>> {
+        let inputs = batch.iter().map(|item| self.decoder_input(item)).collect::<Result<Vec<_>>>()?;
+        let prompts: Vec<&[u32]> = batch.iter().map(|item| &item.prompt[..]).collect();
+        let longest = batch.iter().map(|item| item.target.len()).max().unwrap_or(0);
+        let mut session = self.network.session();
+        let sequences = session.begin(&prompts, longest).map_err(Error::compute)?;
+        let feeds: Vec<_> =
+            sequences.iter().zip(&inputs).map(|(&sequence, ids)| Feed { sequence, tokens: ids.len() }).collect();
+
+        // For each row of logits, its item, and the id that should follow if that is the target's.
+        let mut expected = batch.iter().zip(&inputs).enumerate().flat_map(|(index, (item, ids))| {
+            let given = std::iter::repeat_n(None, ids.len() - item.target.len());
+            given.chain(item.target.iter().map(move |&id| Some((index, id))))
+        });
+        let mut sums = vec![0.0; batch.len()];
+        let mut add = |logits: &[f32]| {
+            if let Some((index, id)) = expected.next().flatten() {
+                sums[index] += f64::from(logits[id as usize]) - log_sum_exp(logits);
+            }
+        };
+        session.step(&feeds, &inputs.concat(), Output::AllLogits(&mut add)).map_err(Error::compute)?;
+        Ok(sums.into_iter().zip(batch).map(|(sum, item)| Score::new(sum, item.target.len())).collect())
+    }
+
+    /// What the decoder is fed: everything before the target's last token.
+    fn decoder_input(&self, Continuation { prompt, target }: &Continuation) -> Result<Vec<u32>> {
+        self.check("the prompt", prompt)?;
+        self.check("what is to be scored", target)?;
+        let start = self.decoder_start()?;
+        let ids = [start.as_ref().map_or(&prompt[..], std::slice::from_ref), &target[..target.len() - 1]].concat();
+        self.check("the prompt with its target", &ids).map(|()| ids)
+    }
+}

@@ -1,0 +1,60 @@
+//! Looks at a tensor's values.
+
+use serde::Serialize;
+
+use crate::{Checkpoint, Error, Result};
+
+/// A summary of a tensor's values. All but the counts are over the finite ones.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct Statistics {
+    pub min: f32,
+    pub max: f32,
+    pub mean: f64,
+    pub standard_deviation: f64,
+    pub nan: u64,
+    pub infinite: u64,
+    /// False for a tensor with no elements.
+    pub all_zero: bool,
+}
+
+impl Checkpoint {
+    /// Reads one tensor. `None` if it has no data here, or no shape.
+    pub fn statistics(&self, name: &str) -> Result<Option<Statistics>> {
+        const RUN: usize = 4096;
+        let stored =
+            self.stored.get(name).ok_or_else(|| Error::input(self.about(&format!("there is no tensor {name}"))))?;
+        if !stored.has_data() || stored.is_unshaped() {
+            return Ok(None);
+        }
+        let tensor = stored.read().map_err(Error::file)?;
+        let (per_unit, unit_bytes) = tensor.dtype().unit();
+        let mut result = Statistics { min: f32::INFINITY, max: f32::NEG_INFINITY, ..Statistics::default() };
+        let (mut values, mut sum, mut squares) = ([0.0; RUN], 0.0, 0.0);
+        for bytes in tensor.bytes().chunks(RUN / per_unit * unit_bytes) {
+            let values = &mut values[..bytes.len() / unit_bytes * per_unit];
+            tensor.dtype().decode(bytes, values);
+            for &value in values.iter() {
+                if value.is_finite() {
+                    (result.min, result.max) = (result.min.min(value), result.max.max(value));
+                    sum += f64::from(value);
+                    squares += f64::from(value).powi(2);
+                } else if value.is_nan() {
+                    result.nan += 1;
+                } else {
+                    result.infinite += 1;
+                }
+            }
+        }
+        tensor.bytes().release();
+        let finite = tensor.elements() as u64 - result.nan - result.infinite;
+        if finite == 0 {
+            return Ok(Some(Statistics { min: 0.0, max: 0.0, ..result }));
+        }
+        result.mean = sum / finite as f64;
+        result.standard_deviation = (squares / finite as f64 - result.mean.powi(2)).max(0.0).sqrt();
+        result.all_zero = squares == 0.0 && finite == tensor.elements() as u64;
+        Ok(Some(result))
+    }
+}

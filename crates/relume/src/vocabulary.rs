@@ -1,0 +1,113 @@
+//! Finds a checkpoint's tokenizer. It is never guessed: two vocabularies of one size give different ids.
+
+use std::path::{Path, PathBuf};
+
+use relume_formats::{Format, gin};
+use relume_text::{Style, Tokenizer, TokenizerOptions};
+
+use crate::locate::{Files, locate};
+use crate::{Checkpoint, Error, Event, Result};
+
+/// Where a tokenizer is.
+pub enum Source {
+    File(PathBuf),
+    /// In the checkpoint's own header.
+    Embedded,
+}
+
+impl Checkpoint {
+    /// With `may_download`, also the one of the hub model that the checkpoint says it was made from.
+    pub(crate) fn find_tokenizer(&self, may_download: bool) -> Result<Source> {
+        if let Some(name) = &self.options.tokenizer {
+            return locate(Path::new(name), Files::Tokenizer, &self.options).map(Source::File);
+        }
+        let header = self.stored.settings.header.as_ref();
+        if header.is_some_and(|header| header.contains_key("tokenizer.ggml.tokens")) {
+            return Ok(Source::Embedded);
+        }
+        let folders = || self.stored.folders.iter();
+        let beside = folders().find_map(|folder| Tokenizer::find(folder, self.style()));
+        let by_gin = || {
+            let named = Path::new(self.gin_vocabulary()?);
+            let places = [Path::new(named.file_name()?), named];
+            folders().flat_map(|folder| places.map(|place| folder.join(place))).find(|path| path.is_file())
+        };
+        if let Some(path) = beside.or_else(by_gin) {
+            return Ok(Source::File(path));
+        }
+        match self.original_model().filter(|_| may_download) {
+            Some(name) => {
+                let path = locate(Path::new(name), Files::Tokenizer, &self.options)
+                    .map_err(|error| Error::file(format!("{} ({error})", self.missing_tokenizer())))?;
+                self.options.tell(Event::Note(&format!("using the tokenizer of {name}, which config.json names")));
+                Ok(Source::File(path))
+            }
+            None => Err(self.missing_tokenizer()),
+        }
+    }
+
+    pub(crate) fn read_tokenizer(&self, source: &Source) -> Result<Tokenizer> {
+        match source {
+            Source::File(path) => {
+                let extra_ids = self.recognised.as_ref().and_then(|model| model.config.get("extra_ids")?.as_u64());
+                let options =
+                    TokenizerOptions { style: self.style(), extra_ids: extra_ids.map(|count| count as usize) };
+                Tokenizer::open(path, &options).map_err(Error::file)
+            }
+            Source::Embedded => {
+                let header = self.stored.settings.header.as_ref().expect("it was found there");
+                Tokenizer::from_gguf(header, &self.stored.path)
+                    .map_err(Error::file)?
+                    .ok_or_else(|| self.missing_tokenizer())
+            }
+        }
+    }
+
+    fn style(&self) -> Style {
+        if self.recognised.as_ref().is_some_and(|model| model.family == "t5") { Style::T5 } else { Style::Causal }
+    }
+
+    fn gin_vocabulary(&self) -> Option<&str> {
+        match self.stored.settings.gin.as_ref()?.get("SentencePieceVocabulary.sentencepiece_model_file")? {
+            gin::Value::Text(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    /// IPEX-LLM saves no tokenizer, but only quantises, so that of the model it loaded is still right.
+    fn original_model(&self) -> Option<&str> {
+        let config = self.stored.settings.config.as_ref().filter(|_| self.stored.format == Format::IpexLowBit)?;
+        config.get("_name_or_path")?.as_str().filter(|name| !name.is_empty())
+    }
+
+    fn missing_tokenizer(&self) -> Error {
+        let how = match (self.gin_vocabulary(), self.original_model()) {
+            (Some(address), _) if address.starts_with("gs://") => {
+                let file = address.rsplit('/').next().unwrap_or_default();
+                let (address, file) = (shell_word(address), shell_word(file));
+                format!(
+                    "config.gin wants {address}, so fetch it with `gcloud storage cp {address} .` and pass --tokenizer {file}"
+                )
+            }
+            (Some(path), _) => format!(
+                "config.gin wants {path}, so copy that file from where the model was trained and pass it with --tokenizer"
+            ),
+            (_, Some(name)) => {
+                format!("config.json names {name}, so pass that model's tokenizer.json with --tokenizer")
+            }
+            _ if self.style() == Style::T5 => {
+                "get the SentencePiece file that it was trained with (usually spiece.model), \
+                                               and pass that or its hub model's name with --tokenizer"
+                    .into()
+            }
+            _ => "pass the original model's tokenizer.json or its hub name with --tokenizer".into(),
+        };
+        Error::file(self.about(&format!("text needs a vocabulary, and there is none here; {how}")))
+    }
+}
+
+/// A word from a checkpoint, made safe in a command that the user will paste.
+fn shell_word(word: &str) -> String {
+    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "/:._-".contains(c));
+    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
