@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use crate::ncnn::Graph;
 use crate::{Error, Format, Settings, StoredTensor};
 
 /// Named tensors and their side files. Opening one reads metadata only.
@@ -16,6 +17,8 @@ pub struct Checkpoint {
     pub variant: String,
     /// Parameters and optimizer state, in the container's order.
     pub tensors: Vec<StoredTensor>,
+    /// The layers that use them, where the container is a graph.
+    pub graph: Option<Graph>,
     /// What the side files and the header say about the model.
     pub settings: Settings,
     /// Where to look for side files such as a vocabulary, nearest first.
@@ -38,6 +41,7 @@ impl Checkpoint {
             format,
             variant: String::new(),
             tensors: Vec::new(),
+            graph: None,
             settings: Settings::default(),
             folders,
             step: None,

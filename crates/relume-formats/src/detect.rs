@@ -144,7 +144,8 @@ fn check(checkpoint: &Checkpoint, options: &OpenOptions) -> Parsed<()> {
     if let Some(repeated) = checkpoint.tensors.iter().find(|tensor| !names.insert(&tensor.name)) {
         return Err(format!("it has two tensors named {:?}", repeated.name));
     }
-    if names.is_empty() && checkpoint.problems.is_empty() { Err("it holds no tensors".into()) } else { Ok(()) }
+    let is_empty = names.is_empty() && checkpoint.graph.is_none();
+    if is_empty && checkpoint.problems.is_empty() { Err("it holds no tensors".into()) } else { Ok(()) }
 }
 
 fn manifests() -> impl Iterator<Item = (&'static Container, &'static Manifest)> {

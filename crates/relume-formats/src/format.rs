@@ -13,6 +13,7 @@ pub enum Format {
     Pytorch,
     Gguf,
     Flax,
+    Ncnn,
 }
 
 impl Format {
@@ -25,6 +26,7 @@ impl Format {
             Self::Pytorch => "pytorch",
             Self::Gguf => "gguf",
             Self::Flax => "flax",
+            Self::Ncnn => "ncnn",
         }
     }
 }

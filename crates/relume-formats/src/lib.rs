@@ -12,6 +12,7 @@ mod files;
 mod format;
 pub mod gin;
 mod limits;
+pub mod ncnn;
 mod settings;
 mod stored;
 

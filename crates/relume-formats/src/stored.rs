@@ -42,6 +42,8 @@ pub(crate) enum Source {
     Pieces(Vec<Bytes>),
     /// Spread over these bytes, with strides in bytes.
     Strided(Bytes, Vec<usize>),
+    /// In a table of 256 f32, with a byte for each element that says where.
+    Indexed { table: Bytes, indices: Bytes },
     /// In the chunks of a zarr folder.
     Zarr,
     /// In quantised blocks whose type follows from a shape that is not stored.
@@ -131,6 +133,10 @@ impl StoredTensor {
                 let (dtype, shape) = self.layout()?;
                 let gathered = strided::gather(bytes, shape, strides, dtype.unit().1);
                 gathered.map_err(|cause| self.error(&format!("cannot be read: {cause}")))?
+            }
+            Source::Indexed { table, indices } => {
+                let table = table.as_chunks::<4>().0;
+                Bytes::new(indices.iter().map(|&index| table[usize::from(index)]).collect::<Vec<_>>())
             }
             Source::Zarr => self.zarr_array()?.read()?,
         };

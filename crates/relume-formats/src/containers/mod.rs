@@ -3,6 +3,7 @@
 mod flax;
 mod gguf;
 mod ipex;
+mod ncnn;
 mod pytorch;
 pub mod safetensors;
 mod shards;
@@ -15,8 +16,15 @@ use crate::files::folder::{Folder, Glimpse};
 use crate::{Checkpoint, Format, OpenOptions, Result};
 
 /// In order of preference: a framework's own checkpoint comes before what is usually converted from it.
-pub static CONTAINERS: [Container; 6] =
-    [t5x::CONTAINER, ipex::CONTAINER, safetensors::CONTAINER, pytorch::CONTAINER, flax::CONTAINER, gguf::CONTAINER];
+pub static CONTAINERS: [Container; 7] = [
+    t5x::CONTAINER,
+    ipex::CONTAINER,
+    safetensors::CONTAINER,
+    pytorch::CONTAINER,
+    flax::CONTAINER,
+    gguf::CONTAINER,
+    ncnn::CONTAINER,
+];
 
 pub struct Container {
     pub format: Format,
@@ -44,6 +52,9 @@ pub struct Manifest {
 /// Content decides. The name counts only for a file that no container recognises, so that a broken one gets its
 /// container's error and is not passed over.
 fn claims(file: &Glimpse, format: Format, is_named_so: fn(&str) -> bool) -> bool {
+    if ncnn::graph_of(file).is_some() {
+        return format == Format::Ncnn;
+    }
     match CONTAINERS.iter().find(|container| (container.has_signature)(file)) {
         Some(container) => container.format == format,
         None => is_named_so(&file.name),

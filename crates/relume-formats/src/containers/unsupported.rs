@@ -6,9 +6,7 @@ use crate::files::folder::{Folder, Glimpse, entries};
 use crate::files::paths::{is_present, name};
 
 pub const ORBAX: &str = "it is an Orbax checkpoint, which is not supported yet";
-const NCNN: &str = "it is an ncnn graph, which is not supported yet";
 const TENSORFLOW: &str = "it is a TensorFlow checkpoint, which is not supported";
-const NCNN_MAGIC: &str = "7767517";
 
 /// Whether this is an Orbax tree, or a step that holds one.
 pub fn is_orbax(folder: &Path) -> bool {
@@ -31,9 +29,7 @@ pub fn in_folder(folder: &Folder) -> Option<&'static str> {
 }
 
 pub fn in_file(file: &Glimpse) -> Option<&'static str> {
-    if file.start.starts_with(NCNN_MAGIC.as_bytes()) || file.path.with_extension("param").is_file() {
-        Some(NCNN)
-    } else if file.name == "manifest.ocdbt" || file.name.ends_with("_METADATA") {
+    if file.name == "manifest.ocdbt" || file.name.ends_with("_METADATA") {
         Some(ORBAX)
     } else {
         (is_tensorflow_pointer(file) || file.name == "tf_model.h5").then_some(TENSORFLOW)
@@ -41,11 +37,7 @@ pub fn in_file(file: &Glimpse) -> Option<&'static str> {
 }
 
 pub fn in_text(text: &str) -> Option<&'static str> {
-    if text.contains("\"tree_metadata\"") {
-        Some(ORBAX)
-    } else {
-        text.lines().any(|line| line.trim() == NCNN_MAGIC).then_some(NCNN)
-    }
+    text.contains("\"tree_metadata\"").then_some(ORBAX)
 }
 
 /// TensorFlow too has a file called `checkpoint`.

@@ -73,7 +73,7 @@ fn links_into_a_folder_of_blobs_keep_their_siblings() {
 fn other_containers_are_refused_by_name() {
     for (name, content, words) in [
         ("_METADATA", "{\"tree_metadata\": {}}", "Orbax checkpoint, which is not supported yet"),
-        ("model.ncnn.param", "7767517\n1 1\n", "ncnn graph, which is not supported yet"),
+        ("tf_model.h5", "weights", "TensorFlow checkpoint, which is not supported"),
     ] {
         let folder = Scratch::new();
         assert_complains(folder.write(name, content), words);

@@ -8,6 +8,7 @@ mod flax;
 mod gguf;
 mod gin;
 mod ipex;
+mod ncnn;
 mod pytorch;
 mod support;
 mod t5x;

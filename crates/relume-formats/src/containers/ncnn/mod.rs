@@ -1,0 +1,90 @@
+//! ncnn: a graph in `X.param`, whose layers read their weights one after another from `X.bin`.
+
+mod weights;
+
+use std::path::{Path, PathBuf};
+
+use super::{Container, Manifest, claims};
+use crate::error::At;
+use crate::files::folder::{Folder, Glimpse};
+use crate::files::map::MappedFile;
+use crate::files::paths::{self, is_present};
+use crate::ncnn::{self, BINARY_MAGIC, Graph, MAGIC};
+use crate::{Checkpoint, Error, Format, OpenOptions, Result, read_text};
+
+pub(super) const CONTAINER: Container = Container {
+    format: Format::Ncnn,
+    has_signature: |file| is_graph(file) || file.start.starts_with(&weights::HALF_TAG.to_le_bytes()),
+    claims: |file| claims(file, Format::Ncnn, is_graph_name),
+    find,
+    open,
+    manifest: Some(Manifest { name: "model.ncnn.param", is_in: ncnn::is_in, open: open_text }),
+};
+
+const BINARY_SUFFIX: &str = ".param.bin";
+
+fn is_graph(file: &Glimpse) -> bool {
+    let text = file.start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file.start);
+    text.trim_ascii_start().starts_with(MAGIC.as_bytes()) || file.start.starts_with(&BINARY_MAGIC)
+}
+
+fn is_graph_name(name: &str) -> bool {
+    name.ends_with(".param") || name.ends_with(BINARY_SUFFIX)
+}
+
+/// The graph beside a file of weights. That is all there is to know one by: it may start with any bytes.
+pub(super) fn graph_of(file: &Glimpse) -> Option<PathBuf> {
+    let graphs = ["param", "param.bin"].map(|extension| file.path.with_extension(extension));
+    graphs.into_iter().find(|graph| file.name.ends_with(".bin") && !is_graph(file) && is_present(graph))
+}
+
+fn weights_of(graph: &Path) -> PathBuf {
+    match paths::name(graph).ends_with(BINARY_SUFFIX) {
+        true => graph.with_extension("").with_extension("bin"),
+        false => graph.with_extension("bin"),
+    }
+}
+
+/// The graphs that have weights, or else those that have none.
+fn find(folder: &Folder) -> Vec<PathBuf> {
+    let pairs: Vec<_> = folder.files.iter().filter_map(graph_of).collect();
+    let lone = folder.files.iter().filter(|file| is_graph_name(&file.name) && (CONTAINER.claims)(file));
+    if pairs.is_empty() { lone.map(|file| file.path.clone()).collect() } else { pairs }
+}
+
+fn open(path: &Path, _: &OpenOptions) -> Result<Checkpoint> {
+    let given = Glimpse::of(path);
+    let file = graph_of(&given).map_or(given, |graph| Glimpse::of(&graph));
+    let path = &file.path;
+    if file.start.starts_with(&BINARY_MAGIC) {
+        Ok(checkpoint(path, MappedFile::open(path)?.parse(|file| Graph::parse_binary(&file.bytes))?))
+    } else if file.start.starts_with(&weights::HALF_TAG.to_le_bytes()) {
+        let graph = paths::name(&path.with_extension("param")).into_owned();
+        Err(Error::new(path, format!("it holds ncnn weights, which mean nothing without their graph; add {graph}")))
+    } else {
+        let text = read_text(path)?;
+        // A parser's complaint about a saved page or an empty file would miss the point.
+        MappedFile::open(path)?.parse(|_| Graph::parse(&text)).map(|graph| checkpoint(path, graph))
+    }
+}
+
+fn open_text(path: &Path, text: &str) -> Result<Checkpoint> {
+    Ok(checkpoint(path, Graph::parse(text).at(path)?))
+}
+
+fn checkpoint(path: &Path, graph: Graph) -> Checkpoint {
+    let mut checkpoint = Checkpoint::new(path, Format::Ncnn, vec![paths::parent(path)]);
+    let weights = weights_of(path);
+    let fault = if is_present(&weights) && weights != path {
+        weights::read(&graph, &weights, &mut checkpoint.tensors).err()
+    } else {
+        let name = paths::name(&weights);
+        let no_data = format!("it is an ncnn graph without its weights; running needs {name} beside it");
+        weights::list(&graph, path, &no_data, &mut checkpoint.tensors);
+        checkpoint.is_manifest = !checkpoint.tensors.is_empty();
+        checkpoint.is_manifest.then(|| Error::new(path, no_data))
+    };
+    checkpoint.problems.extend(fault.map(|fault| fault.to_string()));
+    checkpoint.graph = Some(graph);
+    checkpoint
+}
