@@ -2,6 +2,7 @@ use std::ops::Range;
 
 use relume_tensor::Tensor;
 
+use crate::Convolution;
 use crate::operands::{Attention, CacheShape, Epilogue, Linear, Norm, Room, Site, Span, Weights};
 
 /// What can go wrong on a backend.
@@ -66,6 +67,15 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn norm_heads(&self, norm: &Norm<Self>, columns: Range<usize>, x: &mut Self::Buffer);
     /// `x · Wᵀ + bias`, handed to `epilogue`.
     fn linear(&self, linear: &Linear<Self>, x: &Self::Buffer, epilogue: Epilogue<'_, Self>);
+    /// [`Backend::linear`] of each patch of some images. `x` is `[images · height · width, channels]`, as the result
+    /// is, and a row of the weights is `[kernel rows, kernel columns, channels]`.
+    fn convolve(
+        &self,
+        convolution: &Convolution,
+        linear: &Linear<Self>,
+        x: &Self::Buffer,
+        epilogue: Epilogue<'_, Self>,
+    );
     /// Turns the start of the first `heads` heads of each row. A row of `angles` holds n cosines, then n sines;
     /// angle i turns the pair (i, i + n).
     fn rotate(&self, angles: &Self::Buffer, heads: usize, head_size: usize, x: &mut Self::Buffer);

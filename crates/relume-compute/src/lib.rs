@@ -7,8 +7,10 @@ mod backend;
 mod cpu;
 mod operands;
 mod reference;
+mod window;
 
 pub use backend::{Backend, Error, Result};
-pub use cpu::{Cpu, CpuOptions, Isa};
+pub use cpu::{Cpu, CpuOptions, Isa, array};
 pub use operands::*;
 pub use reference::Reference;
+pub use window::{Convolution, Slide};

@@ -5,7 +5,9 @@ use std::ops::Range;
 
 use relume_tensor::{DType, Tensor};
 
-use crate::{Activation, Attention, Backend, CacheShape, Epilogue, Error, Linear, Norm, Result, Room, Span, Weights};
+use crate::{
+    Activation, Attention, Backend, CacheShape, Convolution, Epilogue, Error, Linear, Norm, Result, Room, Span, Weights,
+};
 
 /// The slow, obvious backend that the others are tested against.
 #[derive(Clone, Copy, Debug, Default)]
@@ -104,6 +106,21 @@ impl Backend for Reference {
                 *out = products.map(|parts| (0..parts[0].len()).map(|i| column(&parts, i)).collect()).collect();
             }
         }
+    }
+
+    fn convolve(&self, convolution: &Convolution, linear: &Linear<Self>, x: &Rows, epilogue: Epilogue<'_, Self>) {
+        let &Convolution { size: [height, width], slides: [down, across] } = convolution;
+        let grid = |[rows, columns]: [usize; 2]| (0..rows).flat_map(move |i| (0..columns).map(move |j| (i, j)));
+        let patch = |image: &[Vec<f32>], (y, x)| {
+            let pixel = |(i, j)| match (down.source(y, i), across.source(x, j)) {
+                (row, column) if row < height && column < width => image[row * width + column].clone(),
+                _ => vec![0.0; image[0].len()],
+            };
+            grid([down.kernel, across.kernel]).flat_map(pixel).collect()
+        };
+        let images = x.chunks(height * width);
+        let patches = images.flat_map(|image| grid(convolution.output_size()).map(|at| patch(image, at)));
+        self.linear(linear, &patches.collect(), epilogue);
     }
 
     fn rotate(&self, angles: &Rows, heads: usize, head_size: usize, x: &mut Rows) {

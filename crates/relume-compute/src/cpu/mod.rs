@@ -3,9 +3,11 @@
 // Loops over small constant ranges are how a tile stays in registers.
 #![allow(clippy::needless_range_loop)]
 
+pub mod array;
 mod attention;
 mod best;
 mod cache;
+mod convolution;
 mod float;
 mod integer;
 mod isa;
@@ -14,6 +16,7 @@ mod linear;
 mod matrix;
 mod memory;
 mod pack;
+mod patch;
 mod pool;
 mod rows;
 mod simd;
@@ -32,7 +35,9 @@ use self::isa::{Kernels, dispatch};
 use self::matrix::Matrix;
 use self::memory::{Arena, Buffer, Scratch};
 use self::simd::{Simd, kernel};
-use crate::{Attention, Backend, CacheShape, Epilogue, Error, Linear, Norm, Part, Result, Room, Span, Weights};
+use crate::{
+    Attention, Backend, CacheShape, Convolution, Epilogue, Error, Linear, Norm, Part, Result, Room, Span, Weights,
+};
 
 /// How a [`Cpu`] is to run.
 #[derive(Clone, Copy, Debug, Default)]
@@ -69,6 +74,8 @@ struct Local {
     sums: Scratch,
     scores: Scratch,
     widened: Scratch,
+    patches: Scratch,
+    rounded: Scratch,
 }
 
 impl Cpu {
@@ -183,6 +190,11 @@ impl Backend for Cpu {
     fn linear(&self, linear: &Linear<Self>, x: &Buffer, epilogue: Epilogue<'_, Self>) {
         let Engine { workers, quantized, .. } = &mut *self.engine();
         dispatch!(self.kernels, s => linear::linear(s, workers, quantized, linear.parts.iter().map(operand), x, epilogue));
+    }
+
+    fn convolve(&self, convolution: &Convolution, linear: &Linear<Self>, x: &Buffer, epilogue: Epilogue<'_, Self>) {
+        let workers = &mut self.engine().workers;
+        dispatch!(self.kernels, s => convolution::convolve(s, workers, (convolution, linear), x, epilogue));
     }
 
     fn rotate(&self, angles: &Buffer, heads: usize, head_size: usize, x: &mut Buffer) {

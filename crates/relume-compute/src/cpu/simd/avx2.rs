@@ -46,6 +46,13 @@ fn enter<R>(kernel: impl FnOnce() -> R) -> R {
     kernel()
 }
 
+/// A mask of the first `count` lanes.
+#[inline(always)]
+fn first_lanes(count: usize) -> I {
+    static EDGE: [[i32; LANES]; 2] = [[-1; LANES], [0; LANES]];
+    bytemuck::pod_read_unaligned(bytemuck::cast_slice(&EDGE.as_flattened()[LANES - count..][..LANES]))
+}
+
 /// Hides a sum from the optimiser, which would regroup a tile's additions and spill their terms.
 #[inline]
 #[target_feature(enable = "avx2")]
@@ -89,6 +96,22 @@ impl Simd for Avx2 {
     #[inline(always)] fn splat(self, value: f32) -> F { [proven!(_mm256_set1_ps(value)); 2] }
     #[inline(always)] fn load(self, from: &[f32; LANES]) -> F { cast(*from) }
     #[inline(always)] fn store(self, v: F, to: &mut [f32; LANES]) { *to = cast(v) }
+    #[inline(always)] fn load_some(self, from: &[f32], fill: f32) -> F {
+        if let Some(whole) = from.first_chunk() { return self.load(whole) }
+        let (mask, start) = (first_lanes(from.len()), from.as_ptr());
+        // SAFETY: the mask leaves out the lanes past the slice.
+        let some = unsafe { [_mm256_maskload_ps(start, mask[0]), _mm256_maskload_ps(start.wrapping_add(8), mask[1])] };
+        both!(_mm256_blendv_ps, self.splat(fill), some, self.as_float(mask))
+    }
+    #[inline(always)] fn store_some(self, v: F, to: &mut [f32]) {
+        if let Some(whole) = to.first_chunk_mut() { return self.store(v, whole) }
+        let (mask, start) = (first_lanes(to.len()), to.as_mut_ptr());
+        // SAFETY: as in `load_some`.
+        unsafe {
+            _mm256_maskstore_ps(start, mask[0], v[0]);
+            _mm256_maskstore_ps(start.wrapping_add(8), mask[1], v[1]);
+        }
+    }
     #[inline(always)] fn load_f16(self, from: &[f16; LANES]) -> F {
         both!(_mm256_cvtph_ps, cast::<_, [__m128i; 2]>(*from))
     }

@@ -43,6 +43,16 @@ impl Simd for Avx512 {
     #[inline(always)] fn splat(self, value: f32) -> F { proven!(_mm512_set1_ps(value)) }
     #[inline(always)] fn load(self, from: &[f32; LANES]) -> F { cast(*from) }
     #[inline(always)] fn store(self, v: F, to: &mut [f32; LANES]) { *to = cast(v) }
+    #[inline(always)] fn load_some(self, from: &[f32], fill: f32) -> F {
+        if let Some(whole) = from.first_chunk() { return self.load(whole) }
+        // SAFETY: the mask leaves out the lanes past the slice.
+        unsafe { _mm512_mask_loadu_ps(self.splat(fill), (1 << from.len()) - 1, from.as_ptr()) }
+    }
+    #[inline(always)] fn store_some(self, v: F, to: &mut [f32]) {
+        if let Some(whole) = to.first_chunk_mut() { return self.store(v, whole) }
+        // SAFETY: as in `load_some`.
+        unsafe { _mm512_mask_storeu_ps(to.as_mut_ptr(), (1 << to.len()) - 1, v) }
+    }
     #[inline(always)] fn load_f16(self, from: &[f16; LANES]) -> F { proven!(_mm512_cvtph_ps(cast(*from))) }
     #[inline(always)] fn store_f16(self, v: F, to: &mut [f16; LANES]) {
         *to = cast(proven!(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(v)));
