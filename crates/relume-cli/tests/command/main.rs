@@ -1,0 +1,8 @@
+//! The real binary, as a user meets it.
+
+mod cases;
+mod faults;
+mod hub;
+mod inspect;
+mod run;
+mod support;

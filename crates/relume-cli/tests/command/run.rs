@@ -1,0 +1,50 @@
+use std::fs;
+
+use crate::support::*;
+
+#[test]
+fn files_of_prompts_are_answered_in_order() {
+    let prompts = ["the kirja on uusi ja sininen", "hei", "a, b"];
+    let run = |flags: &[&str]| relume("run", model("t5-flax-v11"), flags).with_tokenizer().arg("--max-tokens=5").text();
+    let expected = prompts.map(|prompt| run(&[prompt])).concat();
+    let scratch = tempfile::tempdir().unwrap();
+    for (name, text) in [
+        ("prompts.txt", prompts.join("\n")),
+        ("prompts.jsonl", prompts.map(|prompt| format!("{{\"prompt\": \"{prompt}\"}}\n")).concat()),
+        ("prompts.csv", format!("id,prompt\r\n{}", prompts.map(|prompt| format!("1,\"{prompt}\"\r\n")).concat())),
+    ] {
+        let path = scratch.path().join(name);
+        fs::write(&path, text).unwrap();
+        assert_eq!(run(&["--input", path.to_str().unwrap(), "--batch", "2"]), expected, "{name}");
+    }
+}
+
+#[test]
+fn four_bits_on_a_small_t5_come_with_a_warning() {
+    let notes =
+        |bits| relume("run", model("t5-hf-v10-bin"), &["--tokens=5", "--max-tokens=1", "--quantize", bits]).streams().1;
+    assert!(notes("q4").contains("warning: --quantize q4 ruins"));
+    assert!(!notes("q8").contains("warning"));
+}
+
+#[test]
+fn scripts_find_their_fields() {
+    let json = |command, flags| relume(command, model("phi-gguf-fused"), flags).with_tokenizer().arg("--json").json();
+    let score = json("score", &["the kirja"]);
+    let per_token = -score["log_likelihood"].as_f64().unwrap() / score["tokens"].as_f64().unwrap();
+    assert!((score["perplexity"].as_f64().unwrap().ln() - per_token).abs() < 1e-9);
+    let embedding = json("embed", &["the kirja", "--normalize"]);
+    let squares = embedding["embedding"].as_array().unwrap().iter().map(|value| value.as_f64().unwrap().powi(2));
+    assert!((squares.sum::<f64>() - 1.0).abs() < 1e-5);
+    let figures = json("bench", &["--prompt-tokens=8", "--new-tokens=4", "--batch=2", "--runs=1"]);
+    for field in ["load_ms", "prefill_tokens_per_s", "decode_tokens_per_s", "latency_ms"] {
+        assert!(figures[field].as_f64().unwrap() > 0.0);
+    }
+}
+
+#[test]
+fn a_chat_can_be_piped() {
+    let mut chat = relume("chat", model("phi-gguf-fused"), &["--max-tokens=6"]);
+    let answers = chat.with_tokenizer().write_stdin("hei\n/clear\nhei\n/exit\nhei\n").text();
+    assert!(matches!(answers.lines().collect::<Vec<_>>()[..], [first, second] if first == second), "{answers}");
+}

@@ -1,0 +1,7 @@
+//! Every operation of the CPU, on each instruction set that this machine has, against the reference.
+
+mod attention;
+mod best;
+mod linear;
+mod rows;
+mod support;

@@ -1,0 +1,114 @@
+use std::ops::ControlFlow::{Break, Continue};
+
+use relume::{Checkpoint, Continuation, ErrorKind, FinishReason, LoadOptions, OpenOptions};
+
+use crate::support::*;
+
+/// The answers are those of transformers 5's `generate`.
+#[test]
+fn beams_and_penalties_agree_with_transformers() {
+    let cases: [(u32, usize, f32, f32, &[u32]); 7] = [
+        (1, 4, 1.0, 1.0, &[61, 14, 7, 83, 31, 61, 10, 62, 48, 7, 83, 31]),
+        (62, 3, 1.0, 1.0, &[61, 14, 7, 83, 31, 61, 10, 35, 10, 35, 10, 62]),
+        (14, 5, 2.0, 1.0, &[48, 69, 27, 10, 62, 48, 7, 83, 7, 83, 7, 83]),
+        (61, 2, 0.0, 1.0, &[62, 10, 84, 87, 43, 37, 10, 35, 10, 35, 86, 35]),
+        (48, 4, -1.0, 1.0, &[48]),
+        (31, 4, 1.0, 1.4, &[61, 14, 7, 83, 31]),
+        (1, 1, 1.0, 1.5, &[48, 69, 27, 10, 62, 14, 87, 67, 61, 30, 51, 83]),
+    ];
+    for (end, beams, length_penalty, repetition_penalty, expected) in cases {
+        let mut open = OpenOptions::default();
+        open.overrides = vec![("end_tokens".into(), end.to_string())];
+        let model =
+            Checkpoint::open(fixture("t5-hf-v10-bin").join("model"), &open).unwrap().load(&LoadOptions::default());
+        let options = options(12, |o| {
+            (o.beams, o.length_penalty, o.repetition_penalty) = (beams, length_penalty, repetition_penalty)
+        });
+        assert_eq!(model.unwrap().generate(&PROMPT, &options).unwrap().tokens, expected, "end {end}, {beams} beams");
+    }
+}
+
+#[test]
+fn a_batch_answers_in_order_as_each_prompt_would_alone() {
+    let prompts: Vec<Vec<u32>> =
+        (0..11).map(|row| (0..1 + row * 7 % 19).map(|i| 3 + (5 * i + row) % 40).collect()).collect();
+    for name in ["t5-hf-v10-bin", "phi-gguf-fused", "llama-phi3-longrope", "llama-mistral-window"] {
+        let model = model(name, &[("end_tokens", "7,10,21")]);
+        for temperature in [0.0, 0.9] {
+            let seeded = |seed| options(15, |o| (o.temperature, o.seed) = (Some(temperature), Some(seed)));
+            let mut together = Vec::new();
+            let keep = |answer| {
+                together.push(answer);
+                Continue(())
+            };
+            model.generate_all(&prompts, &seeded(0), 4.try_into().unwrap(), keep).unwrap();
+            let alone = prompts.iter().zip(0..).map(|(prompt, seed)| model.generate(prompt, &seeded(seed)).unwrap());
+            assert_eq!(together, alone.collect::<Vec<_>>(), "{name}");
+        }
+    }
+}
+
+#[test]
+fn sampling_draws_from_the_filtered_distribution() {
+    const DRAWS: usize = 2000;
+    let model = model("t5-hf-v10-bin", &[]);
+    let each: Vec<_> = (0..90).map(|id| Continuation { prompt: PROMPT.to_vec(), target: vec![id] }).collect();
+    let mut ranked: Vec<_> =
+        model.score(&each).unwrap().iter().map(|s| (s.log_likelihood / 0.5).exp()).zip(0..).collect();
+    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let mass = |count: usize| ranked[..count].iter().map(|entry| entry.0).sum::<f64>();
+    let filters = [
+        (None, None, None, 90),
+        (Some(3), None, None, 3),
+        (None, Some(0.6), None, (1..).find(|&count| mass(count) >= 0.6 * mass(90)).unwrap()),
+        (None, None, Some(0.2), ranked.iter().filter(|entry| entry.0 >= 0.2 * ranked[0].0).count()),
+    ];
+    for (top_k, top_p, min_p, kept) in filters {
+        let options = options(1, |o| {
+            (o.temperature, o.top_k, o.top_p, o.min_p, o.seed) = (Some(0.5), top_k, top_p, min_p, Some(1))
+        });
+        let mut counts = [0.0; 90];
+        let count = |answer: relume::Completion| {
+            counts[answer.tokens[0] as usize] += 1.0 / DRAWS as f64;
+            Continue(())
+        };
+        model.generate_all(&vec![PROMPT.to_vec(); DRAWS], &options, 32.try_into().unwrap(), count).unwrap();
+        for (rank, &(weight, id)) in ranked.iter().enumerate() {
+            let (expected, limit) = if rank < kept { (weight / mass(kept), 0.04) } else { (0.0, 0.0) };
+            assert!((counts[id] - expected).abs() <= limit, "{options:?}: {id} has {}, not {expected}", counts[id]);
+        }
+    }
+}
+
+#[test]
+fn a_stop_string_is_never_streamed_even_across_tokens() {
+    let model = model("t5-hf-v10-bin", &[]);
+    assert_eq!(model.generate(&PROMPT, &options(6, |_| {})).unwrap().text.unwrap(), "säbine lsä");
+    let mut streamed = String::new();
+    let show = |text: &str| {
+        streamed.push_str(text);
+        Continue(())
+    };
+    let answer = model.stream(&PROMPT, &options(20, |o| o.stop = vec!["sänky".into(), "ne l".into()]), show).unwrap();
+    assert_eq!((answer.text.as_deref(), &*streamed, answer.finish_reason), (Some("säbi"), "säbi", FinishReason::Stop));
+}
+
+#[test]
+fn an_answer_ends_with_the_context_or_the_callers_word() {
+    let (model, endless) = (model("phi-gguf-fused", &[("context", "10")]), options(99, |o| o.ignore_eos = true));
+    let full = model.generate(&[4, 5, 6, 7], &endless).unwrap();
+    assert_eq!((full.tokens.len(), full.finish_reason), (7, FinishReason::Length));
+    let broken_off = model.stream(&[4, 5, 6, 7], &endless, |_| Break(())).unwrap();
+    assert_eq!((&broken_off.tokens[..], broken_off.finish_reason), (&full.tokens[..1], FinishReason::Interrupted));
+    assert_eq!(model.generate(&[4; 11], &endless).unwrap_err().kind(), ErrorKind::ContextFull);
+}
+
+#[test]
+fn a_long_answer_outgrows_its_cache_and_is_the_same_as_a_prompt() {
+    let model = model("llama-3-tied", &[("context", "4000")]);
+    let answer = model.generate(&[4], &options(2200, |o| (o.ignore_eos, o.repetition_penalty) = (true, 1.3))).unwrap();
+    let prompt = [&[4], &answer.tokens[..2190]].concat();
+    let resumed =
+        model.generate(&prompt, &options(10, |o| (o.ignore_eos, o.repetition_penalty) = (true, 1.3))).unwrap();
+    assert_eq!(resumed.tokens, answer.tokens[2190..]);
+}
