@@ -8,6 +8,8 @@ use crate::vocabulary::{Kind, Vocabulary, spelled_byte};
 pub(crate) enum Spelling {
     /// One printable character for each byte, as in GPT-2.
     ByteLevel,
+    /// Each character is the byte of its code point.
+    Latin1,
     /// `▁` for a space. With `prefixed`, encoding put a space before the text, and decoding takes it off.
     Marked { prefixed: bool },
 }
@@ -69,6 +71,7 @@ impl<'a> TextStream<'a> {
                 self.pending.extend(piece.chars().filter_map(byte_of));
             }
             (_, Spelling::ByteLevel) => self.pending.extend(piece.bytes()),
+            (_, Spelling::Latin1) => self.pending.extend(piece.chars().map(|c| c as u8)),
             (_, Spelling::Marked { .. }) => {
                 let piece = piece.strip_prefix(SPACE_MARK).filter(|_| self.drop_space).unwrap_or(piece);
                 for (index, word) in piece.split(SPACE_MARK).enumerate() {

@@ -51,8 +51,8 @@ impl Tokenizer {
     pub fn open(path: &Path, options: &TokenizerOptions) -> Result<Tokenizer> {
         let file = if path.is_dir() { Self::find(path, options.style) } else { Some(path.to_owned()) };
         let file = file.ok_or_else(|| {
-            let message = "the folder has no spiece.model, tokenizer.model, tokenizer.json or vocab.json with \
-                           merges.txt; name the vocabulary file with --tokenizer";
+            let message = "the folder has no spiece.model, tokenizer.model, tokenizer.json, vocab.json with \
+                           merges.txt or single RWKV vocabulary; name the vocabulary file with --tokenizer";
             Error::new(path, message)
         })?;
         let parts = read::file(&file, options)?;

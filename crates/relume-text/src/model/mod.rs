@@ -3,6 +3,7 @@
 mod bpe;
 mod character_map;
 mod fallback;
+mod longest;
 mod pipeline;
 mod sentencepiece;
 mod unigram;
@@ -10,6 +11,7 @@ mod unigram;
 pub(crate) use bpe::{Merges, ScoredBpe};
 pub(crate) use character_map::CharacterMap;
 pub(crate) use fallback::Fallback;
+pub(crate) use longest::Longest;
 pub(crate) use pipeline::{Pipeline, steps};
 pub(crate) use sentencepiece::{SentencePiece, Spacing};
 pub(crate) use unigram::Unigram;
@@ -23,6 +25,7 @@ pub(crate) const SPACE_MARK: char = '▁';
 pub(crate) enum Model {
     SentencePiece(SentencePiece),
     Pipeline(Pipeline),
+    Longest(Box<Longest>),
 }
 
 impl Model {
@@ -31,6 +34,7 @@ impl Model {
         match self {
             Self::SentencePiece(model) => model.encode(vocabulary, text, first, ids),
             Self::Pipeline(model) => model.encode(vocabulary, text, first, ids),
+            Self::Longest(model) => model.encode(vocabulary, text, ids),
         }
     }
 }

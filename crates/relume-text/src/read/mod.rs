@@ -3,6 +3,7 @@
 mod byte_level;
 mod gguf;
 mod json;
+mod plain;
 mod protobuf;
 mod sentencepiece;
 mod settings;
@@ -68,11 +69,15 @@ pub(crate) fn find(folder: &Path, style: Style) -> Option<PathBuf> {
     best.or_else(|| existing("tokenizer.json"))
         .or_else(sentencepiece)
         .or_else(|| existing("merges.txt").and(existing("vocab.json")))
+        .or_else(|| plain::find(folder))
 }
 
 pub(crate) fn file(path: &Path, options: &TokenizerOptions) -> Result<Parts> {
     let in_file = |message| Error::new(path, message);
     let start = head(path, 64)?;
+    if plain::starts(&start) {
+        return plain::read(&text(path)?, options.style).map_err(in_file);
+    }
     let mut settings = Settings::beside(path)?;
     let mut parts = if sentencepiece::starts(&start) {
         settings.add_tokens_of_tokenizer_json(path);
@@ -82,7 +87,8 @@ pub(crate) fn file(path: &Path, options: &TokenizerOptions) -> Result<Parts> {
     } else if start.iter().find(|byte| byte.is_ascii_graphic()) == Some(&b'{') {
         tokenizer_json::read(&text(path)?, options.style).map_err(in_file)?
     } else {
-        let message = "this is neither a SentencePiece model nor a tokenizer.json; give one of those with --tokenizer";
+        let message = "this is neither a SentencePiece model nor a tokenizer.json nor an RWKV vocabulary; \
+                       give one of those with --tokenizer";
         return Err(Error::new(path, message));
     };
     settings.apply(&mut parts, options.extra_ids).map_err(in_file)?;

@@ -130,7 +130,7 @@ impl Settings {
         // `tokenizer.json` describes its tokens in full; SentencePiece knows less of them than the side files do.
         let ordered: Vec<_> = match parts.model {
             Model::Pipeline(_) => own.into_iter().chain(added).collect(),
-            Model::SentencePiece(_) => added.chain(own).collect(),
+            Model::SentencePiece(_) | Model::Longest(_) => added.chain(own).collect(),
         };
         for literal in ordered {
             literals.entry(literal.content.clone()).or_insert(literal);

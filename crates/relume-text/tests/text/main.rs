@@ -4,6 +4,7 @@ mod byte_level;
 mod chat;
 mod damage;
 mod gguf;
+mod plain;
 mod records;
 mod sentencepiece;
 mod stream;
