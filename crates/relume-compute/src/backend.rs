@@ -3,7 +3,9 @@ use std::ops::Range;
 use relume_tensor::Tensor;
 
 use crate::Convolution;
-use crate::operands::{Attention, CacheShape, Epilogue, Linear, Norm, Room, Site, Span, Weights};
+use crate::operands::{
+    Activation, Attention, CacheShape, Epilogue, Linear, Norm, Recurrence, Room, Shares, Site, Span, Weights,
+};
 
 /// What can go wrong on a backend.
 #[derive(Debug, thiserror::Error)]
@@ -59,6 +61,8 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn gather(&self, table: &Self::Table, ids: &[u32], out: &mut Self::Buffer);
     /// `out[i] = x[rows[i]]`.
     fn select(&self, x: &Self::Buffer, rows: &[u32], out: &mut Self::Buffer);
+    /// `x[to] = x[from]`.
+    fn copy_row(&self, from: usize, to: usize, x: &mut Self::Buffer);
     /// `x *= factor`.
     fn scale(&self, factor: f32, x: &mut Self::Buffer);
     /// Normalises each row.
@@ -76,6 +80,9 @@ pub trait Backend: Sized + Send + Sync + 'static {
         x: &Self::Buffer,
         epilogue: Epilogue<'_, Self>,
     );
+    /// As `linear`, but each part has an input and an activation of its own: the inputs stand side by side from the
+    /// start of `x`, and the results in `out`.
+    fn linear_apart(&self, linear: &Linear<Self>, activations: &[Activation], x: &Self::Buffer, out: &mut Self::Buffer);
     /// Turns the start of the first `heads` heads of each row. A row of `angles` holds n cosines, then n sines;
     /// angle i turns the pair (i, i + n).
     fn rotate(&self, angles: &Self::Buffer, heads: usize, head_size: usize, x: &mut Self::Buffer);
@@ -89,6 +96,22 @@ pub trait Backend: Sized + Send + Sync + 'static {
         spans: &[Span],
         cache: &Self::Cache,
         layer: usize,
+        out: &mut Self::Buffer,
+    );
+    /// Gives each row the one before it in its sequence, or zeros at position 0. `carried` has a row for each slot,
+    /// which keeps a sequence's last for the next call.
+    fn shift(&self, x: &Self::Buffer, spans: &[Span], carried: &mut Self::Buffer, out: &mut Self::Buffer);
+    /// `out = from + (to - from) · shares`. If `shares` is several times as wide, so is `out`.
+    fn blend(&self, from: &Self::Buffer, to: &Self::Buffer, shares: Shares<'_, Self>, out: &mut Self::Buffer);
+    /// Runs the recurrence over each span. A row of `x` ends with all keys, then values, receptances and gates.
+    /// `state` has a row for each slot, `[heads, keys, values]`, which counts as zeros at position 0.
+    fn recur(
+        &self,
+        recurrence: &Recurrence<Self>,
+        x: &Self::Buffer,
+        decay: &Self::Buffer,
+        spans: &[Span],
+        state: &mut Self::Buffer,
         out: &mut Self::Buffer,
     );
     /// Marks a dropout site that no other operation covers. Only training acts on it.

@@ -81,6 +81,13 @@ pub enum Epilogue<'a, B: Backend> {
     Store(&'a mut B::Buffer),
     /// `out += y`.
     AddTo(&'a mut B::Buffer),
+    /// `out += y · gate`.
+    AddGated {
+        /// As large as `out`.
+        gate: &'a B::Buffer,
+        /// The sum.
+        out: &'a mut B::Buffer,
+    },
     /// `out = f₀(y₀)` or `out = f₀(y₀) · f₁(y₁)`: an activation for each of one or two parts.
     Apply(&'a [Activation], &'a mut B::Buffer),
 }
@@ -98,6 +105,12 @@ pub enum Activation {
     GeluErf,
     /// `x · sigmoid(x)`.
     Silu,
+    /// `1 / (1 + e⁻ˣ)`.
+    Sigmoid,
+    /// `tanh x`.
+    Tanh,
+    /// `max(x, 0)²`.
+    ReluSquared,
 }
 
 /// `(x - mean) / √(mean((x - mean)²) + epsilon) · scale + bias`.
@@ -191,4 +204,29 @@ pub struct Attention<'a, B: Backend> {
     pub bias: Option<&'a PositionBias<B>>,
     /// Applies to the softmax's result.
     pub dropout: Option<Site>,
+}
+
+/// How far [`Backend::blend`] goes, for each of its columns.
+pub enum Shares<'a, B: Backend> {
+    /// The same in every row.
+    Fixed(&'a B::Vector),
+    /// A row for each.
+    Rows(&'a B::Buffer),
+}
+
+/// RWKV-6's time mixing. For each head, with its keys `k`, values `v`, receptance `r`, gate `g` and decay `z`:
+///
+/// ```text
+/// out = norm(r · (S + diag(bonus) kᵀv)) · g
+/// S = diag(exp(-exp z)) S + kᵀv
+/// ```
+pub struct Recurrence<B: Backend> {
+    /// The width of a head.
+    pub head_size: usize,
+    /// One for each key of each head.
+    pub bonus: B::Vector,
+    /// Whether `k` is first multiplied by `exp(min(z, 0))`.
+    pub clamps_keys: bool,
+    /// As wide as all heads, and applied to each on its own.
+    pub norm: Norm<B>,
 }

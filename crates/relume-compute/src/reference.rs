@@ -6,7 +6,8 @@ use std::ops::Range;
 use relume_tensor::{DType, Tensor};
 
 use crate::{
-    Activation, Attention, Backend, CacheShape, Convolution, Epilogue, Error, Linear, Norm, Result, Room, Span, Weights,
+    Activation, Attention, Backend, CacheShape, Convolution, Epilogue, Error, Linear, Norm, Part, Recurrence, Result,
+    Room, Shares, Span, Weights,
 };
 
 /// The slow, obvious backend that the others are tested against.
@@ -75,18 +76,22 @@ impl Backend for Reference {
         *out = rows.iter().map(|&row| x[row as usize].clone()).collect();
     }
 
+    fn copy_row(&self, from: usize, to: usize, x: &mut Rows) {
+        x[to] = x[from].clone();
+    }
+
     fn scale(&self, factor: f32, x: &mut Rows) {
         x.iter_mut().flatten().for_each(|value| *value *= factor);
     }
 
     fn norm(&self, norm: &Norm<Self>, x: &Rows, out: &mut Rows) {
         out.clone_from(x);
-        out.iter_mut().for_each(|row| normalise(norm, row));
+        out.iter_mut().for_each(|row| normalise(norm, 0, row));
     }
 
     fn norm_heads(&self, norm: &Norm<Self>, columns: Range<usize>, x: &mut Rows) {
         for row in x {
-            row[columns.clone()].chunks_mut(norm.scale.len()).for_each(|head| normalise(norm, head));
+            row[columns.clone()].chunks_mut(norm.scale.len()).for_each(|head| normalise(norm, 0, head));
         }
     }
 
@@ -97,6 +102,11 @@ impl Backend for Reference {
             Epilogue::AddTo(out) => {
                 for (out, parts) in out.iter_mut().zip(products) {
                     out.iter_mut().zip(parts.concat()).for_each(|(out, y)| *out += y);
+                }
+            }
+            Epilogue::AddGated { gate, out } => {
+                for ((out, gate), parts) in out.iter_mut().zip(gate).zip(products) {
+                    out.iter_mut().zip(gate).zip(parts.concat()).for_each(|((out, gate), y)| *out += y * gate);
                 }
             }
             Epilogue::Apply(activations, out) => {
@@ -121,6 +131,17 @@ impl Backend for Reference {
         let images = x.chunks(height * width);
         let patches = images.flat_map(|image| grid(convolution.output_size()).map(|at| patch(image, at)));
         self.linear(linear, &patches.collect(), epilogue);
+    }
+
+    fn linear_apart(&self, linear: &Linear<Self>, activations: &[Activation], x: &Rows, out: &mut Rows) {
+        let row = |mut rest: &[f32]| {
+            let results = linear.parts.iter().zip(activations).flat_map(|(part, &f)| {
+                let own = rest.split_off(..part.matrix[0].len()).expect("the inputs are within the row");
+                product(part, own).into_iter().map(move |y| activate(f, y.into()) as f32)
+            });
+            results.collect()
+        };
+        *out = x.iter().map(|x| row(x)).collect();
     }
 
     fn rotate(&self, angles: &Rows, heads: usize, head_size: usize, x: &mut Rows) {
@@ -180,6 +201,45 @@ impl Backend for Reference {
             .collect();
     }
 
+    fn shift(&self, x: &Rows, spans: &[Span], carried: &mut Rows, out: &mut Rows) {
+        out.clear();
+        for (row, (span, position)) in x.iter().zip(positions(spans)) {
+            let before = std::mem::replace(&mut carried[span.slot], row.clone());
+            out.push(if position == 0 { vec![0.0; row.len()] } else { before });
+        }
+    }
+
+    fn blend(&self, from: &Rows, to: &Rows, shares: Shares<'_, Self>, out: &mut Rows) {
+        let row = |index: usize| {
+            let shares = match shares {
+                Shares::Fixed(shares) => shares,
+                Shares::Rows(shares) => &shares[index],
+            };
+            let ends = from[index].iter().zip(&to[index]).cycle();
+            shares.iter().zip(ends).map(|(share, (from, to))| from + (to - from) * share).collect()
+        };
+        *out = (0..from.len()).map(row).collect();
+    }
+
+    fn recur(&self, with: &Recurrence<Self>, x: &Rows, decay: &Rows, spans: &[Span], state: &mut Rows, out: &mut Rows) {
+        out.clear();
+        for ((row, z), (span, position)) in x.iter().zip(decay).zip(positions(spans)) {
+            let (size, width, state) = (with.head_size, z.len(), &mut state[span.slot]);
+            let [k, v, r, g] = [4, 3, 2, 1].map(|from_end| &row[row.len() - from_end * width..]);
+            let mut sums = vec![0.0; width];
+            for p in 0..width {
+                let key = if with.clamps_keys { k[p] * z[p].min(0.0).exp() } else { k[p] };
+                for (old, q) in state[p * size..][..size].iter_mut().zip(p - p % size..) {
+                    let held = if position == 0 { 0.0 } else { *old };
+                    sums[q] += r[p] * (held + with.bonus[p] * key * v[q]);
+                    *old = (-z[p].exp()).exp() * held + key * v[q];
+                }
+            }
+            sums.chunks_mut(size).enumerate().for_each(|(index, head)| normalise(&with.norm, index * size, head));
+            out.push(sums.iter().zip(g).map(|(sum, gate)| sum * gate).collect());
+        }
+    }
+
     fn read(&self, x: &Rows, out: &mut Vec<f32>) -> Result<()> {
         out.extend(x.iter().flatten());
         if x.iter().flatten().all(|value| value.is_finite()) { Ok(()) } else { Err(Error::NotFinite) }
@@ -205,21 +265,23 @@ fn dot(a: &[f32], b: &[f32]) -> f64 {
     a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
 }
 
-fn products(linear: &Linear<Reference>, x: &[f32]) -> Rows {
-    let output =
-        |bias: &Option<Vec<f32>>, i: usize, row: &[f32]| dot(row, x) as f32 + bias.as_ref().map_or(0.0, |b| b[i]);
-    (linear.parts.iter())
-        .map(|part| part.matrix.iter().enumerate().map(|(i, row)| output(&part.bias, i, row)).collect())
-        .collect()
+fn product(part: &Part<Reference>, x: &[f32]) -> Vec<f32> {
+    let bias = |i: usize| part.bias.as_ref().map_or(0.0, |bias| bias[i]);
+    part.matrix.iter().enumerate().map(|(i, row)| dot(row, x) as f32 + bias(i)).collect()
 }
 
-fn normalise(norm: &Norm<Reference>, x: &mut [f32]) {
+fn products(linear: &Linear<Reference>, x: &[f32]) -> Rows {
+    linear.parts.iter().map(|part| product(part, x)).collect()
+}
+
+/// `x` starts at column `first` of the norm.
+fn normalise(norm: &Norm<Reference>, first: usize, x: &mut [f32]) {
     let count = x.len() as f64;
     let mean = if norm.centred { x.iter().map(|&v| f64::from(v)).sum::<f64>() / count } else { 0.0 };
     let variance = x.iter().map(|&v| (f64::from(v) - mean).powi(2)).sum::<f64>() / count;
     for (i, v) in x.iter_mut().enumerate() {
         let unit = (f64::from(*v) - mean) / (variance + f64::from(norm.epsilon)).sqrt();
-        *v = unit as f32 * norm.scale[i] + norm.bias.as_ref().map_or(0.0, |bias| bias[i]);
+        *v = unit as f32 * norm.scale[first + i] + norm.bias.as_ref().map_or(0.0, |bias| bias[first + i]);
     }
 }
 
@@ -230,6 +292,9 @@ fn activate(activation: Activation, x: f64) -> f64 {
         Activation::GeluTanh => 0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()),
         Activation::GeluErf => 0.5 * x * (1.0 + erf(x / SQRT_2)),
         Activation::Silu => x / (1.0 + (-x).exp()),
+        Activation::Sigmoid => 1.0 / (1.0 + (-x).exp()),
+        Activation::Tanh => x.tanh(),
+        Activation::ReluSquared => x.clamp(0.0, f64::INFINITY).powi(2),
     }
 }
 

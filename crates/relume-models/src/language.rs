@@ -78,8 +78,9 @@ pub trait Session: Send {
     /// A copy that goes its own way from here.
     fn fork(&mut self, sequence: Sequence) -> Result<Sequence>;
 
-    /// Forgets all but the first `tokens` that were fed.
-    fn rewind(&mut self, sequence: Sequence, tokens: usize);
+    /// Forgets all but the first `tokens` that were fed, and returns how many are left. A recurrent model cannot go
+    /// back part of the way, and forgets all.
+    fn rewind(&mut self, sequence: Sequence, tokens: usize) -> usize;
 
     /// Frees a sequence's memory for another.
     fn end(&mut self, sequence: Sequence);

@@ -225,9 +225,10 @@ impl<B: Backend> Session for TransformerSession<'_, B> {
         Ok(Sequence(slot))
     }
 
-    fn rewind(&mut self, sequence: Sequence, tokens: usize) {
+    fn rewind(&mut self, sequence: Sequence, tokens: usize) -> usize {
         let state = &mut self.states[sequence.0];
         state.length = state.length.min(tokens);
+        state.length
     }
 
     fn end(&mut self, sequence: Sequence) {

@@ -82,9 +82,9 @@ impl Chat<'_> {
         // A template may rewrite earlier turns, so the cache is kept only as far as the ids agree.
         let mut answer = Answer::new(&rules, &prompt, 0, sequence);
         let cached = std::mem::take(&mut self.cached);
-        answer.fed = cached.iter().zip(&prompt[..prompt.len() - 1]).take_while(|(a, b)| a == b).count();
+        let agreeing = cached.iter().zip(&prompt[..prompt.len() - 1]).take_while(|(a, b)| a == b).count();
         answer.text = rules.text(&prompt, false);
-        self.session.rewind(sequence, answer.fed);
+        answer.fed = self.session.rewind(sequence, agreeing);
         stream(&mut *self.session, &mut answer, &rules, on_text)?;
         self.cached = answer.seen[..answer.fed].to_vec();
         Ok(answer.into_completion(&prompt))

@@ -5,125 +5,184 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use relume_tensor::{GROUP, Quantization};
+use relume_tensor::{BlockType, GROUP};
 
 use super::Engine;
-use super::integer::Activations;
+use super::float::Element;
+use super::integer;
+use super::layout::{CODE_VECTOR, Packer};
 use super::linear::{Part, linear};
 use super::matrix::{Input, Matrix, Packed};
 use super::memory::{Arena, Buffer, Scratch};
-use super::pack::pack;
 use super::rows;
+use super::simd::math::ROUNDER;
 use super::simd::{LANES, Simd, inlined, kernel};
-use crate::{Epilogue, Error, Result, Weights};
+use crate::{Epilogue, Error, Result};
+
+/// A smaller vocabulary is not worth a screen.
+const FEWEST_OUTPUTS: usize = 1024;
+/// With more rows than this, reading the floats is no longer the cost.
+const MOST_ROWS: usize = 8;
+/// If more than one panel in so many could win, all threads score them all.
+const SIEVE: usize = 8;
 
 pub struct Screen {
     matrix: Matrix,
-    /// For each output, the root of the sum of its blocks' squared scales.
+    /// For each output, a bound on the error of its score, over the length of the input.
     spread: Vec<f32>,
 }
 
 impl Screen {
-    /// `None` if the rows are not whole blocks.
-    pub fn new<S: Simd>(s: S, weights: &Weights<'_>, arena: &Arena) -> Result<Option<Box<Self>>> {
-        let weights = Weights { quantize: Some(Quantization::Q8), is_head: false, ..*weights };
-        if weights.quantization().is_none() {
+    /// From float panels. `None` if the vocabulary is small, or its rows are not whole blocks.
+    pub fn new<S: Simd, E: Element>(
+        s: S,
+        floats: &[[E; LANES]],
+        [outputs, inputs]: [usize; 2],
+        arena: &Arena,
+    ) -> Result<Option<Box<Self>>> {
+        if outputs < FEWEST_OUTPUTS || !inputs.is_multiple_of(GROUP) {
             return Ok(None);
         }
-        let matrix = pack(s, &weights, false, arena)?;
-        let Packed::Integers(packer, pages) = &matrix.packed else { unreachable!("it was quantised") };
-        let (layout, panels) = (packer.layout, pages.get::<u8>().chunks_exact(matrix.panel_bytes()));
-        let mut spread = vec![0.0; matrix.panels() * LANES];
-        let squares = spread.as_chunks_mut().0;
-        kernel!(s, {
-            for (panel, squares) in panels.zip(squares) {
-                for block in panel.chunks_exact(layout.block_bytes()) {
-                    // The floor covers scales so small that f16 rounds them coarsely.
-                    let scale = s.add(layout.scale_vector(s, block, 0), s.splat(1e-5));
-                    s.store(s.mul_add(scale, scale, s.load(squares)), squares);
+        let packer = Packer::new(BlockType::Q8_0).expect("bytes have a layout");
+        let mut pages = arena.allocate(floats.len() / GROUP * packer.layout.block_bytes())?;
+        let mut blocks = pages.get_mut().chunks_exact_mut(packer.layout.block_bytes());
+        let mut spread = vec![0.0; outputs.next_multiple_of(LANES)];
+        // Two roundings leave at most √32 / 127² of an input's length, and float sums round too.
+        let other_errors = s.splat(3.6e-4 + (inputs + 64) as f32 * f32::EPSILON);
+        for (panel, spread) in floats.chunks_exact(inputs).zip(spread.as_chunks_mut().0) {
+            let (blocks, mut squares) = (&mut blocks, [[0.0; LANES]; 2]);
+            let [errors, weights] = kernel!(s, {
+                let mut sums = [s.splat(0.0); 2];
+                for (weights, block) in panel.as_chunks().0.iter().zip(blocks) {
+                    round_block(s, weights, block, &mut sums);
                 }
-            }
-        });
-        spread.iter_mut().for_each(|square| *square = square.sqrt());
+                s.store(sums[0], &mut squares[0]);
+                s.store(sums[1], &mut squares[1]);
+                squares.map(|squares| squares.map(f32::sqrt))
+            });
+            // Cauchy and Schwarz: a dot product is at most the product of the lengths.
+            kernel!(s, {
+                let (error, length) = (s.load(&errors), s.load(&weights));
+                s.store(s.mul_add(s.add(length, error), other_errors, error), spread);
+            });
+        }
+        let matrix = Matrix { outputs, inputs, packed: Packed::Integers(packer, pages), screen: None };
         Ok(Some(Box::new(Self { matrix, spread })))
     }
 
-    /// The best output, given the int8 `scores`, which it overwrites. `None` if they are not finite.
+    /// The best output for `x`, given the int8 `scores` of its two terms, which it overwrites. `None` if they are
+    /// not finite, or leave too many candidates.
     fn confirm<S: Simd>(
         &self,
         s: S,
-        (matrix, bias): Part<'_>,
-        x: Input<'_>,
+        head: Part<'_>,
+        x: &[f32],
         scores: &mut [f32],
         scratch: &mut Scratch,
     ) -> Option<usize> {
-        let leader = rows::argmax(s, scores)?;
-        let exact = |panel: usize, scratch: &mut Scratch| {
-            let mut sums = [[0.0; LANES]];
-            matrix.multiply(s, x, panel..panel + 1, 0..1, &mut sums, scratch);
-            let outputs = panel * LANES..matrix.outputs.min((panel + 1) * LANES);
-            outputs.zip(sums[0]).map(|(output, sum)| (bias.map_or(sum, |bias| sum + bias[output]), output))
-        };
-        let mut best = exact(leader / LANES, scratch).nth(leader % LANES)?;
-
-        let (error, ceilings) = (error_per_spread(s, x.floats, x.quantized), &mut *scores);
+        let (matrix, bias) = head;
+        let (ceilings, remainders) = scores.split_at_mut(matrix.outputs);
+        let length = x.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt() as f32;
+        let scores = &mut *ceilings;
         kernel!(s, {
-            // The last term covers the rounding of a bias that dwarfs the product.
-            let ceiling = inlined!(|score, [spread]: [S::F; 1]| {
-                s.mul_add(s.abs(score), s.splat(1e-6), s.mul_add(spread, s.splat(error), score))
-            });
-            s.update(ceilings, [&self.spread], ceiling);
+            let ceiling =
+                inlined!(|score, [rest, spread]: [S::F; 2]| { s.mul_add(spread, s.splat(length), s.add(score, rest)) });
+            s.update(scores, [remainders, &self.spread], ceiling);
+            // Rounding keeps order, so a ceiling is still one after the bias.
+            if let Some(bias) = bias {
+                s.update(scores, [bias], inlined!(|score, [bias]: [S::F; 1]| s.add(score, bias)));
+            }
         });
-        let mut panel = 0;
-        while let Some(output) = rows::first_at_least(s, scores, panel * LANES, best.0) {
-            for candidate in exact(output / LANES, scratch) {
-                if candidate.0 > best.0 || (candidate.0 == best.0 && candidate.1 < best.1) {
-                    best = candidate;
+
+        let mut best_of = |panel: usize, mut best: (f32, usize)| {
+            let mut sums = [[0.0; LANES]];
+            let input = Input { floats: x, stride: x.len(), quantized: &[] };
+            matrix.multiply(s, input, panel..panel + 1, 0..1, &mut sums, scratch);
+            for (output, sum) in (panel * LANES..matrix.outputs).zip(sums[0]) {
+                let score = bias.map_or(sum, |bias| sum + bias[output]);
+                if score > best.0 || (score == best.0 && output < best.1) {
+                    best = (score, output);
                 }
             }
-            panel = output / LANES + 1;
+            best
+        };
+        let leader = rows::argmax(s, ceilings)? / LANES;
+        let (mut best, mut start) = (best_of(leader, (f32::NEG_INFINITY, 0)), 0);
+        for _ in 0..matrix.panels() / SIEVE {
+            let Some(output) = rows::first_at_least(s, ceilings, start, best.0) else {
+                return best.0.is_finite().then_some(best.1);
+            };
+            if output / LANES != leader {
+                best = best_of(output / LANES, best);
+            }
+            start = (output + 1).next_multiple_of(LANES);
         }
-        best.0.is_finite().then_some(best.1)
+        None
     }
 }
 
-/// Bounds the error of an int8 score, over its output's spread.
-///
-/// In a block of scale d, a weight is off by at most 0.57d (half a step, and d's own rounding) and is at most 127d,
-/// while an activation is off by half of its own scale. Cauchy and Schwarz then part the sum over the blocks.
-fn error_per_spread<S: Simd>(s: S, x: &[f32], quantized: &[Activations]) -> f32 {
-    let weight_error = 0.57 + 127.0 * f32::EPSILON * x.len() as f32; // Float sums round too.
-    kernel!(s, {
-        let mut squares = 0.0;
-        for (x, block) in x.chunks_exact(GROUP).zip(quantized) {
-            let magnitude = s.sum(s.fold(x, 0.0, s.splat(0.0), inlined!(|sum, v| s.add(sum, s.abs(v)))));
-            squares += f64::from(weight_error * magnitude + 127.0 * 0.501 * GROUP as f32 * block.scale).powi(2);
+/// Rounds 32 inputs of a panel to a block of bytes, and adds up the squares of the errors and of the weights.
+#[inline(always)]
+fn round_block<S: Simd, E: Element>(s: S, weights: &[[E; LANES]; GROUP], block: &mut [u8], squares: &mut [S::F; 2]) {
+    let (codes, stored_scale) = block.split_at_mut(GROUP / 4 * CODE_VECTOR);
+    let stored_scale = &mut bytemuck::cast_slice_mut(stored_scale)[0];
+    // The floor keeps the scale a normal f16, whose rounding cannot push a code out of range.
+    let mut largest = s.splat(0.008);
+    for weights in weights {
+        largest = s.max(s.abs(E::widen(s, weights)), largest);
+    }
+    s.store_f16(s.mul(largest, s.splat(1.0 / 127.0)), stored_scale);
+    let scale = s.load_f16(stored_scale);
+    let step = s.div(s.splat(1.0), scale);
+    for (four, codes) in weights.as_chunks::<4>().0.iter().zip(bytemuck::cast_slice_mut(codes)) {
+        let mut bytes = s.splat_bits(0);
+        for i in 0..4 {
+            let weight = E::widen(s, &four[i]);
+            let rounded = s.mul_add(weight, step, s.splat(ROUNDER + 128.0));
+            let error = s.mul_add(s.sub(s.splat(ROUNDER + 128.0), rounded), scale, weight);
+            *squares = [s.mul_add(error, error, squares[0]), s.mul_add(weight, weight, squares[1])];
+            bytes = s.or(bytes, s.shift_left(s.and(s.to_bits(rounded), s.splat_bits(255)), 8 * i as u32));
         }
-        squares.sqrt() as f32
-    })
+        s.store(s.as_float(bytes), codes);
+    }
 }
 
 pub fn best<S: Simd>(s: S, engine: &mut Engine, head: Part<'_>, x: &Buffer, out: &mut Vec<u32>) -> Result<()> {
+    if let Some(screen) = head.0.screen.as_deref().filter(|_| x.rows <= MOST_ROWS) {
+        // An input rounded to int8 is too coarse for T5's outliers, so what rounding loses is scored as well.
+        let Engine { workers, quantized, scores, terms, .. } = engine;
+        let layout = screen.matrix.layout().expect("a screen is quantised");
+        for (row, terms) in terms.reshape(2 * x.rows, x.width).chunks_exact_mut(2 * x.width).enumerate() {
+            let (whole, lost) = terms.split_at_mut(x.width);
+            whole.copy_from_slice(x.row(row));
+            integer::rounding_errors(s, layout, whole, lost);
+        }
+        linear(s, workers, quantized, std::iter::once((&screen.matrix, None)), terms, Epilogue::Store(scores));
+        if choose(engine, x.rows, out, |row, scores, scratch| screen.confirm(s, head, x.row(row), scores, scratch)) {
+            return Ok(());
+        }
+    }
     let Engine { workers, quantized, scores, .. } = engine;
-    let (matrix, bias) = head;
-    let screen = matrix.screen.as_deref();
-    let scorer = screen.map_or(matrix, |screen| &screen.matrix);
-    linear(s, workers, quantized, std::iter::once((scorer, bias)), x, Epilogue::Store(scores));
+    linear(s, workers, quantized, std::iter::once(head), x, Epilogue::Store(scores));
+    if choose(engine, x.rows, out, |_, scores, _| rows::argmax(s, scores)) { Ok(()) } else { Err(Error::NotFinite) }
+}
 
-    let (all, blocks, failed) = (quantized.input(scorer, x), x.width / GROUP, AtomicBool::new(false));
-    let work = scores.values().len();
-    workers.run_rows(scores.values_mut(), matrix.outputs, work, |row, scores, local| {
-        let choice = match screen {
-            Some(screen) => {
-                let x = Input { floats: x.row(row), quantized: &all.quantized[row * blocks..][..blocks] };
-                screen.confirm(s, head, x, scores, &mut local.widened)
-            }
-            None => rows::argmax(s, scores),
-        };
+/// Cuts the engine's scores into `rows`, and appends a choice for each if all have one.
+fn choose(
+    engine: &mut Engine,
+    rows: usize,
+    out: &mut Vec<u32>,
+    choice: impl Fn(usize, &mut [f32], &mut Scratch) -> Option<usize> + Sync,
+) -> bool {
+    let (scores, failed) = (engine.scores.values_mut(), AtomicBool::new(false));
+    let (work, width) = (scores.len(), scores.len() / rows.max(1));
+    engine.workers.run_rows(scores, width, work, |row, scores, local| {
+        let choice = choice(row, scores, &mut local.widened);
         failed.fetch_or(choice.is_none(), Relaxed);
         // The row is used up, so it can carry the answer back.
         scores[0] = f32::from_bits(choice.unwrap_or(0) as u32);
     });
-    out.extend((0..x.rows).map(|row| scores.row(row)[0].to_bits()));
-    if failed.into_inner() { Err(Error::NotFinite) } else { Ok(()) }
+    let is_decided = !failed.into_inner();
+    out.extend((0..rows).filter(|_| is_decided).map(|row| scores[row * width].to_bits()));
+    is_decided
 }

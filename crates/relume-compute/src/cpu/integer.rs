@@ -16,10 +16,14 @@ use super::tiles::{self, Ahead, Product, Sums};
 pub struct Activations {
     /// Four signed bytes each.
     codes: [u32; GROUP / 4],
-    /// In f32, because T5's activations overflow f16.
-    pub scale: f32,
-    /// The activations' sum, times minus the layout's zero unless it is affine; for each half if it has halves.
-    offsets: [f32; 2],
+    /// In f32, because T5's activations overflow f16. Its two lowest bits are clear, so that `unbias` is exact.
+    scale: f32,
+    /// `-ROUNDER · scale`.
+    unbias: f32,
+    /// What the integer sum of each half starts at: the bits of `ROUNDER`, less the layout's zero times the codes.
+    /// The sum is then a float as it stands, which saves converting it. An affine layout needs only the first, and
+    /// has the activations' total in the second.
+    starts: [f32; 2],
 }
 
 /// Rounds a row of activations.
@@ -27,7 +31,7 @@ pub fn quantize<S: Simd>(s: S, layout: Layout, x: &[f32], out: &mut [Activations
     // Two unsigned bytes times two signed ones can overflow the 16 bits that AVX2 sums them in. They cannot if the
     // signed pair's sum is a byte too. That widens the step by a quarter, and saves moving signs in every product.
     let bound_pairs = S::PAIRS_SATURATE && matches!(layout.codes, Codes::Bytes | Codes::Indices);
-    let zero = if layout.scales == Scales::Affine { 1.0 } else { -layout.zero() };
+    let start = move |codes: f32| ROUNDER - layout.zero() * codes;
     kernel!(s, {
         for (x, out) in x.as_chunks::<LANES>().0.as_chunks::<2>().0.iter().zip(out) {
             let mut halves = [s.load(&x[0]), s.load(&x[1])];
@@ -38,20 +42,33 @@ pub fn quantize<S: Simd>(s: S, layout: Layout, x: &[f32], out: &mut [Activations
                 }
             }
             let scale = (s.largest(reach) * (1.0 / 127.0)).max(f32::MIN_POSITIVE);
+            let scale = f32::from_bits(scale.to_bits() & !3);
             let codes: &mut [[u8; LANES]; 2] = cast_mut(&mut out.codes);
             for half in 0..2 {
                 let rounded = s.mul_add(halves[half], s.splat(scale.recip()), s.splat(ROUNDER));
                 s.store_u8(s.to_bits(rounded), &mut codes[half]);
-                // Summed as floats, so that a NaN reaches the result by way of the offset.
                 halves[half] = s.sub(rounded, s.splat(ROUNDER));
             }
-            out.scale = scale;
-            out.offsets = match layout.scales {
-                Scales::Halves => [zero * scale * s.sum(halves[0]), zero * scale * s.sum(halves[1])],
-                _ => [zero * scale * s.sum(s.add(halves[0], halves[1])), 0.0],
+            let total = s.sum(s.add(halves[0], halves[1]));
+            // A NaN among the activations reaches the result by way of the total.
+            (out.scale, out.unbias) = (scale, 0.0 * total - ROUNDER * scale);
+            out.starts = match layout.scales {
+                Scales::Symmetric => [start(total), 0.0],
+                Scales::Halves => [start(s.sum(halves[0])), start(s.sum(halves[1]))],
+                Scales::Affine => [ROUNDER, scale * total],
             };
         }
     });
+}
+
+/// What [`quantize`] loses of `x`.
+pub fn rounding_errors<S: Simd>(s: S, layout: Layout, x: &[f32], out: &mut [f32]) {
+    for (x, out) in x.chunks_exact(GROUP).zip(out.chunks_exact_mut(GROUP)) {
+        let mut block = [Activations::zeroed()];
+        quantize(s, layout, x, &mut block);
+        let (codes, scale): ([i8; GROUP], _) = (bytemuck::cast(block[0].codes), block[0].scale);
+        out.iter_mut().zip(x).zip(codes).for_each(|((out, x), code)| *out = x - f32::from(code) * scale);
+    }
 }
 
 /// Packed weights, and activations quantised for their layout.
@@ -113,30 +130,42 @@ impl<const L: usize> IntegerProduct<'_, L> {
         }
     }
 
-    /// Moves `dots` into `sums`, by the first or second scale of the block.
+    /// The integer sums before the first or second half of a block.
+    #[inline(always)]
+    fn start<S: Simd, const P: usize, const T: usize>(s: S, x: [&Activations; T], which: usize) -> [[S::I; P]; T] {
+        let mut dots = [[s.splat_bits(0); P]; T];
+        for t in 0..T {
+            let start = s.to_bits(s.splat(x[t].starts[which]));
+            dots[t] = [if matches!(Self::LAYOUT.codes, Codes::Nibbles) { s.start_nibbles(start) } else { start }; P];
+        }
+        dots
+    }
+
+    /// Adds `dots` to `sums`, by the first or second scale of the block.
     #[inline(always)]
     fn settle<S: Simd, const P: usize, const T: usize>(
         s: S,
         w: [&[u8]; P],
         x: [&Activations; T],
         which: usize,
-        dots: &mut [[S::I; P]; T],
+        dots: &[[S::I; P]; T],
         sums: &mut [[S::F; P]; T],
     ) {
+        let mut scales = [s.splat(0.0); P];
         for p in 0..P {
-            let scale = Self::LAYOUT.scale_vector(s, w[p], which);
-            for t in 0..T {
-                let dot = std::mem::replace(&mut dots[t][p], s.splat_bits(0));
-                let dot =
-                    s.convert(if matches!(Self::LAYOUT.codes, Codes::Nibbles) { s.total_nibbles(dot) } else { dot });
-                let (x_scale, offset) = (s.splat(x[t].scale), s.splat(x[t].offsets[which]));
-                sums[t][p] = match Self::LAYOUT.scales {
-                    Scales::Affine => {
-                        let with_min = s.mul_add(offset, Self::LAYOUT.scale_vector(s, w[p], 1), sums[t][p]);
-                        s.mul_add(s.mul(dot, x_scale), scale, with_min)
-                    }
-                    _ => s.mul_add(s.mul_add(dot, x_scale, offset), scale, sums[t][p]),
+            scales[p] = Self::LAYOUT.scale_vector(s, w[p], which);
+        }
+        for t in 0..T {
+            for p in 0..P {
+                let dot = match Self::LAYOUT.codes {
+                    Codes::Nibbles => s.total_nibbles(dots[t][p], s.to_bits(s.splat(x[t].starts[which]))),
+                    _ => dots[t][p],
                 };
+                let product = s.mul_add(s.as_float(dot), s.splat(x[t].scale), s.splat(x[t].unbias));
+                sums[t][p] = s.mul_add(product, scales[p], sums[t][p]);
+                if matches!(Self::LAYOUT.scales, Scales::Affine) {
+                    sums[t][p] = s.mul_add(s.splat(x[t].starts[1]), Self::LAYOUT.scale_vector(s, w[p], 1), sums[t][p]);
+                }
             }
         }
     }
@@ -161,7 +190,6 @@ impl<S: Simd, const L: usize> Product<S> for IntegerProduct<'_, L> {
         }
 
         let mut sums = [[s.splat(0.0); P]; T];
-        let mut dots = [[s.splat_bits(0); P]; T];
         for block in 0..blocks {
             let (mut w, mut x) = (panels, [&rows[0][block]; T]);
             for p in 0..P {
@@ -174,12 +202,14 @@ impl<S: Simd, const L: usize> Product<S> for IntegerProduct<'_, L> {
                 x[t] = &rows[t][block];
             }
             let has_halves = matches!(Self::LAYOUT.scales, Scales::Halves);
+            let mut dots = Self::start(s, x, 0);
             self.dot_half(s, w, x, 0, &mut dots);
             if has_halves {
-                Self::settle(s, w, x, 0, &mut dots, &mut sums);
+                Self::settle(s, w, x, 0, &dots, &mut sums);
+                dots = Self::start(s, x, 1);
             }
             self.dot_half(s, w, x, 1, &mut dots);
-            Self::settle(s, w, x, has_halves.into(), &mut dots, &mut sums);
+            Self::settle(s, w, x, has_halves.into(), &dots, &mut sums);
         }
         sums
     }

@@ -1,17 +1,16 @@
-//! Cuts a linear layer into tasks, and applies the epilogue while a task's sums are still in cache.
+//! Cuts a linear layer into tasks.
 
 use std::ops::Range;
 
 use relume_tensor::GROUP;
 
+use super::epilogue::{Output, Piece};
 use super::integer::{self, Activations};
 use super::layout::Layout;
 use super::matrix::{Input, Matrix};
 use super::memory::{Buffer, Scratch};
-use super::pool::Disjoint;
-use super::simd::{LANES, Simd, inlined, kernel, math};
-use super::tiles::Sums;
-use super::{Cpu, Local, Workers};
+use super::simd::{LANES, Simd};
+use super::{Cpu, Workers};
 use crate::{Activation, Epilogue};
 
 /// The widest tile.
@@ -24,30 +23,44 @@ const TOKEN_BLOCK: usize = 264;
 /// A matrix and its bias.
 pub type Part<'a> = (&'a Matrix, Option<&'a [f32]>);
 
-/// The input of the current layer, quantised for each layout that its parts have.
+/// The input of the current layer, quantised: once for each layout, or for each part that has an input of its own.
 #[derive(Default)]
-pub struct Quantized([Scratch; Layout::ALL.len()]);
+pub struct Quantized(Vec<Scratch>);
 
 impl Quantized {
-    fn prepare<S: Simd>(&mut self, s: S, workers: &mut Workers, layout: Layout, x: &Buffer) {
-        let out = self.0[layout.index()].take(x.values().len() / GROUP);
-        workers.run_rows(out, x.width / GROUP, 4 * x.values().len(), |row, out, _| {
-            integer::quantize(s, layout, x.row(row), out);
+    /// Fills a slot with the columns of `x` that `matrix` reads, from `first` on.
+    fn prepare<S: Simd>(
+        &mut self,
+        s: S,
+        workers: &mut Workers,
+        slot: usize,
+        matrix: &Matrix,
+        x: &Buffer,
+        first: usize,
+    ) {
+        let (Some(layout), blocks) = (matrix.layout(), matrix.inputs / GROUP) else { return };
+        self.0.resize_with(self.0.len().max(slot + 1), Scratch::default);
+        workers.run_rows(self.0[slot].take(x.rows * blocks), blocks, 4 * x.rows * matrix.inputs, |row, out, _| {
+            integer::quantize(s, layout, &x.row(row)[first..][..matrix.inputs], out);
         });
     }
 
-    pub fn input<'a>(&'a self, matrix: &Matrix, x: &'a Buffer) -> Input<'a> {
-        let quantized = |layout: Layout| self.0[layout.index()].get::<Activations>(x.values().len() / GROUP);
-        Input { floats: x.values(), quantized: matrix.layout().map_or(&[], quantized) }
+    fn input<'a>(&'a self, slot: usize, matrix: &Matrix, x: &'a Buffer, first: usize) -> Input<'a> {
+        let quantized = matrix.layout().map(|_| self.0[slot].get::<Activations>(x.rows * matrix.inputs / GROUP));
+        Input {
+            floats: x.values().get(first..).unwrap_or_default(),
+            stride: x.width,
+            quantized: quantized.unwrap_or_default(),
+        }
     }
 }
 
-/// How a task's sums reach the output.
+/// A part, with its input.
 #[derive(Clone, Copy)]
-enum Merge {
-    Store,
-    Add,
-    Multiply,
+struct Stage<'a> {
+    matrix: &'a Matrix,
+    bias: Option<&'a [f32]>,
+    x: Input<'a>,
 }
 
 pub fn linear<'a, S: Simd>(
@@ -58,51 +71,74 @@ pub fn linear<'a, S: Simd>(
     x: &Buffer,
     epilogue: Epilogue<'_, Cpu>,
 ) {
-    let matrices = parts.clone().map(|(matrix, _)| matrix);
-    assert!(matrices.clone().all(|matrix| matrix.inputs == x.width));
-    for layout in Layout::ALL {
-        if matrices.clone().any(|matrix| matrix.layout() == Some(layout)) {
-            quantized.prepare(s, workers, layout, x);
+    let slot = |matrix: &Matrix| matrix.layout().map_or(0, Layout::index);
+    for (index, (matrix, _)) in parts.clone().enumerate() {
+        assert_eq!(matrix.inputs, x.width);
+        if parts.clone().take(index).all(|(earlier, _)| earlier.layout() != matrix.layout()) {
+            quantized.prepare(s, workers, slot(matrix), matrix, x, 0);
         }
     }
+    let out = Output::new(epilogue, x.rows, parts.clone().map(|(matrix, _)| matrix.outputs));
+    let stages = parts.map(|(matrix, bias)| Stage { matrix, bias, x: quantized.input(slot(matrix), matrix, x, 0) });
+    run(s, workers, stages, x.rows, &out);
+}
 
-    let (out, activations, merge) = match epilogue {
-        Epilogue::Store(out) => (out, &[][..], Merge::Store),
-        Epilogue::AddTo(out) => (out, &[][..], Merge::Add),
-        Epilogue::Apply(activations, out) => (out, activations, Merge::Store),
-    };
-    // Activated parts are multiplied together, so one task does the same columns of each.
-    let side_by_side = matrices.clone().take(if activations.is_empty() { usize::MAX } else { 1 });
-    let width = side_by_side.clone().map(|matrix| matrix.outputs).sum();
-    assert!(!matches!(merge, Merge::Add) || (out.rows, out.width) == (x.rows, width));
-    let out = Disjoint::new(out.reshape(x.rows, width));
+pub fn apart<'a, S: Simd>(
+    s: S,
+    workers: &mut Workers,
+    quantized: &mut Quantized,
+    parts: impl Iterator<Item = Part<'a>> + Clone + Sync,
+    activations: &[Activation],
+    x: &Buffer,
+    out: &mut Buffer,
+) {
+    let placed = parts.scan(0, |next, part| Some((std::mem::replace(next, *next + part.0.inputs), part))).enumerate();
+    for (slot, (first, (matrix, _))) in placed.clone() {
+        assert!(first + matrix.inputs <= x.width);
+        quantized.prepare(s, workers, slot, matrix, x, first);
+    }
+    let out = Output::new(Epilogue::Store(out), x.rows, placed.clone().map(|(_, (_, (matrix, _)))| matrix.outputs));
+    let stages = placed.map(|(slot, (first, (matrix, bias)))| Stage {
+        matrix,
+        bias,
+        x: quantized.input(slot, matrix, x, first),
+    });
+    run(s, workers, stages, x.rows, &out.activating(activations));
+}
+
+fn run<'a, S: Simd>(
+    s: S,
+    workers: &mut Workers,
+    stages: impl Iterator<Item = Stage<'a>> + Clone + Sync,
+    rows: usize,
+    out: &Output<'_>,
+) {
+    // One task does the same columns of each factor of a product.
+    let (beside, factors) = if out.is_product { (1, usize::MAX) } else { (usize::MAX, 1) };
+    let matrices = stages.clone().map(|stage| stage.matrix);
+    let side_by_side = matrices.clone().take(beside);
 
     let panel_bytes = matrices.clone().map(Matrix::panel_bytes).max().unwrap_or(1);
-    let is_tile_wide = S::ROOMY || x.rows < 4;
-    let group = if is_tile_wide { GROUP_PANELS } else { (GROUP_BYTES / panel_bytes).clamp(1, GROUP_PANELS) };
-    let groups: usize = side_by_side.clone().map(|matrix| matrix.panels().div_ceil(group)).sum();
-    let token_blocks = x.rows.div_ceil(TOKEN_BLOCK);
-    let block = x.rows.div_ceil(token_blocks.max(1)).next_multiple_of(12);
+    let groups = |group: usize| side_by_side.clone().map(|matrix| matrix.panels().div_ceil(group)).sum::<usize>();
+    let longest_share = |group: usize| groups(group).div_ceil(workers.threads()) * group;
+    let group = match rows {
+        1 if 8 * longest_share(GROUP_PANELS / 2) < 7 * longest_share(GROUP_PANELS) => GROUP_PANELS / 2,
+        _ if S::ROOMY || rows < 4 => GROUP_PANELS,
+        _ => (GROUP_BYTES / panel_bytes).clamp(1, GROUP_PANELS),
+    };
+    let groups = groups(group);
+    let block = rows.div_ceil(rows.div_ceil(TOKEN_BLOCK).max(1)).next_multiple_of(12);
+    let work = rows * matrices.map(|matrix| matrix.inputs * matrix.outputs).sum::<usize>();
 
-    let quantized = &*quantized;
-    workers.run(x.rows.div_ceil(block.max(1)) * groups, x.values().len() * width, |task, local| {
-        let tokens = task / groups * block..x.rows.min((task / groups + 1) * block);
+    workers.run(rows.div_ceil(block.max(1)) * groups, work, |task, local| {
+        let tokens = task / groups * block..rows.min((task / groups + 1) * block);
         let (first_part, first_column, panels) = locate(side_by_side.clone(), group, task % groups);
-        for (index, (matrix, bias)) in parts.clone().enumerate().skip(first_part).take(activations.len().max(1)) {
-            let Local { sums, widened, .. } = local;
-            let sums = sums.take(tokens.len() * panels.len());
-            matrix.multiply(s, quantized.input(matrix, x), panels.clone(), tokens.clone(), sums, widened);
-
+        for (part, Stage { matrix, bias, x }) in stages.clone().enumerate().skip(first_part).take(factors) {
+            let sums = local.sums.take(tokens.len() * panels.len());
+            matrix.multiply(s, x, panels.clone(), tokens.clone(), sums, &mut local.widened);
             let columns = panels.start * LANES..matrix.outputs.min(panels.end * LANES);
-            let rows = tokens.clone().map(|token| {
-                let start = token * width + first_column + columns.start;
-                assert!(first_column + columns.end <= width);
-                // SAFETY: no other task has these columns of this token, and this task drops them before the next.
-                unsafe { out.slice(start..start + columns.len()) }
-            });
-            let merge = if index == first_part { merge } else { Merge::Multiply };
-            let bias = bias.map(|bias| &bias[columns.clone()]);
-            finish(s, sums, bias, activations.get(index).copied().unwrap_or(Activation::Identity), merge, rows);
+            // SAFETY: no other task has these columns of these tokens.
+            unsafe { out.write(s, Piece { sums, rows: tokens.clone(), part, first_column, columns, bias }) };
         }
     });
 }
@@ -122,34 +158,4 @@ fn locate<'a>(
         column += matrix.outputs;
     }
     unreachable!("the groups were counted from the same matrices")
-}
-
-/// `rows ← merge(rows, activation(sums + bias))`.
-fn finish<'a, S: Simd>(
-    s: S,
-    sums: &mut [Sums],
-    bias: Option<&[f32]>,
-    activation: Activation,
-    merge: Merge,
-    rows: impl ExactSizeIterator<Item = &'a mut [f32]>,
-) {
-    kernel!(s, {
-        let sums = sums.as_flattened_mut();
-        let stride = sums.len() / rows.len();
-        if let Some(bias) = bias {
-            for y in sums.chunks_exact_mut(stride) {
-                s.update(&mut y[..bias.len()], [bias], inlined!(|y, [bias]: [S::F; 1]| s.add(y, bias)));
-            }
-        }
-        if activation != Activation::Identity {
-            s.update(sums, [], inlined!(|y, _| math::activate(s, activation, y)));
-        }
-        for (out, y) in rows.zip(sums.chunks_exact(stride)) {
-            match merge {
-                Merge::Store => s.update(out, [y], inlined!(|_, [y]: [S::F; 1]| y)),
-                Merge::Add => s.update(out, [y], inlined!(|out, [y]: [S::F; 1]| s.add(out, y))),
-                Merge::Multiply => s.update(out, [y], inlined!(|out, [y]: [S::F; 1]| s.mul(out, y))),
-            }
-        }
-    });
 }

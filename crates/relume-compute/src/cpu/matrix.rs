@@ -34,7 +34,9 @@ pub enum Packed {
 #[derive(Clone, Copy)]
 pub struct Input<'a> {
     pub floats: &'a [f32],
-    /// The same rows for the matrix's layout, if it has one.
+    /// From one row of `floats` to the next.
+    pub stride: usize,
+    /// The same rows without gaps, for the matrix's layout, if it has one.
     pub quantized: &'a [Activations],
 }
 
@@ -67,21 +69,21 @@ impl Matrix {
         scratch: &mut Scratch,
     ) {
         match &self.packed {
-            Packed::F32(pages) => multiply(s, self.floats::<f32>(pages, x), panels, tokens, out),
-            Packed::F16(pages) => multiply(s, self.floats::<f16>(pages, x), panels, tokens, out),
-            Packed::BF16(pages) => multiply(s, self.floats::<bf16>(pages, x), panels, tokens, out),
+            Packed::F32(pages) => multiply(s, self.floats::<f32>(pages.get(), x), panels, tokens, out),
+            Packed::F16(pages) => multiply(s, self.floats::<f16>(pages.get(), x), panels, tokens, out),
+            Packed::BF16(pages) => multiply(s, self.floats::<bf16>(pages.get(), x), panels, tokens, out),
             Packed::Integers(packer, pages) => {
                 let operands = Operands { packer, panels: pages.get(), x: x.quantized, blocks: self.inputs / GROUP };
                 operands.multiply(s, panels, tokens, out);
             }
             Packed::Stored(tensor) => {
                 let widened = pack::widen_panels(s, tensor, panels.clone(), scratch);
-                multiply(s, FloatProduct::dense(widened, x.floats, self.inputs), 0..panels.len(), tokens, out);
+                multiply(s, self.floats(widened, x), 0..panels.len(), tokens, out);
             }
         }
     }
 
-    fn floats<'a, E: Element>(&self, pages: &'a Pages, x: Input<'a>) -> FloatProduct<'a, E> {
-        FloatProduct::dense(pages.get(), x.floats, self.inputs)
+    fn floats<'a, E: Element>(&self, panels: &'a [[E; LANES]], x: Input<'a>) -> FloatProduct<'a, E> {
+        FloatProduct { x_stride: x.stride, ..FloatProduct::dense(panels, x.floats, self.inputs) }
     }
 }

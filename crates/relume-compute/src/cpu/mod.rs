@@ -8,6 +8,7 @@ mod attention;
 mod best;
 mod cache;
 mod convolution;
+mod epilogue;
 mod float;
 mod integer;
 mod isa;
@@ -18,6 +19,7 @@ mod memory;
 mod pack;
 mod patch;
 mod pool;
+mod recurrence;
 mod rows;
 mod simd;
 mod tiles;
@@ -36,7 +38,8 @@ use self::matrix::Matrix;
 use self::memory::{Arena, Buffer, Scratch};
 use self::simd::{Simd, kernel};
 use crate::{
-    Attention, Backend, CacheShape, Convolution, Epilogue, Error, Linear, Norm, Part, Result, Room, Span, Weights,
+    Activation, Attention, Backend, CacheShape, Convolution, Epilogue, Error, Linear, Norm, Part, Recurrence, Result,
+    Room, Shares, Span, Weights,
 };
 
 /// How a [`Cpu`] is to run.
@@ -64,6 +67,7 @@ struct Engine {
     quantized: linear::Quantized,
     tiles: Vec<attention::Tile>,
     scores: Buffer,
+    terms: Buffer,
 }
 
 type Workers = pool::Pool<Local>;
@@ -84,7 +88,8 @@ impl Cpu {
         let threads = options.threads.map_or_else(default_threads, NonZeroUsize::get);
         let workers = Workers::new(threads)
             .map_err(|error| Error::Unavailable(format!("cannot start {threads} threads: {error}")))?;
-        let engine = Engine { workers, quantized: Default::default(), tiles: Vec::new(), scores: Buffer::default() };
+        let (quantized, tiles, scores, terms) = Default::default();
+        let engine = Engine { workers, quantized, tiles, scores, terms };
         let kernels = Kernels::up_to(options.isa.unwrap_or(Isa::Avx512));
         Ok(Self { kernels, exact: options.exact, arena: Arena::default(), engine: Mutex::new(engine) })
     }
@@ -167,6 +172,11 @@ impl Backend for Cpu {
         self.each_row(out, 1, |index, row| row.copy_from_slice(x.row(rows[index] as usize)));
     }
 
+    fn copy_row(&self, from: usize, to: usize, x: &mut Buffer) {
+        let width = x.width;
+        x.values_mut().copy_within(from * width..(from + 1) * width, to * width);
+    }
+
     fn scale(&self, factor: f32, x: &mut Buffer) {
         self.each_row(x, 1, |_, row| row.iter_mut().for_each(|value| *value *= factor));
     }
@@ -175,14 +185,14 @@ impl Backend for Cpu {
         out.reshape(x.rows, x.width);
         self.each_row(out, 4, |index, row| {
             row.copy_from_slice(x.row(index));
-            dispatch!(self.kernels, s => rows::normalise(s, norm, row));
+            dispatch!(self.kernels, s => rows::normalise(s, norm, 0, row));
         });
     }
 
     fn norm_heads(&self, norm: &Norm<Self>, columns: Range<usize>, x: &mut Buffer) {
         self.each_row(x, 2, |_, row| {
             for head in row[columns.clone()].chunks_exact_mut(norm.scale.len()) {
-                dispatch!(self.kernels, s => rows::normalise(s, norm, head));
+                dispatch!(self.kernels, s => rows::normalise(s, norm, 0, head));
             }
         });
     }
@@ -195,6 +205,11 @@ impl Backend for Cpu {
     fn convolve(&self, convolution: &Convolution, linear: &Linear<Self>, x: &Buffer, epilogue: Epilogue<'_, Self>) {
         let workers = &mut self.engine().workers;
         dispatch!(self.kernels, s => convolution::convolve(s, workers, (convolution, linear), x, epilogue));
+    }
+
+    fn linear_apart(&self, linear: &Linear<Self>, activations: &[Activation], x: &Buffer, out: &mut Buffer) {
+        let (Engine { workers, quantized, .. }, parts) = (&mut *self.engine(), linear.parts.iter().map(operand));
+        dispatch!(self.kernels, s => linear::apart(s, workers, quantized, parts, activations, x, out));
     }
 
     fn rotate(&self, angles: &Buffer, heads: usize, head_size: usize, x: &mut Buffer) {
@@ -225,6 +240,48 @@ impl Backend for Cpu {
             true => dispatch!(self.kernels, s => layer.attend::<_, f16>(s, engine, x, spans, out)),
             false => dispatch!(self.kernels, s => layer.attend::<_, f32>(s, engine, x, spans, out)),
         }
+    }
+
+    fn shift(&self, x: &Buffer, spans: &[Span], carried: &mut Buffer, out: &mut Buffer) {
+        let (width, mut x, mut out) = (x.width, x.values(), out.reshape(x.rows, x.width));
+        for span in spans {
+            let (Some(x), Some(out)) = (x.split_off(..span.rows * width), out.split_off_mut(..span.rows * width))
+            else {
+                panic!("the spans are within the batch")
+            };
+            let (carried, (earlier, last)) =
+                (&mut carried.values_mut()[span.slot * width..][..width], x.split_at(x.len() - width));
+            if span.position == 0 {
+                carried.fill(0.0);
+            }
+            out[..width].copy_from_slice(carried);
+            out[width..].copy_from_slice(earlier);
+            carried.copy_from_slice(last);
+        }
+    }
+
+    fn blend(&self, from: &Buffer, to: &Buffer, shares: Shares<'_, Self>, out: &mut Buffer) {
+        let (shares, width, stride) = match shares {
+            Shares::Fixed(shares) => (&shares[..], shares.len(), 0),
+            Shares::Rows(shares) => (shares.values(), shares.width, shares.width),
+        };
+        out.reshape(from.rows, width);
+        self.each_row(out, 2, |index, row| {
+            dispatch!(self.kernels, s => rows::blend(s, from.row(index), to.row(index), &shares[index * stride..], row));
+        });
+    }
+
+    fn recur(
+        &self,
+        with: &Recurrence<Self>,
+        x: &Buffer,
+        decay: &Buffer,
+        spans: &[Span],
+        state: &mut Buffer,
+        out: &mut Buffer,
+    ) {
+        let workers = &mut self.engine().workers;
+        dispatch!(self.kernels, s => recurrence::recur(s, workers, with, (x, decay), spans, (state, out)));
     }
 
     fn read(&self, x: &Buffer, out: &mut Vec<f32>) -> Result<()> {

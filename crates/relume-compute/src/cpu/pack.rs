@@ -30,8 +30,12 @@ pub fn pack<S: Simd>(s: S, weights: &Weights<'_>, exact: bool, arena: &Arena) ->
             return pack(s, &Weights { tensor, ..*weights }, exact, arena);
         }
     };
-    let is_screened = weights.is_head && matches!(packed, Packed::F32(_) | Packed::F16(_) | Packed::BF16(_));
-    let screen = if is_screened { Screen::new(s, weights, arena)? } else { None };
+    let screen = match &packed {
+        Packed::F32(pages) if weights.is_head => Screen::new::<S, f32>(s, pages.get(), weights.shape(), arena)?,
+        Packed::F16(pages) if weights.is_head => Screen::new::<S, f16>(s, pages.get(), weights.shape(), arena)?,
+        Packed::BF16(pages) if weights.is_head => Screen::new::<S, bf16>(s, pages.get(), weights.shape(), arena)?,
+        _ => None,
+    };
     Ok(Matrix { outputs, inputs, packed, screen })
 }
 

@@ -4,7 +4,8 @@ use super::Cpu;
 use super::simd::{LANES, Simd, inlined, kernel, math};
 use crate::Norm;
 
-pub fn normalise<S: Simd>(s: S, norm: &Norm<Cpu>, x: &mut [f32]) {
+/// `x` starts at column `first` of the norm.
+pub fn normalise<S: Simd>(s: S, norm: &Norm<Cpu>, first: usize, x: &mut [f32]) {
     kernel!(s, {
         let (zero, count) = (s.splat(0.0), x.len() as f32);
         let mean =
@@ -17,11 +18,20 @@ pub fn normalise<S: Simd>(s: S, norm: &Norm<Cpu>, x: &mut [f32]) {
         let gain = s.splat((variance + norm.epsilon).sqrt().recip());
         s.update(
             x,
-            [&norm.scale],
+            [&norm.scale[first..]],
             inlined!(|v, [scale]: [S::F; 1]| s.mul(s.mul(s.sub(v, s.splat(mean)), gain), scale)),
         );
         if let Some(bias) = &norm.bias {
-            s.update(x, [bias], inlined!(|v, [bias]: [S::F; 1]| s.add(v, bias)));
+            s.update(x, [&bias[first..]], inlined!(|v, [bias]: [S::F; 1]| s.add(v, bias)));
+        }
+    });
+}
+
+pub fn blend<S: Simd>(s: S, from: &[f32], to: &[f32], shares: &[f32], out: &mut [f32]) {
+    kernel!(s, {
+        let between = inlined!(|_, [from, to, share]: [S::F; 3]| s.mul_add(s.sub(to, from), share, from));
+        for (out, shares) in out.chunks_exact_mut(from.len()).zip(shares.chunks_exact(from.len())) {
+            s.update(out, [from, to, shares], between);
         }
     });
 }

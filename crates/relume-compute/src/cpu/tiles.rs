@@ -82,7 +82,8 @@ impl Strip {
             let mut done = 0;
             if const { T <= K::PANELS.len() && K::PANELS[T - 1] == 4 } {
                 done = self.whole_tiles::<S, K, 4, T>(s, product, done, out);
-            } else if const { T <= K::PANELS.len() && K::PANELS[T - 1] == 2 } {
+            }
+            if const { T <= K::PANELS.len() && (T == 1 || K::PANELS[T - 1] == 2) } && done + 2 <= self.panels.len() {
                 done = self.whole_tiles::<S, K, 2, T>(s, product, done, out);
             }
             if done < self.panels.len() {

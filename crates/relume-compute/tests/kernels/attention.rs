@@ -72,7 +72,8 @@ proptest! {
     #[test]
     fn a_prompt_gives_the_bits_of_single_steps(scenario in sequences(causal())) {
         for [cpu, _] in processors(false) {
-            prop_assert!(scenario.run(cpu) == Sequences { step: 1, ..scenario.clone() }.run(cpu));
+            let stepped = Sequences { step: 1, ..scenario.clone() };
+ prop_assert!(scenario.run(cpu) == stepped.run(cpu));
         }
     }
 }

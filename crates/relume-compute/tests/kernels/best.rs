@@ -11,8 +11,8 @@ proptest! {
     /// Rows that differ by far less than an int8 step, or not at all, are what the screen could get wrong.
     #[test]
     fn it_is_the_first_maximum_of_the_scores(
-        (outputs, rows, seed) in (1..400usize, 1..8usize, 0..1000u64),
-        (inputs, spread) in (select(&[24usize, 64, 160][..]), select(&[0.0f32, 1e-4, 1e-2, 1.0][..])),
+        (outputs, rows, seed) in (prop_oneof![1..40usize, 1024..2100usize], 1..11usize, 0..1000u64),
+        (inputs, spread) in (select(&[24usize, 64, 160][..]), select(&[0.0f32, 1e-4, 1e-2, 0.1, 1.0][..])),
         dtype in select(&[DType::F32, DType::BF16][..]),
         (quantize, bias) in (prop::option::of(Just(Quantization::Q8)), any::<Option<u64>>()),
     ) {
@@ -32,9 +32,9 @@ proptest! {
 
 #[test]
 fn a_damaged_weight_is_an_error_and_not_a_token() {
-    let mut weights = noise(1, 100 * 32);
+    let mut weights = noise(1, 1100 * 32);
     weights[1234] = f32::NAN;
-    let tensor = floats(DType::F32, [100, 32], &weights);
+    let tensor = floats(DType::F32, [1100, 32], &weights);
     for [cpu, _] in processors(false) {
         let head = linear(cpu, &[Weights { is_head: true, ..plain(&tensor) }], None);
         assert!(matches!(cpu.best(&head, &buffer(cpu, &noise(2, 32), 32), &mut vec![]), Err(Error::NotFinite)));

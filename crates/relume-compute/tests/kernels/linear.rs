@@ -5,13 +5,22 @@ use relume_tensor::{BlockType, DType, Quantization, Tensor};
 
 use crate::support::*;
 
-const ACTIVATIONS: &[Activation] =
-    &[Activation::Identity, Activation::Relu, Activation::GeluTanh, Activation::GeluErf, Activation::Silu];
+const ACTIVATIONS: &[Activation] = &[
+    Activation::Identity,
+    Activation::Relu,
+    Activation::GeluTanh,
+    Activation::GeluErf,
+    Activation::Silu,
+    Activation::Sigmoid,
+    Activation::Tanh,
+    Activation::ReluSquared,
+];
 
 #[derive(Clone, Debug)]
 enum Ending {
     Store,
     Add,
+    AddGated,
     Apply(Vec<Activation>),
 }
 
@@ -32,9 +41,11 @@ impl Scenario for Product<'_> {
     fn run<B: Backend>(&self, b: &B) -> Vec<f32> {
         let (inputs, width) = (self.parts[0].shape()[1], self.parts.iter().map(|part| part.shape()[0]).sum());
         let mut out = buffer(b, &noise(9, self.x.len() / inputs * width), width);
+        let gate = buffer(b, &noise(8, self.x.len() / inputs * width), width);
         let epilogue = match &self.ending {
             Ending::Store => Epilogue::Store(&mut out),
             Ending::Add => Epilogue::AddTo(&mut out),
+            Ending::AddGated => Epilogue::AddGated { gate: &gate, out: &mut out },
             Ending::Apply(activations) => Epilogue::Apply(activations, &mut out),
         };
         b.linear(&linear(b, &self.parts, self.bias), &buffer(b, &self.x, inputs), epilogue);
@@ -44,7 +55,7 @@ impl Scenario for Product<'_> {
 
 fn endings() -> impl Strategy<Value = Ending> {
     let activated = prop::collection::vec(select(ACTIVATIONS), 2).prop_map(Ending::Apply);
-    prop_oneof![Just(Ending::Store), Just(Ending::Add), activated]
+    prop_oneof![Just(Ending::Store), Just(Ending::Add), Just(Ending::AddGated), activated]
 }
 
 /// Whole numbers that each block of activations holds without rounding, on any instruction set.

@@ -3,5 +3,6 @@
 mod attention;
 mod best;
 mod linear;
+mod recurrence;
 mod rows;
 mod support;

@@ -13,7 +13,8 @@ use crate::vocabulary::{Kind, Vocabulary};
 pub(super) fn find(folder: &Path) -> Option<PathBuf> {
     let is_named_so = |name: &str| name.contains("vocab") && name.ends_with(".txt");
     let named = folder.read_dir().ok()?.flatten().filter(|entry| is_named_so(&entry.file_name().to_string_lossy()));
-    let mut found = named.map(|entry| entry.path()).filter(|path| super::head(path, 64).is_ok_and(|head| starts(&head)));
+    let mut found =
+        named.map(|entry| entry.path()).filter(|path| super::head(path, 64).is_ok_and(|head| starts(&head)));
     found.next().filter(|_| found.next().is_none())
 }
 
@@ -65,7 +66,11 @@ fn unquote(literal: &str) -> Option<Vec<u8>> {
             (_, Some(escaped)) => escaped.filter(|escaped| ['\\', '\'', '"'].contains(escaped))?,
         });
     }
-    if quoted.len() == literal.len() { Some(text.into_bytes()) } else { text.chars().map(|c| c.try_into().ok()).collect() }
+    if quoted.len() == literal.len() {
+        Some(text.into_bytes())
+    } else {
+        text.chars().map(|c| c.try_into().ok()).collect()
+    }
 }
 
 fn code_point(text: &mut impl Iterator<Item = char>, digits: usize) -> Option<char> {

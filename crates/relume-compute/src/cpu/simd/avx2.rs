@@ -139,7 +139,6 @@ impl Simd for Avx2 {
 
     #[inline(always)] fn to_bits(self, v: F) -> I { cast(v) }
     #[inline(always)] fn as_float(self, bits: I) -> F { cast(bits) }
-    #[inline(always)] fn convert(self, v: I) -> F { both!(_mm256_cvtepi32_ps, v) }
     #[inline(always)] fn splat_bits(self, bits: u32) -> I { [proven!(_mm256_set1_epi32(bits as i32)); 2] }
     #[inline(always)] fn load_bytes(self, from: &[u8; 4 * LANES]) -> I { cast(*from) }
     #[inline(always)] fn load_u16(self, from: &[u16; LANES]) -> I {
@@ -163,8 +162,7 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)] fn dot_bytes(self, sums: I, w: I, x: I) -> I {
-        let products = self.total_nibbles(both!(_mm256_maddubs_epi16, w, x));
-        let sums = both!(_mm256_add_epi32, sums, products);
+        let sums = self.total_nibbles(both!(_mm256_maddubs_epi16, w, x), sums);
         both!(pinned, sums)
     }
     // Two 16-bit sums a lane, each of sixteen products up to 15 × 127.
@@ -173,8 +171,10 @@ impl Simd for Avx2 {
         let partial = both!(_mm256_add_epi16, partial, products);
         both!(pinned, partial)
     }
-    #[inline(always)] fn total_nibbles(self, partial: I) -> I {
-        both!(_mm256_madd_epi16, partial, self.splat_bits(0x0001_0001))
+    #[inline(always)] fn start_nibbles(self, _: I) -> I { self.splat_bits(0) }
+    #[inline(always)] fn total_nibbles(self, partial: I, start: I) -> I {
+        let pairs = both!(_mm256_madd_epi16, partial, self.splat_bits(0x0001_0001));
+        both!(_mm256_add_epi32, start, pairs)
     }
 
     #[inline(always)] fn prefetch(self, address: *const u8) {

@@ -36,6 +36,9 @@ pub fn activate<S: Simd>(s: S, activation: Activation, x: S::F) -> S::F {
         Activation::Identity => x,
         Activation::Relu => s.max(zero, x),
         Activation::Silu => s.div(x, s.add(one, exp(s, s.sub(zero, x)))),
+        Activation::Sigmoid => s.div(one, s.add(one, exp(s, s.sub(zero, x)))),
+        Activation::Tanh => s.sub(one, s.div(s.splat(2.0), s.add(one, exp(s, s.add(x, x))))),
+        Activation::ReluSquared => s.mul(s.max(zero, x), x),
         Activation::GeluTanh => {
             // ½(1 + tanh u) is sigmoid(2u).
             const FACTOR: f32 = -2.0 * 0.797_884_6;

@@ -70,8 +70,6 @@ pub trait Simd: Copy + Send + Sync {
 
     fn to_bits(self, v: Self::F) -> Self::I;
     fn as_float(self, bits: Self::I) -> Self::F;
-    /// The value of each i32.
-    fn convert(self, v: Self::I) -> Self::F;
     fn splat_bits(self, bits: u32) -> Self::I;
     fn load_bytes(self, from: &[u8; 4 * LANES]) -> Self::I;
     /// Zero-extends.
@@ -97,9 +95,15 @@ pub trait Simd: Copy + Send + Sync {
         self.dot_bytes(partial, w, x)
     }
 
-    /// The i32 sums that [`Simd::dot_nibbles`] has gathered.
+    /// What [`Simd::dot_nibbles`] begins with, if the sums are to start at `start`.
     #[inline(always)]
-    fn total_nibbles(self, partial: Self::I) -> Self::I {
+    fn start_nibbles(self, start: Self::I) -> Self::I {
+        start
+    }
+
+    /// The i32 sums that [`Simd::dot_nibbles`] has gathered since that `start`.
+    #[inline(always)]
+    fn total_nibbles(self, partial: Self::I, _start: Self::I) -> Self::I {
         partial
     }
 

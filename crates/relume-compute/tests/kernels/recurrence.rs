@@ -1,0 +1,97 @@
+use proptest::prelude::*;
+use proptest::sample::select;
+use relume_compute::{Activation, Backend, Norm, Recurrence, Shares, Span, Weights};
+use relume_tensor::{DType, Quantization};
+
+use crate::support::*;
+
+/// Sequences that are fed `step` rows at a time, into slots that hold leftovers.
+#[derive(Clone, Debug)]
+struct Sequences {
+    lengths: Vec<usize>,
+    step: usize,
+    head_size: usize,
+    clamps_keys: bool,
+    /// Of the decay, whose exponential may overflow.
+    magnitude: f32,
+}
+
+impl Scenario for Sequences {
+    fn run<B: Backend>(&self, b: &B) -> Vec<f32> {
+        let (&Self { step, head_size, clamps_keys, .. }, slots) = (self, 2 * self.lengths.len());
+        let (width, row) = (3 * head_size, 12 * head_size + 5);
+        let norm = Norm {
+            scale: b.vector(noise(1, width)),
+            bias: Some(b.vector(noise(2, width))),
+            centred: true,
+            epsilon: 0.01,
+        };
+        let recurrence = Recurrence { head_size, bonus: b.vector(noise(3, width)), clamps_keys, norm };
+        let [mut state, mut carried] = [width * head_size, row].map(|width| buffer(b, &noise(4, slots * width), width));
+        let [mut before, mut fixed, mut mixed, mut out]: [B::Buffer; 4] = Default::default();
+        let mut results = vec![Vec::new(); self.lengths.len()];
+
+        for (turn, position) in (0..*self.lengths.iter().max().unwrap()).step_by(step).enumerate() {
+            let (mut spans, mut x, mut decay) = (Vec::new(), Vec::new(), Vec::new());
+            for (sequence, &length) in self.lengths.iter().enumerate().filter(|&(_, &length)| length > position) {
+                let (slot, keys) = (2 * sequence + turn % 2, length.min(position + step));
+                [&mut state, &mut carried].into_iter().for_each(|rows| b.copy_row(slot ^ 1, slot, rows));
+                spans.push(Span { rows: keys - position, position, slot, keys });
+                x.extend_from_slice(&noise(sequence as u64, keys * row)[position * row..]);
+                decay.extend(noise(9, keys * width)[position * width..].iter().map(|z| z * self.magnitude));
+            }
+            let x = buffer(b, &x, row);
+            b.shift(&x, &spans, &mut carried, &mut before);
+            b.blend(&x, &before, Shares::Fixed(&b.vector(noise(5, 2 * row))), &mut fixed);
+            b.blend(&x, &before, Shares::Rows(&fixed), &mut mixed);
+            b.recur(&recurrence, &mixed, &buffer(b, &decay, width), &spans, &mut state, &mut out);
+            let mut rows = values(b, &out).into_iter();
+            spans.iter().for_each(|span| results[span.slot / 2].extend(rows.by_ref().take(span.rows * width)));
+        }
+        results.concat()
+    }
+}
+
+/// Parts of these `[outputs, inputs]`, which are quantised where they can be.
+#[derive(Debug)]
+struct Apart(Vec<[usize; 2]>, usize, Option<Quantization>);
+
+impl Scenario for Apart {
+    fn run<B: Backend>(&self, b: &B) -> Vec<f32> {
+        let &Self(ref shapes, rows, quantize) = self;
+        let tensors: Vec<_> =
+            shapes.iter().map(|&[o, i]| floats(DType::F16, [o, i], &noise(o as u64, o * i))).collect();
+        let parts: Vec<_> = tensors.iter().map(|tensor| Weights { quantize, ..plain(tensor) }).collect();
+        let (width, mut out) = (shapes.iter().map(|shape| shape[1]).sum::<usize>() + 3, B::Buffer::default());
+        let activations = [Activation::Identity, Activation::Tanh, Activation::Silu, Activation::Identity];
+        b.linear_apart(&linear(b, &parts, Some(1)), &activations, &buffer(b, &noise(2, rows * width), width), &mut out);
+        values(b, &out)
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(40))]
+
+    #[test]
+    fn time_mixing_in_any_steps(
+        (lengths, step) in (prop::collection::vec(1..20usize, 1..4), 1..20usize),
+        (head_size, magnitude) in (select(&[5usize, 32, 64, 72][..]), select(&[3.0f32, 200.0][..])),
+        clamps_keys in any::<bool>(),
+    ) {
+        let scenario = Sequences { lengths, step, head_size, clamps_keys, magnitude };
+        agree(&scenario, false, 2e-5);
+        for [cpu, _] in processors(false) {
+            let stepped = Sequences { step: 1, ..scenario.clone() };
+ prop_assert!(scenario.run(cpu) == stepped.run(cpu));
+        }
+    }
+
+    #[test]
+    fn parts_with_inputs_of_their_own(
+        shapes in prop::collection::vec((9..90usize, select(&[7usize, 32, 96][..])).prop_map(<[usize; 2]>::from), 1..5),
+        rows in 1..20usize,
+    ) {
+        agree(&Apart(shapes.clone(), rows, None), false, 4e-6);
+        agree(&Apart(shapes, rows, Some(Quantization::Q8)), false, 1.5e-2);
+    }
+}
