@@ -11,12 +11,16 @@ use crate::draft::{Draft, Result};
 use crate::language::LanguageModel;
 use crate::naming::Naming;
 use crate::weights::{Error, LoadOptions, Weights};
-use crate::{causal, llama, phi, t5};
+use crate::{causal, llama, phi, rwkv, t5};
 
 type Recogniser = fn(&mut Checkpoint, &[(String, String)]) -> Option<Recognised>;
 
-const FAMILIES: [Recogniser; 3] =
-    [examine::<t5::Origin>, examine::<causal::Origin<phi::Phi>>, examine::<causal::Origin<llama::Llama>>];
+const FAMILIES: [Recogniser; 4] = [
+    examine::<rwkv::Origin>,
+    examine::<t5::Origin>,
+    examine::<causal::Origin<phi::Phi>>,
+    examine::<causal::Origin<llama::Llama>>,
+];
 
 /// A checked config.
 #[derive(Clone, Debug)]
@@ -24,6 +28,7 @@ pub enum Architecture {
     T5(t5::Config),
     Phi(causal::Config),
     Llama(causal::Config),
+    Rwkv(rwkv::Config),
 }
 
 /// A family, as one origin stores it.
@@ -101,10 +106,11 @@ impl Recognised {
             return Err(relume_formats::Error::new(&checkpoint.path, &self.problems[0]).into());
         };
         let weights = Weights::load(checkpoint, naming, backend, options)?;
-        Ok(Box::new(match architecture {
-            Architecture::T5(config) => t5::bind(config, weights),
-            Architecture::Phi(config) => causal::bind::<B, phi::Layer<B>>(config, weights),
-            Architecture::Llama(config) => causal::bind::<B, llama::Layer<B>>(config, weights),
-        }))
+        Ok(match architecture {
+            Architecture::T5(config) => Box::new(t5::bind(config, weights)),
+            Architecture::Phi(config) => Box::new(causal::bind::<B, phi::Layer<B>>(config, weights)),
+            Architecture::Llama(config) => Box::new(causal::bind::<B, llama::Layer<B>>(config, weights)),
+            Architecture::Rwkv(config) => Box::new(rwkv::Rwkv::bind(config, weights)),
+        })
     }
 }

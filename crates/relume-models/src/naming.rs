@@ -11,6 +11,8 @@ use relume_tensor::Tensor;
 pub enum Role {
     /// `[outputs, inputs]`.
     Matrix,
+    /// A thin matrix, which quantising would harm and hardly shrink.
+    LowRank,
     /// The matrix that scores the vocabulary.
     Head,
     /// `[ids, width]`.

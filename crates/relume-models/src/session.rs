@@ -1,14 +1,11 @@
-//! The sequences of a transformer: their slots in the caches, and how a step is cut into passes.
+//! The sequences of a transformer: their slots in the caches.
 
-use relume_compute::{Backend, CacheShape, Epilogue, Result, Room, Span};
+use relume_compute::{Backend, CacheShape, Result, Room, Span};
 
 use crate::language::{Feed, Output, Sequence, Session};
+use crate::passes::{Logits, PASS_ROWS, Rows, Sink, shares};
 use crate::transformer::{Pass, Scratch, Transformer};
 
-/// The rows of a pass: enough to hide reading the weights, and few enough for activations to stay in cache.
-const PASS_ROWS: usize = 528;
-/// The same where each row is as wide as the vocabulary.
-const LOGIT_ROWS: usize = 132;
 /// Room for an answer is reserved this far at first, and doubled when it runs out.
 const FIRST_ROOM: usize = 2048;
 
@@ -25,31 +22,20 @@ struct State {
     history: Vec<u32>,
 }
 
-/// The rows gathered for the next pass.
+/// The rows of the next pass, and what each of their spans needs besides.
 #[derive(Default)]
 struct Batch {
-    ids: Vec<u32>,
-    spans: Vec<Span>,
+    rows: Rows,
     is_long: Vec<bool>,
     source_spans: Vec<Span>,
-    wanted: Vec<u32>,
 }
 
 impl Batch {
     fn clear(&mut self) {
-        self.ids.clear();
-        self.spans.clear();
+        self.rows.clear();
         self.is_long.clear();
         self.source_spans.clear();
-        self.wanted.clear();
     }
-}
-
-/// Where the rows of a step end up.
-enum Sink<'a> {
-    Head(Output<'a>),
-    HiddenStates(&'a mut Vec<f32>),
-    Nowhere,
 }
 
 pub struct TransformerSession<'m, B: Backend> {
@@ -61,7 +47,7 @@ pub struct TransformerSession<'m, B: Backend> {
     encoder_cache: B::Cache,
     batch: Batch,
     scratch: Scratch<B>,
-    logits: (B::Buffer, Vec<f32>),
+    logits: Logits<B>,
 }
 
 impl<'m, B: Backend> TransformerSession<'m, B> {
@@ -95,17 +81,17 @@ impl<'m, B: Backend> TransformerSession<'m, B> {
             self.batch.clear();
             for (slot, prompt) in prompts[first..].iter().enumerate() {
                 let rows = prompt.len();
-                if slot > 0 && self.batch.ids.len() + rows > PASS_ROWS {
+                if slot > 0 && self.batch.rows.ids.len() + rows > PASS_ROWS {
                     break;
                 }
                 b.reserve(&mut self.encoder_cache, slot, Room { held: 0, certain: rows, possible: rows })?;
-                self.batch.ids.extend_from_slice(prompt);
-                self.batch.spans.push(Span { rows, position: 0, slot, keys: rows });
+                self.batch.rows.ids.extend_from_slice(prompt);
+                self.batch.rows.spans.push(Span { rows, position: 0, slot, keys: rows });
             }
-            b.gather(&self.model.embedding, &self.batch.ids, &mut self.scratch.stream);
-            encoder.forward(b, &self.batch.spans, &mut self.encoder_cache, &mut self.scratch);
+            b.gather(&self.model.embedding, &self.batch.rows.ids, &mut self.scratch.stream);
+            encoder.forward(b, &self.batch.rows.spans, &mut self.encoder_cache, &mut self.scratch);
             take(self, first)?;
-            first += self.batch.spans.len();
+            first += self.batch.rows.spans.len();
         }
         Ok(())
     }
@@ -113,13 +99,13 @@ impl<'m, B: Backend> TransformerSession<'m, B> {
     /// Gives the sequences their encoded prompts.
     fn read_sources(&mut self, sequences: &[Sequence]) -> Result<()> {
         let (b, Some((decoder, _))) = (&*self.model.backend, &self.model.decoder) else { return Ok(()) };
-        for (span, sequence) in self.batch.spans.iter_mut().zip(sequences) {
+        for (span, sequence) in self.batch.rows.spans.iter_mut().zip(sequences) {
             let is_taken = |slot| self.states.iter().any(|s| s.is_live && s.source.is_some_and(|(at, _)| at == slot));
             span.slot = (0..).find(|&slot| !is_taken(slot)).expect("there are fewer sources than numbers");
             b.reserve(&mut self.sources, span.slot, Room { held: 0, certain: span.rows, possible: span.rows })?;
             self.states[sequence.0].source = Some((span.slot, span.rows));
         }
-        decoder.read_source(b, &self.batch.spans, &mut self.sources, &mut self.scratch);
+        decoder.read_source(b, &self.batch.rows.spans, &mut self.sources, &mut self.scratch);
         Ok(())
     }
 
@@ -151,52 +137,31 @@ impl<'m, B: Backend> TransformerSession<'m, B> {
     }
 
     fn run<'t>(&mut self, feeds: impl Iterator<Item = (usize, &'t [u32])>, sink: &mut Sink<'_>) -> Result<()> {
-        let pass_rows = if matches!(sink, Sink::Head(Output::AllLogits(_))) { LOGIT_ROWS } else { PASS_ROWS };
         self.batch.clear();
         for (slot, mut tokens) in feeds {
             while !tokens.is_empty() {
                 let (batch, state) = (&mut self.batch, &mut self.states[slot]);
-                let (now, later) = tokens.split_at(tokens.len().min(pass_rows - batch.ids.len()));
-                let span = Span { rows: now.len(), position: state.length, slot, keys: state.length + now.len() };
-                batch.ids.extend_from_slice(now);
-                batch.spans.push(span);
+                let span = batch.rows.take(&mut tokens, slot, state.length, sink);
                 batch.is_long.push(state.is_long);
                 batch.source_spans.extend(state.source.map(|(slot, keys)| Span { slot, keys, ..span }));
-                batch.wanted.extend(later.is_empty().then_some(batch.ids.len() as u32 - 1));
-                (state.length, tokens) = (span.keys, later);
-                if batch.ids.len() == pass_rows {
+                state.length = span.keys;
+                if batch.rows.is_full(sink) {
                     self.pass(sink)?;
                 }
             }
         }
-        if self.batch.ids.is_empty() { Ok(()) } else { self.pass(sink) }
+        if self.batch.rows.ids.is_empty() { Ok(()) } else { self.pass(sink) }
     }
 
     fn pass(&mut self, sink: &mut Sink<'_>) -> Result<()> {
-        let Self { model, cache, sources, batch, scratch: s, logits: (logits, values), .. } = self;
+        let Self { model, cache, sources, batch, scratch: s, logits, .. } = self;
         let (b, (decoder, head)) = (&*model.backend, model.decoder.as_ref().expect("only decoders have sequences"));
-        let wanted = match sink {
-            Sink::Head(Output::AllLogits(_)) | Sink::HiddenStates(_) => None,
-            Sink::Head(_) => Some(&batch.wanted[..]).filter(|wanted| wanted.len() < batch.ids.len()),
-            Sink::Nowhere => Some(&[][..]),
-        };
-        let Batch { spans, is_long, source_spans, .. } = &*batch;
-        b.gather(&model.embedding, &batch.ids, &mut s.stream);
+        let Batch { rows, is_long, source_spans } = &*batch;
+        let (spans, wanted) = (&rows.spans, rows.wanted(sink));
+        b.gather(&model.embedding, &rows.ids, &mut s.stream);
         decoder.forward(b, &mut Pass { spans, is_long, cache, source_spans, sources, wanted }, s);
         batch.clear();
-
-        match sink {
-            Sink::Head(Output::Best(ids)) => b.best(head, &s.normed, ids),
-            Sink::Head(Output::LastLogits(take) | Output::AllLogits(take)) => {
-                b.linear(head, &s.normed, Epilogue::Store(logits));
-                values.clear();
-                b.read(logits, values)?;
-                values.chunks_exact(model.facts.vocabulary).for_each(take);
-                Ok(())
-            }
-            Sink::HiddenStates(states) => b.read(&s.normed, states),
-            Sink::Nowhere => Ok(()),
-        }
+        sink.deliver(b, head, &s.normed, model.facts.vocabulary, logits)
     }
 }
 
@@ -212,7 +177,7 @@ impl<B: Backend> Session for TransformerSession<'_, B> {
     }
 
     fn step(&mut self, feeds: &[Feed], tokens: &[u32], output: Output<'_>) -> Result<()> {
-        let shares = feeds.iter().scan(tokens, |rest, feed| Some((feed.sequence.0, rest.split_off(..feed.tokens)?)));
+        let shares = shares(feeds, tokens);
         shares.clone().try_for_each(|(slot, tokens)| self.make_room(slot, tokens))?;
         self.run(shares, &mut Sink::Head(output))
     }

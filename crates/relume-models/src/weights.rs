@@ -32,7 +32,11 @@ pub struct LoadOptions {
 }
 
 enum Loaded<B: Backend> {
-    Matrix { matrix: B::Matrix, is_quantized: bool },
+    /// `is_quantized` is `None` for one that never is.
+    Matrix {
+        matrix: B::Matrix,
+        is_quantized: Option<bool>,
+    },
     Table(B::Table),
     Values(Vec<f32>),
 }
@@ -84,7 +88,7 @@ impl<B: Backend> Weights<B> {
         let count = |wanted| {
             loaded
                 .values()
-                .filter(|l| matches!(l, Loaded::Matrix { is_quantized, .. } if *is_quantized == wanted))
+                .filter(|l| matches!(l, Loaded::Matrix { is_quantized, .. } if *is_quantized == Some(wanted)))
                 .count()
         };
         Ok(Self { matrices: (count(true), count(false)), backend, loaded })
@@ -97,6 +101,11 @@ impl<B: Backend> Weights<B> {
     pub fn values(&mut self, name: &str) -> Vec<f32> {
         let Some(Loaded::Values(values)) = self.loaded.remove(name) else { panic!("{name} is not named as values") };
         values
+    }
+
+    pub fn vector(&mut self, name: &str) -> B::Vector {
+        let values = self.values(name);
+        self.backend.vector(values)
     }
 
     pub fn table(&mut self, name: &str) -> B::Table {
@@ -117,8 +126,7 @@ impl<B: Backend> Weights<B> {
     }
 
     pub fn rms_norm(&mut self, name: &str, epsilon: f32) -> Norm<B> {
-        let scale = self.values(name);
-        Norm { scale: self.backend.vector(scale), bias: self.bias(name), centred: false, epsilon }
+        Norm { scale: self.vector(name), bias: self.bias(name), centred: false, epsilon }
     }
 
     pub fn layer_norm(&mut self, name: &str, epsilon: f32) -> Norm<B> {
@@ -127,7 +135,7 @@ impl<B: Backend> Weights<B> {
 
     fn bias(&mut self, owner: &str) -> Option<B::Vector> {
         let name = format!("{owner}.bias");
-        self.has(&name).then(|| self.values(&name)).map(|values| self.backend.vector(values))
+        self.has(&name).then(|| self.vector(&name))
     }
 }
 
@@ -148,12 +156,12 @@ fn load_tensor<B: Backend>(
         let loaded = match parameter.role {
             Role::Values => Loaded::Values(upright().to_f32()),
             Role::Embedding => Loaded::Table(backend.table(upright())),
-            Role::Matrix | Role::Head => {
-                let is_head = parameter.role == Role::Head;
-                let weights =
-                    relume_compute::Weights { tensor: &tensor, transposed, quantize: options.quantize, is_head };
+            Role::Matrix | Role::LowRank | Role::Head => {
+                let (is_head, is_wide) = (parameter.role == Role::Head, parameter.role != Role::LowRank);
+                let quantize = options.quantize.filter(|_| is_wide);
+                let weights = relume_compute::Weights { tensor: &tensor, transposed, quantize, is_head };
                 let is_quantized = weights.quantization().is_some() || matches!(tensor.dtype(), DType::Blocks(_));
-                Loaded::Matrix { matrix: backend.matrix(&weights)?, is_quantized }
+                Loaded::Matrix { matrix: backend.matrix(&weights)?, is_quantized: is_wide.then_some(is_quantized) }
             }
         };
         out.push((parameter.name.clone(), loaded));
