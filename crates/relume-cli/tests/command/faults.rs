@@ -71,7 +71,7 @@ fn another_models_config() {
     };
     damaged("t5-hf-v10-bin", replace("t5-mt5"), &["config.json", "vocab_size"]);
     damaged("llama-mistral-window", replace("llama-3-tied"), &["q_proj.weight", "config"]);
-    damaged("phi-lowbit-asym-int5", replace("llama-lowbit-qwen2-sym-int8"), &["model.embed_tokens.weight"]);
+    damaged("phi-lowbit-asym-int5", replace("llama-lowbit-qwen2-sym-int8"), &["o_proj.weight", "missing", "config"]);
     let narrow = |model: &Path| {
         edit(&model.join("config.json"), "\"intermediate_size\": ", "\"intermediate_size\": 64, \"x\": ")
     };
@@ -105,5 +105,5 @@ fn outputs_replace_nothing_unasked() {
     relume("convert", &copy, &["--raw", "--force"]).arg(&weights).refuses(&["part of the checkpoint"]);
     relume("convert", &copy, &["--raw"]).arg(out.path()).refuses(&["--force"]);
     relume("convert", &copy, &["--raw", "--force"]).arg(out.path()).text();
-    assert_eq!(relume_formats::read_safetensors(out.path()).unwrap().len(), 29);
+    assert_eq!(relume_formats::read_safetensors(out.path()).unwrap().len(), 28);
 }

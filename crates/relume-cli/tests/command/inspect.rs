@@ -7,7 +7,7 @@ use crate::support::*;
 #[test]
 fn a_training_run_fits_one_screen() {
     let page = relume("inspect", model("t5-x-scanned"), &[]).text();
-    for word in ["t5x", "umT5", "heads=4", "Adafactor", "step        9", "{key,query,value}", "--tokenizer"] {
+    for word in ["t5x", "umT5", "heads=2", "Adafactor", "step        9", "{key,query,value}", "--tokenizer"] {
         assert!(page.contains(word), "no {word} in:\n{page}");
     }
     assert!(page.lines().count() <= 45, "{page}");

@@ -18,7 +18,7 @@ pub struct Activations {
     codes: [u32; GROUP / 4],
     /// In f32, because T5's activations overflow f16. Its two lowest bits are clear, so that `unbias` is exact.
     scale: f32,
-    /// `-ROUNDER · scale`.
+    /// `-ROUNDER · scale`, or `-ROUNDER` where multiply-adds are not fused.
     unbias: f32,
     /// What the integer sum of each half starts at: the bits of `ROUNDER`, less the layout's zero times the codes.
     /// The sum is then a float as it stands, which saves converting it. An affine layout needs only the first, and
@@ -51,7 +51,7 @@ pub fn quantize<S: Simd>(s: S, layout: Layout, x: &[f32], out: &mut [Activations
             }
             let total = s.sum(s.add(halves[0], halves[1]));
             // A NaN among the activations reaches the result by way of the total.
-            (out.scale, out.unbias) = (scale, 0.0 * total - ROUNDER * scale);
+            (out.scale, out.unbias) = (scale, 0.0 * total - ROUNDER * if S::FUSES { scale } else { 1.0 });
             out.starts = match layout.scales {
                 Scales::Symmetric => [start(total), 0.0],
                 Scales::Halves => [start(s.sum(halves[0])), start(s.sum(halves[1]))],
@@ -161,7 +161,8 @@ impl<const L: usize> IntegerProduct<'_, L> {
                     Codes::Nibbles => s.total_nibbles(dots[t][p], s.to_bits(s.splat(x[t].starts[which]))),
                     _ => dots[t][p],
                 };
-                let product = s.mul_add(s.as_float(dot), s.splat(x[t].scale), s.splat(x[t].unbias));
+                let (dot, scale, unbias) = (s.as_float(dot), s.splat(x[t].scale), s.splat(x[t].unbias));
+                let product = if S::FUSES { s.mul_add(dot, scale, unbias) } else { s.mul(s.add(dot, unbias), scale) };
                 sums[t][p] = s.mul_add(product, scales[p], sums[t][p]);
                 if matches!(Self::LAYOUT.scales, Scales::Affine) {
                     sums[t][p] = s.mul_add(s.splat(x[t].starts[1]), Self::LAYOUT.scale_vector(s, w[p], 1), sums[t][p]);

@@ -120,7 +120,7 @@ fn every_block_type_in_every_tile() {
 #[test]
 fn extreme_codes_do_not_saturate() {
     for (kind, code) in [(BlockType::Q8_0, 0x80), (BlockType::Q8_0, 0x7f), (BlockType::Q4_0, 0xff)] {
-        let block = [vec![0x00, 0x3c], vec![code; kind.bytes() - 2]].concat();
+        let block = [vec![0x00_u8, 0x3c], vec![code; kind.bytes() - 2]].concat();
         let bytes = relume_tensor::Bytes::new(block.repeat(32));
         let tensor = Tensor::new(DType::Blocks(kind), vec![16, 64], bytes).unwrap();
         for sign in [1.0, -1.0] {

@@ -39,6 +39,8 @@ pub trait Simd: Copy + Send + Sync {
 
     /// Whether the registers hold 32 vectors and not 8.
     const ROOMY: bool;
+    /// Whether [`Simd::mul_add`] rounds only once.
+    const FUSES: bool = true;
     /// Whether [`Simd::dot_bytes`] needs each pair of products to fit 16 bits.
     const PAIRS_SATURATE: bool;
 

@@ -38,6 +38,7 @@ impl Simd for Portable {
     type I = I;
 
     const ROOMY: bool = false;
+    const FUSES: bool = cfg!(target_arch = "aarch64");
     const PAIRS_SATURATE: bool = false;
 
     #[inline(never)] fn enter<R>(self, kernel: impl FnOnce() -> R) -> R { kernel() }
@@ -60,7 +61,7 @@ impl Simd for Portable {
     #[inline(always)] fn min(self, a: F, b: F) -> F { zip(a, b, |a, b| if a < b { a } else { b }) }
     #[inline(always)] fn mul_add(self, a: F, b: F, c: F) -> F {
         // Where the baseline has no such instruction, `mul_add` is a library call.
-        if cfg!(target_arch = "aarch64") { from_fn(|i| a[i].mul_add(b[i], c[i])) } else { self.add(self.mul(a, b), c) }
+        if Self::FUSES { from_fn(|i| a[i].mul_add(b[i], c[i])) } else { self.add(self.mul(a, b), c) }
     }
     #[inline(always)] fn swap_pairs(self, v: F) -> F { from_fn(|lane| v[lane ^ 1]) }
     #[inline(always)] fn sum(self, v: F) -> f32 { reduce(v, |a, b| a + b) }
