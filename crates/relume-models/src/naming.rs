@@ -111,7 +111,8 @@ impl Naming {
         let unexplained = checkpoint.parameters().filter(|tensor| !seen.contains(&tensor.name)).map(|tensor| {
             format!("the tensor {} has no place in this model, so running without it would be wrong", tensor.name)
         });
-        let missing = first_of(missing).map(|fault| format!("{fault}; check that all weights are here, and that the config is theirs"));
+        let missing = first_of(missing)
+            .map(|fault| format!("{fault}; check that all weights are here, and that the config is theirs"));
         [first_of(misfits), missing, first_of(unexplained.collect())].into_iter().flatten().collect()
     }
 }

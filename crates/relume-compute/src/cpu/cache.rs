@@ -159,21 +159,51 @@ impl Cache {
             let memory = unsafe { pages.part_mut::<[E; LANES]>(geometry.head(layer, head)) };
             let (keys, values) = memory.split_at_mut(geometry.key_vectors());
             let key_column = x.width - (2 * heads - head) * head_size;
+            let key = move |row: usize| &x.row(first_row + row)[key_column..][..head_size];
             kernel!(s, {
-                for (row, position) in (first_row..first_row + span.rows).zip(span.position..) {
-                    let key = &x.row(row)[key_column..][..head_size];
+                let mut row = 0;
+                while row < span.rows {
+                    let position = span.position + row;
                     let panel = &mut keys[position / LANES * head_size..][..head_size];
-                    for (key, panel) in key.chunks(LANES).zip(panel.chunks_mut(LANES)) {
-                        let mut narrowed = [E::zeroed(); LANES];
-                        E::narrow(s, s.load_some(key, 0.0), &mut narrowed);
-                        panel.iter_mut().zip(narrowed).for_each(|(column, key)| column[position % LANES] = key);
+                    if position.is_multiple_of(LANES) && row + LANES <= span.rows {
+                        write_panel(s, std::array::from_fn(|lane| key(row + lane)), panel);
+                        row += LANES;
+                    } else {
+                        write_lane(s, key(row), position % LANES, panel);
+                        row += 1;
                     }
+                }
+                for (row, position) in (first_row..first_row + span.rows).zip(span.position..) {
                     let value = &x.row(row)[key_column + heads * head_size..][..head_size];
                     for (panel, value) in value.chunks(LANES).enumerate() {
+                        s.prefetch(value.as_ptr().wrapping_add(8 * x.width).cast());
                         E::narrow(s, s.load_some(value, 0.0), &mut values[panel * geometry.capacity + position]);
                     }
                 }
             });
         });
+    }
+}
+
+#[inline(always)]
+fn write_panel<S: Simd, E: Cached>(s: S, keys: [&[f32]; LANES], panel: &mut [[E; LANES]]) {
+    let mut square = [s.splat(0.0); LANES];
+    for (index, columns) in panel.chunks_mut(LANES).enumerate() {
+        for lane in 0..LANES {
+            square[lane] = s.load_some(&keys[lane][index * LANES..], 0.0);
+        }
+        s.transpose(&mut square);
+        for (column, out) in square.iter().zip(columns) {
+            E::narrow(s, *column, out);
+        }
+    }
+}
+
+#[inline(always)]
+fn write_lane<S: Simd, E: Cached>(s: S, key: &[f32], lane: usize, panel: &mut [[E; LANES]]) {
+    for (key, columns) in key.chunks(LANES).zip(panel.chunks_mut(LANES)) {
+        let mut narrowed = [E::zeroed(); LANES];
+        E::narrow(s, s.load_some(key, 0.0), &mut narrowed);
+        columns.iter_mut().zip(narrowed).for_each(|(column, key)| column[lane] = key);
     }
 }

@@ -9,6 +9,9 @@ use super::simd::{LANES, Simd, inlined, kernel, math};
 use super::tiles::Sums;
 use crate::{Activation, Epilogue};
 
+/// A piece is a few lines of each row, which the processor does not fetch ahead by itself.
+const ROWS_AHEAD: usize = 8;
+
 /// The result of a product, which many tasks write at once.
 pub struct Output<'a> {
     values: Disjoint<'a, f32>,
@@ -76,6 +79,9 @@ impl<'a> Output<'a> {
             for (row, y) in rows.zip(sums.chunks_exact(stride)) {
                 // SAFETY: the caller has them alone.
                 let out = unsafe { self.values.slice(row * self.width + first..row * self.width + first + count) };
+                for line in (0..count).step_by(LANES) {
+                    s.prefetch(out.as_ptr().wrapping_add(ROWS_AHEAD * self.width + line).cast());
+                }
                 if let Some(gate) = self.gate {
                     let add_gated = inlined!(|out, [y, gate]: [S::F; 2]| s.mul_add(y, gate, out));
                     s.update(out, [y, &gate.row(row)[first..]], add_gated);

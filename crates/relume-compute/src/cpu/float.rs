@@ -6,6 +6,9 @@ use half::{bf16, f16};
 use super::simd::{LANES, Simd};
 use super::tiles::{Ahead, Product};
 
+/// The inputs in one turn of the inner loop, which has one set of prefetches and counters.
+const TURN: usize = 4;
+
 /// A type that panels are kept in.
 pub trait Element: Pod + Send + Sync {
     fn widen<S: Simd>(s: S, from: &[Self; LANES]) -> S::F;
@@ -71,7 +74,7 @@ impl<S: Simd, E: Element> Product<S> for FloatProduct<'_, E> {
     const PANELS: &'static [usize] = if S::ROOMY { &[4, 4, 4, 4, 4, 4] } else { &[4, 2, 2, 1, 1, 1] };
 
     fn bytes(self) -> (usize, usize) {
-        (self.panel_stride * size_of::<[E; LANES]>(), size_of::<[E; LANES]>())
+        (self.panel_stride * size_of::<[E; LANES]>(), TURN * size_of::<[E; LANES]>())
     }
 
     #[inline(always)]
@@ -86,19 +89,42 @@ impl<S: Simd, E: Element> Product<S> for FloatProduct<'_, E> {
         }
 
         let mut sums = [[s.splat(0.0); P]; T];
-        let mut w = [s.splat(0.0); P];
-        for k in 0..depth {
+        for turn in 0..depth / TURN {
+            ahead.fetch(s, panels, turn, TURN * size_of::<[E; LANES]>());
+            let (mut w, mut x) = ([&panels[0][..0]; P], [&rows[0][..0]; T]);
             for p in 0..P {
-                s.prefetch(panels[p].as_ptr().cast::<u8>().wrapping_add(ahead.offset + k * ahead.step));
-                w[p] = E::widen(s, &panels[p][k]);
+                w[p] = &panels[p].as_chunks::<TURN>().0[turn];
             }
             for t in 0..T {
-                let x = s.splat(rows[t][k]);
-                for p in 0..P {
-                    sums[t][p] = s.mul_add(x, w[p], sums[t][p]);
-                }
+                x[t] = &rows[t].as_chunks::<TURN>().0[turn];
+            }
+            for k in 0..TURN {
+                add_input(s, w, x, k, &mut sums);
             }
         }
+        for k in depth - depth % TURN..depth {
+            add_input(s, panels, rows, k, &mut sums);
+        }
         sums
+    }
+}
+
+#[inline(always)]
+fn add_input<S: Simd, E: Element, const P: usize, const T: usize>(
+    s: S,
+    panels: [&[[E; LANES]]; P],
+    rows: [&[f32]; T],
+    k: usize,
+    sums: &mut [[S::F; P]; T],
+) {
+    let mut w = [s.splat(0.0); P];
+    for p in 0..P {
+        w[p] = E::widen(s, &panels[p][k]);
+    }
+    for t in 0..T {
+        let x = s.splat(rows[t][k]);
+        for p in 0..P {
+            sums[t][p] = s.as_float(s.pin(s.to_bits(s.mul_add(x, w[p], sums[t][p]))));
+        }
     }
 }

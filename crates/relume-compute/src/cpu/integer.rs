@@ -121,10 +121,10 @@ impl<const L: usize> IntegerProduct<'_, L> {
             for t in 0..T {
                 let four = s.splat_bits(x[t].codes[4 * half + step]);
                 for p in 0..P {
-                    dots[t][p] = match Self::LAYOUT.codes {
+                    dots[t][p] = s.pin(match Self::LAYOUT.codes {
                         Codes::Nibbles => s.dot_nibbles(dots[t][p], codes[p], four),
                         _ => s.dot_bytes(dots[t][p], codes[p], four),
-                    };
+                    });
                 }
             }
         }
@@ -167,6 +167,7 @@ impl<const L: usize> IntegerProduct<'_, L> {
                 if matches!(Self::LAYOUT.scales, Scales::Affine) {
                     sums[t][p] = s.mul_add(s.splat(x[t].starts[1]), Self::LAYOUT.scale_vector(s, w[p], 1), sums[t][p]);
                 }
+                sums[t][p] = s.as_float(s.pin(s.to_bits(sums[t][p])));
             }
         }
     }
@@ -195,10 +196,8 @@ impl<S: Simd, const L: usize> Product<S> for IntegerProduct<'_, L> {
             let (mut w, mut x) = (panels, [&rows[0][block]; T]);
             for p in 0..P {
                 w[p] = &panels[p][block * Self::BLOCK..][..Self::BLOCK];
-                for line in 0..Self::BLOCK.div_ceil(64) {
-                    s.prefetch(panels[p].as_ptr().wrapping_add(ahead.offset + block * ahead.step + 64 * line));
-                }
             }
+            ahead.fetch(s, panels, block, Self::BLOCK);
             for t in 0..T {
                 x[t] = &rows[t][block];
             }

@@ -11,7 +11,7 @@ use super::simd::{LANES, Simd, kernel};
 pub type Sums = [f32; LANES];
 
 /// How far ahead a lone tile reads, in bytes.
-const STREAM_AHEAD: usize = 1024;
+const STREAM_AHEAD: usize = 1536;
 
 /// A micro-kernel and its operands.
 pub trait Product<S: Simd>: Copy {
@@ -25,11 +25,32 @@ pub trait Product<S: Simd>: Copy {
     fn tile<const P: usize, const T: usize>(self, s: S, panel: usize, token: usize, ahead: Ahead) -> [[S::F; P]; T];
 }
 
-/// What a tile prefetches: at turn `i`, the byte `offset + i * step` from the start of each of its panels.
+/// What a tile prefetches: at turn `i`, `step` bytes from `offset + i * step` in each of its panels.
 #[derive(Clone, Copy)]
 pub struct Ahead {
-    pub offset: usize,
-    pub step: usize,
+    offset: usize,
+    step: usize,
+    /// Past this many bytes, a stream goes on in its own panel of the next tile, and not in its neighbour.
+    end: usize,
+}
+
+impl Ahead {
+    /// A turn reads `bytes` of each panel.
+    #[inline(always)]
+    pub fn fetch<S: Simd, T, const P: usize>(self, s: S, panels: [&[T]; P], turn: usize, bytes: usize) {
+        let at = self.offset + turn * self.step;
+        let at = if at < self.end { at } else { at + (P - 1) * self.end };
+        for panel in panels {
+            s.prefetch(panel.as_ptr().cast::<u8>().wrapping_add(at));
+        }
+        if self.step > 64 {
+            for panel in panels {
+                for line in 1..bytes.div_ceil(64) {
+                    s.prefetch(panel.as_ptr().cast::<u8>().wrapping_add(at + 64 * line));
+                }
+            }
+        }
+    }
 }
 
 /// Fills `out`, which is `[tokens, panels]`.
@@ -45,11 +66,12 @@ pub fn multiply<S: Simd, K: Product<S>>(
     let mut token = tokens.start;
     for tile in 0..tiles {
         let ahead = match tiles {
-            1 => Ahead { offset: STREAM_AHEAD, step: turn_bytes },
+            1 => Ahead { offset: STREAM_AHEAD.min(panel_bytes), step: turn_bytes, end: panel_bytes },
             // Each tile fetches its share of the next panels, so that memory is busy while all of them compute.
             _ => Ahead {
                 offset: panel_bytes * panels.len() + panel_bytes * tile / tiles,
                 step: turn_bytes.div_ceil(tiles),
+                end: usize::MAX,
             },
         };
         // Equal tiles: 6 + 5 + 5 keeps the multipliers busier than 6 + 6 + 4.

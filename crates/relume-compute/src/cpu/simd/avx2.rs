@@ -53,12 +53,11 @@ fn first_lanes(count: usize) -> I {
     bytemuck::pod_read_unaligned(bytemuck::cast_slice(&EDGE.as_flattened()[LANES - count..][..LANES]))
 }
 
-/// Hides a sum from the optimiser, which would regroup a tile's additions and spill their terms.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn pinned(mut sum: __m256i) -> __m256i {
     // SAFETY: the template is a comment.
-    unsafe { asm!("/* {0} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags)) };
+    unsafe { asm!("/* {0} */", inout(ymm_reg) sum, options(nostack, preserves_flags)) };
     sum
 }
 
@@ -162,14 +161,12 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)] fn dot_bytes(self, sums: I, w: I, x: I) -> I {
-        let sums = self.total_nibbles(both!(_mm256_maddubs_epi16, w, x), sums);
-        both!(pinned, sums)
+        self.total_nibbles(both!(_mm256_maddubs_epi16, w, x), sums)
     }
     // Two 16-bit sums a lane, each of sixteen products up to 15 × 127.
     #[inline(always)] fn dot_nibbles(self, partial: I, w: I, x: I) -> I {
         let products = both!(_mm256_maddubs_epi16, w, x);
-        let partial = both!(_mm256_add_epi16, partial, products);
-        both!(pinned, partial)
+        both!(_mm256_add_epi16, partial, products)
     }
     #[inline(always)] fn start_nibbles(self, _: I) -> I { self.splat_bits(0) }
     #[inline(always)] fn total_nibbles(self, partial: I, start: I) -> I {
@@ -177,6 +174,7 @@ impl Simd for Avx2 {
         both!(_mm256_add_epi32, start, pairs)
     }
 
+    #[inline(always)] fn pin(self, v: I) -> I { both!(pinned, v) }
     #[inline(always)] fn prefetch(self, address: *const u8) {
         // SAFETY: a prefetch cannot fault.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }

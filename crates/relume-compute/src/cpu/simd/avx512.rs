@@ -1,5 +1,6 @@
 //! AVX-512 with VNNI. A vector is one register.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use bytemuck::cast;
@@ -28,6 +29,14 @@ type I = __m512i;
 #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512vnni")]
 fn enter<R>(kernel: impl FnOnce() -> R) -> R {
     kernel()
+}
+
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn pinned(mut sum: I) -> I {
+    // SAFETY: the template is a comment.
+    unsafe { asm!("/* {0} */", inout(zmm_reg) sum, options(nostack, preserves_flags)) };
+    sum
 }
 
 #[rustfmt::skip]
@@ -85,5 +94,6 @@ impl Simd for Avx512 {
 
     #[inline(always)] fn dot_bytes(self, sums: I, w: I, x: I) -> I { proven!(_mm512_dpbusd_epi32(sums, w, x)) }
 
+    #[inline(always)] fn pin(self, v: I) -> I { proven!(pinned(v)) }
     #[inline(always)] fn prefetch(self, address: *const u8) { self.0.prefetch(address) }
 }

@@ -109,6 +109,13 @@ pub trait Simd: Copy + Send + Sync {
         partial
     }
 
+    /// `v`, computed here and not later. Left alone, the optimiser regroups a tile's sums, gathers its loads at the
+    /// top, and spills them.
+    #[inline(always)]
+    fn pin(self, v: Self::I) -> Self::I {
+        v
+    }
+
     /// A hint, for any address at all.
     #[inline(always)]
     fn prefetch(self, _address: *const u8) {}
