@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::ncnn::Graph;
+use crate::settings::{EXAMPLE_BATCH, STATISTICS};
 use crate::{Error, Format, Settings, StoredTensor};
 
 /// Named tensors and their side files. Opening one reads metadata only.
@@ -71,7 +72,8 @@ impl Checkpoint {
     pub fn owns(&self, path: &Path) -> bool {
         let Ok(path) = path.canonicalize() else { return false };
         let side_files = ["config.json", "generation_config.json", "config.gin", "model-info.txt"];
-        let beside = self.folders.iter().flat_map(|folder| side_files.map(|name| folder.join(name)));
+        let side_files = [&side_files[..], &["_METADATA", EXAMPLE_BATCH, STATISTICS]].concat();
+        let beside = self.folders.iter().flat_map(|folder| side_files.iter().map(|name| folder.join(name)));
         let data = self.tensors.iter().map(|tensor| tensor.path.to_path_buf());
         let own: BTreeSet<_> = data.chain(beside).chain(self.path.is_file().then(|| self.path.clone())).collect();
         own.iter().any(|own| own.canonicalize().is_ok_and(|own| path.starts_with(own)))

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use crate::containers::{CONTAINERS, Container, Manifest, unsupported};
+use crate::containers::{CONTAINERS, Container, Manifest, orbax, unsupported};
 use crate::encodings::zarr;
 use crate::error::{At, Parsed};
 use crate::files::folder::{Folder, Glimpse};
@@ -23,7 +23,9 @@ pub struct OpenOptions {
 pub fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
     let is_folder = path.metadata().at(path)?.is_dir();
     let folder = if is_folder { path.to_owned() } else { paths::parent(path) };
-    let checkpoint = if paths::is_present(&folder.join(zarr::HEADER)) {
+    let checkpoint = if let Some(tree) = orbax::layout::tree_around(&folder) {
+        open_folder(&Folder::list(&tree)?, options)?
+    } else if paths::is_present(&folder.join(zarr::HEADERS[0])) {
         open_folder(&Folder::list(&paths::parent(&folder))?, options)?
     } else if is_folder {
         open_folder(&Folder::list(path)?, options)?
@@ -50,13 +52,10 @@ fn open_file(path: &Path, folder: &Path, options: &OpenOptions) -> Result<Checkp
             _ => (manifest.open)(path, &read_text(path)?),
         };
     }
-    if let Ok(text) = read_text(path) {
-        if let Some((_, manifest)) = manifests().find(|(_, manifest)| (manifest.is_in)(&text)) {
-            return (manifest.open)(path, &text);
-        }
-        if let Some(refusal) = unsupported::in_text(&text) {
-            return Err(Error::new(path, refusal));
-        }
+    if let Ok(text) = read_text(path)
+        && let Some((_, manifest)) = manifests().find(|(_, manifest)| (manifest.is_in)(&text))
+    {
+        return (manifest.open)(path, &text);
     }
     if is_side_file(&file.name) {
         return open_folder(&Folder::list(folder)?, options);

@@ -8,6 +8,7 @@ use crate::containers::CONTAINERS;
 #[allow(missing_docs)]
 pub enum Format {
     T5x,
+    Orbax,
     IpexLowBit,
     Safetensors,
     Pytorch,
@@ -21,6 +22,7 @@ impl Format {
     pub const fn name(self) -> &'static str {
         match self {
             Self::T5x => "t5x",
+            Self::Orbax => "orbax",
             Self::IpexLowBit => "ipex-low-bit",
             Self::Safetensors => "safetensors",
             Self::Pytorch => "pytorch",

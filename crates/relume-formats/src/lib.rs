@@ -17,10 +17,13 @@ mod settings;
 mod stored;
 
 pub use checkpoint::Checkpoint;
+pub use containers::orbax::write::{write_flax, write_orbax};
 pub use containers::safetensors::{read_safetensors, write_safetensors};
 pub use detect::{OpenOptions, open};
+pub use encodings::json::read_object as read_json;
 pub use error::{Error, Result};
 pub use files::atomic::AtomicFile;
+pub use files::atomic_folder::AtomicFolder;
 pub use files::text::read_text;
 pub use format::Format;
 pub use settings::Settings;

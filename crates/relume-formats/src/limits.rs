@@ -14,6 +14,12 @@ pub const NAME_BYTES: usize = 1024;
 pub const RANK: usize = 32;
 /// The bytes that a view may grow to by repeating stored elements.
 pub const EXPANDED_BYTES: usize = 256 << 20;
+/// The bytes of a zarr array that no stored chunk accounts for, as they hold only the fill value.
+pub const FILLED_BYTES: u64 = 16 << 30;
+/// The chunks of a zarr array that may lack some, and the inner chunks of a shard.
+pub const CHUNKS: usize = 1 << 20;
+/// The bytes of an OCDBT database's nodes and keys, once decoded.
+pub const INDEX_BYTES: usize = 1 << 30;
 /// The bytes of a gin file.
 pub const GIN_BYTES: usize = 1 << 20;
 /// The bytes of its values once their macros are substituted.

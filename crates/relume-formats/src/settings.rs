@@ -1,14 +1,19 @@
 //! The side files that describe a model.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
+use crate::containers::flax;
 use crate::encodings::json;
 use crate::error::At;
+use crate::files::map::MappedFile;
 use crate::files::paths::is_present;
 use crate::gin::Gin;
-use crate::{Checkpoint, Result, read_text};
+use crate::{Checkpoint, Result, StoredTensor, read_text};
+
+pub(crate) const EXAMPLE_BATCH: &str = "example_batch.msgpack";
+pub(crate) const STATISTICS: &str = "dataset_statistics.json";
 
 /// The model's settings, as far as the checkpoint records them.
 #[derive(Clone, Debug, Default)]
@@ -21,12 +26,22 @@ pub struct Settings {
     pub gin: Option<Gin>,
     /// The key-value header of a GGUF file.
     pub header: Option<Map<String, Value>>,
+    /// `dataset_statistics.json`, and where it is.
+    pub statistics: Option<(PathBuf, Map<String, Value>)>,
+    /// The tensors of `example_batch.msgpack`, which show the shapes of a model's inputs.
+    pub example_batch: Option<Vec<StoredTensor>>,
 }
 
 impl Checkpoint {
     pub(crate) fn load_json_settings(&mut self) {
         self.settings.config = self.load_side_file("config.json", json::read_object);
         self.settings.generation = self.load_side_file("generation_config.json", json::read_object);
+    }
+
+    pub(crate) fn load_dataset_settings(&mut self) {
+        self.settings.statistics = self.load_side_file(STATISTICS, |path| Ok((path.into(), json::read_object(path)?)));
+        self.settings.example_batch =
+            self.load_side_file(EXAMPLE_BATCH, |path| MappedFile::open(path)?.parse(flax::shapes));
     }
 
     pub(crate) fn load_gin_settings(&mut self) {

@@ -26,7 +26,7 @@ pub struct StoredTensor {
     pub chunks: Option<Vec<usize>>,
     /// The mesh axis over which each of its axes was partitioned, where that is recorded.
     pub partition: Option<Vec<Option<String>>>,
-    /// The file, or the zarr folder, that holds it.
+    /// The file, or the folder, that holds it.
     pub(crate) path: Arc<Path>,
     pub(crate) source: Source,
 }
@@ -44,8 +44,8 @@ pub(crate) enum Source {
     Strided(Bytes, Vec<usize>),
     /// In a table of 256 f32, with a byte for each element that says where.
     Indexed { table: Bytes, indices: Bytes },
-    /// In the chunks of a zarr folder.
-    Zarr,
+    /// In the chunks of a zarr array.
+    Zarr(zarr::Location),
     /// In quantised blocks whose type follows from a shape that is not stored.
     Unshaped(Bytes, LowBit),
 }
@@ -86,9 +86,9 @@ impl StoredTensor {
 
     /// False in a manifest, and where its shard or its array's folder does not exist.
     pub fn has_data(&self) -> bool {
-        match self.source {
+        match &self.source {
             Source::Absent(_) => false,
-            Source::Zarr => self.path.is_dir(),
+            Source::Zarr(location) => location.store.exists(),
             _ => true,
         }
     }
@@ -138,7 +138,7 @@ impl StoredTensor {
                 let table = table.as_chunks::<4>().0;
                 Bytes::new(indices.iter().map(|&index| table[usize::from(index)]).collect::<Vec<_>>())
             }
-            Source::Zarr => self.zarr_array()?.read()?,
+            Source::Zarr(location) => self.zarr_array(location)?.read()?,
         };
         let (dtype, shape) = self.layout()?;
         Tensor::new(dtype, shape.to_vec(), bytes).map_err(|cause| self.error(&format!("is damaged: {cause}")))
@@ -146,8 +146,8 @@ impl StoredTensor {
 
     /// Checks that the files which opening did not touch are there.
     pub(crate) fn check_files(&self) -> Result<()> {
-        match self.source {
-            Source::Zarr => self.zarr_array()?.check_chunks(),
+        match &self.source {
+            Source::Zarr(location) => self.zarr_array(location)?.check_chunks(),
             _ => Ok(()),
         }
     }
@@ -156,9 +156,9 @@ impl StoredTensor {
         self.dtype.zip(self.shape.as_deref()).ok_or_else(|| self.error("has no type or no shape"))
     }
 
-    fn zarr_array(&self) -> Result<zarr::Array<'_>> {
+    fn zarr_array<'a>(&self, location: &'a zarr::Location) -> Result<zarr::Array<'a>> {
         let (dtype, shape) = self.layout()?;
-        zarr::Array::open(&self.path)?.require(dtype, shape)
+        zarr::Array::open(location)?.require(dtype, shape)
     }
 
     fn error(&self, predicate: &str) -> Error {

@@ -6,16 +6,20 @@ use crate::encodings::tree;
 use crate::error::Parsed;
 use crate::files::folder::Glimpse;
 use crate::files::map::MappedFile;
+use crate::settings::EXAMPLE_BATCH;
 use crate::{Format, StoredTensor};
 
 pub(super) const CONTAINER: Container = Container {
     format: Format::Flax,
     has_signature,
     claims,
-    find: |folder| shards::find(folder, "flax_model.msgpack", claims),
+    find: |folder| shards::find(folder, "flax_model.msgpack", |file| claims(file) && !OF_ORBAX.contains(&&*file.name)),
     open: |path, _| shards::open(path, Format::Flax, list),
     manifest: None,
 };
+
+/// Files of this encoding that are parts of an Orbax checkpoint.
+const OF_ORBAX: [&str; 2] = ["checkpoint", EXAMPLE_BATCH];
 
 /// MessagePack has no magic number, so this looks for a map whose first key is a name.
 fn has_signature(file: &Glimpse) -> bool {
@@ -32,13 +36,22 @@ fn claims(file: &Glimpse) -> bool {
     super::claims(file, Format::Flax, |name| shards::without_index(name).ends_with(".msgpack"))
 }
 
+/// The arrays of a batch of data, which may also hold arrays of text.
+pub fn shapes(file: &MappedFile) -> Parsed<Vec<StoredTensor>> {
+    let mut root = Value::parse(&file.bytes)?;
+    tree::drop_unknown_arrays(&mut root);
+    tree::tensors(file, &root, &|_, _| Ok(None))
+}
+
 fn list(file: &MappedFile) -> Parsed<Vec<StoredTensor>> {
     let root = Value::parse(&file.bytes)?;
     if !matches!(root, Value::Map(_)) {
         return Err("it is not a Flax checkpoint, which is a map of names".into());
     }
     let mut tensors = tree::tensors(file, &root, &|_, node| match node.text() {
-        Some(text) if text.starts_with("PLACEHOLDER://") => Err(super::unsupported::ORBAX.into()),
+        Some(text) if text.starts_with("PLACEHOLDER://") => {
+            Err("it is the aggregate file of an Orbax tree; name it `checkpoint`, and give the tree's folder".into())
+        }
         _ => Ok(None),
     })?;
     // A saved `TrainState` has these beside its parameters.

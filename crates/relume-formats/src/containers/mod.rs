@@ -1,9 +1,10 @@
 //! The containers, and what detection needs to know of each.
 
-mod flax;
+pub mod flax;
 mod gguf;
 mod ipex;
 mod ncnn;
+pub mod orbax;
 mod pytorch;
 pub mod safetensors;
 mod shards;
@@ -16,8 +17,9 @@ use crate::files::folder::{Folder, Glimpse};
 use crate::{Checkpoint, Format, OpenOptions, Result};
 
 /// In order of preference: a framework's own checkpoint comes before what is usually converted from it.
-pub static CONTAINERS: [Container; 7] = [
+pub static CONTAINERS: [Container; 8] = [
     t5x::CONTAINER,
+    orbax::CONTAINER,
     ipex::CONTAINER,
     safetensors::CONTAINER,
     pytorch::CONTAINER,

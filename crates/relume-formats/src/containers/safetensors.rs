@@ -29,11 +29,14 @@ pub(super) const CONTAINER: Container = Container {
 /// The format's own limit.
 const HEADER_BYTES: u64 = 100_000_000;
 
-const TYPES: [(Dtype, DType); 13] = [
+const TYPES: [(Dtype, DType); 16] = [
     (Dtype::F64, DType::F64),
     (Dtype::F32, DType::F32),
     (Dtype::F16, DType::F16),
     (Dtype::BF16, DType::BF16),
+    (Dtype::F8_E4M3, DType::F8E4M3),
+    (Dtype::F8_E5M2, DType::F8E5M2),
+    (Dtype::C64, DType::C64),
     (Dtype::I64, DType::I64),
     (Dtype::I32, DType::I32),
     (Dtype::I16, DType::I16),

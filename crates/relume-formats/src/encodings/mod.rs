@@ -6,6 +6,7 @@ pub mod json;
 pub mod low_bit;
 pub mod msgpack;
 pub mod numpy;
+pub mod ocdbt;
 pub mod pickle;
 pub mod strided;
 pub mod tree;

@@ -2,24 +2,35 @@
 
 use relume_tensor::DType;
 
+/// Each type's name, and its little-endian code without the byte order.
+const TYPES: [(DType, &str, &str); 16] = [
+    (DType::F64, "float64", "f8"),
+    (DType::F32, "float32", "f4"),
+    (DType::F16, "float16", "f2"),
+    (DType::BF16, "bfloat16", ""),
+    (DType::F8E4M3, "float8_e4m3fn", ""),
+    (DType::F8E5M2, "float8_e5m2", ""),
+    (DType::C64, "complex64", "c8"),
+    (DType::I64, "int64", "i8"),
+    (DType::I32, "int32", "i4"),
+    (DType::I16, "int16", "i2"),
+    (DType::I8, "int8", "i1"),
+    (DType::U64, "uint64", "u8"),
+    (DType::U32, "uint32", "u4"),
+    (DType::U16, "uint16", "u2"),
+    (DType::U8, "uint8", "u1"),
+    (DType::Bool, "bool", "b1"),
+];
+
 /// The type with this name (`float32`) or little-endian code (`<f4`).
-pub fn dtype(name: &str) -> Option<DType> {
-    Some(match name {
-        "float64" | "<f8" => DType::F64,
-        "float32" | "<f4" => DType::F32,
-        "float16" | "<f2" => DType::F16,
-        "bfloat16" => DType::BF16,
-        "int64" | "<i8" => DType::I64,
-        "int32" | "<i4" => DType::I32,
-        "int16" | "<i2" => DType::I16,
-        "int8" | "|i1" | "<i1" => DType::I8,
-        "uint64" | "<u8" => DType::U64,
-        "uint32" | "<u4" => DType::U32,
-        "uint16" | "<u2" => DType::U16,
-        "uint8" | "|u1" | "<u1" => DType::U8,
-        "bool" | "|b1" => DType::Bool,
-        _ => return None,
-    })
+pub fn dtype(text: &str) -> Option<DType> {
+    let code = text.strip_prefix(['<', '|']).filter(|code| !code.is_empty());
+    TYPES.iter().find(|&&(_, name, own)| name == text || code == Some(own)).map(|&(dtype, ..)| dtype)
+}
+
+/// Blocks have none.
+pub fn name(dtype: DType) -> Option<&'static str> {
+    TYPES.iter().find(|(own, ..)| *own == dtype).map(|&(_, name, _)| name)
 }
 
 /// The sentence for a type that has no [`DType`].

@@ -10,6 +10,7 @@ use crate::stored::Source;
 use crate::{StoredTensor, limits};
 
 const ARRAY: u8 = 1;
+const COMPLEX: u8 = 2;
 const SCALAR: u8 = 3;
 const TUPLE: u8 = 4;
 
@@ -35,6 +36,21 @@ pub fn tensors(file: &MappedFile, root: &Value, reference: &Reference) -> Parsed
     let mut walk = Walk { file, reference, tensors: Vec::new() };
     walk.visit("", root, 0)?;
     Ok(walk.tensors)
+}
+
+/// Makes nil of each array whose element type is not a number.
+pub fn drop_unknown_arrays(node: &mut Value) {
+    match node {
+        Value::Map(entries) => entries.iter_mut().for_each(|(_, child)| drop_unknown_arrays(child)),
+        Value::Extension(ARRAY | SCALAR, payload) => {
+            if let Ok(Value::List(fields)) = Value::parse(payload)
+                && fields.get(1).and_then(Value::text).is_some_and(|name| numpy::dtype(name).is_none())
+            {
+                *node = Value::Nil;
+            }
+        }
+        _ => {}
+    }
 }
 
 struct Walk<'a> {
@@ -76,6 +92,11 @@ impl Walk<'_> {
                 (dtype, shape, Source::Whole(bytes))
             }
             Value::Map(_) if !node.get("__msgpack_chunked_array__").is_nil() => self.chunked_array(path, node)?,
+            Value::Extension(COMPLEX, payload) => {
+                let Value::List(parts) = Value::parse(payload)? else { return Err(damaged(path)) };
+                let [Value::Float(real), Value::Float(imaginary)] = parts[..] else { return Err(damaged(path)) };
+                scalar(DType::C64, bytemuck::cast_slice(&[real as f32, imaginary as f32]))
+            }
             Value::Bool(value) => scalar(DType::Bool, &[value.into()]),
             Value::Float(value) => scalar(DType::F64, &value.to_le_bytes()),
             Value::Int(value) => {

@@ -5,6 +5,9 @@ pub const LFS_POINTER: &str = "it is a Git LFS pointer and not the file itself; 
 pub const WEB_PAGE: &str = "it is a web page and not the file itself; download it again from its raw address";
 pub const CUT_SHORT: &str = "the file is cut short; download or copy it again";
 
+/// Git LFS pointers are smaller than this.
+pub const POINTER_BYTES: u64 = 1024;
+
 /// Why a file that starts with these bytes is not what its name promises, if that is plain to see.
 pub fn describe(start: &[u8]) -> Option<&'static str> {
     let text = start[..start.len().min(256)].trim_ascii_start();

@@ -71,18 +71,9 @@ fn links_into_a_folder_of_blobs_keep_their_siblings() {
 
 #[test]
 fn other_containers_are_refused_by_name() {
-    for (name, content, words) in [
-        ("_METADATA", "{\"tree_metadata\": {}}", "Orbax checkpoint, which is not supported yet"),
-        ("tf_model.h5", "weights", "TensorFlow checkpoint, which is not supported"),
-    ] {
-        let folder = Scratch::new();
-        assert_complains(folder.write(name, content), words);
-        assert_complains(folder.root(), words);
-    }
-    let octo = Scratch::new();
-    octo.write("example_batch.msgpack", b"\x81\xa1a\x01");
-    octo.write("300/default/checkpoint", b"\x81\xa1a\x01");
-    assert_complains(octo.root(), "Orbax");
+    let folder = Scratch::new();
+    assert_complains(folder.write("tf_model.h5", "weights"), "TensorFlow checkpoint, which is not supported");
+    assert_complains(folder.root(), "TensorFlow checkpoint, which is not supported");
 }
 
 #[test]
@@ -91,5 +82,5 @@ fn formats_have_names() {
         assert_eq!(format.to_string().parse(), Ok(format));
     }
     assert_eq!("hf".parse(), Ok(Format::Safetensors));
-    assert_says("onnx".parse::<Format>().unwrap_err(), "t5x, ipex-low-bit, safetensors, pytorch, flax, gguf");
+    assert_says("onnx".parse::<Format>().unwrap_err(), "t5x, orbax, ipex-low-bit, safetensors, pytorch, flax, gguf");
 }

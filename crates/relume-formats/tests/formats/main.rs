@@ -9,6 +9,7 @@ mod gguf;
 mod gin;
 mod ipex;
 mod ncnn;
+mod orbax;
 mod pytorch;
 mod support;
 mod t5x;

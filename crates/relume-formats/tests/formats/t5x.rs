@@ -127,7 +127,7 @@ fn steps_are_compared_as_numbers_and_unfinished_ones_skipped() {
     assert_complains(run.path("checkpoint_1002.tmp-1649942078"), "never finished");
 
     run.write("checkpoint_2000/state/_METADATA", "{}");
-    assert_complains(run.root(), "checkpoint_2000: it was written through Orbax, which is not supported yet");
+    assert_complains(run.root(), "checkpoint_2000/state/_METADATA: its list of leaves is missing");
 }
 
 #[test]

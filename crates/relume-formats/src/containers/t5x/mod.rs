@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use relume_tensor::DType;
 
+use super::orbax::{self, layout::is_tree};
 use super::{Container, unsupported};
 use crate::encodings::msgpack::Value;
 use crate::encodings::{tree, zarr};
@@ -30,24 +31,38 @@ pub(super) const CONTAINER: Container = Container {
 /// The file in a step's folder that holds the tree.
 const TREE: &str = "checkpoint";
 
-/// Its content starts like any Flax file's, so only the name tells them apart.
+/// The item of a step that was written through Orbax.
+pub const ORBAX_ITEM: &str = "state";
+
+/// Orbax has a file of the same name and encoding, without T5X's two outer keys.
+pub fn starts_like_tree(file: &Glimpse) -> bool {
+    let first_key = file.start.get(1..).unwrap_or_default();
+    match first_key.strip_prefix(b"\xa9optimizer") {
+        Some([_, inner @ ..]) => {
+            [&b"\xa5state"[..], b"\xa6target", b"\xadflax_mutables"].iter().any(|key| inner.starts_with(key))
+        }
+        _ => first_key.starts_with(b"\xa7version") && file.mentions(b"\xa9optimizer"),
+    }
+}
+
 fn is_tree_file(file: &Glimpse) -> bool {
-    file.name == TREE && !unsupported::is_tensorflow_pointer(file)
+    file.name == TREE && !unsupported::is_tensorflow_pointer(file) && !is_tree(&paths::parent(&file.path))
 }
 
 fn find(folder: &Folder) -> Vec<PathBuf> {
     let is_step = folder.files.iter().any(is_tree_file)
-        || folder.folders.iter().any(|array| paths::name(array).starts_with("target."));
+        || (!is_tree(&folder.path) && folder.folders.iter().any(|array| paths::name(array).starts_with("target.")))
+        || steps::is_through_orbax(&folder.path);
     if is_step || steps::is_run(folder) { vec![folder.path.clone()] } else { Vec::new() }
 }
 
 fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
     let folder = if path.is_dir() { path.to_owned() } else { paths::parent(path) };
     let mut checkpoint = steps::choose(&folder, options.step)?;
-    if unsupported::is_orbax(&checkpoint.path) {
-        return Err(Error::new(&checkpoint.path, "it was written through Orbax, which is not supported yet"));
+    let (tree, item) = (checkpoint.path.join(TREE), checkpoint.path.join(ORBAX_ITEM));
+    if !paths::is_present(&tree) && item.is_dir() {
+        return orbax::fill(&mut checkpoint, &item, options).map(|()| checkpoint);
     }
-    let tree = checkpoint.path.join(TREE);
     if !paths::is_present(&tree) {
         return Err(Error::new(tree, "the file that lists this step's tensors is missing; copy the whole checkpoint"));
     }
@@ -61,9 +76,21 @@ fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
         checkpoint.step = stored_step(&checkpoint);
         checkpoint.steps.extend(checkpoint.step);
     }
-    checkpoint.load_gin_settings();
-    model_info::add_partitions(&mut checkpoint);
+    describe(&mut checkpoint);
     Ok(checkpoint)
+}
+
+/// Tells training state from parameters, and loads the side files.
+pub fn describe(checkpoint: &mut Checkpoint) {
+    for tensor in &mut checkpoint.tensors {
+        tensor.is_state = !is_parameter(tensor);
+    }
+    checkpoint.load_gin_settings();
+    model_info::add_partitions(checkpoint);
+}
+
+fn is_parameter(tensor: &StoredTensor) -> bool {
+    tensor.name.starts_with("target/")
 }
 
 fn list(file: &MappedFile, folder: &Path) -> Parsed<(usize, Vec<StoredTensor>)> {
@@ -73,17 +100,10 @@ fn list(file: &MappedFile, folder: &Path) -> Parsed<(usize, Vec<StoredTensor>)> 
         Some(version) => {
             return Err(format!("it is a T5X checkpoint of version {version}; only 2 and 3 are supported"));
         }
-        None => {
-            return Err(
-                "it has no version, so it is from the first T5X or from Orbax, which are not supported yet".into()
-            );
-        }
+        None => return Err("it has no version, so it is from the first T5X, which is not supported".into()),
     };
-    let mut tensors = tree::tensors(file, root.get("optimizer"), &|name, node| spec::parse(name, node, folder))?;
-    for tensor in &mut tensors {
-        tensor.is_state = !tensor.name.starts_with("target/");
-    }
-    if tensors.iter().all(|tensor| tensor.is_state) {
+    let tensors = tree::tensors(file, root.get("optimizer"), &|name, node| spec::parse(name, node, folder))?;
+    if !tensors.iter().any(is_parameter) {
         return Err("it has no parameters under optimizer/target".into());
     }
     Ok((version, tensors))
@@ -93,10 +113,11 @@ fn list(file: &MappedFile, folder: &Path) -> Parsed<(usize, Vec<StoredTensor>)> 
 /// A header that cannot be read is reported when its array is wanted.
 fn settle_types(tensors: &mut [StoredTensor], version: usize) -> Option<&'static str> {
     let mut compression = None;
-    for tensor in tensors.iter_mut().filter(|tensor| matches!(tensor.source, Source::Zarr)) {
-        if let Ok(array) = zarr::Array::open(&tensor.path) {
-            tensor.dtype = Some(array.dtype);
-            compression = Some(array.compression.name());
+    for tensor in tensors {
+        let Source::Zarr(location) = &tensor.source else { continue };
+        if let Ok(zarr::Array { header, .. }) = zarr::Array::open(location) {
+            tensor.dtype = Some(header.dtype);
+            compression = Some(header.compression.name());
         }
         if version == 2 && tensor.dtype == Some(DType::U16) {
             tensor.dtype = Some(DType::BF16);

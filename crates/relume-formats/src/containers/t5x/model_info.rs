@@ -41,7 +41,7 @@ pub fn add_partitions(checkpoint: &mut Checkpoint) {
             let listed: HashMap<_, _> = listed.iter().map(|entry| (&entry.name, entry)).collect();
             for tensor in &mut checkpoint.tensors {
                 let entry = listed.get(&tensor.name).filter(|entry| entry.shape == tensor.shape);
-                tensor.partition = entry.and_then(|entry| entry.partition.clone());
+                tensor.partition = entry.and_then(|entry| entry.partition.clone()).or(tensor.partition.take());
             }
         }
         Err(error) => checkpoint.notes.push(format!("The partitioning is unknown ({error}).")),

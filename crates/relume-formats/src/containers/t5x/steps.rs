@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::TREE;
-use crate::containers::unsupported::is_orbax;
+use super::{ORBAX_ITEM, TREE};
+use crate::containers::orbax::layout::{holds_tree, is_tree};
 use crate::files::folder::{Folder, entries};
 use crate::files::paths::{self, is_present};
 use crate::{Checkpoint, Error, Format, Result};
@@ -26,13 +26,18 @@ fn name_of(folder: &Path) -> Option<Name> {
     }
 }
 
-/// A step written through Orbax counts, so that it is refused and an older one is not run in its place.
 fn is_finished(step: &Path) -> bool {
-    is_present(&step.join(TREE)) || step.join("state").is_dir() || is_orbax(step)
+    is_present(&step.join(TREE)) || step.join(ORBAX_ITEM).is_dir()
 }
 
+pub fn is_through_orbax(step: &Path) -> bool {
+    name_of(step).is_some() && is_tree(&step.join(ORBAX_ITEM))
+}
+
+/// Flax and Orbax name their steps alike, but keep a tree elsewhere in them.
 pub fn is_run(folder: &Folder) -> bool {
-    folder.folders.iter().any(|step| name_of(step).is_some())
+    let mut steps = folder.folders.iter().filter(|step| name_of(step).is_some());
+    steps.clone().next().is_some() && steps.all(|step| is_through_orbax(step) || !holds_tree(step))
 }
 
 #[derive(Default)]

@@ -1,0 +1,169 @@
+//! Lists a tree's leaves, each of which is in the aggregate file or is a zarr array.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::layout::SHARE;
+use super::metadata::{self, Kind, Metadata};
+use super::{AGGREGATE, sharding};
+use crate::checkpoint::summarise;
+use crate::encodings::msgpack::Value;
+use crate::encodings::ocdbt::{self, Database};
+use crate::encodings::tree;
+use crate::encodings::zarr::{self, Location, Store};
+use crate::error::{At, Parsed};
+use crate::files::folder::entries;
+use crate::files::map::MappedFile;
+use crate::files::paths::{self, is_present};
+use crate::stored::Source;
+use crate::{Checkpoint, Error, Result, StoredTensor, read_text};
+
+/// A leaf, or why it cannot be read.
+type Listed = (String, Result<StoredTensor>);
+
+/// Gives `checkpoint` the tensors of the tree in `folder`.
+pub fn list(checkpoint: &mut Checkpoint, folder: &Path) -> Result<()> {
+    let path = folder.join(metadata::NAME);
+    let metadata = is_present(&path).then(|| Metadata::parse(&read_text(&path)?).at(&path)).transpose()?;
+    let mut arrays = Arrays::new(folder, metadata.as_ref(), &mut checkpoint.notes);
+    let listed = match &metadata {
+        Some(metadata) => by_metadata(metadata, &mut arrays, &mut checkpoint.notes),
+        None => by_aggregate(&mut arrays)?,
+    };
+    for (name, tensor) in listed {
+        let absent = |error: Error| StoredTensor::named(name, &error.path.into(), Source::Absent(error.message.into()));
+        tree::push(&mut checkpoint.tensors, tensor.unwrap_or_else(absent)).at(folder)?;
+    }
+    let is_aggregated = checkpoint.tensors.iter().any(|tensor| tensor.path.ends_with(AGGREGATE));
+    let kinds = is_aggregated.then_some("aggregate file".to_owned()).into_iter().chain(arrays.kinds);
+    checkpoint.variant = kinds.collect::<Vec<_>>().join(", ");
+    Ok(())
+}
+
+/// Sentences on the parameters that could not be listed. One damaged file is named once.
+pub fn problems(checkpoint: &Checkpoint) -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    let faults = checkpoint.parameters().filter(|tensor| matches!(tensor.source, Source::Absent(_)));
+    summarise(
+        faults.filter_map(|tensor| tensor.read().err()).filter(|fault| seen.insert(fault.to_string())),
+        "parameters",
+    )
+}
+
+/// Whether anything in `folder` is data of this tree. If not, its `_METADATA` is a manifest.
+pub fn has_data(folder: &Path, metadata: &Metadata) -> bool {
+    let has_array =
+        |leaf: &metadata::Leaf| paths::inside(folder, &leaf.keys.join(".")).is_ok_and(|array| array.is_dir());
+    is_present(&folder.join(AGGREGATE)) || has_database(folder) || metadata.leaves.iter().any(has_array)
+}
+
+/// True also where only the manifest is lost, so that it is reported.
+fn has_database(folder: &Path) -> bool {
+    let is_share = |entry: &std::path::PathBuf| paths::name(entry).starts_with(SHARE);
+    is_present(&folder.join(ocdbt::MANIFEST)) || entries(folder).is_ok_and(|all| all.iter().any(is_share))
+}
+
+fn by_metadata(metadata: &Metadata, arrays: &mut Arrays<'_>, notes: &mut Vec<String>) -> Vec<Listed> {
+    let path = arrays.folder.join(AGGREGATE);
+    let aggregated = std::cell::LazyCell::new(|| -> Result<HashMap<_, _>> {
+        Ok(aggregate(&path, &|_, _| Ok(None))?.into_iter().map(|tensor| (tensor.name.clone(), tensor)).collect())
+    });
+    let mut listed = Vec::new();
+    for leaf in metadata.leaves.iter().filter(|leaf| leaf.kind != Kind::NotATensor) {
+        let name = leaf.keys.join("/");
+        let tensor = if leaf.is_aggregated {
+            let lacks = || Error::new(&path, format!("it lacks the tensor {name:?}, which {} lists", metadata::NAME));
+            aggregated.as_ref().map_err(Error::clone).and_then(|all| all.get(&name).cloned().ok_or_else(lacks))
+        } else {
+            arrays.open(&name, &leaf.keys.join("."))
+        };
+        match tensor {
+            Err(error) if leaf.kind == Kind::Custom => {
+                notes.push(format!("Left out {name:?}, which a custom handler saved ({error})."));
+            }
+            _ => listed.push((name, tensor)),
+        }
+    }
+    listed
+}
+
+/// Before there was `_METADATA`, the aggregate file gave the tree, with placeholders for the zarr arrays.
+fn by_aggregate(arrays: &mut Arrays<'_>) -> Result<Vec<Listed>> {
+    let path = arrays.folder.join(AGGREGATE);
+    if !is_present(&path) {
+        let message = "the file that names the arrays is missing; download or copy the whole checkpoint";
+        return Err(Error::new(arrays.folder.join(metadata::NAME), message));
+    }
+    let (file, placeholders) = (Arc::from(&*path), std::cell::RefCell::new(HashMap::new()));
+    let tensors = aggregate(&path, &|name, node| {
+        if !node.get("driver").is_nil() && !node.get("kvstore").is_nil() {
+            return Err("it has no version, so it is from the first T5X or Orbax, which are not supported".into());
+        }
+        let Some(stored) = node.text().and_then(|text| text.strip_prefix("PLACEHOLDER://")) else { return Ok(None) };
+        placeholders.borrow_mut().insert(name.to_owned(), stored.to_owned());
+        Ok(Some(StoredTensor::named(name.into(), &file, Source::Absent("".into()))))
+    })?;
+    let placeholders = placeholders.into_inner();
+    let resolve = |tensor: StoredTensor| match placeholders.get(&tensor.name) {
+        Some(stored) => (tensor.name.clone(), arrays.open(&tensor.name, stored)),
+        None => (tensor.name.clone(), Ok(tensor)),
+    };
+    Ok(tensors.into_iter().map(resolve).collect())
+}
+
+fn aggregate(path: &Path, reference: &tree::Reference) -> Result<Vec<StoredTensor>> {
+    if !is_present(path) {
+        return Err(Error::new(
+            path,
+            "the file that holds the tensors is missing; download or copy the whole checkpoint",
+        ));
+    }
+    MappedFile::open(path)?.parse(|file| -> Parsed<_> {
+        match Value::parse(&file.bytes)? {
+            root @ (Value::Map(_) | Value::List(_)) => tree::tensors(file, &root, reference),
+            _ => Err("it is not a tree of arrays; download or copy it again".into()),
+        }
+    })
+}
+
+/// The zarr arrays of one tree.
+struct Arrays<'a> {
+    folder: &'a Path,
+    database: Option<Result<Arc<Database>>>,
+    is_sparse: bool,
+    partitions: sharding::Partitions,
+    /// The ways of storing that were met, in words.
+    kinds: BTreeSet<String>,
+}
+
+impl<'a> Arrays<'a> {
+    fn new(folder: &'a Path, metadata: Option<&Metadata>, notes: &mut Vec<String>) -> Self {
+        let partitions = sharding::Partitions::read(folder).unwrap_or_else(|error| {
+            notes.push(format!("The partitioning is unknown ({error})."));
+            sharding::Partitions::default()
+        });
+        let uses_ocdbt =
+            has_database(folder) || (metadata.is_some_and(|it| it.uses_ocdbt) && folder.join("d").is_dir());
+        let database = uses_ocdbt.then(|| Database::open(folder).map(Arc::new));
+        Self { folder, database, is_sparse: metadata.is_none_or(|it| it.is_sparse), partitions, kinds: BTreeSet::new() }
+    }
+
+    fn open(&mut self, name: &str, stored_name: &str) -> Result<StoredTensor> {
+        let (store, path) = match &self.database {
+            Some(database) => (Store::Database(database.clone()?, stored_name.into()), Arc::from(self.folder)),
+            None => {
+                let path = Arc::<Path>::from(paths::inside(self.folder, stored_name).at(self.folder)?);
+                (Store::Folder(path.clone()), path)
+            }
+        };
+        let location = Location { store, is_sparse: self.is_sparse };
+        let header = zarr::Array::open(&location)?.header;
+        let place = if self.database.is_some() { " in OCDBT" } else { "" };
+        self.kinds.insert(format!("zarr v{}{place}", header.version));
+        let partition = self.partitions.of(stored_name, header.shape.len());
+        let tensor =
+            StoredTensor::new(name.into(), header.dtype, header.shape, &path, Source::Zarr(location)).at(&path)?;
+        Ok(StoredTensor { chunks: Some(header.chunk), partition, ..tensor })
+    }
+}

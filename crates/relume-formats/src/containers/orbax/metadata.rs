@@ -1,0 +1,97 @@
+//! `_METADATA`: the path and the kind of each leaf. It has no shapes and no element types.
+
+use serde_json::Value;
+
+use crate::error::Parsed;
+use crate::files::impostor;
+use crate::limits;
+
+pub const NAME: &str = "_METADATA";
+pub const TREE_KEY: &str = "\"tree_metadata\"";
+
+pub struct Metadata {
+    pub leaves: Vec<Leaf>,
+    pub uses_ocdbt: bool,
+    /// Whether chunks that hold only the fill value were left out.
+    pub is_sparse: bool,
+}
+
+pub struct Leaf {
+    pub keys: Vec<String>,
+    pub kind: Kind,
+    /// Whether it is in the file `checkpoint`, and not a zarr array.
+    pub is_aggregated: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Tensor,
+    /// A string or an empty node.
+    NotATensor,
+    /// Saved by a handler that the user registered, which may or may not have written an array.
+    Custom,
+}
+
+impl Metadata {
+    /// The text may have a web page's lines around it.
+    pub fn parse(text: &str) -> Parsed<Self> {
+        let start = text.find(TREE_KEY).and_then(|key| text[..key].rfind('{')).unwrap_or(0);
+        let first_value = |text| serde_json::Deserializer::from_str(text).into_iter::<Value>().next()?.ok();
+        let mut objects = [text, &text[start..]].into_iter().filter_map(first_value);
+        let Some(root) = objects.find(|root| root["tree_metadata"].is_object()) else {
+            let cause = "its list of leaves is missing, cut short or damaged; download or copy it again";
+            return Err(impostor::describe(text.as_bytes()).unwrap_or(cause).into());
+        };
+        let entries = root["tree_metadata"].as_object().into_iter().flatten();
+        let leaves = entries.map(|(name, entry)| leaf(entry).ok_or_else(|| format!("its entry {name:?} is damaged")));
+        Ok(Self {
+            leaves: leaves.collect::<Parsed<_>>()?,
+            uses_ocdbt: root["use_ocdbt"] == true,
+            is_sparse: root["store_array_data_equal_to_fill_value"] != true,
+        })
+    }
+}
+
+fn leaf(entry: &Value) -> Option<Leaf> {
+    let key = |key: &Value| key["key"].as_str().map(String::from).or_else(|| Some(key["key"].as_i64()?.to_string()));
+    let keys: Vec<String> = entry["key_metadata"].as_array()?.iter().map(key).collect::<Option<_>>()?;
+    let value = &entry["value_metadata"];
+    let kind = match value["value_type"].as_str()? {
+        "jax.Array" | "np.ndarray" | "scalar" => Kind::Tensor,
+        "string" | "None" | "Dict" | "List" | "Tuple" | "NamedTuple" => Kind::NotATensor,
+        _ => Kind::Custom,
+    };
+    let is_short = keys.iter().map(|key| key.len() + 1).sum::<usize>() <= limits::NAME_BYTES;
+    is_short.then_some(Leaf { keys, kind, is_aggregated: value["skip_deserialize"] == true })
+}
+
+/// The file for leaves that are all aggregated arrays, exactly as Orbax writes it.
+pub fn of_aggregated<'a>(paths: impl Iterator<Item = &'a [&'a str]>) -> String {
+    let entry = |keys: &[&str]| {
+        let tuple = keys.iter().map(|key| python_literal(key)).collect::<Vec<_>>().join(", ");
+        let name = json_literal(&format!("({tuple}{})", if keys.len() == 1 { "," } else { "" }));
+        let keys: Vec<_> =
+            keys.iter().map(|key| format!(r#"{{"key": {}, "key_type": 2}}"#, json_literal(key))).collect();
+        let value = r#"{"value_type": "jax.Array", "skip_deserialize": true}"#;
+        format!(r#"{name}: {{"key_metadata": [{}], "value_metadata": {value}}}"#, keys.join(", "))
+    };
+    format!("{{{TREE_KEY}: {{{}}}}}", paths.map(entry).collect::<Vec<_>>().join(", "))
+}
+
+fn python_literal(text: &str) -> String {
+    let escaped = text.replace('\\', r"\\");
+    if text.contains('\'') && !text.contains('"') {
+        format!("\"{escaped}\"")
+    } else {
+        format!("'{}'", escaped.replace('\'', r"\'"))
+    }
+}
+
+/// Python keeps JSON in ASCII.
+fn json_literal(text: &str) -> String {
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).into(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    Value::from(text).to_string().encode_utf16().map(escape).collect()
+}

@@ -1,0 +1,80 @@
+//! Writes a tree in the aggregate layout, which every version of Orbax loads.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use relume_tensor::Tensor;
+use rmp::encode;
+
+use super::{AGGREGATE, metadata};
+use crate::encodings::numpy;
+use crate::error::At;
+use crate::{AtomicFile, Error, Result};
+
+/// Writes `_METADATA` and `checkpoint` into `folder`, which is created. See [`write_flax`] for the rest.
+pub fn write_orbax(folder: &Path, names: &[&str], next: impl FnMut(usize) -> Result<Tensor>) -> Result<()> {
+    std::fs::create_dir_all(folder).at(folder)?;
+    write_flax(&folder.join(AGGREGATE), names, next)?;
+    let (path, leaves) = (folder.join(metadata::NAME), sorted(names));
+    let mut file = AtomicFile::create(&path, false)?;
+    file.write_all(metadata::of_aggregated(leaves.iter().map(|(keys, _)| &keys[..])).as_bytes()).at(&path)?;
+    file.commit()
+}
+
+/// Writes a new MessagePack file of nested maps, whose keys are the parts of `names` between slashes.
+/// `next` is asked for each tensor once, by its index, and only one is held at a time.
+pub fn write_flax(path: &Path, names: &[&str], mut next: impl FnMut(usize) -> Result<Tensor>) -> Result<()> {
+    let mut file = AtomicFile::create(path, false)?;
+    write_map(&mut file, path, &sorted(names), 0, &mut next)?;
+    file.commit()
+}
+
+/// A leaf's keys, and its index among the names.
+type Leaf<'a> = (Vec<&'a str>, usize);
+
+/// Key by key, as Python sorts each level.
+fn sorted<'a>(names: &[&'a str]) -> Vec<Leaf<'a>> {
+    let mut leaves: Vec<Leaf> = names.iter().map(|name| name.split('/').collect()).zip(0..).collect();
+    leaves.sort();
+    leaves
+}
+
+fn write_map(
+    file: &mut AtomicFile,
+    path: &Path,
+    leaves: &[Leaf<'_>],
+    depth: usize,
+    next: &mut dyn FnMut(usize) -> Result<Tensor>,
+) -> Result<()> {
+    let children = || leaves.chunk_by(|a, b| a.0[depth] == b.0[depth]);
+    encode::write_map_len(file, children().count() as u32).map_err(io::Error::from).at(path)?;
+    for child in children() {
+        let (keys, index) = &child[0];
+        encode::write_str(file, keys[depth]).map_err(io::Error::from).at(path)?;
+        match (keys.len() > depth + 1, child.len()) {
+            (true, _) => write_map(file, path, child, depth + 1, next)?,
+            (false, 1) => write_array(file, &next(*index)?).at(path)?,
+            (false, _) => return Err(Error::new(path, format!("the name {:?} is used twice", keys.join("/")))),
+        }
+    }
+    Ok(())
+}
+
+fn write_array(file: &mut AtomicFile, tensor: &Tensor) -> io::Result<()> {
+    let (dtype, bytes) = (tensor.dtype(), tensor.bytes());
+    let name = numpy::name(dtype).ok_or_else(|| io::Error::other(format!("it cannot hold a tensor of {dtype}")))?;
+    let too_large = |_| io::Error::other("it cannot hold a tensor of over 4 GiB");
+    let mut head = Vec::new();
+    encode::write_array_len(&mut head, 3)?;
+    encode::write_array_len(&mut head, tensor.shape().len() as u32)?;
+    for &size in tensor.shape() {
+        encode::write_uint(&mut head, size as u64)?;
+    }
+    encode::write_str(&mut head, name)?;
+    encode::write_bin_len(&mut head, bytes.len().try_into().map_err(too_large)?)?;
+    encode::write_ext_meta(file, (head.len() + bytes.len()).try_into().map_err(too_large)?, 1)?;
+    file.write_all(&head)?;
+    file.write_all(bytes)?;
+    bytes.release();
+    Ok(())
+}
