@@ -9,6 +9,7 @@ mod error;
 mod fetch;
 mod http;
 mod names;
+mod orbax;
 mod remote;
 mod select;
 mod settings;

@@ -9,12 +9,13 @@ use serde_json::Value;
 
 use crate::error::{Failure, Outcome};
 use crate::names::{is_gguf, stays_inside};
+use crate::orbax;
 
 /// Paths in a repository, with `/` between folders.
 pub(crate) type Names = BTreeSet<String>;
 
 const MODEL_SETTINGS: [&str; 4] = ["config.json", "generation_config.json", "bigdl_config.json", "load_keys.json"];
-const RUN_SETTINGS: [&str; 2] = ["config.gin", "model-info.txt"];
+const RUN_SETTINGS: [&str; 4] = ["config.gin", "model-info.txt", "dataset_statistics.json", "example_batch.msgpack"];
 const TOKENIZER_SETTINGS: [&str; 4] =
     ["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"];
 /// Which of these is read depends on the model's family, so all are fetched.
@@ -33,11 +34,11 @@ const MAX_INDEX: u64 = 64 << 20;
 pub enum Want {
     /// One set of weights, with the configs and the tokenizer.
     Model {
-        /// `safetensors`, `pytorch`, `flax`, `t5x` or `gguf`, preferred in that order, or `ipex-low-bit`.
+        /// `safetensors`, `pytorch`, `flax`, `t5x`, `orbax` or `gguf`, preferred in that order, or `ipex-low-bit`.
         format: Option<String>,
-        /// The step of a T5X run, in place of its newest.
+        /// The step of a training run, in place of its newest.
         step: Option<u64>,
-        /// A T5X run's optimizer state too. Such a run is then preferred to the other formats.
+        /// A run's optimizer state too. Such a run is then preferred to the other formats.
         optimizer_state: bool,
     },
     /// The tokenizer alone.
@@ -51,7 +52,7 @@ pub(crate) enum Weights {
     Single(&'static str),
     /// The index, which names the shards.
     Sharded(&'static str),
-    /// The files of a T5X step. Its `checkpoint` comes last, as that marks a step finished.
+    /// The files of a T5X step or an Orbax tree. Those that mark it finished come last.
     Run(Vec<String>),
     Gguf(String),
 }
@@ -98,7 +99,7 @@ impl Want {
     fn allows(&self, candidate: &str) -> bool {
         match self {
             Self::Tokenizer => false,
-            Self::Model { step: Some(_), .. } if candidate != "t5x" => false,
+            Self::Model { step: Some(_), .. } if !matches!(candidate, "t5x" | "orbax") => false,
             Self::Model { format, .. } => match format.as_deref() {
                 Some("ipex-low-bit") => matches!(candidate, "safetensors" | "pytorch"),
                 format => format.is_none_or(|format| format == candidate),
@@ -116,7 +117,7 @@ pub(crate) fn candidates(repo: &str, names: &Names, want: &Want) -> Outcome<Vec<
             Ok(vec![Weights::None])
         };
     };
-    let run = want.allows("t5x").then(|| run_files(names, *step, *optimizer_state)).flatten().map(Weights::Run);
+    let run = newest_run(names, want, *step, *optimizer_state).map(Weights::Run);
     let mut found = Vec::new();
     for (format, single, index) in WEIGHT_FILES {
         if want.allows(format) && !(*optimizer_state && run.is_some()) {
@@ -132,13 +133,13 @@ pub(crate) fn candidates(repo: &str, names: &Names, want: &Want) -> Outcome<Vec<
     Err(Failure::Other(match (&ggufs[..], step, format) {
         ([file], ..) => return Ok(vec![Weights::Gguf((*file).clone())]),
         ([first, ..], ..) => format!("there are several GGUF files ({}); pick one, as in {repo}/{first}", list(&ggufs)),
-        (_, Some(step), _) => match &steps(names).collect::<Vec<_>>()[..] {
-            [] => "the repository has no T5X run to take a step from; leave out --step".into(),
-            steps => format!("the repository has no finished T5X step {step}; give --step one of {}", list(steps)),
+        (_, Some(step), _) => match &Vec::from_iter(steps(names))[..] {
+            [] => "the repository has no training run to take a step from; leave out --step".into(),
+            steps => format!("the repository has no finished step {step}; give --step one of {}", list(steps)),
         },
         (_, _, Some(format)) => format!("no {format} weights were found in the repository; leave out --from"),
-        _ => "no safetensors, PyTorch, Flax, T5X or GGUF weights were found in the repository; check its name, or \
-              download it and give the path of the checkpoint"
+        _ => "no safetensors, PyTorch, Flax, T5X, Orbax or GGUF weights were found in the repository; check its name, \
+              or download it and give the path of the checkpoint"
             .into(),
     }))
 }
@@ -169,8 +170,18 @@ fn step_of(name: &str) -> Option<(u64, &str)> {
     Some((number, name.strip_suffix("checkpoint")?))
 }
 
-fn steps(names: &Names) -> impl Iterator<Item = u64> {
-    names.iter().filter_map(|name| Some(step_of(name)?.0))
+fn steps(names: &Names) -> BTreeSet<u64> {
+    names.iter().filter_map(|name| Some(step_of(name)?.0)).chain(orbax::steps(names)).collect()
+}
+
+/// A T5X run may have changed to Orbax on its way.
+fn newest_run(names: &Names, want: &Want, step: Option<u64>, optimizer_state: bool) -> Option<Vec<String>> {
+    let native = run_files(names, step, optimizer_state).filter(|_| want.allows("t5x"));
+    let native_step = native.as_ref().and_then(|files| Some(step_of(files.last()?)?.0));
+    let tree = orbax::choose(names, step).filter(|tree| tree.step >= native_step);
+    tree.filter(|_| want.allows("t5x") || want.allows("orbax"))
+        .map(|tree| tree.files(names, optimizer_state))
+        .or(native)
 }
 
 fn run_files(names: &Names, step: Option<u64>, optimizer_state: bool) -> Option<Vec<String>> {

@@ -56,7 +56,45 @@ fn a_run_gives_its_newest_finished_step() {
     let with_export = [&RUN[..], &["model.safetensors"]].concat();
     assert_eq!(chosen(&with_export, &MODEL), ["model.safetensors", "spiece.model"]);
     assert_eq!(chosen(&with_export, &want(None, None, true)), [0, 1, 2, 3, 7, 8].map(|at| RUN[at]));
-    assert_says(Mock::new(&RUN).fetch_as(REPO, None, &want(None, Some(1004), false)), &["1004", "1000, 998"]);
+    assert_says(Mock::new(&RUN).fetch_as(REPO, None, &want(None, Some(1004), false)), &["1004", "998, 1000"]);
+}
+
+#[test]
+fn an_orbax_run_gives_one_tree_of_its_newest_finished_step() {
+    let run = [
+        "10/default/_METADATA",
+        "10/default/checkpoint",
+        "10/extra/_METADATA",
+        "20.orbax-checkpoint-tmp-1/default/checkpoint",
+        "9/default/checkpoint",
+        "README.md",
+        "config.json",
+        "dataset_statistics.json",
+        "example_batch.msgpack",
+        "state/10/default/checkpoint",
+    ];
+    assert_eq!(chosen(&run, &MODEL), [0, 1, 6, 7, 8].map(|at| run[at]));
+    assert_eq!(chosen(&run, &want(Some("orbax"), Some(9), false)), [4, 6, 7, 8].map(|at| run[at]));
+    assert_says(Mock::new(&run).fetch_as(REPO, None, &want(None, Some(20), false)), &["step 20", "9, 10"]);
+
+    let mock = Mock::new(&run);
+    mock.fetch().unwrap();
+    mock.requests();
+    mock.fetch().unwrap();
+    assert!(mock.requests().is_empty());
+}
+
+#[test]
+fn an_orbax_tree_comes_with_all_its_data() {
+    let bare =
+        ["_METADATA", "_sharding", "d/1", "manifest.ocdbt", "ocdbt.process_0/d/2", "ocdbt.process_0/manifest.ocdbt"];
+    assert_eq!(chosen(&[&bare[..], &["video.mp4"]].concat(), &MODEL), bare);
+
+    let newer = ["checkpoint", "state.a.v/0", "target.a/0"].map(|name| format!("checkpoint_2000/state/{name}"));
+    let run = [&RUN[..], &newer.each_ref().map(String::as_str)].concat();
+    assert_eq!(chosen(&run, &MODEL), [&newer[0], &newer[2], RUN[7], RUN[8]]);
+    assert_eq!(chosen(&run, &want(Some("t5x"), None, true))[..3], newer);
+    assert_eq!(chosen(&run, &want(None, Some(998), false)), RUN[6..9]);
 }
 
 #[test]
