@@ -63,12 +63,22 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn select(&self, x: &Self::Buffer, rows: &[u32], out: &mut Self::Buffer);
     /// `x[to] = x[from]`.
     fn copy_row(&self, from: usize, to: usize, x: &mut Self::Buffer);
+    /// `out[first + i] = x[i]`. `out` gets so many `rows`, and keeps those that it had.
+    fn place(&self, x: &Self::Buffer, first: usize, rows: usize, out: &mut Self::Buffer);
+    /// `out += factor · x`.
+    fn add(&self, factor: f32, x: &Self::Buffer, out: &mut Self::Buffer);
+    /// `x = min(max(x, low), high)`, value by value. A NaN stays one.
+    fn clamp(&self, low: &Self::Buffer, high: &Self::Buffer, x: &mut Self::Buffer);
+    /// `x = activation(x)`.
+    fn activate(&self, activation: Activation, x: &mut Self::Buffer);
     /// `x *= factor`.
     fn scale(&self, factor: f32, x: &mut Self::Buffer);
     /// Normalises each row.
     fn norm(&self, norm: &Norm<Self>, x: &Self::Buffer, out: &mut Self::Buffer);
     /// Normalises, in place, each head that lies in `columns`. A head is as wide as the norm.
     fn norm_heads(&self, norm: &Norm<Self>, columns: Range<usize>, x: &mut Self::Buffer);
+    /// Normalises each group of adjacent columns over all rows, which are the pixels of one image, then activates.
+    fn norm_groups(&self, norm: &Norm<Self>, groups: usize, activation: Activation, x: &mut Self::Buffer);
     /// `x · Wᵀ + bias`, handed to `epilogue`.
     fn linear(&self, linear: &Linear<Self>, x: &Self::Buffer, epilogue: Epilogue<'_, Self>);
     /// [`Backend::linear`] of each patch of some images. `x` is `[images · height · width, channels]`, as the result

@@ -80,6 +80,24 @@ impl Backend for Reference {
         x[to] = x[from].clone();
     }
 
+    fn place(&self, x: &Rows, first: usize, rows: usize, out: &mut Rows) {
+        out.resize(rows, Vec::new());
+        out[first..][..x.len()].clone_from_slice(x);
+    }
+
+    fn add(&self, factor: f32, x: &Rows, out: &mut Rows) {
+        out.iter_mut().flatten().zip(x.iter().flatten()).for_each(|(out, x)| *out += factor * x);
+    }
+
+    fn clamp(&self, low: &Rows, high: &Rows, x: &mut Rows) {
+        let bounds = low.iter().flatten().zip(high.iter().flatten());
+        x.iter_mut().flatten().zip(bounds).for_each(|(x, (&low, &high))| *x = x.clamp(low, high));
+    }
+
+    fn activate(&self, activation: Activation, x: &mut Rows) {
+        x.iter_mut().flatten().for_each(|x| *x = activate(activation, (*x).into()) as f32);
+    }
+
     fn scale(&self, factor: f32, x: &mut Rows) {
         x.iter_mut().flatten().for_each(|value| *value *= factor);
     }
@@ -93,6 +111,20 @@ impl Backend for Reference {
         for row in x {
             row[columns.clone()].chunks_mut(norm.scale.len()).for_each(|head| normalise(norm, 0, head));
         }
+    }
+
+    fn norm_groups(&self, norm: &Norm<Self>, groups: usize, activation: Activation, x: &mut Rows) {
+        let size = norm.scale.len() / groups;
+        for columns in (0..groups).map(|group| group * size..(group + 1) * size) {
+            let values: Vec<f64> = x.iter().flat_map(|row| &row[columns.clone()]).map(|&v| v.into()).collect();
+            let mean = values.iter().sum::<f64>() / values.len() as f64;
+            let variance = values.iter().map(|v| (v - mean).powi(2)).sum::<f64>() / values.len() as f64;
+            for (row, i) in (0..x.len()).flat_map(|row| columns.clone().map(move |i| (row, i))) {
+                let unit = (f64::from(x[row][i]) - mean) / (variance + f64::from(norm.epsilon)).sqrt();
+                x[row][i] = unit as f32 * norm.scale[i] + norm.bias.as_ref().map_or(0.0, |bias| bias[i]);
+            }
+        }
+        self.activate(activation, x);
     }
 
     fn linear(&self, linear: &Linear<Self>, x: &Rows, epilogue: Epilogue<'_, Self>) {

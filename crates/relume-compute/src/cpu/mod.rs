@@ -10,6 +10,7 @@ mod cache;
 mod convolution;
 mod epilogue;
 mod float;
+mod groups;
 mod integer;
 mod isa;
 mod layout;
@@ -36,7 +37,7 @@ pub use self::isa::Isa;
 use self::isa::{Kernels, dispatch};
 use self::matrix::Matrix;
 use self::memory::{Arena, Buffer, Scratch};
-use self::simd::{Simd, kernel};
+use self::simd::{Simd, inlined, kernel, math};
 use crate::{
     Activation, Attention, Backend, CacheShape, Convolution, Epilogue, Error, Linear, Norm, Part, Recurrence, Result,
     Room, Shares, Span, Weights,
@@ -177,6 +178,26 @@ impl Backend for Cpu {
         x.values_mut().copy_within(from * width..(from + 1) * width, to * width);
     }
 
+    fn place(&self, x: &Buffer, first: usize, rows: usize, out: &mut Buffer) {
+        out.reshape(rows, x.width)[first * x.width..][..x.values().len()].copy_from_slice(x.values());
+    }
+
+    fn add(&self, factor: f32, x: &Buffer, out: &mut Buffer) {
+        assert_eq!((x.rows, x.width), (out.rows, out.width));
+        self.each_row(out, 2, |index, row| row.iter_mut().zip(x.row(index)).for_each(|(out, x)| *out += factor * x));
+    }
+
+    fn clamp(&self, low: &Buffer, high: &Buffer, x: &mut Buffer) {
+        let bounds = low.values().iter().zip(high.values());
+        x.values_mut().iter_mut().zip(bounds).for_each(|(x, (&low, &high))| *x = x.clamp(low, high));
+    }
+
+    fn activate(&self, activation: Activation, x: &mut Buffer) {
+        self.each_row(x, 8, |_, row| {
+            dispatch!(self.kernels, s => kernel!(s, { s.update(row, [], inlined!(|v, _| math::activate(s, activation, v))) }));
+        });
+    }
+
     fn scale(&self, factor: f32, x: &mut Buffer) {
         self.each_row(x, 1, |_, row| row.iter_mut().for_each(|value| *value *= factor));
     }
@@ -195,6 +216,10 @@ impl Backend for Cpu {
                 dispatch!(self.kernels, s => rows::normalise(s, norm, 0, head));
             }
         });
+    }
+
+    fn norm_groups(&self, norm: &Norm<Self>, groups: usize, activation: Activation, x: &mut Buffer) {
+        dispatch!(self.kernels, s => groups::normalise(s, &mut self.engine().workers, norm, groups, activation, x));
     }
 
     fn linear(&self, linear: &Linear<Self>, x: &Buffer, epilogue: Epilogue<'_, Self>) {

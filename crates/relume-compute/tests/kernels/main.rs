@@ -2,6 +2,7 @@
 
 mod attention;
 mod best;
+mod elements;
 mod linear;
 mod recurrence;
 mod rows;
