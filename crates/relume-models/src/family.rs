@@ -10,12 +10,14 @@ use serde_json::{Map, Value};
 use crate::draft::{Draft, Result};
 use crate::language::LanguageModel;
 use crate::naming::Naming;
+use crate::policy::{self, PolicyModel};
 use crate::weights::{Error, LoadOptions, Weights};
-use crate::{causal, llama, phi, rwkv, t5};
+use crate::{causal, llama, octo, phi, rwkv, t5};
 
 type Recogniser = fn(&mut Checkpoint, &[(String, String)]) -> Option<Recognised>;
 
-const FAMILIES: [Recogniser; 4] = [
+const FAMILIES: [Recogniser; 5] = [
+    examine::<octo::Origin>,
     examine::<rwkv::Origin>,
     examine::<t5::Origin>,
     examine::<causal::Origin<phi::Phi>>,
@@ -29,6 +31,7 @@ pub enum Architecture {
     Phi(causal::Config),
     Llama(causal::Config),
     Rwkv(rwkv::Config),
+    Octo(octo::Config),
 }
 
 /// A family, as one origin stores it.
@@ -102,15 +105,45 @@ impl Recognised {
         backend: Arc<B>,
         options: &LoadOptions,
     ) -> std::result::Result<Box<dyn LanguageModel>, Error> {
-        let Some((architecture, naming)) = self.plan.as_ref().filter(|_| self.problems.is_empty()) else {
-            return Err(relume_formats::Error::new(&checkpoint.path, &self.problems[0]).into());
-        };
-        let weights = Weights::load(checkpoint, naming, backend, options)?;
+        let (architecture, naming) = self.sound_plan(checkpoint)?;
+        let weights = || Weights::load(checkpoint, naming, backend, options);
         Ok(match architecture {
-            Architecture::T5(config) => Box::new(t5::bind(config, weights)),
-            Architecture::Phi(config) => Box::new(causal::bind::<B, phi::Layer<B>>(config, weights)),
-            Architecture::Llama(config) => Box::new(causal::bind::<B, llama::Layer<B>>(config, weights)),
-            Architecture::Rwkv(config) => Box::new(rwkv::Rwkv::bind(config, weights)),
+            Architecture::T5(config) => Box::new(t5::bind(config, weights()?)),
+            Architecture::Phi(config) => Box::new(causal::bind::<B, phi::Layer<B>>(config, weights()?)),
+            Architecture::Llama(config) => Box::new(causal::bind::<B, llama::Layer<B>>(config, weights()?)),
+            Architecture::Rwkv(config) => Box::new(rwkv::Rwkv::bind(config, weights()?)),
+            Architecture::Octo(_) => {
+                return Err(refusal(
+                    checkpoint,
+                    "it is a robot policy, which gives actions and not text; use `relume act`",
+                ));
+            }
         })
     }
+
+    /// What it takes and gives, if it is a policy whose config is whole.
+    pub fn policy(&self) -> Option<policy::Facts> {
+        if let Some((Architecture::Octo(config), _)) = &self.plan { Some(config.facts()) } else { None }
+    }
+
+    /// As [`load`](Self::load), for a policy.
+    pub fn load_policy<B: Backend>(
+        &self,
+        checkpoint: &Checkpoint,
+        backend: Arc<B>,
+        options: &LoadOptions,
+    ) -> std::result::Result<Arc<dyn PolicyModel>, Error> {
+        let (Architecture::Octo(config), naming) = self.sound_plan(checkpoint)? else {
+            return Err(refusal(checkpoint, "it is not a robot policy"));
+        };
+        Ok(Arc::new(octo::bind(config, Weights::load(checkpoint, naming, backend, options)?, options.quantize)?))
+    }
+
+    fn sound_plan(&self, checkpoint: &Checkpoint) -> std::result::Result<&(Architecture, Naming), Error> {
+        self.plan.as_ref().filter(|_| self.problems.is_empty()).ok_or_else(|| refusal(checkpoint, &self.problems[0]))
+    }
+}
+
+fn refusal(checkpoint: &Checkpoint, message: &str) -> Error {
+    relume_formats::Error::new(&checkpoint.path, message).into()
 }

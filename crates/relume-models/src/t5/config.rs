@@ -46,7 +46,7 @@ impl Config {
         if side == Side::Encoder { self.encoder_layers } else { self.decoder_layers }
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         check_sizes(&[
             ("vocabulary", self.vocabulary),
             ("width", self.width),

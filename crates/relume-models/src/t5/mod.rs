@@ -5,12 +5,14 @@ mod gin;
 mod model;
 mod naming;
 mod position;
+mod within;
 
 use relume_formats::Checkpoint;
 
 pub use self::config::Config;
 pub use self::model::{Encoder, bind};
 pub use self::naming::Origin;
+pub use self::within::EncoderSizes;
 use crate::draft::{Draft, Result};
 use crate::family::{Architecture, Family};
 use crate::naming::Naming;

@@ -32,7 +32,7 @@ pub struct Encoder<B: Backend> {
 }
 
 impl<B: Backend> Encoder<B> {
-    fn bind(c: &Config, w: &mut Weights<B>) -> Self {
+    pub fn bind(c: &Config, w: &mut Weights<B>) -> Self {
         let layers = SelfAttention::bind_all(c, w, Side::Encoder).into_iter().enumerate();
         Self {
             layers: layers.map(|(i, attention)| (attention, Mlp::bind(c, w, &format!("encoder.{i}.mlp.")))).collect(),

@@ -223,7 +223,7 @@ pub fn mlp_inputs(activations: usize) -> &'static [&'static str] {
     if activations == 1 { &["wi"] } else { &["wi_0", "wi_1"] }
 }
 
-pub fn enumerate(origin: Origin, c: &Config, checkpoint: &Checkpoint) -> Naming {
+pub fn parameters(origin: Origin, c: &Config) -> Naming {
     let mut naming = Naming::default();
     let mut add =
         |name: String, key, shape: &[usize], role| naming.add(name, shape, role, origin.stored(key, shape, c));
@@ -255,7 +255,12 @@ pub fn enumerate(origin: Origin, c: &Config, checkpoint: &Checkpoint) -> Naming 
             }
         }
     }
+    naming
+}
 
+/// With the tensors that may be stored and play no part.
+pub fn enumerate(origin: Origin, c: &Config, checkpoint: &Checkpoint) -> Naming {
+    let mut naming = parameters(origin, c);
     // The first releases of T5 have a position bias for cross-attention that was never used.
     let leftover = origin.name(Key::PositionBias(Side::Decoder, None));
     naming
