@@ -30,7 +30,7 @@ pub struct Source {
     /// The step of a training folder [default: the newest finished one]
     #[arg(long, value_name = "N", help_heading = "Checkpoint")]
     step: Option<u64>,
-    /// The container to read where a folder holds several: t5x, ipex-low-bit, safetensors, pytorch, flax or gguf
+    /// The container to read where a folder holds several: t5x, ipex-low-bit, safetensors, pytorch, flax, gguf or ncnn
     #[arg(long, value_name = "FORMAT", help_heading = "Checkpoint")]
     from: Option<String>,
     /// A hub model's branch, tag or commit
@@ -39,6 +39,9 @@ pub struct Source {
     /// Override a field of the config that `inspect` shows
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_value, help_heading = "Checkpoint")]
     set: Vec<(String, String)>,
+    /// Run an ncnn graph layer by layer even if it is exactly a known model (slower; for checking)
+    #[arg(long, help_heading = "Checkpoint")]
+    interpret: bool,
     /// A tokenizer.json, a SentencePiece model, a folder or a hub name [default: the checkpoint's own]
     #[arg(long, value_name = "PATH_OR_NAME", help_heading = "Checkpoint")]
     tokenizer: Option<String>,
@@ -61,6 +64,7 @@ impl Source {
         options.revision.clone_from(&self.revision);
         options.optimizer_state = optimizer_state;
         options.overrides.clone_from(&self.set);
+        options.interpret = self.interpret;
         options.tokenizer.clone_from(&self.tokenizer);
         options.observer = Some(terminal::observer());
         Ok(Checkpoint::open(&self.model, &options)?)

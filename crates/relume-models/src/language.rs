@@ -44,9 +44,9 @@ pub enum Kind {
     Encoder,
 }
 
-/// A sequence of one [`Session`].
+/// A sequence of one [`Session`], under the number which that gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sequence(pub(crate) usize);
+pub struct Sequence(pub usize);
 
 /// A sequence's share of a step's tokens.
 #[derive(Clone, Copy, Debug)]

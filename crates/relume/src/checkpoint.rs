@@ -41,6 +41,8 @@ pub struct OpenOptions {
     pub optimizer_state: bool,
     /// Fields of the config, and the values to use for them.
     pub overrides: Vec<(String, String)>,
+    /// Whether an ncnn graph runs layer by layer even if it is exactly a model of a known family.
+    pub interpret: bool,
     /// The path or hub name of the tokenizer, if not the checkpoint's own.
     pub tokenizer: Option<String>,
     /// Is told of downloads and notes, now and while loading.
@@ -73,7 +75,12 @@ impl Checkpoint {
         let which = relume_formats::OpenOptions { step: options.step, format };
         let mut stored = relume_formats::open(&path, &which).map_err(Error::file)?;
         stored.notes.iter().for_each(|note| options.tell(Event::Note(note)));
-        Ok(Self { recognised: relume_models::recognise(&mut stored, &options.overrides), stored, options })
+        let recognised = match (options.interpret, &stored.graph) {
+            (false, _) => relume_models::recognise(&mut stored, &options.overrides),
+            (true, Some(_)) => None,
+            (true, None) => return Err(Error::input(format!("{}: --interpret is for ncnn graphs", path.display()))),
+        };
+        Ok(Self { recognised, stored, options })
     }
 
     /// Why it cannot be loaded, as far as that shows without touching its data. The container's faults come first.
@@ -82,6 +89,7 @@ impl Checkpoint {
             // A manifest without shapes lacks its config too, which goes without saying.
             (Some(recognised), _) if self.stored.is_manifest() && recognised.title.is_empty() => Vec::new(),
             (Some(recognised), _) => recognised.problems.clone(),
+            (None, _) if self.interpreted().is_some() => self.graph_problems(),
             (None, Some(name)) => vec![format!("it is a {name:?} model, {UNKNOWN_FAMILY}")],
             (None, None) => vec![format!("its tensors are those of a family {UNKNOWN_FAMILY}")],
         };

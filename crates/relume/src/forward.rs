@@ -5,7 +5,7 @@ use std::path::Path;
 use relume_models::{Feed, Kind, Output};
 use relume_tensor::{DType, Tensor};
 
-use crate::{Checkpoint, Error, LoadOptions, Model, Result, TokenizerUse};
+use crate::{Checkpoint, Error, GraphInputs, LoadOptions, Model, Result, TokenizerUse};
 
 const INPUT_IDS: &str = "input_ids";
 const DECODER_INPUT_IDS: &str = "decoder_input_ids";
@@ -15,10 +15,11 @@ impl Checkpoint {
     ///
     /// `input_ids` gives `logits`; for T5, it gives `encoder_output`, and `decoder_input_ids` then give `logits`.
     pub fn forward(&self, inputs: &Path, outputs: &Path, force: bool, options: &LoadOptions) -> Result<()> {
-        self.protect(outputs)?;
-        if outputs.canonicalize().is_ok_and(|out| inputs.canonicalize().is_ok_and(|input| input == out)) {
-            return Err(Error::input(format!("{}: it is the input too; choose another name", outputs.display())));
+        if self.is_plain_graph() {
+            let inputs = GraphInputs { files: vec![(None, inputs.into())], ..GraphInputs::default() };
+            return self.forward_graph(&inputs, outputs, force, options);
         }
+        self.protect_input(inputs, outputs)?;
         let given = relume_formats::read_safetensors(inputs).map_err(Error::file)?;
         let model = self.load(&LoadOptions { tokenizer: TokenizerUse::Never, ..*options })?;
         let ids = model
@@ -29,6 +30,14 @@ impl Checkpoint {
             results.iter().map(|(name, t)| (name.to_string(), DType::F32, t.shape().to_vec())).collect();
         relume_formats::write_safetensors(outputs, force, &layout, |index| Ok(results[index].1.clone()))
             .map_err(Error::file)
+    }
+
+    /// Fails if writing `output` would replace `input`, or a file of the checkpoint.
+    pub(crate) fn protect_input(&self, input: &Path, output: &Path) -> Result<()> {
+        if output.canonicalize().is_ok_and(|out| input.canonicalize().is_ok_and(|input| input == out)) {
+            return Err(Error::input(format!("{}: it is the input too; choose another name", output.display())));
+        }
+        self.protect(output)
     }
 }
 

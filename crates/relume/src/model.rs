@@ -48,6 +48,19 @@ pub struct LoadOptions {
     pub tokenizer: TokenizerUse,
 }
 
+impl LoadOptions {
+    pub(crate) fn cpu(&self) -> Result<Arc<Cpu>> {
+        let isa = std::env::var("RELUME_ISA").ok().filter(|name| !name.is_empty());
+        let isa =
+            isa.map(|name| name.parse()).transpose().map_err(|error| Error::input(format!("RELUME_ISA: {error}")))?;
+        Cpu::new(CpuOptions { threads: self.threads, isa, exact: self.exact }).map(Arc::new).map_err(Error::compute)
+    }
+
+    pub(crate) fn quantization(&self) -> Option<Quantization> {
+        self.quantize.map(|to| if to == Quantize::Q4 { Quantization::Q4 } else { Quantization::Q8 })
+    }
+}
+
 /// A loaded model. Threads may share it; their operations then take turns on its pool.
 pub struct Model {
     pub(crate) network: Box<dyn LanguageModel>,
@@ -62,10 +75,11 @@ const SMALL_MODEL: u64 = 1_000_000_000;
 impl Checkpoint {
     /// Reads and packs the weights. `RELUME_ISA` in the environment caps the instruction set.
     pub fn load(&self, options: &LoadOptions) -> Result<Model> {
-        let recognised = match (self.problems().first(), &self.recognised) {
-            (None, Some(recognised)) => recognised,
-            (problem, _) => return Err(Error::file(problem.expect("having no family is a problem"))),
-        };
+        if self.interpreted().is_some() {
+            self.check_language_graph()?;
+        } else if let Some(problem) = self.problems().first() {
+            return Err(Error::file(problem));
+        }
         let is_required = options.tokenizer == TokenizerUse::Required || self.options.tokenizer.is_some();
         let source = match options.tokenizer {
             TokenizerUse::Never => Err(Error::input("this model was loaded without its tokenizer")),
@@ -73,22 +87,13 @@ impl Checkpoint {
             _ => self.find_tokenizer(false),
         };
 
-        let isa = std::env::var("RELUME_ISA").ok().filter(|name| !name.is_empty());
-        let isa =
-            isa.map(|name| name.parse()).transpose().map_err(|error| Error::input(format!("RELUME_ISA: {error}")))?;
-        let cpu = Cpu::new(CpuOptions { threads: options.threads, isa, exact: options.exact });
-        let cpu = Arc::new(cpu.map_err(Error::compute)?);
-        let quantize = options.quantize.map(|to| if to == Quantize::Q4 { Quantization::Q4 } else { Quantization::Q8 });
-        let packing = relume_models::LoadOptions { quantize, threads: cpu.threads() };
+        let cpu = options.cpu()?;
         let (network, tokenizer) = thread::scope(|scope| {
             let tokenizer = source.as_ref().map(|source| scope.spawn(|| self.read_tokenizer(source)));
-            let network = recognised.load(&self.stored, cpu.clone(), &packing);
+            let network = self.load_network(cpu.clone(), options.quantization());
             (network, tokenizer.map(|thread| thread.join().expect("the tokenizer's reader does not panic")))
         });
-        let network = network.map_err(|error| match error {
-            relume_models::Error::File(error) => Error::file(error),
-            relume_models::Error::Backend(error) => Error::compute(error),
-        })?;
+        let network = network?;
         let tokenizer = match tokenizer {
             Ok(Err(error)) if is_required => return Err(error),
             Ok(read) => {
@@ -99,6 +104,15 @@ impl Checkpoint {
         let model = Model { network, tokenizer, cpu };
         self.warnings(&model, options.quantize).iter().for_each(|note| self.options.tell(Event::Note(note)));
         Ok(model)
+    }
+
+    fn load_network(&self, cpu: Arc<Cpu>, quantize: Option<Quantization>) -> Result<Box<dyn LanguageModel>> {
+        let Some(recognised) = &self.recognised else { return self.load_language_graph(cpu, quantize) };
+        let packing = relume_models::LoadOptions { quantize, threads: cpu.threads() };
+        recognised.load(&self.stored, cpu, &packing).map_err(|error| match error {
+            relume_models::Error::File(error) => Error::file(error),
+            relume_models::Error::Backend(error) => Error::compute(error),
+        })
     }
 
     fn warnings(&self, model: &Model, quantize: Option<Quantize>) -> Vec<String> {

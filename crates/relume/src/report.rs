@@ -6,8 +6,8 @@ use relume_formats::StoredTensor;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::Checkpoint;
 use crate::vocabulary::Source;
+use crate::{Checkpoint, GraphReport, graph};
 
 /// What a checkpoint is, and whether it can run.
 #[derive(Clone, Debug, Serialize)]
@@ -34,6 +34,8 @@ pub struct Report {
     pub config: Map<String, Value>,
     /// The fields that had to be guessed, as sentences.
     pub assumptions: Vec<String>,
+    /// Its graph, where the container is one.
+    pub graph: Option<GraphReport>,
     /// The training step of these weights.
     pub step: Option<u64>,
     /// Every finished step of the run.
@@ -95,21 +97,24 @@ impl Checkpoint {
     pub fn report(&self) -> Report {
         let (stored, recognised) = (&self.stored, self.recognised.as_ref());
         let problems = [stored.missing_data(), self.problems()].concat();
-        let tokenizer = recognised.map(|_| self.find_tokenizer(false)).map(|found| match found? {
-            Source::File(path) => Ok(path.display().to_string()),
-            Source::Embedded => crate::Result::Ok(stored.path.display().to_string()),
-        });
+        let family = recognised.map(|model| model.family).or(self.interpreted().map(|_| graph::FAMILY));
+        let tokenizer =
+            family.filter(|_| !self.is_plain_graph()).map(|_| self.find_tokenizer(false)).map(|found| match found? {
+                Source::File(path) => Ok(path.display().to_string()),
+                Source::Embedded => crate::Result::Ok(stored.path.display().to_string()),
+            });
         Report {
             path: stored.path.clone(),
             format: stored.format.name(),
             variant: stored.variant.clone(),
-            family: recognised.map(|model| model.family),
+            family,
             member: recognised.map(|model| model.title.clone()).unwrap_or_default(),
             tensors: stored.parameters().count(),
             parameters: self.parameter_count(),
             runnable: problems.is_empty(),
-            config: recognised.map(|model| model.config.clone()).unwrap_or_default(),
+            config: recognised.map_or_else(|| self.graph_config(), |model| model.config.clone()),
             assumptions: recognised.map(|model| model.assumptions.clone()).unwrap_or_default(),
+            graph: self.graph_report(),
             step: stored.step,
             steps: stored.steps.clone(),
             optimizer: self.optimizer(),

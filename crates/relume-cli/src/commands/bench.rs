@@ -1,9 +1,9 @@
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use indicatif::HumanBytes;
-use relume::{BenchOptions, Timings, TokenizerUse};
+use relume::{BenchOptions, GraphTimings, Timings, TokenizerUse};
 use serde::Serialize;
 
 use crate::arguments::Runtime;
@@ -22,6 +22,9 @@ pub struct Args {
     /// How many prompts run together
     #[arg(long, value_name = "B", default_value_t = 1, value_parser = up_to(4096))]
     batch: usize,
+    /// The shape of an ncnn graph's input, such as 3,224,224 [default: the one that the graph suggests]
+    #[arg(long, value_name = "[NAME=]SIZES", value_parser = named_shape, conflicts_with_all = ["prompt_tokens", "new_tokens", "batch"])]
+    shape: Vec<(Option<String>, Vec<usize>)>,
     /// How often to repeat the request [default: for about three seconds]
     #[arg(long, value_name = "N", value_parser = up_to(1 << 24))]
     runs: Option<usize>,
@@ -32,6 +35,19 @@ pub struct Args {
 
 fn up_to(most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most)
+}
+
+fn named_shape(text: &str) -> Result<(Option<String>, Vec<usize>), &'static str> {
+    let (name, sizes) = text.rsplit_once('=').map_or((None, text), |(name, sizes)| (Some(name.into()), sizes));
+    let sizes = sizes.split([',', 'x']).map(|size| size.trim().parse().map_err(|_| "it must be like 3,224,224"));
+    Ok((name, sizes.collect::<Result<_, _>>()?))
+}
+
+#[derive(Serialize)]
+struct GraphFigures {
+    #[serde(flatten)]
+    timings: GraphTimings,
+    peak_memory_bytes: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -45,7 +61,16 @@ struct Figures {
 impl Args {
     pub fn run(self) -> Result<()> {
         let start = Instant::now();
-        let model = self.runtime.load(TokenizerUse::Never)?;
+        let (loading, checkpoint) = (self.runtime.options(TokenizerUse::Never)?, self.runtime.source.open()?);
+        if checkpoint.is_plain_graph() {
+            ensure!(self.batch == 1, "a graph has no batch axis; leave out --batch");
+            let opening_ms = 1e3 * start.elapsed().as_secs_f64();
+            let mut timings = checkpoint.bench_graph(&self.shape, self.runs, &loading)?;
+            timings.load_ms += opening_ms;
+            return self.print_graph(GraphFigures { timings, peak_memory_bytes: peak_memory() });
+        }
+        ensure!(self.shape.is_empty(), "--shape is for ncnn graphs that are no language models");
+        let model = checkpoint.load(&loading)?;
         let load_ms = 1e3 * start.elapsed().as_secs_f64();
         let mut options = BenchOptions::default();
         (options.prompt_tokens, options.new_tokens) = (self.prompt_tokens, self.new_tokens);
@@ -63,6 +88,21 @@ impl Args {
             Some(format!("prefill      {prefill_tokens_per_s:.1} tokens/s")),
             decode_tokens_per_s.map(|rate| format!("decode       {rate:.1} tokens/s")),
             Some(format!("latency      {latency_ms:.1} ms")),
+            figures.peak_memory_bytes.map(|bytes| format!("peak memory  {}", HumanBytes(bytes))),
+        ];
+        Ok(lines.into_iter().flatten().try_for_each(|line| terminal::line(&line))?)
+    }
+
+    fn print_graph(&self, figures: GraphFigures) -> Result<()> {
+        if self.json {
+            return Ok(terminal::json_line(&figures)?);
+        }
+        let GraphTimings { shapes, load_ms, latency_ms, runs, threads, isa, .. } = figures.timings;
+        let shapes: Vec<_> = shapes.iter().map(|shape| format!("{shape:?}")).collect();
+        let lines = [
+            Some(format!("{} in; {threads} threads, {isa}; median of {runs}", shapes.join(", "))),
+            Some(format!("load         {load_ms:.0} ms")),
+            Some(format!("latency      {latency_ms:.2} ms")),
             figures.peak_memory_bytes.map(|bytes| format!("peak memory  {}", HumanBytes(bytes))),
         ];
         Ok(lines.into_iter().flatten().try_for_each(|line| terminal::line(&line))?)

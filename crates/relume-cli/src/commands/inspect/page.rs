@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use indicatif::{HumanBytes, HumanCount};
-use relume::{Optimizer, Report, TensorInfo};
+use relume::{Blob, GraphReport, Optimizer, Report, TensorInfo};
 use serde_json::Value;
 
 use super::fold::fold;
@@ -14,6 +14,8 @@ const WIDTH: usize = 110;
 const LABEL: usize = 12;
 /// The most rows of tensors or findings without `--tensors`.
 const MOST_ROWS: usize = 24;
+/// The same for the inputs of a graph, and for its outputs.
+const MOST_BLOBS: usize = 6;
 
 pub fn lines(inspection: &Inspection, list_all: bool) -> Vec<String> {
     let Inspection { report, findings, tensor_list } = inspection;
@@ -24,6 +26,9 @@ pub fn lines(inspection: &Inspection, list_all: bool) -> Vec<String> {
     let mut page = vec![printable(&path).into_owned(), String::new()];
     field(&mut page, "format", [with_detail(report.format, &report.variant)]);
     field(&mut page, "family", [with_detail(report.family.unwrap_or("unknown"), &report.member)]);
+    if let Some(graph) = &report.graph {
+        describe_graph(&mut page, graph, list_all);
+    }
     field(&mut page, "size", [size(report, &parameters)]);
     field(&mut page, "config", config(report));
     field(&mut page, "assumed", report.assumptions.clone());
@@ -64,6 +69,24 @@ fn field(page: &mut Vec<String>, mut label: &str, values: impl IntoIterator<Item
             page.push(format!("{:LABEL$}{line}", std::mem::take(&mut label)));
         }
     }
+}
+
+fn describe_graph(page: &mut Vec<String>, graph: &GraphReport, list_all: bool) {
+    let blobs = |all: &[Blob]| {
+        let shown = if list_all || all.len() <= MOST_BLOBS + 1 { all } else { &all[..MOST_BLOBS] };
+        let blob =
+            |Blob { name, shape, .. }: &Blob| shape.as_ref().map_or(name.clone(), |shape| format!("{name} {shape:?}"));
+        let rest =
+            (shown.len() < all.len()).then(|| format!("and {} more, which --tensors lists", all.len() - shown.len()));
+        shown.iter().map(blob).chain(rest).collect::<Vec<_>>()
+    };
+    let way = if graph.interpreted { "interpreted, layer by layer" } else { "lifted: it is exactly this model" };
+    let counts: Vec<_> = graph.layers.iter().map(|(kind, count)| format!("{kind}×{count}")).collect();
+    let total: usize = graph.layers.iter().map(|(_, count)| count).sum();
+    field(page, "graph", [way.to_owned()]);
+    field(page, "inputs", blobs(&graph.inputs));
+    field(page, "outputs", blobs(&graph.outputs));
+    field(page, "layers", [format!("{total}: {}", counts.join(", "))]);
 }
 
 fn at_most(mut lines: Vec<String>, list_all: bool) -> Vec<String> {

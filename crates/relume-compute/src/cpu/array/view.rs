@@ -7,7 +7,7 @@ use std::ops::Range;
 pub const RANK: usize = 6;
 
 /// A shape, outermost axis first, and the strides that place it in memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct View {
     offset: usize,
     rank: usize,

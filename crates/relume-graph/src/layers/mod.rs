@@ -1,0 +1,169 @@
+//! What each type of layer means. Its options are read once, into a rule that lowers it for any shapes.
+//!
+//! A lowering's error continues the sentence "layer L is given these blobs, but …".
+
+mod attention;
+mod axes;
+mod convolution;
+mod cut;
+mod deconvolution;
+mod elementwise;
+mod expression;
+mod int8;
+mod matrix;
+mod norm;
+mod pooling;
+mod rearrange;
+mod recurrent;
+mod reduction;
+mod reshape;
+mod resize;
+
+use std::ops::RangeInclusive;
+
+use relume_formats::StoredTensor;
+use relume_formats::ncnn::{Layer, Parameters};
+
+use crate::Checked;
+use crate::plan::{Plan, Value};
+
+/// From the bottoms and the weights to the tops.
+type Lowering = dyn Fn(&mut Plan, &[Value], &[Value]) -> Checked<Vec<Value>>;
+/// How many blobs a layer may have on one side.
+type Count = RangeInclusive<usize>;
+
+const ANY: Count = 1..=usize::MAX;
+
+pub struct Rule {
+    bottoms: Count,
+    tops: Count,
+    lowering: Box<Lowering>,
+}
+
+impl Rule {
+    fn new(
+        bottoms: Count,
+        tops: Count,
+        lowering: impl Fn(&mut Plan, &[Value], &[Value]) -> Checked<Vec<Value>> + 'static,
+    ) -> Checked<Self> {
+        Ok(Self { bottoms, tops, lowering: Box::new(lowering) })
+    }
+
+    /// With one top.
+    fn joining(
+        bottoms: Count,
+        lowering: impl Fn(&mut Plan, &[Value], &[Value]) -> Checked<Value> + 'static,
+    ) -> Checked<Self> {
+        Self::new(bottoms, 1..=1, move |plan, bottoms, weights| Ok(vec![lowering(plan, bottoms, weights)?]))
+    }
+
+    /// With one bottom and one top.
+    fn single(lowering: impl Fn(&mut Plan, Value, &[Value]) -> Checked<Value> + 'static) -> Checked<Self> {
+        Self::joining(1..=1, move |plan, bottoms, weights| lowering(plan, bottoms[0], weights))
+    }
+
+    pub fn lower(&self, plan: &mut Plan, bottoms: &[Value], tensors: &[&StoredTensor]) -> Checked<Vec<Value>> {
+        let weights = tensors.iter().map(|tensor| plan.stored(tensor)).collect::<Checked<Vec<_>>>()?;
+        (self.lowering)(plan, bottoms, &weights)
+    }
+}
+
+/// The options that change the maths and are not implemented: the types' names or their start, the id, and its meaning.
+const REFUSED: &[(&[&str], u8, &str)] = &[
+    (&["Convolution"], 19, "weights that come as blobs"),
+    (&["Deconvolution"], 28, "weights that come as blobs"),
+    (&["Embed", "Gemm", "MultiHeadAttention", "SDPA"], 18, "quantisation"),
+    (&["RNN", "GRU", "LSTM"], 8, "quantisation"),
+    (&["MultiHeadAttention", "SDPA"], 7, "a cache"),
+    (&["Reshape"], 3, "the retired permute flag"),
+    (&["ExpandDims"], 0, "the retired flag for w"),
+    (&["ExpandDims"], 1, "the retired flag for h"),
+    (&["ExpandDims"], 2, "the retired flag for c"),
+    (&["ExpandDims"], 11, "the retired flag for d"),
+];
+
+/// Fails with all that is wrong with the layer. `takes_int8` says that its bottom is quantised already.
+pub fn rule(layer: &Layer, takes_int8: bool) -> Result<Rule, Vec<String>> {
+    let kind = layer.kind.escape_debug();
+    let Some(rule) = read(layer, takes_int8) else { return Err(vec![format!("the type {kind} is not supported")]) };
+    let refused = REFUSED.iter().filter(|(kinds, id, _)| {
+        kinds.iter().any(|start| layer.kind.starts_with(start)) && layer.parameters.flag(*id, false) != Ok(false)
+    });
+    let refusals: Vec<_> =
+        refused.map(|(_, id, meaning)| format!("{kind} with {meaning} (parameter {id}) is not supported")).collect();
+    if !refusals.is_empty() {
+        return Err(refusals);
+    }
+    let rule = rule.map_err(|cause| vec![format!("{kind} cannot run: {cause}")])?;
+    for (side, wanted, found) in
+        [("bottoms", &rule.bottoms, layer.bottoms.len()), ("tops", &rule.tops, layer.tops.len())]
+    {
+        let wanted = match (*wanted.start(), *wanted.end()) {
+            _ if wanted.contains(&found) => continue,
+            (least, usize::MAX) => format!("{least} or more"),
+            (least, most) if least < most => format!("{least} to {most}"),
+            (count, _) => count.to_string(),
+        };
+        return Err(vec![format!("{kind} has {found} {side}, and with these options must have {wanted}")]);
+    }
+    Ok(rule)
+}
+
+fn read(layer: &Layer, takes_int8: bool) -> Option<Checked<Rule>> {
+    let (kind, p, bottoms, tops) = (&*layer.kind, &layer.parameters, layer.bottoms.len(), layer.tops.len());
+    Some(match kind {
+        "MemoryData" => Rule::joining(0..=0, |_, _, weights| Ok(weights[0])),
+        "Split" => Rule::new(1..=1, ANY, move |_, bottoms, _| Ok(vec![bottoms[0]; tops])),
+        "Noop" => Rule::new(tops..=usize::MAX, 0..=usize::MAX, |_, bottoms, _| Ok(bottoms.to_vec())),
+        "BinaryOp" => elementwise::binary(p),
+        "Eltwise" => elementwise::eltwise(p, bottoms),
+        "GLU" => elementwise::gated(p),
+        "PReLU" => elementwise::leaky_per_channel(),
+        "BatchNorm" => norm::batch(p),
+        "Scale" => norm::scale(p),
+        "LayerNorm" | "RMSNorm" => norm::inner(kind, p),
+        "GroupNorm" | "InstanceNorm" => norm::group(kind, p),
+        "Softmax" => norm::softmax(p),
+        "Reduction" => reduction::reduction(p),
+        "Reshape" => reshape::reshape(p, bottoms),
+        "Flatten" => Rule::single(|plan, x, _| plan.flatten(x)),
+        "Squeeze" => reshape::squeeze(p),
+        "ExpandDims" => reshape::expand(p),
+        "Permute" => rearrange::permute(p),
+        "Tile" => rearrange::tile(p),
+        "ShuffleChannel" => rearrange::shuffle_channels(p),
+        "PixelShuffle" => rearrange::spread_channels(p),
+        "Reorg" => rearrange::gather_pixels(p),
+        "Concat" => cut::concatenate(p),
+        "Slice" => cut::slice(p, tops),
+        "Crop" => cut::crop(p, bottoms),
+        "Padding" => cut::pad(p),
+        "Interp" => resize::resize(p, bottoms),
+        "Convolution" | "ConvolutionDepthWise" | "Convolution1D" | "ConvolutionDepthWise1D" => {
+            convolution::convolution(kind, p, takes_int8)
+        }
+        "Deconvolution" | "DeconvolutionDepthWise" | "Deconvolution1D" | "DeconvolutionDepthWise1D" => {
+            deconvolution::deconvolution(kind, p)
+        }
+        "Pooling" | "Pooling1D" => pooling::pooling(kind, p),
+        "Embed" => matrix::embed(),
+        "InnerProduct" => matrix::inner_product(p, takes_int8),
+        "Gemm" => matrix::gemm(p),
+        "MatMul" => matrix::matmul(p),
+        "RNN" | "GRU" | "LSTM" => recurrent::recurrent(kind, p, bottoms),
+        "MultiHeadAttention" => attention::multi_head(p),
+        "SDPA" => attention::scaled_dot_product(p),
+        "RotaryEmbed" => attention::rotary(p),
+        _ => match elementwise::functions(kind, p).transpose()? {
+            Ok(functions) => Rule::single(move |plan, x, _| plan.apply(x, &functions)),
+            Err(cause) => Err(cause),
+        },
+    })
+}
+
+/// The choice that a parameter makes among numbered ones.
+fn choose<T: Clone>(p: &Parameters, id: u8, choices: &[T]) -> Checked<T> {
+    let number = p.int(id, 0)?;
+    let choice = usize::try_from(number).ok().and_then(|number| choices.get(number)).cloned();
+    choice.ok_or_else(|| format!("parameter {id} is {number}, and only 0 to {} are supported", choices.len() - 1))
+}

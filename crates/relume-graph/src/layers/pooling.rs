@@ -1,0 +1,102 @@
+//! The maximum or the mean under a window.
+
+use std::ops::Range;
+
+use relume_compute::Slide;
+use relume_compute::array::{Blend, Taps};
+use relume_formats::ncnn::Parameters;
+
+use super::axes::{self, Space, UNSET};
+use super::{Rule, choose, convolution};
+use crate::Checked;
+use crate::plan::{Plan, Value};
+
+/// Up to so many pixels, a global pooling is not worth sharing among threads.
+const FEW_PIXELS: usize = 128;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    /// As given, and then as far as the last window needs.
+    Full,
+    Given,
+    SameUpper,
+    SameLower,
+}
+
+pub fn pooling(kind: &str, p: &Parameters) -> Checked<Rule> {
+    let (space, blend) = (Space::of(kind), choose(p, 0, &[Blend::Max, Blend::Sum])?);
+    if p.flag(4, false)? {
+        return Rule::single(move |plan, x, _| global(plan, space.image(x)?, blend));
+    }
+    if p.flag(7, false)? {
+        let size = |id, default| if p.int(id, default)? == UNSET { Ok(None) } else { p.count(id, 0).map(Some) };
+        let width = size(8, 0)?;
+        let sizes = match (space, p.get(18)) {
+            (Space::Line, _) => [None, width],
+            (_, None) => [width, width],
+            _ => [size(18, 0)?, width],
+        };
+        return pool(space, blend, move |axis, length| adaptive(length, sizes[axis].unwrap_or(length)));
+    }
+
+    let left = p.size(3, 0)?;
+    let across = Slide { padding: [left, p.size(14, left)?], ..Slide::new(p.count(1, 0)?, p.count(2, 1)?, 0) };
+    let mut down = Slide::new(1, 1, 0);
+    if space == Space::Plane {
+        let top = p.size(13, left)?;
+        (down.kernel, down.stride) = (p.count(11, across.kernel)?, p.count(12, across.stride)?);
+        down.padding = [top, p.size(15, top)?];
+    }
+    let mode = choose(p, 5, &[Mode::Full, Mode::Given, Mode::SameUpper, Mode::SameLower])?;
+    let skips_padding = blend == Blend::Sum && !p.flag(6, false)?;
+    pool(space, blend, move |axis, length| sliding([down, across][axis], length, mode, skips_padding))
+}
+
+/// `taps` is given an axis of the image, and its length.
+fn pool(space: Space, blend: Blend, taps: impl Fn(usize, usize) -> Checked<Taps> + 'static) -> Checked<Rule> {
+    Rule::single(move |plan, x, _| {
+        let image = space.image(x)?;
+        Ok(space.blob(plan.resample(image, blend, [taps(0, image.shape()[0])?, taps(1, image.shape()[1])?])?))
+    })
+}
+
+/// From `[height, width, channels]` to `[channels]`.
+pub fn global(plan: &mut Plan, mut image: Value, blend: Blend) -> Checked<Value> {
+    let [height, width, channels] = axes::three_axes(image)?;
+    if height * width > FEW_PIXELS {
+        image = plan.resample(image, blend, [axes::same_taps(height)?, adaptive(width, 1)?])?;
+    }
+    Ok(plan.resample(image, blend, [adaptive(height, 1)?, adaptive(image.shape()[1], 1)?])?.viewed(&[channels]))
+}
+
+fn shares(cells: Range<usize>, count: usize) -> impl Iterator<Item = (usize, f32)> {
+    cells.map(move |cell| (cell, (count as f32).recip()))
+}
+
+fn adaptive(length: usize, outputs: usize) -> Checked<Taps> {
+    axes::taps(outputs, |output| {
+        let cells = output * length / outputs..((output + 1) * length).div_ceil(outputs);
+        shares(cells.clone(), cells.len())
+    })
+}
+
+fn sliding(given: Slide, length: usize, mode: Mode, skips_padding: bool) -> Checked<Taps> {
+    let [before, after] = match mode {
+        Mode::Full | Mode::Given => given.padding,
+        _ => convolution::same(given, length, mode == Mode::SameLower),
+    };
+    let padded = before + length + after;
+    let tail =
+        if mode == Mode::Full { (given.kernel as i64 - padded as i64).rem_euclid(given.stride as i64) } else { 0 };
+    let outputs = Slide { padding: [before, after + tail as usize], ..given }.outputs(length);
+    if outputs == 0 {
+        return Err(format!("its kernel spans {} cells; give a larger input", given.kernel));
+    }
+    // ncnn skips the padding that was given, even where it has made another.
+    let counted = if skips_padding { given.padding[0]..padded.saturating_sub(given.padding[1]) } else { 0..usize::MAX };
+    axes::taps(outputs, |output| {
+        let start = output * given.stride;
+        let window = start.max(counted.start)..(start + given.kernel).min(counted.end);
+        shares(window.start.saturating_sub(before)..window.end.saturating_sub(before).min(length), window.len())
+    })
+}

@@ -1,0 +1,120 @@
+//! RNN, GRU and LSTM, unrolled. Only the state's share of the gates is computed step by step.
+
+use relume_compute::array::Function::{Sigmoid, Tanh};
+use relume_compute::array::Operator::{Add, Multiply, Subtract};
+use relume_formats::ncnn::Parameters;
+
+use super::{Rule, choose};
+use crate::Checked;
+use crate::plan::{Plan, Value};
+
+/// The weights of one direction, as matrices and rows.
+struct Weights {
+    input: Value,
+    bias: Value,
+    state: Value,
+    projection: Option<Value>,
+}
+
+/// From a row of the input's share of the gates and the state to the next state: h, and for an LSTM also c.
+type Cell = fn(&mut Plan, &Weights, Value, &[Value]) -> Checked<Vec<Value>>;
+
+pub fn recurrent(kind: &str, p: &Parameters, bottoms: usize) -> Checked<Rule> {
+    let backwards: &[bool] = choose(p, 2, &[&[false][..], &[true], &[false, true]])?;
+    let outputs = p.count(0, 0)?;
+    let (cell, widths): (Cell, _) = match kind {
+        "RNN" => (plain, vec![outputs]),
+        "GRU" => (gated, vec![outputs]),
+        _ => (long_short, vec![outputs, p.count(3, outputs)?]),
+    };
+    let blobs = 1 + widths.len();
+    Rule::new(if bottoms > 1 { blobs..=blobs } else { 1..=1 }, 1..=blobs, move |plan, bottoms, arrays| {
+        let x = if bottoms[0].rank() == 1 { bottoms[0].raised(2) } else { bottoms[0] };
+        let mut first = Vec::new();
+        for (index, &width) in widths.iter().enumerate() {
+            let shape = [backwards.len(), width];
+            first.push(match bottoms.get(1 + index) {
+                Some(&given) if given.width() == width && given.elements() == shape[0] * width => {
+                    plan.reshape(given, &shape)?
+                }
+                Some(_) => return Err(format!("it wants a state of {shape:?}")),
+                None => plan.scalar(0.0, 2).stretched(&shape),
+            });
+        }
+        // For each direction, its outputs and then its last state.
+        let mut results = Vec::new();
+        for (direction, &is_backward) in backwards.iter().enumerate() {
+            let own = |all: &Value| all.part(0, direction, backwards.len());
+            let matrix = |all: &Value| own(all).viewed(&[own(all).elements() / all.width(), all.width()]);
+            let bias = own(&arrays[1]).viewed(&[own(&arrays[1]).elements()]);
+            let weights = Weights {
+                input: matrix(&arrays[0]),
+                bias,
+                state: matrix(&arrays[2]),
+                projection: arrays.get(3).map(matrix),
+            };
+            results.push(unroll(plan, cell, &weights, x, first.iter().map(own).collect(), is_backward)?);
+        }
+        let join =
+            |top| plan.concatenate(&results.iter().map(|all| all[top]).collect::<Vec<_>>(), usize::from(top == 0));
+        (0..blobs).map(join).collect()
+    })
+}
+
+fn unroll(
+    plan: &mut Plan,
+    cell: Cell,
+    weights: &Weights,
+    x: Value,
+    mut state: Vec<Value>,
+    is_backward: bool,
+) -> Checked<Vec<Value>> {
+    let gates = plan.linear(x, weights.input, Some(weights.bias.sliced(0, 0..weights.input.shape()[0])))?;
+    let (length, mut rows) = (x.shape()[0], Vec::new());
+    for step in 0..length {
+        let time = if is_backward { length - 1 - step } else { step };
+        state = cell(plan, weights, gates.part(0, time, length), &state)?;
+        rows.push(state[0]);
+    }
+    // A copy, because joining the rows uses them up.
+    state[0] = plan.map(state[0], &[])?;
+    if is_backward {
+        rows.reverse();
+    }
+    Ok([vec![plan.concatenate(&rows, 0)?], state].concat())
+}
+
+fn plain(plan: &mut Plan, weights: &Weights, input: Value, state: &[Value]) -> Checked<Vec<Value>> {
+    let carried = plan.linear(state[0], weights.state, None)?;
+    let sum = plan.combine(Add, carried, input)?;
+    Ok(vec![plan.apply(sum, &[Tanh])?])
+}
+
+fn gated(plan: &mut Plan, weights: &Weights, input: Value, state: &[Value]) -> Checked<Vec<Value>> {
+    let (carried, width) = (plan.linear(state[0], weights.state, None)?, state[0].width());
+    let gates = plan.combine(Add, input.sliced(1, 0..2 * width), carried.sliced(1, 0..2 * width))?;
+    let gates = plan.apply(gates, &[Sigmoid])?;
+    let (reset, update) = (gates.part(1, 0, 2), gates.part(1, 1, 2));
+
+    let recalled = plan.combine(Add, carried.part(1, 2, 3), weights.bias.part(0, 3, 4).raised(2))?;
+    let recalled = plan.combine(Multiply, reset, recalled)?;
+    let candidate = plan.combine(Add, input.part(1, 2, 3), recalled)?;
+    let candidate = plan.apply(candidate, &[Tanh])?;
+    let gap = plan.combine(Subtract, state[0], candidate)?;
+    let kept = plan.combine(Multiply, update, gap)?;
+    Ok(vec![plan.combine(Add, candidate, kept)?])
+}
+
+fn long_short(plan: &mut Plan, weights: &Weights, input: Value, state: &[Value]) -> Checked<Vec<Value>> {
+    let carried = plan.linear(state[0], weights.state, None)?;
+    let sums = plan.combine(Add, carried, input)?;
+    let gates = plan.map(sums.sliced(1, 0..3 * state[1].width()), &[Sigmoid])?;
+    let [enter, forget, leave] = [0, 1, 2].map(|index| gates.part(1, index, 3));
+    let candidate = plan.map(sums.part(1, 3, 4), &[Tanh])?;
+
+    let (kept, added) = (plan.combine(Multiply, forget, state[1])?, plan.combine(Multiply, enter, candidate)?);
+    let memory = plan.combine(Add, kept, added)?;
+    let squashed = plan.map(memory, &[Tanh])?;
+    let hidden = plan.combine(Multiply, leave, squashed)?;
+    Ok(vec![weights.projection.map_or(Ok(hidden), |projection| plan.linear(hidden, projection, None))?, memory])
+}

@@ -1,0 +1,65 @@
+//! A step, with its weights packed.
+
+use std::sync::Arc;
+
+use relume_compute::array::{
+    Array, Blend, ChannelFilters, Filters, Fold, Function, Normalisation, Operator, Runner, Taps, Window,
+};
+use relume_compute::{Cpu, Linear};
+use relume_tensor::Tensor;
+
+use crate::plan::Value;
+
+pub enum Operation {
+    Copy,
+    Combine(Operator),
+    Gather(Tensor),
+    /// The time steps of a recurrent layer share it.
+    Linear(Arc<Linear<Cpu>>),
+    Multiply,
+    Convolve(Filters, Window),
+    ConvolveChannels(ChannelFilters, Window),
+    Resample(Blend, Box<[Taps; 2]>),
+    Normalise(Normalisation),
+    Fold(Fold),
+}
+
+pub struct Instruction {
+    pub operation: Operation,
+    /// Without those that were packed into the operation.
+    pub operands: Vec<Value>,
+    pub result: Value,
+    pub functions: Vec<Function>,
+}
+
+impl Instruction {
+    /// `result` is the array that it writes, and `array` finds those that it reads.
+    pub fn execute<'a>(&self, runner: &mut Runner<'_>, array: impl Fn(usize) -> &'a Array, result: &mut Array) {
+        let operand = |index: usize| array(self.operands[index].buffer).source(&self.operands[index].view);
+        let (x, out) = (operand(0), result.target(&self.result.view, &self.functions));
+        match &self.operation {
+            Operation::Copy => runner.copy(x, out),
+            Operation::Combine(operator) => runner.combine(*operator, x, operand(1), out),
+            Operation::Linear(linear) => runner.linear(linear, x, out),
+            Operation::Multiply => runner.multiply(x, operand(1), out),
+            Operation::Convolve(filters, window) => runner.convolve(filters, window, x, out),
+            Operation::ConvolveChannels(filters, window) => runner.convolve_channels(filters, window, x, out),
+            Operation::Resample(blend, taps) => runner.resample(*blend, taps, x, out),
+            Operation::Normalise(normalisation) => runner.normalise(*normalisation, x, out),
+            Operation::Fold(fold) => runner.fold(*fold, x, out),
+            Operation::Gather(table) => {
+                let Value { buffer, view } = self.operands[0];
+                let ids = &array(buffer).values()[view.offset()..][..view.elements()];
+                gather(table, ids, &mut result.values_mut()[self.result.view.offset()..]);
+            }
+        }
+    }
+}
+
+fn gather(table: &Tensor, ids: &[f32], out: &mut [f32]) {
+    for (&id, row) in ids.iter().zip(out.chunks_exact_mut(table.shape()[1])) {
+        // Ids from the caller are converted, but those in a constant keep the bits of an i32.
+        let id = if id.is_subnormal() && id > 0.0 { id.to_bits() as usize } else { id as usize };
+        table.dtype().decode(table.row(id.min(table.shape()[0] - 1)), row);
+    }
+}

@@ -1,0 +1,60 @@
+//! What `inspect` says of a graph.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use relume_graph::Interpreter;
+use serde::{Serialize, Serializer};
+
+use super::language::Wiring;
+use crate::Checkpoint;
+
+/// An ncnn graph.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct GraphReport {
+    /// Whether it runs layer by layer. If not, it is exactly a model of a known family, and runs as that.
+    pub interpreted: bool,
+    /// With the shapes that the graph suggests. Most image graphs take other sizes too.
+    pub inputs: Vec<Blob>,
+    /// With the shapes that follow from those.
+    pub outputs: Vec<Blob>,
+    /// How many layers there are of each type, the commonest first.
+    #[serde(serialize_with = "as_map")]
+    pub layers: Vec<(String, usize)>,
+}
+
+/// An input or an output of a graph.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Blob {
+    /// Its name.
+    pub name: String,
+    /// Outermost first, without a batch axis, if it is known.
+    pub shape: Option<Vec<usize>>,
+}
+
+fn as_map<S: Serializer>(counts: &[(String, usize)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(counts.iter().cloned())
+}
+
+impl Checkpoint {
+    pub(crate) fn graph_report(&self) -> Option<GraphReport> {
+        let graph = self.stored.graph.as_ref()?;
+        let inputs: Vec<_> =
+            graph.inputs().map(|layer| Blob { name: layer.tops[0].clone(), shape: layer.declared_shape() }).collect();
+        let plan = Interpreter::new(&self.stored).ok().and_then(|interpreter| match Wiring::of(graph) {
+            Some(wiring) => wiring.plan(graph, &interpreter).ok(),
+            None => interpreter.plan(&inputs.iter().map(|blob| blob.shape.clone()).collect::<Option<Vec<_>>>()?).ok(),
+        });
+        let mut shapes = plan.iter().flat_map(relume_graph::Plan::output_shapes);
+        let outputs =
+            graph.outputs().into_iter().map(|name| Blob { name: name.into(), shape: shapes.next() }).collect();
+
+        let mut counts = BTreeMap::<String, usize>::new();
+        graph.layers.iter().for_each(|layer| *counts.entry(layer.kind.clone()).or_default() += 1);
+        let mut layers = Vec::from_iter(counts);
+        layers.sort_by_key(|&(_, count)| Reverse(count));
+        Some(GraphReport { interpreted: self.recognised.is_none(), inputs, outputs, layers })
+    }
+}

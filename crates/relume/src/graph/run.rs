@@ -1,0 +1,110 @@
+//! One pass over a graph's blobs, and the time that takes.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use relume_graph::Interpreter;
+use relume_tensor::{DType, Tensor};
+use serde::Serialize;
+
+use super::inputs::in_order;
+use super::{GraphInputs, compile, out_of_memory};
+use crate::{Checkpoint, Error, LoadOptions, Result};
+
+/// Unless told how often, a pass is repeated for about this long, and at most so many times.
+const BUDGET: (Duration, usize) = (Duration::from_secs(3), 1000);
+
+/// How long a graph takes.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct GraphTimings {
+    /// The shape of each input.
+    pub shapes: Vec<Vec<usize>>,
+    /// Planning for those shapes, and reading and packing the weights.
+    pub load_ms: f64,
+    /// The median of the passes.
+    pub latency_ms: f64,
+    /// How many were timed.
+    pub runs: usize,
+    /// The threads used.
+    pub threads: usize,
+    /// The instruction set used.
+    pub isa: String,
+}
+
+impl Checkpoint {
+    /// Runs a [plain graph](Self::is_plain_graph) once, and writes each output blob to a safetensors file, in f32.
+    pub fn forward_graph(
+        &self,
+        inputs: &GraphInputs,
+        outputs: &Path,
+        force: bool,
+        options: &LoadOptions,
+    ) -> Result<()> {
+        let (graph, interpreter) = self.interpreter()?;
+        inputs.files.iter().try_for_each(|(_, input)| self.protect_input(input, outputs))?;
+        let given = in_order(graph, inputs.read()?).map_err(|cause| Error::input(self.about(&cause)))?;
+        let present = graph.inputs().zip(given).map(|(layer, tensor)| {
+            let lack = || format!("{} wants the input {:?}, which is not given", layer.title(), layer.tops[0]);
+            tensor.ok_or_else(|| Error::input(self.about(&lack())))
+        });
+        let tensors = present.collect::<Result<Vec<_>>>()?;
+
+        let plan =
+            self.plan(&interpreter, &tensors.iter().map(|tensor| tensor.shape().to_vec()).collect::<Vec<_>>())?;
+        let named = graph.outputs().into_iter().zip(plan.output_shapes());
+        let layout: Vec<_> = named.map(|(name, shape)| (name.to_owned(), DType::F32, shape)).collect();
+        let program = compile(plan, options.cpu()?, options.quantization())?;
+        let mut run = program.start().map_err(out_of_memory)?;
+        for (index, tensor) in tensors.into_iter().enumerate() {
+            tensor.dtype().decode(tensor.bytes(), run.input(index));
+        }
+        run.execute();
+        let output = |index: usize| Ok(Tensor::from_f32(layout[index].2.clone(), run.output(index).to_vec()));
+        relume_formats::write_safetensors(outputs, force, &layout, output).map_err(Error::file)
+    }
+
+    /// Times a [plain graph](Self::is_plain_graph) on made-up values, after a warm-up: `runs` times, or for about
+    /// three seconds. An input that is not among `shapes` has the one that the graph suggests.
+    pub fn bench_graph(
+        &self,
+        shapes: &[(Option<String>, Vec<usize>)],
+        runs: Option<usize>,
+        options: &LoadOptions,
+    ) -> Result<GraphTimings> {
+        if runs == Some(0) {
+            return Err(Error::input("the runs must be at least 1"));
+        }
+        let start = Instant::now();
+        let (graph, interpreter) = self.interpreter()?;
+        let given = in_order(graph, shapes.to_vec()).map_err(|cause| Error::input(self.about(&cause)))?;
+        let known = graph.inputs().zip(given).map(|(layer, shape)| {
+            let lack =
+                || format!("{} suggests no shape; give one, as in --shape {}=3,224,224", layer.title(), layer.tops[0]);
+            shape.or_else(|| layer.declared_shape()).ok_or_else(|| Error::input(self.about(&lack())))
+        });
+        let shapes = known.collect::<Result<Vec<_>>>()?;
+        let cpu = options.cpu()?;
+        let program = compile(self.plan(&interpreter, &shapes)?, cpu.clone(), options.quantization())?;
+        let mut run = program.start().map_err(out_of_memory)?;
+        let load_ms = 1e3 * start.elapsed().as_secs_f64();
+
+        let mut random = oorandom::Rand32::new(0);
+        (0..shapes.len()).for_each(|index| run.input(index).fill_with(|| random.rand_float()));
+        run.execute();
+        let (start, mut samples) = (Instant::now(), Vec::new());
+        while samples.len() < runs.unwrap_or(BUDGET.1) && (runs.is_some() || start.elapsed() < BUDGET.0) {
+            let start = Instant::now();
+            run.execute();
+            samples.push(1e3 * start.elapsed().as_secs_f64());
+        }
+        samples.sort_by(f64::total_cmp);
+        let (runs, threads, isa) = (samples.len(), cpu.threads(), cpu.isa().to_string());
+        let latency_ms = f64::midpoint(samples[(runs - 1) / 2], samples[runs / 2]);
+        Ok(GraphTimings { shapes, load_ms, latency_ms, runs, threads, isa })
+    }
+
+    fn plan(&self, interpreter: &Interpreter<'_>, shapes: &[Vec<usize>]) -> Result<relume_graph::Plan> {
+        interpreter.plan(shapes).map_err(|cause| Error::input(self.about(&cause)))
+    }
+}
