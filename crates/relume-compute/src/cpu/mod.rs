@@ -14,6 +14,7 @@ mod groups;
 mod integer;
 mod isa;
 mod layout;
+pub mod learn;
 mod linear;
 mod matrix;
 mod memory;
