@@ -15,7 +15,7 @@ fn the_readme_example_translates_and_then_works_offline() {
         return writeln!(stderr(), "skipped: the hub does not serve {MODEL}: {why}").unwrap();
     }
     for flags in [&[][..], &["--quantize", "q8"]] {
-        let mut command = relume("run", MODEL, &["Translate to German: How old are you?"]);
-        assert_eq!(command.args(flags).env("HF_HUB_OFFLINE", "1").text(), "Wie alt sind Sie?\n");
+        let mut command = relume("run", MODEL, &["Translate English to German: The house is wonderful."]);
+        assert_eq!(command.args(flags).env("HF_HUB_OFFLINE", "1").text(), "Das Haus ist schön.\n");
     }
 }

@@ -5,4 +5,5 @@ mod faults;
 mod hub;
 mod inspect;
 mod run;
+mod rwkv;
 mod support;

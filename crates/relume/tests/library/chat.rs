@@ -5,18 +5,22 @@ use relume::{ErrorKind, FinishReason, Model};
 
 use crate::support::*;
 
-fn with_template(context: &str) -> Model {
+fn with_template(name: &str, context: &str) -> Model {
     let folder = tempfile::tempdir().unwrap();
     let template = "{% for m in messages %}{{ m.role[0] }} {{ m.content }}. {% endfor %}a";
     fs::copy(fixture("spiece.model"), folder.path().join("tokenizer.model")).unwrap();
     let settings = serde_json::json!({ "chat_template": template });
     fs::write(folder.path().join("tokenizer_config.json"), settings.to_string()).unwrap();
-    model_with("phi-lowbit-asym-int5", &[("context", context)], folder.path())
+    model_with(name, &[("context", context)], folder.path())
 }
 
 #[test]
 fn a_kept_cache_answers_as_a_fresh_one_does() {
-    let (model, options) = (with_template("500"), options(9, |o| o.ignore_eos = true));
+    ["phi-lowbit-asym-int5", "rwkv6-pth"].into_iter().for_each(converse);
+}
+
+fn converse(name: &str) {
+    let (model, options) = (with_template(name, "500"), options(9, |o| o.ignore_eos = true));
     let mut chat = model.chat(Some("ole kiva")).unwrap();
     let first = chat.send("hei", &options, |_| Break(())).unwrap();
     assert_eq!(model.decode(&first.prompt_tokens).unwrap(), "s ole kiva. u hei. a");
@@ -32,7 +36,7 @@ fn a_kept_cache_answers_as_a_fresh_one_does() {
 
 #[test]
 fn a_full_context_is_said_and_loses_nothing() {
-    let (model, options) = (with_template("40"), options(2, |_| {}));
+    let (model, options) = (with_template("phi-lowbit-asym-int5", "40"), options(2, |_| {}));
     let mut chat = model.chat(None).unwrap();
     let error = chat.send(&"kirja ".repeat(30), &options, |_| Continue(())).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::ContextFull);

@@ -32,7 +32,7 @@ fn beams_and_penalties_agree_with_transformers() {
 fn a_batch_answers_in_order_as_each_prompt_would_alone() {
     let prompts: Vec<Vec<u32>> =
         (0..11).map(|row| (0..1 + row * 7 % 19).map(|i| 3 + (5 * i + row) % 40).collect()).collect();
-    for name in ["t5-hf-v10-bin", "phi-gguf-fused", "llama-phi3-longrope", "llama-mistral-window"] {
+    for name in ["t5-hf-v10-bin", "phi-gguf-fused", "llama-phi3-longrope", "llama-mistral-window", "rwkv6-pth"] {
         let model = model(name, &[("end_tokens", "7,10,21")]);
         for temperature in [0.0, 0.9] {
             let seeded = |seed| options(15, |o| (o.temperature, o.seed) = (Some(temperature), Some(seed)));
@@ -46,6 +46,22 @@ fn a_batch_answers_in_order_as_each_prompt_would_alone() {
             assert_eq!(together, alone.collect::<Vec<_>>(), "{name}");
         }
     }
+}
+
+#[test]
+fn a_recurrent_model_forks_for_beams_and_reads_a_prompt_in_passes() {
+    let (model, prompt) = (model("rwkv6-pth", &[]), Vec::from_iter((0..500).map(|i| 1 + i * i % 90)));
+    // With as many beams as ids, two tokens are searched exhaustively.
+    let searched = model.generate(&prompt[..5], &options(2, |o| (o.beams, o.ignore_eos) = (97, true))).unwrap();
+    let all: Vec<_> =
+        (0..97 * 97).map(|i| Continuation { prompt: prompt[..5].to_vec(), target: vec![i / 97, i % 97] }).collect();
+    let scores: Vec<_> = all.chunks(97).flat_map(|batch| model.score(batch).unwrap()).collect();
+    let best = scores.iter().zip(&all).max_by(|a, b| a.0.log_likelihood.total_cmp(&b.0.log_likelihood));
+    assert_eq!(searched.tokens, best.unwrap().1.target);
+
+    let endless = |tokens| options(tokens, |o| o.ignore_eos = true);
+    let stepped = model.generate(&prompt, &endless(60)).unwrap().tokens;
+    assert_eq!(model.generate(&[&prompt[..], &stepped[..50]].concat(), &endless(10)).unwrap().tokens, stepped[50..]);
 }
 
 #[test]
