@@ -15,7 +15,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         _ => return Err("usage: tokenize t5|causal VOCABULARY".into()),
     };
     let start = Instant::now();
-    let tokenizer = Tokenizer::open(Path::new(path), &TokenizerOptions { style, extra_ids: None })?;
+    let tokenizer = if path.ends_with(".gguf") {
+        let header = relume_formats::open(Path::new(path), &Default::default())?.settings.header.unwrap_or_default();
+        Tokenizer::from_gguf(&header, Path::new(path))?.ok_or("the file has no vocabulary")?
+    } else {
+        Tokenizer::open(Path::new(path), &TokenizerOptions { style, extra_ids: None })?
+    };
     tokenizer.encode("How old are you?")?;
     eprintln!("opened and encoded a first prompt in {:.1?}", start.elapsed());
 
