@@ -20,7 +20,7 @@ struct Cli {
 }
 
 const EXAMPLES: &str = "Examples:
-  relume run google/flan-t5-small \"Translate to German: How old are you?\"
+  relume run google/flan-t5-small \"Translate English to German: The house is wonderful.\"
   relume inspect my-t5x-run/
   relume chat HuggingFaceTB/SmolLM2-135M-Instruct";
 
