@@ -15,6 +15,7 @@ mod limits;
 pub mod ncnn;
 mod settings;
 mod stored;
+pub mod write;
 
 pub use checkpoint::Checkpoint;
 pub use containers::orbax::write::{write_flax, write_orbax};

@@ -22,4 +22,5 @@ mod weights;
 
 pub use family::{Recognised, model_type, recognise};
 pub use language::{Facts, Feed, Kind, LanguageModel, Output, Sequence, Session};
+pub use t5::state as t5x_state;
 pub use weights::{Error, LoadOptions};

@@ -1,9 +1,9 @@
 //! The containers, and what detection needs to know of each.
 
 pub mod flax;
-mod gguf;
+pub mod gguf;
 mod ipex;
-mod ncnn;
+pub mod ncnn;
 pub mod orbax;
 mod pytorch;
 pub mod safetensors;

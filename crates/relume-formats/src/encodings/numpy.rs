@@ -33,6 +33,12 @@ pub fn name(dtype: DType) -> Option<&'static str> {
     TYPES.iter().find(|(own, ..)| *own == dtype).map(|&(_, name, _)| name)
 }
 
+/// As a zarr header has it: the code with its byte order, or the name of a type that has no code.
+pub fn code(dtype: DType) -> Option<String> {
+    let &(_, name, code) = TYPES.iter().find(|(own, ..)| *own == dtype)?;
+    Some(if code.is_empty() { name.into() } else { format!("{}{code}", if dtype.unit().1 == 1 { '|' } else { '<' }) })
+}
+
 /// The sentence for a type that has no [`DType`].
 pub fn unsupported(tensor: &str, dtype: &str) -> String {
     format!("tensor {tensor:?} has the element type {dtype:?}, which is not supported")

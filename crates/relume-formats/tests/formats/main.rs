@@ -14,4 +14,5 @@ mod pytorch;
 mod support;
 mod t5x;
 mod text;
+mod writers;
 mod writing;

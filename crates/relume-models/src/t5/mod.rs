@@ -5,6 +5,7 @@ mod gin;
 mod model;
 mod naming;
 mod position;
+pub mod state;
 mod within;
 
 use relume_formats::Checkpoint;

@@ -1,7 +1,7 @@
 //! GGUF: settings, vocabulary and tensors in one file, or split over several.
 
 mod file;
-mod types;
+pub mod types;
 
 use std::path::Path;
 

@@ -1,6 +1,6 @@
 //! ncnn: a graph in `X.param`, whose layers read their weights one after another from `X.bin`.
 
-mod weights;
+pub mod weights;
 
 use std::path::{Path, PathBuf};
 

@@ -13,7 +13,7 @@ use crate::{Result, StoredTensor};
 
 pub const HALF_TAG: u32 = 0x0130_6b47;
 const FLOAT_TAGS: [u32; 2] = [0, 0x0002_c056];
-const INT8_TAG: u32 = 0x000d_4b38;
+pub const INT8_TAG: u32 = 0x000d_4b38;
 /// Any other tag is followed by 256 f32, and then by indices into them.
 const TABLE_BYTES: usize = 1024;
 const REMEDY: &str = "get the .bin that was made with this .param";

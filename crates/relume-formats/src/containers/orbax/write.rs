@@ -25,8 +25,16 @@ pub fn write_orbax(folder: &Path, names: &[&str], next: impl FnMut(usize) -> Res
 /// `next` is asked for each tensor once, by its index, and only one is held at a time.
 pub fn write_flax(path: &Path, names: &[&str], mut next: impl FnMut(usize) -> Result<Tensor>) -> Result<()> {
     let mut file = AtomicFile::create(path, false)?;
-    write_map(&mut file, path, &sorted(names), 0, &mut next)?;
+    write_tree(&mut file, path, names, &mut |file, index| write_array(file, &next(index)?).at(path))?;
     file.commit()
+}
+
+/// Writes the leaf at an index of the names.
+type WriteLeaf<'a, W> = dyn FnMut(&mut W, usize) -> Result<()> + 'a;
+
+/// Writes nested maps, whose keys are the parts of `names` between slashes.
+pub fn write_tree<W: Write>(file: &mut W, path: &Path, names: &[&str], leaf: &mut WriteLeaf<'_, W>) -> Result<()> {
+    write_map(file, path, &sorted(names), 0, leaf)
 }
 
 /// A leaf's keys, and its index among the names.
@@ -39,12 +47,12 @@ fn sorted<'a>(names: &[&'a str]) -> Vec<Leaf<'a>> {
     leaves
 }
 
-fn write_map(
-    file: &mut AtomicFile,
+fn write_map<W: Write>(
+    file: &mut W,
     path: &Path,
     leaves: &[Leaf<'_>],
     depth: usize,
-    next: &mut dyn FnMut(usize) -> Result<Tensor>,
+    leaf: &mut WriteLeaf<'_, W>,
 ) -> Result<()> {
     let children = || leaves.chunk_by(|a, b| a.0[depth] == b.0[depth]);
     encode::write_map_len(file, children().count() as u32).map_err(io::Error::from).at(path)?;
@@ -52,15 +60,15 @@ fn write_map(
         let (keys, index) = &child[0];
         encode::write_str(file, keys[depth]).map_err(io::Error::from).at(path)?;
         match (keys.len() > depth + 1, child.len()) {
-            (true, _) => write_map(file, path, child, depth + 1, next)?,
-            (false, 1) => write_array(file, &next(*index)?).at(path)?,
+            (true, _) => write_map(file, path, child, depth + 1, leaf)?,
+            (false, 1) => leaf(file, *index)?,
             (false, _) => return Err(Error::new(path, format!("the name {:?} is used twice", keys.join("/")))),
         }
     }
     Ok(())
 }
 
-fn write_array(file: &mut AtomicFile, tensor: &Tensor) -> io::Result<()> {
+pub fn write_array(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
     let (dtype, bytes) = (tensor.dtype(), tensor.bytes());
     let name = numpy::name(dtype).ok_or_else(|| io::Error::other(format!("it cannot hold a tensor of {dtype}")))?;
     let too_large = |_| io::Error::other("it cannot hold a tensor of over 4 GiB");
