@@ -30,7 +30,8 @@ pub struct Source {
     /// The step of a training folder [default: the newest finished one]
     #[arg(long, value_name = "N", help_heading = "Checkpoint")]
     step: Option<u64>,
-    /// The container to read where a folder holds several: t5x, ipex-low-bit, safetensors, pytorch, flax, gguf or ncnn
+    /// The container to read where a folder holds several: t5x, orbax, ipex-low-bit, safetensors, pytorch, flax,
+    /// gguf or ncnn
     #[arg(long, value_name = "FORMAT", help_heading = "Checkpoint")]
     from: Option<String>,
     /// A hub model's branch, tag or commit

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{bench, chat, convert, embed, forward, inspect, run, score};
+use crate::commands::{act, bench, chat, convert, embed, forward, init, inspect, run, score};
 
 /// Opens a checkpoint exactly as its framework saved it, says what it is, and runs it fast.
 #[derive(Parser)]
@@ -36,10 +36,14 @@ enum Command {
     Score(score::Args),
     /// Give a text's encoder or hidden-state vector
     Embed(embed::Args),
+    /// Give a robot's next actions, from its cameras and an instruction
+    Act(act::Args),
     /// Run one pass, with named tensors in and out
     Forward(forward::Args),
     /// Export every stored tensor to one safetensors file
     Convert(convert::Args),
+    /// Write a freshly initialised model from a config
+    Init(init::Args),
     /// Time a model on this machine
     Bench(bench::Args),
 }
@@ -51,8 +55,10 @@ fn main() -> ExitCode {
         Command::Chat(args) => args.run(),
         Command::Score(args) => args.run(),
         Command::Embed(args) => args.run(),
+        Command::Act(args) => args.run(),
         Command::Forward(args) => args.run(),
         Command::Convert(args) => args.run(),
+        Command::Init(args) => args.run(),
         Command::Bench(args) => args.run(),
     };
     match outcome {

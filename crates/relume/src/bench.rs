@@ -9,7 +9,7 @@ use crate::generate::begin;
 use crate::{Error, GenerateOptions, Model, Result};
 
 /// Unless told how often, a request is repeated for about this long, and at most so many times.
-const BUDGET: (Duration, usize) = (Duration::from_secs(3), 9);
+pub(crate) const BUDGET: (Duration, usize) = (Duration::from_secs(3), 9);
 
 /// The request to time.
 #[derive(Clone, Copy, Debug)]

@@ -94,7 +94,7 @@ impl Checkpoint {
             (None, None) => vec![format!("its tensors are those of a family {UNKNOWN_FAMILY}")],
         };
         let located = of_family.into_iter().map(|problem| self.about(&problem));
-        self.stored.problems.iter().cloned().chain(located).collect()
+        self.stored.problems.iter().cloned().chain(located).chain(self.statistics_problem()).collect()
     }
 
     pub(crate) fn about(&self, sentence: &str) -> String {
@@ -102,5 +102,5 @@ impl Checkpoint {
     }
 }
 
-const UNKNOWN_FAMILY: &str = "which relume cannot run (it runs T5, Phi, Llama, Mistral, Qwen2 and Phi-3); \
+const UNKNOWN_FAMILY: &str = "which relume cannot run (it runs T5, Phi, Llama, Mistral, Qwen2, Phi-3, RWKV-6 and Octo); \
                               `relume convert --raw` still exports the tensors";

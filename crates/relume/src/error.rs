@@ -45,6 +45,13 @@ impl Error {
         Self::new(ErrorKind::Input, message)
     }
 
+    pub(crate) fn loading(error: relume_models::Error) -> Self {
+        match error {
+            relume_models::Error::File(error) => Self::file(error),
+            relume_models::Error::Backend(error) => Self::compute(error),
+        }
+    }
+
     pub(crate) fn compute(error: relume_compute::Error) -> Self {
         let remedy = match error {
             relume_compute::Error::NotFinite => {

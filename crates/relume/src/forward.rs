@@ -19,6 +19,9 @@ impl Checkpoint {
             let inputs = GraphInputs { files: vec![(None, inputs.into())], ..GraphInputs::default() };
             return self.forward_graph(&inputs, outputs, force, options);
         }
+        if self.policy_facts().is_some() {
+            return self.forward_policy(inputs, outputs, force, None, options);
+        }
         self.protect_input(inputs, outputs)?;
         let given = relume_formats::read_safetensors(inputs).map_err(Error::file)?;
         let model = self.load(&LoadOptions { tokenizer: TokenizerUse::Never, ..*options })?;

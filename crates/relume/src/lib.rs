@@ -1,6 +1,7 @@
 //! Opens a checkpoint exactly as its framework saved it, says what it is, and runs it fast.
 //!
-//! A [`Checkpoint`] is metadata, and opens at once. It can be described, exported, or loaded as a [`Model`].
+//! A [`Checkpoint`] is metadata, and opens at once. It can be described, exported, or loaded as a [`Model`] or a
+//! robot's [`Policy`].
 //!
 //! ```
 //! use relume::{Checkpoint, GenerateOptions, LoadOptions, OpenOptions};
@@ -27,9 +28,11 @@ mod export;
 mod forward;
 mod generate;
 mod graph;
+mod init;
 mod locate;
 mod model;
 mod picture;
+mod policy;
 mod report;
 mod score;
 mod statistics;
@@ -43,8 +46,12 @@ pub use error::{Error, ErrorKind, Result};
 pub use export::ExportOptions;
 pub use generate::{Completion, FinishReason, GenerateOptions};
 pub use graph::{Blob, Channels, GraphInputs, GraphReport, GraphTimings};
+pub use init::{InitOptions, init};
 pub use model::{LoadOptions, Model, Quantize, TokenizerUse};
 pub use picture::Picture;
+pub use policy::{
+    Actions, Camera, Episode, EpisodeOptions, Observation, Policy, PolicyInterface, PolicyTimings, Task, plot_actions,
+};
 pub use relume_text::{Columns, Record};
 pub use report::{Optimizer, Report, TensorInfo};
 pub use score::{Continuation, Score};

@@ -80,6 +80,11 @@ impl Checkpoint {
         } else if let Some(problem) = self.problems().first() {
             return Err(Error::file(problem));
         }
+        if self.policy_facts().is_some() {
+            return Err(Error::input(
+                self.about("it is a robot policy, which gives actions and not text; use `relume act`"),
+            ));
+        }
         let is_required = options.tokenizer == TokenizerUse::Required || self.options.tokenizer.is_some();
         let source = match options.tokenizer {
             TokenizerUse::Never => Err(Error::input("this model was loaded without its tokenizer")),
@@ -109,10 +114,7 @@ impl Checkpoint {
     fn load_network(&self, cpu: Arc<Cpu>, quantize: Option<Quantization>) -> Result<Box<dyn LanguageModel>> {
         let Some(recognised) = &self.recognised else { return self.load_language_graph(cpu, quantize) };
         let packing = relume_models::LoadOptions { quantize, threads: cpu.threads() };
-        recognised.load(&self.stored, cpu, &packing).map_err(|error| match error {
-            relume_models::Error::File(error) => Error::file(error),
-            relume_models::Error::Backend(error) => Error::compute(error),
-        })
+        recognised.load(&self.stored, cpu, &packing).map_err(Error::loading)
     }
 
     fn warnings(&self, model: &Model, quantize: Option<Quantize>) -> Vec<String> {

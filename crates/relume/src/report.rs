@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::vocabulary::Source;
-use crate::{Checkpoint, GraphReport, graph};
+use crate::{Checkpoint, GraphReport, PolicyInterface, graph};
 
 /// What a checkpoint is, and whether it can run.
 #[derive(Clone, Debug, Serialize)]
@@ -36,6 +36,8 @@ pub struct Report {
     pub assumptions: Vec<String>,
     /// Its graph, where the container is one.
     pub graph: Option<GraphReport>,
+    /// What it takes and gives, if it is a robot policy.
+    pub policy: Option<PolicyInterface>,
     /// The training step of these weights.
     pub step: Option<u64>,
     /// Every finished step of the run.
@@ -98,11 +100,12 @@ impl Checkpoint {
         let (stored, recognised) = (&self.stored, self.recognised.as_ref());
         let problems = [stored.missing_data(), self.problems()].concat();
         let family = recognised.map(|model| model.family).or(self.interpreted().map(|_| graph::FAMILY));
-        let tokenizer =
-            family.filter(|_| !self.is_plain_graph()).map(|_| self.find_tokenizer(false)).map(|found| match found? {
-                Source::File(path) => Ok(path.display().to_string()),
-                Source::Embedded => crate::Result::Ok(stored.path.display().to_string()),
-            });
+        let policy = self.policy_interface();
+        let reads_text = !self.is_plain_graph() && policy.as_ref().is_none_or(|it| it.instruction_tokens.is_some());
+        let tokenizer = family.filter(|_| reads_text).map(|_| self.find_tokenizer(false)).map(|found| match found? {
+            Source::File(path) => Ok(path.display().to_string()),
+            Source::Embedded => crate::Result::Ok(stored.path.display().to_string()),
+        });
         Report {
             path: stored.path.clone(),
             format: stored.format.name(),
@@ -115,6 +118,7 @@ impl Checkpoint {
             config: recognised.map_or_else(|| self.graph_config(), |model| model.config.clone()),
             assumptions: recognised.map(|model| model.assumptions.clone()).unwrap_or_default(),
             graph: self.graph_report(),
+            policy,
             step: stored.step,
             steps: stored.steps.clone(),
             optimizer: self.optimizer(),

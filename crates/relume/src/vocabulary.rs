@@ -64,7 +64,11 @@ impl Checkpoint {
     }
 
     fn style(&self) -> Style {
-        if self.recognised.as_ref().is_some_and(|model| model.family == "t5") { Style::T5 } else { Style::Causal }
+        if self.recognised.as_ref().is_some_and(|model| matches!(model.family, "t5" | "octo")) {
+            Style::T5
+        } else {
+            Style::Causal
+        }
     }
 
     fn gin_vocabulary(&self) -> Option<&str> {
@@ -74,8 +78,11 @@ impl Checkpoint {
         }
     }
 
-    /// IPEX-LLM saves no tokenizer, but only quantises, so that of the model it loaded is still right.
+    /// Octo names its tokenizer. IPEX-LLM saves none, but only quantises, so that of the model it loaded is still right.
     fn original_model(&self) -> Option<&str> {
+        if let Some(policy) = self.recognised.as_ref().filter(|model| model.family == "octo") {
+            return policy.config.get("language")?.get("tokenizer")?.as_str();
+        }
         let config = self.stored.settings.config.as_ref().filter(|_| self.stored.format == Format::IpexLowBit)?;
         config.get("_name_or_path")?.as_str().filter(|name| !name.is_empty())
     }
@@ -92,6 +99,12 @@ impl Checkpoint {
             (Some(path), _) => format!(
                 "config.gin wants {path}, so copy that file from where the model was trained and pass it with --tokenizer"
             ),
+            (_, Some(name)) if self.policy_facts().is_some() => {
+                return Error::file(self.about(&format!(
+                    "an instruction needs the tokenizer of {name}, which is fetched on first use; with no network, \
+                     put its spiece.model beside config.json or pass it with --tokenizer"
+                )));
+            }
             (_, Some(name)) => {
                 format!("config.json names {name}, so pass that model's tokenizer.json with --tokenizer")
             }

@@ -3,7 +3,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use indicatif::HumanBytes;
-use relume::{BenchOptions, GraphTimings, Timings, TokenizerUse};
+use relume::{BenchOptions, GraphTimings, PolicyTimings, Timings, TokenizerUse};
 use serde::Serialize;
 
 use crate::arguments::Runtime;
@@ -51,10 +51,10 @@ struct GraphFigures {
 }
 
 #[derive(Serialize)]
-struct Figures {
+struct Figures<T> {
     load_ms: f64,
     #[serde(flatten)]
-    timings: Timings,
+    timings: T,
     peak_memory_bytes: Option<u64>,
 }
 
@@ -70,6 +70,12 @@ impl Args {
             return self.print_graph(GraphFigures { timings, peak_memory_bytes: peak_memory() });
         }
         ensure!(self.shape.is_empty(), "--shape is for ncnn graphs that are no language models");
+        if checkpoint.policy_interface().is_some() {
+            ensure!(self.batch == 1, "a policy acts for one robot at a time; leave out --batch");
+            let policy = checkpoint.load_policy(&loading)?;
+            let (load_ms, timings) = (1e3 * start.elapsed().as_secs_f64(), policy.bench(self.runs)?);
+            return self.print_policy(Figures { load_ms, timings, peak_memory_bytes: peak_memory() });
+        }
         let model = checkpoint.load(&loading)?;
         let load_ms = 1e3 * start.elapsed().as_secs_f64();
         let mut options = BenchOptions::default();
@@ -88,6 +94,20 @@ impl Args {
             Some(format!("prefill      {prefill_tokens_per_s:.1} tokens/s")),
             decode_tokens_per_s.map(|rate| format!("decode       {rate:.1} tokens/s")),
             Some(format!("latency      {latency_ms:.1} ms")),
+            figures.peak_memory_bytes.map(|bytes| format!("peak memory  {}", HumanBytes(bytes))),
+        ];
+        Ok(lines.into_iter().flatten().try_for_each(|line| terminal::line(&line))?)
+    }
+
+    fn print_policy(&self, figures: Figures<PolicyTimings>) -> Result<()> {
+        if self.json {
+            return Ok(terminal::json_line(&figures)?);
+        }
+        let PolicyTimings { latency_ms, runs, threads, isa, .. } = figures.timings;
+        let lines = [
+            Some(format!("one control step; {threads} threads, {isa}; median of {runs}")),
+            Some(format!("load         {:.0} ms", figures.load_ms)),
+            Some(format!("latency      {latency_ms:.1} ms ({:.1} steps/s)", 1e3 / latency_ms)),
             figures.peak_memory_bytes.map(|bytes| format!("peak memory  {}", HumanBytes(bytes))),
         ];
         Ok(lines.into_iter().flatten().try_for_each(|line| terminal::line(&line))?)

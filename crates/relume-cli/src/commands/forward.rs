@@ -10,13 +10,16 @@ use crate::arguments::Runtime;
 pub struct Args {
     #[command(flatten)]
     runtime: Runtime,
-    /// Safetensors with input_ids [T], and for T5 also decoder_input_ids. An ncnn graph takes its input blobs by
-    /// name, or a PNG or JPEG image, or several of either
+    /// Safetensors with input_ids [T], and for T5 also decoder_input_ids; for Octo, observation/… and task/….
+    /// An ncnn graph takes its input blobs by name, or a PNG or JPEG image, or several of either
     #[arg(long, value_name = "[NAME=]FILE", required = true)]
     inputs: Vec<PathBuf>,
-    /// Receives logits [T, V], and for T5 also encoder_output; or a graph's output blobs
+    /// Receives logits [T, V], and for T5 also encoder_output; or Octo's readout and actions; or a graph's output blobs
     #[arg(long, value_name = "OUT.safetensors")]
     outputs: PathBuf,
+    /// For a policy: whose statistics give the units, where the checkpoint has several
+    #[arg(long, value_name = "NAME")]
+    dataset: Option<String>,
     /// Replace an existing file
     #[arg(long)]
     force: bool,
@@ -81,11 +84,23 @@ impl Args {
             Order::Bgr => Channels::Bgr,
             Order::Grey => Channels::Grey,
         };
+        if self.dataset.is_some() && checkpoint.report().family != Some("octo") {
+            bail!("--dataset is for robot policies; leave it out");
+        }
         if checkpoint.is_plain_graph() {
             return Ok(checkpoint.forward_graph(&inputs, &self.outputs, self.force, &options)?);
         }
         if self.inputs.len() > 1 || inputs.prepares_images() {
             bail!("this model takes one safetensors file; images and several inputs are for ncnn graphs");
+        }
+        if let Some(dataset) = &self.dataset {
+            return Ok(checkpoint.forward_policy(
+                &self.inputs[0],
+                &self.outputs,
+                self.force,
+                Some(dataset),
+                &options,
+            )?);
         }
         Ok(checkpoint.forward(&self.inputs[0], &self.outputs, self.force, &options)?)
     }

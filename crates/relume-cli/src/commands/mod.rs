@@ -1,10 +1,12 @@
 //! One module for each command: its flags, and how its result is shown.
 
+pub mod act;
 pub mod bench;
 pub mod chat;
 pub mod convert;
 pub mod embed;
 pub mod forward;
+pub mod init;
 pub mod inspect;
 pub mod run;
 pub mod score;

@@ -1,5 +1,6 @@
 //! The real binary, as a user meets it.
 
+mod act;
 mod cases;
 mod faults;
 mod hub;

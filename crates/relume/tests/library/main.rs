@@ -2,5 +2,6 @@
 
 mod chat;
 mod generation;
+mod policy;
 mod scoring;
 mod support;

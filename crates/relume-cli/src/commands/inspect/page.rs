@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use indicatif::{HumanBytes, HumanCount};
-use relume::{Blob, GraphReport, Optimizer, Report, TensorInfo};
+use relume::{Blob, Camera, GraphReport, Optimizer, PolicyInterface, Report, TensorInfo};
 use serde_json::Value;
 
 use super::fold::fold;
@@ -29,6 +29,9 @@ pub fn lines(inspection: &Inspection, list_all: bool) -> Vec<String> {
     if let Some(graph) = &report.graph {
         describe_graph(&mut page, graph, list_all);
     }
+    if let Some(policy) = &report.policy {
+        describe_policy(&mut page, policy);
+    }
     field(&mut page, "size", [size(report, &parameters)]);
     field(&mut page, "config", config(report));
     field(&mut page, "assumed", report.assumptions.clone());
@@ -52,6 +55,7 @@ pub fn lines(inspection: &Inspection, list_all: bool) -> Vec<String> {
     }
     let verdict = match (report.runnable, &report.tokenizer_problem) {
         (true, None) => "yes",
+        (true, Some(_)) if report.policy.is_some() => "yes",
         (true, Some(_)) => "yes, on ids (--tokens); text needs the tokenizer",
         (false, _) => "no",
     };
@@ -89,6 +93,21 @@ fn describe_graph(page: &mut Vec<String>, graph: &GraphReport, list_all: bool) {
     field(page, "layers", [format!("{total}: {}", counts.join(", "))]);
 }
 
+fn describe_policy(page: &mut Vec<String>, policy: &PolicyInterface) {
+    let PolicyInterface { cameras, proprio, instruction_tokens, window, horizon, action_dim, datasets, .. } = policy;
+    let cameras = cameras.iter().map(|Camera { name, width, height, takes_goal, .. }| {
+        format!("camera {name}: {width}×{height}{}", if *takes_goal { ", and optionally a goal image" } else { "" })
+    });
+    let others = [
+        (*proprio > 0).then(|| format!("proprio: {proprio} numbers")),
+        instruction_tokens.map(|tokens| format!("instruction: up to {tokens} tokens")),
+        Some(format!("history: a window of {window}")),
+    ];
+    field(page, "inputs", cameras.chain(others.into_iter().flatten()));
+    field(page, "outputs", [format!("{horizon} actions of {action_dim} numbers")]);
+    field(page, "datasets", (!datasets.is_empty()).then(|| datasets.join(", ")));
+}
+
 fn at_most(mut lines: Vec<String>, list_all: bool) -> Vec<String> {
     if !list_all && lines.len() > MOST_ROWS + 1 {
         let rest = lines.split_off(MOST_ROWS).len();
@@ -121,7 +140,7 @@ fn config(report: &Report) -> Option<String> {
         match value {
             Value::String(text) => text.clone(),
             Value::Array(items) => items.iter().map(show).collect::<Vec<_>>().join(","),
-            Value::Object(fields) => fields.get("type").map_or_else(|| value.to_string(), show),
+            Value::Object(fields) => fields.get("name").or(fields.get("type")).map_or_else(|| value.to_string(), show),
             _ => value.to_string(),
         }
     }

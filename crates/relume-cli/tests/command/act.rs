@@ -1,0 +1,204 @@
+//! `act`, and the other commands on a policy.
+
+use std::fs;
+use std::path::Path;
+
+use assert_cmd::Command;
+use image::{Rgb, RgbImage};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::*;
+
+const DIFFUSION: &str = "octo-15-wrist-goal-padded";
+const PROPRIO: &str = "octo-10-proprio-l1-goal";
+const STATE: &str = "-0.5,1,0,0,0,0,0,0,0,0,0,0,0,2";
+
+/// A working folder with `a.png`, `b.jpg`, and three frames in `episode/`.
+fn pictures() -> TempDir {
+    let folder = TempDir::new().unwrap();
+    fs::create_dir(folder.path().join("episode")).unwrap();
+    for (name, seed) in ["a.png", "b.jpg", "episode/9.png", "episode/10.png", "episode/8.JPG"].into_iter().zip(1..) {
+        let picture = RgbImage::from_fn(50, 40, |x, y| Rgb([x * seed, y * 5, x * y + seed].map(|value| value as u8)));
+        picture.save(folder.path().join(name)).unwrap();
+    }
+    folder
+}
+
+fn act(model: impl AsRef<Path>, folder: &TempDir, flags: &str) -> Command {
+    let mut command = relume("act", model, &flags.split(' ').collect::<Vec<_>>());
+    command.current_dir(folder).with_tokenizer();
+    command
+}
+
+fn change_json(path: &Path, change: impl FnOnce(&mut Value)) {
+    let mut value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    change(&mut value);
+    fs::write(path, value.to_string()).unwrap();
+}
+
+#[test]
+fn a_chunk_is_a_table_or_json_and_follows_the_seed() {
+    let folder = pictures();
+    let flags = "--image a.png b.jpg wrist=a.png wrist=b.jpg --instruction cat --dataset short_arm";
+    let run = |more: &str| act(model(DIFFUSION), &folder, &format!("{flags} {more}"));
+    let (chunk, table) = (run("--seed 3 --json").json(), run("--seed 3").text());
+    let rows: Vec<Vec<f64>> = serde_json::from_value(chunk["actions"].clone()).unwrap();
+    assert_eq!((rows.len(), rows[0].len(), table.lines().count()), (3, 5, 4));
+    assert!(table.lines().nth(3).unwrap().ends_with(&format!("{:.5}", rows[2][4] as f32)), "{table}");
+    assert_ne!(run("--seed 4 --json").json(), chunk);
+    assert_ne!(run("--seed 3 --json --goal-image a.png").json(), chunk);
+}
+
+#[test]
+fn a_folder_is_an_episode_in_numeric_order() {
+    let folder = pictures();
+    fs::write(folder.path().join("state.csv"), format!("{STATE}\n").repeat(3)).unwrap();
+    let flags = "--image episode --goal-image b.jpg --proprio state.csv --ensemble --plot plot.svg --json";
+    let lines = act(model(PROPRIO), &folder, flags).text();
+    let frames: Vec<_> =
+        lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["frame"].clone()).collect();
+    assert_eq!(frames, ["8.JPG", "9.png", "10.png"]);
+    let plot = fs::read_to_string(folder.path().join("plot.svg")).unwrap();
+    assert_eq!((plot.matches(r#"class="done""#).count(), plot.matches(r#"class="foreseen""#).count()), (14, 3 * 14));
+    act(model(PROPRIO), &folder, flags).refuses(&["plot.svg", "--force"]);
+}
+
+#[test]
+fn what_does_not_suit_the_policy_is_named() {
+    let folder = pictures();
+    let names = relume("inspect", model(DIFFUSION), &["--json"]).json()["policy"]["datasets"].clone();
+    let names: Vec<_> = names.as_array().unwrap().iter().map(|name| name.as_str().unwrap()).collect();
+    assert!(names.len() > 1);
+    act(model(DIFFUSION), &folder, "--image a.png --instruction cat").refuses(&[&names[..], &["--dataset"]].concat());
+    for (flags, words) in [
+        ("--image a.png --instruction cat --dataset arm", &["no dataset \"arm\"", "short_arm"][..]),
+        ("--image hand=a.png --instruction cat", &["no camera \"hand\"", "primary, wrist"]),
+        ("--image a.png --goal-image hand=a.png", &["no camera \"hand\""]),
+        ("--image a.png a.png wrist=a.png --instruction cat", &["primary has 2 frames and wrist has 1"]),
+        ("--image a.png a.png a.png --instruction cat", &["up to 2 frames", "folder"]),
+        ("--image a.png --dataset short_arm", &["instruction or a goal"]),
+        ("--image episode --instruction cat --dataset short_arm --execute 4", &["from 1 to 3"]),
+    ] {
+        act(model(DIFFUSION), &folder, flags).refuses(words);
+    }
+    act(model(PROPRIO), &folder, "--image a.png --goal-image a.png").refuses(&["14 numbers", "--proprio"]);
+    act(model(PROPRIO), &folder, "--image a.png --goal-image a.png --proprio 1,nan").refuses(&["\"nan\""]);
+    act(model("t5-x-scanned"), &folder, "--image a.png").refuses(&["not a robot policy"]);
+    relume("run", model(PROPRIO), &["--tokens", "1"]).refuses(&["relume act"]);
+}
+
+#[test]
+fn an_unreadable_image_is_named() {
+    let folder = pictures();
+    for name in ["a.png", "b.jpg"] {
+        let whole = fs::read(folder.path().join(name)).unwrap();
+        fs::write(folder.path().join(name), &whole[..whole.len() * 9 / 10]).unwrap();
+    }
+    fs::write(folder.path().join("c.png"), "<html>").unwrap();
+    for name in ["a.png", "b.jpg", "c.png", "absent.png"] {
+        act(model(DIFFUSION), &folder, &format!("--image {name} --instruction cat")).refuses(&[&format!("{name}: ")]);
+    }
+}
+
+#[test]
+fn a_missing_statistic_is_named() {
+    let (folder, flags) = (pictures(), format!("--image a.png --goal-image a.png --proprio {STATE}"));
+    for (of, key) in [("action", "std"), ("proprio", "mean")] {
+        let copy = copy_of(PROPRIO);
+        let path = copy.path().join("dataset_statistics.json");
+        change_json(&path, |statistics| drop(statistics[of].as_object_mut().unwrap().remove(key)));
+        act(&copy, &folder, &flags).refuses(&["dataset_statistics.json", &format!("{of}.{key} is missing")]);
+        change_json(&path, |statistics| statistics[of][key] = json!(["NaN"]));
+        act(&copy, &folder, &flags).refuses(&[&format!("{of}.{key} is not a list of finite numbers")]);
+        fs::remove_file(path).unwrap();
+        act(&copy, &folder, &flags).refuses(&["dataset_statistics.json is missing"]);
+    }
+}
+
+#[test]
+fn an_action_is_never_nan() {
+    let (folder, flags) = (pictures(), "--image a.png --goal-image a.png --dataset short_arm");
+    for part in
+        ["primary/SmallStem16_0/StdConv_1/kernel", "encoderblock_1/LayerNorm_0/scale", "reverse_network/Dense_1/bias"]
+    {
+        let copy = copy_of(DIFFUSION);
+        let stored = relume_formats::open(&model(DIFFUSION), &Default::default()).unwrap();
+        let tensor = stored.tensors.iter().find(|tensor| tensor.name.ends_with(part)).unwrap().read().unwrap();
+        let path = copy.path().join("300000/default/checkpoint");
+        let mut bytes = fs::read(&path).unwrap();
+        let at = bytes.windows(16).position(|window| window == &tensor.bytes()[..16]).unwrap();
+        bytes[at..at + 4].copy_from_slice(&f32::NAN.to_le_bytes());
+        fs::write(path, bytes).unwrap();
+        act(&copy, &folder, flags).refuses(&["NaN"]);
+        act(&copy, &folder, &format!("{flags} --quantize q8")).refuses(&["NaN"]);
+    }
+}
+
+#[test]
+fn an_option_that_is_not_implemented_is_refused() {
+    for (from, to, words) in [
+        (
+            r#""num_features": 24"#,
+            r#""num_features": 24, "use_film": true"#,
+            "encoder.use_film = true is not implemented",
+        ),
+        ("SmallStem16", "ResNet26", "is a ResNet26"),
+        ("L1ActionHead", "DiscreteActionHead", "is a DiscreteActionHead"),
+        (r#""mlp_dim": 56"#, r#""mlp_dim": 57"#, "MlpBlock_0/Dense_0/kernel is [32, 56]"),
+    ] {
+        let copy = copy_of(PROPRIO);
+        edit(&copy.path().join("config.json"), from, to);
+        relume("bench", &copy, &[]).refuses(&[words]);
+    }
+}
+
+#[test]
+fn inspect_shows_the_inputs_and_knows_a_manifest() {
+    let page = relume("inspect", model(PROPRIO), &[]).text();
+    for words in ["Octo 1.0", "camera primary: 32×48", "proprio: 14 numbers", "5 actions of 14 numbers"] {
+        assert!(page.contains(words), "{words} is not in {page}");
+    }
+    let folder = TempDir::new().unwrap();
+    fs::copy(model(DIFFUSION).join("300000/default/_METADATA"), folder.path().join("_METADATA")).unwrap();
+    let report = relume("inspect", &folder, &["--json"]).json();
+    assert_eq!(
+        (&report["family"], &report["runnable"], &report["config"]["layers"]),
+        (&json!("octo"), &json!(false), &json!(3))
+    );
+}
+
+#[test]
+fn init_writes_a_policy_that_runs_and_repeats_with_its_seed() {
+    let folder = pictures();
+    let config = folder.path().join("config.json");
+    fs::write(&config, fs::read(model(DIFFUSION).join("config.json")).unwrap()).unwrap();
+    let init = |out: &str, flags: &[&str]| {
+        let mut command = relume("init", &config, flags);
+        command.arg(folder.path().join(out));
+        command
+    };
+    init("one", &[]).refuses(&["config.json", "resize_size"]);
+    change_json(&config, |config| {
+        config["model"]["task_tokenizers"] = json!({});
+        config["dataset_kwargs"] = json!({"resize_size": {"primary": [48, 64], "wrist": [32, 32]}});
+    });
+    init("one", &["--to", "gguf"]).refuses(&["--to orbax"]);
+    assert!(!folder.path().join("one").exists());
+
+    let weights = |out: &str, flags: &[&str]| {
+        init(out, flags).text();
+        fs::read(folder.path().join(out).join("0/default/checkpoint")).unwrap()
+    };
+    let first = weights("one", &["--to", "orbax"]);
+    assert!(first == weights("two", &[]) && first != weights("two", &["--seed", "1", "--force"]));
+    init("one", &[]).refuses(&["--force"]);
+
+    let fresh = folder.path().join("one");
+    assert_eq!(
+        act(&fresh, &folder, "--image a.png --goal-image b.jpg --json").json()["actions"][2].as_array().unwrap().len(),
+        7
+    );
+    let figures = relume("bench", &fresh, &["--runs", "2", "--quantize", "q8", "--json"]).json();
+    assert!(figures["latency_ms"].as_f64().unwrap() > 0.0 && figures["runs"] == 2);
+}

@@ -1,0 +1,172 @@
+//! One attempt at a task: the history of frames, the random key, and the chunks that are being carried out.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use relume_models::policy::{Frame, Key, Noise, Rollout};
+
+use super::datasets::Scale;
+use super::prepare::{Observation, Task, lists};
+use super::{Policy, failure};
+use crate::{Error, Result};
+
+/// How an episode is run.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct EpisodeOptions {
+    /// Whose statistics give the units. It must be named if the checkpoint has several.
+    pub dataset: Option<String>,
+    /// Of the noise that a diffusion head starts from, as `jax.random.PRNGKey` takes it.
+    pub seed: u64,
+    /// How many actions of a chunk are carried out before the model is asked again. By default 1.
+    pub execute: usize,
+    /// Averages what every chunk foresaw for a step. Chunk i, from the oldest, weighs `exp(-ensemble · i)`.
+    pub ensemble: Option<f32>,
+    /// Whether the primary camera is zoomed to the middle 90% of its area, as it was on average in training.
+    pub crop: bool,
+}
+
+impl Default for EpisodeOptions {
+    fn default() -> Self {
+        Self { dataset: None, seed: 0, execute: 1, ensemble: None, crop: true }
+    }
+}
+
+/// What to do, in the dataset's units. No number is NaN or infinite.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Actions {
+    /// The action to carry out now.
+    pub next: Vec<f32>,
+    /// The newest chunk, from this step on.
+    pub chunk: Vec<Vec<f32>>,
+}
+
+/// The state of one robot at one task. Any number can share a [`Policy`], on any threads.
+pub struct Episode {
+    policy: Policy,
+    options: EpisodeOptions,
+    action: Scale,
+    proprio: Vec<Scale>,
+    pub(super) rollout: Box<dyn Rollout>,
+    progress: Progress,
+}
+
+/// What a step changes.
+#[derive(Clone)]
+struct Progress {
+    window: Vec<Arc<Frame>>,
+    key: Key,
+    /// What is left of each chunk, oldest first.
+    chunks: Vec<VecDeque<Vec<f32>>>,
+    /// The steps until the model is asked again.
+    waits: usize,
+}
+
+impl Progress {
+    fn new(policy: &Policy, options: &EpisodeOptions) -> Self {
+        Self {
+            window: Vec::new(),
+            key: Key::new(options.seed, policy.0.facts.partitionable),
+            chunks: Vec::new(),
+            waits: 0,
+        }
+    }
+}
+
+impl Policy {
+    /// Starts an episode. The instruction is read now, once.
+    pub fn episode(&self, task: &Task, options: &EpisodeOptions) -> Result<Episode> {
+        let mut episode = Episode::new(self, options)?;
+        episode.reset(task).map(|()| episode)
+    }
+}
+
+impl Episode {
+    /// Without a task yet.
+    pub(super) fn new(policy: &Policy, options: &EpisodeOptions) -> Result<Self> {
+        let (facts, dataset) = (&policy.0.facts, policy.0.datasets.choose(options.dataset.as_deref())?);
+        if !(1..=facts.horizon).contains(&options.execute) {
+            let (execute, horizon) = (options.execute, facts.horizon);
+            return Err(Error::input(format!(
+                "cannot execute {execute} actions of a chunk; choose from 1 to {horizon}"
+            )));
+        }
+        if options.ensemble.is_some_and(|decay| !decay.is_finite()) {
+            return Err(Error::input("the ensemble's decay must be a finite number"));
+        }
+        Ok(Self {
+            action: dataset.action()?,
+            proprio: lists(facts).map(|(name, length)| dataset.scale(name, length)).collect::<Result<_>>()?,
+            rollout: policy.0.network.clone().rollout(),
+            progress: Progress::new(policy, options),
+            policy: policy.clone(),
+            options: options.clone(),
+        })
+    }
+
+    /// Starts again as a new episode would. An unchanged instruction is not read again.
+    pub fn reset(&mut self, task: &Task) -> Result<()> {
+        self.rollout.begin(&self.policy.0.task(task, self.options.crop)?).map_err(failure)?;
+        self.progress = Progress::new(&self.policy, &self.options);
+        Ok(())
+    }
+
+    /// One control step: adds the observation to the history, and says what to do. A step that fails changes nothing.
+    pub fn step(&mut self, observation: &Observation) -> Result<Actions> {
+        let (frame, mut progress) = (self.frame(observation)?, self.progress.clone());
+        if progress.window.is_empty() {
+            let padding = Arc::new(Frame { is_real: false, ..Frame::clone(&frame) });
+            progress.window = vec![padding; self.policy.0.facts.window];
+        }
+        progress.window.remove(0);
+        progress.window.push(frame);
+        if progress.waits == 0 {
+            progress.chunks.push(self.sample(&progress.window, progress.key.split())?.into());
+            progress.waits = self.options.execute;
+        }
+        progress.waits -= 1;
+
+        let chunk = Vec::from(progress.chunks.last().expect("a chunk lasts until the next").clone());
+        let foreseen: Vec<_> = progress.chunks.iter_mut().filter_map(VecDeque::pop_front).collect();
+        progress.chunks.retain(|rest| !rest.is_empty());
+        let next = self.options.ensemble.map_or_else(|| chunk[0].clone(), |decay| average(&foreseen, decay));
+        self.progress = progress;
+        Ok(Actions { next, chunk })
+    }
+
+    /// A chunk for exactly these frames, oldest first, as Octo's `sample_actions` gives it for the seed's own key.
+    /// It is for callers that keep their own history, and leaves the episode's alone.
+    pub fn predict(&mut self, window: &[Observation]) -> Result<Actions> {
+        let (count, most) = (window.len(), self.policy.0.facts.window);
+        if !(1..=most).contains(&count) {
+            return Err(Error::input(format!(
+                "the policy was trained on up to {most} frames at once, and was given {count}"
+            )));
+        }
+        let window = window.iter().map(|observation| self.frame(observation)).collect::<Result<Vec<_>>>()?;
+        let chunk = self.sample(&window, Progress::new(&self.policy, &self.options).key)?;
+        Ok(Actions { next: chunk[0].clone(), chunk })
+    }
+
+    fn frame(&self, observation: &Observation) -> Result<Arc<Frame>> {
+        self.policy.0.frame(observation, &self.proprio, self.options.crop).map(Arc::new)
+    }
+
+    fn sample(&mut self, window: &[Arc<Frame>], key: Key) -> Result<Vec<Vec<f32>>> {
+        self.rollout.look(window, None).map_err(failure)?;
+        let chunk = self.rollout.sample(Noise { key, row: 0, rows: 1 }, self.action.length()).map_err(failure)?;
+        self.action.restore(&chunk, self.policy.0.facts.action_dim)
+    }
+}
+
+fn average(oldest_first: &[Vec<f32>], decay: f32) -> Vec<f32> {
+    // Counted from the heaviest, so that no weight overflows.
+    let heaviest = if decay < 0.0 { oldest_first.len() - 1 } else { 0 };
+    let weight = |index: usize| (-f64::from(decay.abs()) * index.abs_diff(heaviest) as f64).exp();
+    let total: f64 = (0..oldest_first.len()).map(weight).sum();
+    let terms = |number: usize| {
+        oldest_first.iter().enumerate().map(move |(index, action)| weight(index) * f64::from(action[number]))
+    };
+    (0..oldest_first[0].len()).map(|number| (terms(number).sum::<f64>() / total) as f32).collect()
+}

@@ -1,0 +1,67 @@
+//! Brings a picture to a camera's size as Octo's `ResizeImageWrapper` does: stretched, never letterboxed.
+
+use std::f32::consts::PI;
+
+use crate::Picture;
+
+/// The share of its area that the primary camera's random crops kept on average in training.
+const KEPT_AREA: f32 = 0.9;
+
+/// For each output along one axis, the first input that it reads and the weights from there on.
+type Taps = Vec<(usize, Vec<f32>)>;
+
+/// `[height, width, 3]`. With `crop`, it is then zoomed to the middle.
+pub fn resize(picture: &Picture, [height, width]: [usize; 2], crop: bool) -> Vec<u8> {
+    let cropping = || [zoom(height), zoom(width)];
+    let values = if [picture.height(), picture.width()] != [height, width] {
+        let taps = [lanczos(picture.height(), height), lanczos(picture.width(), width)];
+        let resized = filter(picture.rgb(), picture.width(), &taps);
+        if crop { filter(&resized, width, &cropping()) } else { resized }
+    } else if crop {
+        filter(picture.rgb(), width, &cropping())
+    } else {
+        return picture.rgb().to_vec();
+    };
+    // Adding this rounds half to even, and leaves the result in the low bits.
+    values.into_iter().map(|value| (value.clamp(0.0, 255.0) + 12_582_912.0).to_bits() as u8).collect()
+}
+
+/// Lanczos-3, widened when shrinking so that it also removes what would alias.
+fn lanczos(inputs: usize, outputs: usize) -> Taps {
+    let step = inputs as f32 / outputs as f32;
+    let (widening, sinc) = (step.max(1.0), |x: f32| if x.abs() < 1e-3 { 1.0 } else { (PI * x).sin() / (PI * x) });
+    let taps = |output: usize| {
+        let centre = (output as f32 + 0.5) * step - 0.5;
+        let last = ((centre + 3.0 * widening) as usize).min(inputs - 1);
+        let first = ((centre - 3.0 * widening).ceil() as usize).min(last);
+        let distances = (first..=last).map(|input| (input as f32 - centre) / widening);
+        let weights: Vec<f32> = distances.map(|x| sinc(x) * sinc(x / 3.0)).collect();
+        let total: f32 = weights.iter().sum();
+        (first, weights.iter().map(|weight| weight / total).collect())
+    };
+    (0..outputs).map(taps).collect()
+}
+
+fn zoom(size: usize) -> Taps {
+    let side = KEPT_AREA.sqrt();
+    let taps = |output: usize| {
+        let place = (1.0 - side) / 2.0 * (size - 1) as f32 + side * output as f32;
+        (place as usize, if size > 1 { vec![1.0 - place.fract(), place.fract()] } else { vec![1.0] })
+    };
+    (0..size).map(taps).collect()
+}
+
+fn filter<T: Copy + Into<f32>>(pixels: &[T], width: usize, [down, across]: &[Taps; 2]) -> Vec<f32> {
+    let (mut row, mut out) = (vec![0.0; 3 * width], Vec::with_capacity(3 * down.len() * across.len()));
+    for (first, weights) in down {
+        row.fill(0.0);
+        for (source, weight) in pixels[3 * width * first..].chunks_exact(3 * width).zip(weights) {
+            row.iter_mut().zip(source).for_each(|(sum, &value)| *sum += weight * value.into());
+        }
+        for (first, weights) in across {
+            let sources = row.as_chunks::<3>().0[*first..].iter().zip(weights);
+            out.extend(sources.fold([0.0; 3], |sum, (pixel, weight)| [0, 1, 2].map(|c| sum[c] + weight * pixel[c])));
+        }
+    }
+    out
+}
