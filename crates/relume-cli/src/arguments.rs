@@ -174,8 +174,9 @@ impl Texts {
                         "there is no prompt; give one after the model, or a file of them with --input".into()
                     ));
                 }
-                // The line end that `echo` adds is not part of the prompt.
+                // The line end that `echo` adds is not part of the prompt, but an empty last line is meant.
                 let line = piped.strip_suffix('\n').map_or(&*piped, |line| line.strip_suffix('\r').unwrap_or(line));
+                let line = if line.ends_with('\n') { &piped } else { line };
                 vec![(1, line.trim_start_matches('\u{feff}').into(), None)]
             }
         };

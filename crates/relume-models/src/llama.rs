@@ -68,8 +68,9 @@ const DEFAULTS: Defaults = Defaults {
     activation: Activation::Silu,
     epsilon: 1e-6,
     context: 2048,
-    rotary_share: 1.0,
+    rotary_share: None,
     rotary_size: None,
+    has_window: false,
     window: None,
     window_is_optional: false,
     qkv_bias: false,
@@ -85,12 +86,27 @@ impl Member for Llama {
         // Gemma and others have the same names and other maths, so an unknown type is never taken for a Llama.
         let (title, defaults) = match model_type {
             Some("llama") => ("Llama", DEFAULTS),
-            Some("mistral") => ("Mistral", Defaults { window: Some(4096), context: 131_072, ..DEFAULTS }),
-            Some("qwen2") => {
-                let window = Some(4096);
-                ("Qwen2", Defaults { window, window_is_optional: true, qkv_bias: true, context: 32_768, ..DEFAULTS })
+            Some("mistral") => {
+                ("Mistral", Defaults { has_window: true, window: Some(4096), context: 131_072, ..DEFAULTS })
             }
-            Some("phi3") => ("Phi-3", Defaults { epsilon: 1e-5, context: 4096, ..DEFAULTS }),
+            Some("qwen2") => {
+                let (has_window, window) = (true, Some(4096));
+                (
+                    "Qwen2",
+                    Defaults {
+                        has_window,
+                        window,
+                        window_is_optional: true,
+                        qkv_bias: true,
+                        context: 32_768,
+                        ..DEFAULTS
+                    },
+                )
+            }
+            Some("phi3") => (
+                "Phi-3",
+                Defaults { has_window: true, rotary_share: Some(1.0), epsilon: 1e-5, context: 4096, ..DEFAULTS },
+            ),
             None if TRANSFORMERS.finds(checkpoint, TRANSFORMERS.down) => ("named like a Llama", DEFAULTS),
             _ => return None,
         };

@@ -7,7 +7,7 @@ use relume_text::Message;
 
 use crate::generate::answer::{Answer, Rules};
 use crate::generate::stream;
-use crate::{Completion, Error, ErrorKind, GenerateOptions, Model, Result};
+use crate::{Completion, Delta, Error, ErrorKind, GenerateOptions, Model, Result};
 
 /// Where a model without a template starts to speak for the user.
 const NEXT_TURN: &str = "\nUser:";
@@ -32,6 +32,29 @@ impl Model {
         let messages = system.map(|content| message("system", content)).into_iter().collect();
         Ok(Chat { model: self, session: self.network.session(), sequence: None, cached: Vec::new(), messages })
     }
+
+    /// The ids that ask for the assistant's next turn after these roles and contents, by the model's chat template.
+    pub fn encode_chat(&self, turns: &[(&str, &str)]) -> Result<Vec<u32>> {
+        if self.tokenizer()?.chat_template().is_none() {
+            return Err(Error::input("the model has no chat template; give it the prompt as plain text"));
+        }
+        self.conversation(&Vec::from_iter(turns.iter().map(|(role, content)| message(role, content))))
+    }
+
+    fn conversation(&self, messages: &[Message]) -> Result<Vec<u32>> {
+        let tokenizer = self.tokenizer()?;
+        let ids = match tokenizer.chat_template() {
+            Some(template) => tokenizer.encode_bare(&template.render(messages, true).map_err(Error::input)?),
+            None => tokenizer.encode(&transcript(messages)),
+        };
+        let (ids, context) = (ids.map_err(Error::input)?, self.context());
+        if ids.len() > context {
+            let message =
+                format!("the context is full: this would make {} tokens, and the model holds {context}", ids.len());
+            return Err(Error::new(ErrorKind::ContextFull, message));
+        }
+        self.check("the conversation", &ids).map(|()| ids)
+    }
 }
 
 fn message(role: &str, content: &str) -> Message {
@@ -50,13 +73,13 @@ impl Chat<'_> {
         &mut self,
         text: &str,
         options: &GenerateOptions,
-        on_text: impl FnMut(&str) -> ControlFlow<()>,
+        on_delta: impl FnMut(Delta<'_>) -> ControlFlow<()>,
     ) -> Result<Completion> {
         if options.beams > 1 {
             return Err(Error::input("a conversation cannot use beam search"));
         }
         self.messages.push(message("user", text));
-        let completion = self.answer(options, on_text).inspect_err(|_| drop(self.messages.pop()))?;
+        let completion = self.answer(options, on_delta).inspect_err(|_| drop(self.messages.pop()))?;
         self.messages.push(message("assistant", completion.text.as_deref().unwrap_or_default()));
         Ok(completion)
     }
@@ -69,11 +92,11 @@ impl Chat<'_> {
     fn answer(
         &mut self,
         options: &GenerateOptions,
-        on_text: impl FnMut(&str) -> ControlFlow<()>,
+        on_delta: impl FnMut(Delta<'_>) -> ControlFlow<()>,
     ) -> Result<Completion> {
         let mut options = options.clone();
         options.stop.extend((!self.has_template()).then(|| NEXT_TURN.to_owned()));
-        let (rules, prompt) = (Rules::new(self.model, &options)?, self.prompt()?);
+        let (rules, prompt) = (Rules::new(self.model, &options)?, self.model.conversation(&self.messages)?);
         let sequence = match self.sequence {
             Some(sequence) => sequence,
             None => *self.sequence.insert(self.session.begin(&[&prompt], usize::MAX).map_err(Error::compute)?[0]),
@@ -85,24 +108,9 @@ impl Chat<'_> {
         let agreeing = cached.iter().zip(&prompt[..prompt.len() - 1]).take_while(|(a, b)| a == b).count();
         answer.text = rules.text(&prompt, false);
         answer.fed = self.session.rewind(sequence, agreeing);
-        stream(&mut *self.session, &mut answer, &rules, on_text)?;
+        stream(&mut *self.session, &mut answer, &rules, on_delta)?;
         self.cached = answer.seen[..answer.fed].to_vec();
         Ok(answer.into_completion(&prompt))
-    }
-
-    fn prompt(&self) -> Result<Vec<u32>> {
-        let tokenizer = self.model.tokenizer()?;
-        let ids = match tokenizer.chat_template() {
-            Some(template) => tokenizer.encode_bare(&template.render(&self.messages, true).map_err(Error::input)?),
-            None => tokenizer.encode(&transcript(&self.messages)),
-        };
-        let (ids, context) = (ids.map_err(Error::input)?, self.model.context());
-        if ids.len() > context {
-            let message =
-                format!("the context is full: this would make {} tokens, and the model holds {context}", ids.len());
-            return Err(Error::new(ErrorKind::ContextFull, message));
-        }
-        self.model.check("the conversation", &ids).map(|()| ids)
     }
 }
 

@@ -44,7 +44,7 @@ pub use checkpoint::{Checkpoint, Event, Observer, OpenOptions};
 pub use embed::Pooling;
 pub use error::{Error, ErrorKind, Result};
 pub use export::ExportOptions;
-pub use generate::{Completion, FinishReason, GenerateOptions};
+pub use generate::{Completion, Delta, FinishReason, GenerateOptions};
 pub use graph::{Blob, Channels, GraphInputs, GraphReport, GraphTimings};
 pub use init::{InitOptions, init};
 pub use model::{LoadOptions, Model, Quantize, TokenizerUse};

@@ -28,7 +28,7 @@ const HUB_HINT: &str = if cfg!(feature = "hub") {
 
 /// `None` if `name` cannot be a hub model's.
 #[cfg(feature = "hub")]
-fn download(name: &str, files: Files, options: &OpenOptions) -> Option<Result<PathBuf>> {
+pub fn download(name: &str, files: Files, options: &OpenOptions) -> Option<Result<PathBuf>> {
     use relume_hub::{Hub, Progress, Want};
 
     if !relume_hub::is_repo_name(name) {
@@ -49,6 +49,6 @@ fn download(name: &str, files: Files, options: &OpenOptions) -> Option<Result<Pa
 }
 
 #[cfg(not(feature = "hub"))]
-fn download(_: &str, _: Files, _: &OpenOptions) -> Option<Result<PathBuf>> {
+pub fn download(_: &str, _: Files, _: &OpenOptions) -> Option<Result<PathBuf>> {
     None
 }

@@ -119,8 +119,18 @@ impl Checkpoint {
 
     fn warnings(&self, model: &Model, quantize: Option<Quantize>) -> Vec<String> {
         let Facts { kind, vocabulary, float_matrices, .. } = *model.network.facts();
-        let mut warnings = Vec::new();
-        if quantize == Some(Quantize::Q4) && self.parameter_count().is_some_and(|count| count < SMALL_MODEL) {
+        let assumptions = self.recognised.iter().flat_map(|model| &model.assumptions);
+        let mut warnings: Vec<_> = assumptions.map(|assumption| format!("assuming {assumption}")).collect();
+        let blocks = self.stored.parameters().filter_map(|tensor| Some(tensor.dtype?.unit())).filter(|unit| unit.0 > 1);
+        let fewest_bits = blocks.map(|(weights, bytes)| 8 * bytes / weights).min();
+        if quantize.is_some() && fewest_bits.is_some() {
+            warnings
+                .push("the model is quantised already, so --quantize changes only matrices that have more bits".into());
+        }
+        if quantize == Some(Quantize::Q4)
+            && fewest_bits.is_none_or(|bits| bits > 4)
+            && self.parameter_count().is_some_and(|count| count < SMALL_MODEL)
+        {
             let harm =
                 if kind == Kind::Decoder { "makes a model this small much worse" } else { "ruins a T5 this small" };
             warnings.push(format!("warning: --quantize q4 {harm}; q8 stays close to the original"));

@@ -54,14 +54,22 @@ impl Model {
         let target = match (self.decoder_start()?, target) {
             (Some(_), Some(target)) => encode(target)?,
             (Some(_), None) => return Err(Error::input("T5 scores an answer to a prompt: give one with --target")),
+            (None, None) if prompt.len() == 1 => {
+                return Err(Error::input(
+                    "the text is a single token, and the first is never scored; give a longer one",
+                ));
+            }
             (None, None) => prompt.split_off(1),
             (None, Some(target)) => {
-                // A token may span the join, and then counts as the target's.
+                // A token may span the join, and then counts as the target's, unless that would leave no prompt.
                 let mut whole = encode(&format!("{text}{target}"))?;
-                let shared = prompt.iter().zip(&whole).take_while(|(a, b)| a == b).count();
-                let target = whole.split_off(shared.max(1));
-                prompt = whole;
-                target
+                match prompt.iter().zip(&whole).take_while(|(a, b)| a == b).count() {
+                    0 => self.tokenizer()?.encode_bare(target).map_err(Error::input)?,
+                    shared => {
+                        prompt.truncate(shared);
+                        whole.split_off(shared)
+                    }
+                }
             }
         };
         let continuation = Continuation { prompt, target };

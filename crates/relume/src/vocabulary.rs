@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use relume_formats::{Format, gin};
 use relume_text::{Style, Tokenizer, TokenizerOptions};
 
-use crate::locate::{Files, locate};
+use crate::locate::{Files, download, locate};
 use crate::{Checkpoint, Error, Event, Result};
 
 /// Where a tokenizer is.
@@ -25,20 +25,26 @@ impl Checkpoint {
         if header.is_some_and(|header| header.contains_key("tokenizer.ggml.tokens")) {
             return Ok(Source::Embedded);
         }
+        if self.has_two_vocabularies() {
+            let cause = "config.gin has one vocabulary for inputs and another for outputs, which relume does not \
+                         implement; if they are one file, pass it with --tokenizer";
+            return Err(Error::file(self.about(cause)));
+        }
         let folders = || self.stored.folders.iter();
-        let beside = folders().find_map(|folder| Tokenizer::find(folder, self.style()));
+        let beside = || folders().find_map(|folder| Tokenizer::find(folder, self.style()));
         let by_gin = || {
             let named = Path::new(self.gin_vocabulary()?);
-            let places = [Path::new(named.file_name()?), named];
-            folders().flat_map(|folder| places.map(|place| folder.join(place))).find(|path| path.is_file())
+            let places = [Path::new(named.file_name()?), Path::new("spiece.model"), named];
+            places.iter().flat_map(|place| folders().map(move |folder| folder.join(place))).find(|path| path.is_file())
         };
-        if let Some(path) = beside.or_else(by_gin) {
+        if let Some(path) = by_gin().or_else(beside) {
             return Ok(Source::File(path));
         }
-        match self.original_model().filter(|_| may_download) {
-            Some(name) => {
-                let path = locate(Path::new(name), Files::Tokenizer, &self.options)
-                    .map_err(|error| Error::file(format!("{} ({error})", self.missing_tokenizer())))?;
+        // Only on the hub: as a path, the name is another machine's, and could lead anywhere on this one.
+        let original = self.original_model().filter(|_| may_download);
+        match original.and_then(|name| Some((name, download(name, Files::Tokenizer, &self.options)?))) {
+            Some((name, fetched)) => {
+                let path = fetched.map_err(|error| Error::file(format!("{} ({error})", self.missing_tokenizer())))?;
                 self.options.tell(Event::Note(&format!("using the tokenizer of {name}, which config.json names")));
                 Ok(Source::File(path))
             }
@@ -72,10 +78,18 @@ impl Checkpoint {
     }
 
     fn gin_vocabulary(&self) -> Option<&str> {
-        match self.stored.settings.gin.as_ref()?.get("SentencePieceVocabulary.sentencepiece_model_file")? {
-            gin::Value::Text(path) => Some(path),
-            _ => None,
+        let gin = self.stored.settings.gin.as_ref()?;
+        let is_default = gin.bindings().any(|(_, value)| value.to_string().contains("get_default_vocabulary"));
+        match gin.get("SentencePieceVocabulary.sentencepiece_model_file") {
+            Some(gin::Value::Text(path)) => Some(path),
+            _ => is_default.then_some("gs://t5-data/vocabs/cc_all.32000/sentencepiece.model"),
         }
+    }
+
+    fn has_two_vocabularies(&self) -> bool {
+        let side =
+            |side: &str| self.stored.settings.gin.as_ref()?.get(&format!("EncoderDecoderModel.{side}_vocabulary"));
+        side("input").zip(side("output")).is_some_and(|(input, output)| input != output)
     }
 
     /// Octo names its tokenizer. IPEX-LLM saves none, but only quantises, so that of the model it loaded is still right.
@@ -110,8 +124,13 @@ impl Checkpoint {
             }
             _ if self.style() == Style::T5 => {
                 "get the SentencePiece file that it was trained with (usually spiece.model), \
-                                               and pass that or its hub model's name with --tokenizer"
+                 and pass that or its hub model's name with --tokenizer"
                     .into()
+            }
+            _ if self.stored.graph.is_some()
+                || self.recognised.as_ref().is_some_and(|model| model.family == "rwkv6") =>
+            {
+                "pass rwkv_vocab_v20230424.txt, or the model's own vocabulary file, with --tokenizer".into()
             }
             _ => "pass the original model's tokenizer.json or its hub name with --tokenizer".into(),
         };

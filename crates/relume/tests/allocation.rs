@@ -26,7 +26,7 @@ fn decoding_allocates_nothing() {
         options.seed = Some(1);
 
         let mut counts = Vec::with_capacity(50);
-        let count = |_: &str| {
+        let count = |_: relume::Delta| {
             let stats = ALLOCATOR.stats();
             counts.push(stats.allocations + stats.reallocations);
             ControlFlow::Continue(())

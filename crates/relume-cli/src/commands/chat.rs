@@ -77,8 +77,8 @@ fn read_message(editor: &mut DefaultEditor, is_interactive: bool) -> Result<Opti
 fn answer(chat: &mut Chat<'_>, message: &str, options: &GenerateOptions, is_interactive: bool) -> Result<()> {
     INTERRUPTED.store(false, Relaxed);
     let mut written = Ok(());
-    let outcome = chat.send(message, options, |text| {
-        until_failure(&mut written, terminal::stream(text))?;
+    let outcome = chat.send(message, options, |delta| {
+        until_failure(&mut written, terminal::stream(delta.text))?;
         if INTERRUPTED.load(Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
     written?;

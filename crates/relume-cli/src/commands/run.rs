@@ -1,7 +1,7 @@
 use std::io;
 
 use anyhow::Result;
-use relume::{Completion, FinishReason, GenerateOptions, Model, TokenizerUse};
+use relume::{Completion, Delta, FinishReason, GenerateOptions, Model, TokenizerUse};
 
 use super::until_failure;
 use crate::arguments::{Runtime, Sampling, Texts};
@@ -16,6 +16,9 @@ pub struct Args {
     /// The prompt as ids, which needs no tokenizer
     #[arg(long, value_name = "1,2,3", value_delimiter = ',', conflicts_with_all = ["prompt", "input"])]
     tokens: Option<Vec<u32>>,
+    /// Put each prompt into the model's chat template, as a user's message
+    #[arg(long, conflicts_with = "tokens")]
+    chat: bool,
     /// Print a line of JSON for each prompt
     #[arg(long)]
     json: bool,
@@ -38,7 +41,9 @@ impl Args {
             Some(ids) => (self.runtime.load(TokenizerUse::IfPresent)?, vec![ids.clone()]),
             None => {
                 let (inputs, model) = (self.texts.read()?, self.runtime.load(TokenizerUse::Required)?);
-                let prompts = inputs.prepare(|prompt, _| model.encode(prompt))?;
+                let prompts = inputs.prepare(|prompt, _| {
+                    if self.chat { model.encode_chat(&[("user", prompt)]) } else { model.encode(prompt) }
+                })?;
                 (model, prompts)
             }
         };
@@ -51,13 +56,18 @@ impl Args {
 
     fn answer(&self, model: &Model, prompt: &[u32], options: &GenerateOptions) -> Result<()> {
         let mut written = Ok(());
-        let show = |text: &str| until_failure(&mut written, if self.json { Ok(()) } else { terminal::stream(text) });
+        let show =
+            |delta: Delta| until_failure(&mut written, if self.json { Ok(()) } else { terminal::stream(delta.text) });
         let completion = model.stream(prompt, options, show)?;
         written?;
         if self.json {
             terminal::json_line(&completion)?;
         } else {
             terminal::line(&if completion.text.is_some() { String::new() } else { ids(&completion) })?;
+        }
+        let is_empty = completion.tokens.len() == 1 && completion.text.as_deref() == Some("");
+        if is_empty && !self.chat && self.tokens.is_none() && model.encode_chat(&[("user", "Hello")]).is_ok() {
+            terminal::note("the answer is empty; this model has a chat template, which --chat applies");
         }
         self.cut_short(&completion, model, options).iter().for_each(|why| terminal::note(&format!("the answer {why}")));
         Ok(())

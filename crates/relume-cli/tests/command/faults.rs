@@ -60,6 +60,8 @@ fn options_that_change_the_maths() {
         &["config.json", "yarn"],
     );
     damaged("llama-3-tied", |model| edit(&model.join("config.json"), "\"llama\"", "\"gemma\""), &["gemma"]);
+    let rebuild = |model: &Path| edit(&model.join("config.gin"), "@network.Transformer()", "@my.ScaledTransformer()");
+    damaged("t5-x-scanned", rebuild, &["config.gin", "ScaledTransformer"]);
     let retype = |model: &Path| edit(&model.join("config.json"), "asym_int5", "gguf_iq2_xxs");
     damaged("phi-lowbit-asym-int5", retype, &["gguf_iq2_xxs"]);
 }
@@ -95,7 +97,16 @@ fn a_vocabulary_in_a_bucket_comes_with_its_command() {
     edit(&copy.path().join("config.gin"), "'spiece.model'", "'gs://bucket/cc.model'");
     relume("run", &copy, &["hei"]).refuses(&["cp gs://bucket/cc.model .", "--tokenizer cc.model"]);
     fs::copy(fixture("spiece.model"), copy.path().join("cc.model")).unwrap();
+    fs::write(copy.path().join("tokenizer.json"), "a stray file, which the gin does not name").unwrap();
     assert!(relume("run", &copy, &["hei", "--json", "--max-tokens", "2"]).json()["text"].is_string());
+}
+
+#[test]
+fn a_name_in_a_config_is_never_taken_for_a_local_path() {
+    let (copy, here) = (copy_of("phi-lowbit-asym-int5"), tempfile::tempdir().unwrap());
+    edit(&copy.path().join("config.json"), "\"vocab_size\"", "\"_name_or_path\": \"./\", \"vocab_size\"");
+    fs::copy(fixture("spiece.model"), here.path().join("tokenizer.model")).unwrap();
+    relume("run", &copy, &["hei"]).current_dir(&here).refuses(&["names ./", "--tokenizer"]);
 }
 
 #[test]

@@ -48,3 +48,16 @@ fn a_chat_can_be_piped() {
     let answers = chat.with_tokenizer().write_stdin("hei\n/clear\nhei\n/exit\nhei\n").text();
     assert!(matches!(answers.lines().collect::<Vec<_>>()[..], [first, second] if first == second), "{answers}");
 }
+
+#[test]
+fn keys_that_a_model_type_does_not_have_change_nothing() {
+    let copy = copy_of("llama-3-tied");
+    let answer = || {
+        relume("run", &copy, &["--tokens=5,6,7,8,9", "--max-tokens=30", "--ignore-eos", "--repetition-penalty=2"])
+            .text()
+    };
+    let (before, keys) =
+        (answer(), r#""sliding_window": 2, "partial_rotary_factor": 0.5, "rope_scaling": {}, "vocab_size""#);
+    edit(&copy.path().join("config.json"), "\"vocab_size\"", keys);
+    assert_eq!(answer(), before);
+}

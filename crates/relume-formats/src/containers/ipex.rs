@@ -55,6 +55,12 @@ fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
     let Some(low_bit) = low_bit(&checkpoint, &folder)? else {
         // If the config is missing or does not parse, that is the cause to report.
         let config = folder.join("config.json");
+        if !is_present(&config) {
+            return Err(Error::new(
+                config,
+                "it is missing, and only it gives the weights' type and shapes; restore it",
+            ));
+        }
         json::read_object(&config)?;
         let remedy = format!("restore the config that IPEX-LLM saved, or pass --from {}", carrier.format);
         return Err(Error::new(config, format!("it lacks {TYPE_KEY}, the only record of the weights' type; {remedy}")));

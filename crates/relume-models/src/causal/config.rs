@@ -89,9 +89,11 @@ pub struct Defaults {
     pub activation: Activation,
     pub epsilon: f64,
     pub context: usize,
-    /// The share of a head that is turned, or else its size.
-    pub rotary_share: f64,
+    /// The share of a head that is turned, or else its size. With `None` it is all, whatever a config says.
+    pub rotary_share: Option<f64>,
     pub rotary_size: Option<usize>,
+    /// Whether the type knows of windows at all.
+    pub has_window: bool,
     pub window: Option<usize>,
     /// Whether a window counts only with `use_sliding_window`.
     pub window_is_optional: bool,
@@ -160,14 +162,19 @@ fn padded_width(checkpoint: &Checkpoint, names: &Names, width: Option<usize>, hi
 
 fn read_json(defaults: Defaults, checkpoint: &Checkpoint, draft: &mut Draft) -> Result<Stated> {
     let json = Source::new("config.json", checkpoint.settings.config.as_ref());
-    let rope = json.section(if json.section("rope_scaling").exists() { "rope_scaling" } else { "rope_parameters" });
+    let is_scaled =
+        json.raw("rope_scaling").and_then(|scaling| scaling.as_object()).is_some_and(|keys| !keys.is_empty());
+    let rope = json.section(if is_scaled { "rope_scaling" } else { "rope_parameters" });
     let anywhere = |key| Ok::<_, String>(json.section("rope_parameters").get::<f64>(key)?.or(json.get(key)?));
     let width = json.any::<usize>(&["hidden_size", "n_embd"])?;
     let heads = json.any::<usize>(&["num_attention_heads", "n_head"])?;
     let head_size = json.get("head_dim")?.or(width.zip(heads).and_then(|(width, heads)| width.checked_div(heads)));
-    let share = anywhere("partial_rotary_factor")?.unwrap_or(defaults.rotary_share);
-    let rotary_size =
-        json.get("rotary_dim")?.or(defaults.rotary_size.zip(head_size).map(|(size, head)| size.min(head)));
+    let share = anywhere("partial_rotary_factor")?;
+    let share = defaults.rotary_share.map_or(1.0, |usual| share.unwrap_or(usual));
+    let rotary_size = json
+        .get("rotary_dim")?
+        .filter(|_| defaults.rotary_share.is_some())
+        .or(defaults.rotary_size.zip(head_size).map(|(size, head)| size.min(head)));
     let context = json.any(&["max_position_embeddings", "n_positions"])?.unwrap_or(defaults.context);
 
     draft.require("heads", heads);
@@ -188,15 +195,16 @@ fn read_json(defaults: Defaults, checkpoint: &Checkpoint, draft: &mut Draft) -> 
     } else {
         draft.require("rotary_size", rotary_size)
     }
-    match anywhere("rope_theta")? {
-        None if !json.exists() => draft.assume("rope_theta", 10_000, "the usual value; there is no config.json"),
-        theta => draft.set("rope_theta", theta.unwrap_or(10_000.0)),
-    }
+    draft.set("rope_theta", anywhere("rope_theta")?.unwrap_or(10_000.0));
     draft.accept("rope_scaling", Scaling::from_json(json, rope, context));
     read_window(json, defaults, draft)?;
     draft.set("context", context);
     let generation = Source::new("generation_config.json", checkpoint.settings.generation.as_ref());
     draft.set("end_tokens", generation.tokens("eos_token_id")?.or(json.tokens("eos_token_id")?).unwrap_or_default());
+
+    for field in ["activation", "epsilon", "rope_theta", "context"].into_iter().filter(|_| !json.exists()) {
+        draft.assume(field, draft.fields[field].clone(), "the usual value; there is no config.json");
+    }
 
     let implied_hidden = json.get::<usize>("n_embd")?.map(|width| width.saturating_mul(4));
     Ok(Stated {
@@ -210,7 +218,8 @@ fn read_json(defaults: Defaults, checkpoint: &Checkpoint, draft: &mut Draft) -> 
 
 fn read_window(json: Source<'_>, defaults: Defaults, draft: &mut Draft) -> Result<()> {
     let stated = if json.raw("sliding_window").is_some() { json.get("sliding_window")? } else { defaults.window };
-    let is_used = !defaults.window_is_optional || json.get("use_sliding_window")? == Some(true);
+    let is_used =
+        defaults.has_window && (!defaults.window_is_optional || json.get("use_sliding_window")? == Some(true));
     draft.set("window", stated.filter(|_| is_used));
     let from_layer = match json.get::<Vec<String>>("layer_types")? {
         Some(kinds) => {

@@ -55,6 +55,14 @@ pub fn check_network(gin: Option<&Gin>) -> Result<()> {
     }
     for (key, value) in gin.bindings() {
         let (class, option) = key.split_once('.').unwrap_or_default();
+        let is_other = |wanted: &str| matches!(value, Value::Reference(name) if name.trim_end_matches("()").rsplit(['.', '/']).next() != Some(wanted));
+        if (class.ends_with("Model") && option == "module" && is_other("Transformer"))
+            || (key == "Transformer.config" && is_other("T5Config"))
+        {
+            return Err(format!(
+                "{FILE} sets {key} = {value}, a network other than T5X's own, which relume does not implement"
+            ));
+        }
         let is_known = match class {
             "T5Config" => UNDERSTOOD.contains(&option) || SIZES.iter().any(|&(_, size)| size == option),
             _ => ["config", "dtype"].contains(&option) || option.ends_with("_init") || option.ends_with("dropout_rate"),

@@ -36,7 +36,10 @@ pub(crate) fn read(header: &Map<String, Value>, path: &Path) -> Checked<Option<P
 
     let id = |name: &str| header.id(name, &parts.vocabulary);
     let (start, end) = (id("bos")?.or_else(|| parts.id("<s>")), id("eos")?.or_else(|| parts.id("</s>")));
-    let ends = [end, id("eot")?, id("eom")?];
+    // Many files do not declare the token that ends a turn, and llama.cpp too finds it by its text.
+    let is_control = |&id: &u32| parts.vocabulary.kind(id) == Kind::Control;
+    let turn_ends = ["<|end|>", "<|eot_id|>", "<|im_end|>"].map(|text| parts.id(text).filter(is_control));
+    let ends = [[end, id("eot")?, id("eom")?], turn_ends].concat();
     let named =
         [("bos_token", start), ("eos_token", end), ("unk_token", id("unknown")?), ("pad_token", id("padding")?)];
     if let Some(source) = header.0.get("tokenizer.chat_template").and_then(Value::as_str) {

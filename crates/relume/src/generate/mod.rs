@@ -34,6 +34,16 @@ pub struct Completion {
     pub finish_reason: FinishReason,
 }
 
+/// What a step adds to an answer.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Delta<'a> {
+    /// The new ids.
+    pub tokens: &'a [u32],
+    /// The text that they made certain, which may be none.
+    pub text: &'a str,
+}
+
 /// Why an answer ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -53,24 +63,25 @@ impl Model {
         self.stream(prompt, options, |_| ControlFlow::Continue(()))
     }
 
-    /// Answers a prompt, calling `on_text` after each token with the text that it made certain, which may be none.
+    /// Answers a prompt, calling `on_delta` as it grows.
     /// Beam search has nothing certain until it ends, and calls it once.
     pub fn stream(
         &self,
         prompt: &[u32],
         options: &GenerateOptions,
-        mut on_text: impl FnMut(&str) -> ControlFlow<()>,
+        mut on_delta: impl FnMut(Delta<'_>) -> ControlFlow<()>,
     ) -> Result<Completion> {
         let (rules, session) = (Rules::new(self, options)?, &mut *self.network.session());
         self.check("the prompt", prompt)?;
         if options.beams > 1 {
             let completion = beam::search(session, prompt, &rules)?;
-            let _ = on_text(completion.text.as_deref().unwrap_or_default());
+            let _ =
+                on_delta(Delta { tokens: &completion.tokens, text: completion.text.as_deref().unwrap_or_default() });
             return Ok(completion);
         }
         let sequence = session.begin(&[prompt], rules.limit(prompt)).map_err(Error::compute)?[0];
         let mut answer = Answer::new(&rules, prompt, 0, sequence);
-        stream(session, &mut answer, &rules, on_text)?;
+        stream(session, &mut answer, &rules, on_delta)?;
         Ok(answer.into_completion(prompt))
     }
 
@@ -138,17 +149,18 @@ pub(crate) fn begin<'a>(
         .collect())
 }
 
-/// Runs one answer until it finishes or `on_text` breaks it off.
+/// Runs one answer until it finishes or `on_delta` breaks it off.
 pub(crate) fn stream(
     session: &mut dyn Session,
     answer: &mut Answer<'_>,
     rules: &Rules<'_>,
-    mut on_text: impl FnMut(&str) -> ControlFlow<()>,
+    mut on_delta: impl FnMut(Delta<'_>) -> ControlFlow<()>,
 ) -> Result<()> {
     let mut stepper = Stepper::default();
     loop {
         stepper.step(session, std::slice::from_mut(answer), rules)?;
-        if on_text(answer.text.as_mut().map_or("", |text| text.release())).is_break() || answer.finish.is_some() {
+        let text = answer.text.as_mut().map_or("", |text| text.release());
+        if on_delta(Delta { tokens: &answer.seen[answer.fed..], text }).is_break() || answer.finish.is_some() {
             return Ok(());
         }
     }

@@ -24,6 +24,7 @@ fn converse(name: &str) {
     let mut chat = model.chat(Some("ole kiva")).unwrap();
     let first = chat.send("hei", &options, |_| Break(())).unwrap();
     assert_eq!(model.decode(&first.prompt_tokens).unwrap(), "s ole kiva. u hei. a");
+    assert_eq!(model.encode_chat(&[("system", "ole kiva"), ("user", "hei")]).unwrap(), first.prompt_tokens);
     assert_eq!(first.finish_reason, FinishReason::Interrupted);
     for message in ["the kirja", "on uusi", "ja sininen"] {
         let answer = chat.send(message, &options, |_| Continue(())).unwrap();

@@ -100,13 +100,15 @@ fn sampling_draws_from_the_filtered_distribution() {
 fn a_stop_string_is_never_streamed_even_across_tokens() {
     let model = model("t5-hf-v10-bin", &[]);
     assert_eq!(model.generate(&PROMPT, &options(6, |_| {})).unwrap().text.unwrap(), "säbine lsä");
-    let mut streamed = String::new();
-    let show = |text: &str| {
-        streamed.push_str(text);
+    let (mut streamed, mut ids) = (String::new(), Vec::new());
+    let show = |delta: relume::Delta| {
+        streamed.push_str(delta.text);
+        ids.extend_from_slice(delta.tokens);
         Continue(())
     };
     let answer = model.stream(&PROMPT, &options(20, |o| o.stop = vec!["sänky".into(), "ne l".into()]), show).unwrap();
     assert_eq!((answer.text.as_deref(), &*streamed, answer.finish_reason), (Some("säbi"), "säbi", FinishReason::Stop));
+    assert_eq!(ids, answer.tokens);
 }
 
 #[test]

@@ -22,6 +22,15 @@ fn the_score_of_a_text_is_that_of_its_parts() {
 }
 
 #[test]
+fn a_target_that_would_merge_with_the_whole_prompt_is_scored_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("vocab.txt"), "1 'a' 1\n2 'b' 1\n3 'ab' 2\n").unwrap();
+    let model = model_with("phi-gguf-fused", &[], folder.path());
+    assert_eq!(model.continuation("a", Some("bb")).unwrap(), Continuation { prompt: vec![1], target: vec![2, 2] });
+    assert_eq!(model.continuation("ba", Some("b")).unwrap(), Continuation { prompt: vec![2], target: vec![3] });
+}
+
+#[test]
 fn an_encoder_embeds_and_says_that_it_cannot_generate() {
     let model = model("t5-encoder", &[]);
     assert_eq!(model.embed(&[&[5, 1]], Pooling::Last).unwrap()[0].len(), 32);

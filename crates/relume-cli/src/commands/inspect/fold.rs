@@ -4,6 +4,9 @@ use std::collections::HashMap;
 
 use relume::TensorInfo;
 
+/// Words are not joined into a longer name than this.
+const LONGEST_NAME: usize = 84;
+
 pub struct Folded<'a> {
     /// Pieces of the name, separators among them.
     pieces: Vec<String>,
@@ -50,7 +53,11 @@ fn merge<'a>(rows: Vec<Folded<'a>>, place: impl Fn(&[String]) -> Option<usize>) 
         let at = place(&row.pieces);
         let piece = at.map(|at| std::mem::take(&mut row.pieces[at])).unwrap_or_default();
         let index = *known.entry((row.pieces.clone(), &row.example.shape, &row.example.dtype)).or_insert(groups.len());
-        match groups.get_mut(index) {
+        let length = |pieces: &[String]| pieces.iter().map(|piece| piece.len() + 1).sum::<usize>();
+        let fits = |variants: &[String]| {
+            piece.parse::<u64>().is_ok() || row.name().len() + length(variants) + piece.len() < LONGEST_NAME
+        };
+        match groups.get_mut(index).filter(|(_, _, variants)| fits(variants)) {
             Some((first, _, variants)) => {
                 first.count += row.count;
                 variants.push(piece);
