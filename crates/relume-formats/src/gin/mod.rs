@@ -13,6 +13,8 @@ use statement::Statement;
 #[derive(Clone, Debug, Default)]
 pub struct Gin {
     bindings: BTreeMap<String, Value>,
+    /// By their scope, which may be empty, and the last two parts of their name.
+    by_scope: HashMap<(String, String), Value>,
     macros: HashMap<String, Value>,
     imports: Vec<String>,
     includes: Vec<String>,
@@ -60,6 +62,13 @@ impl Gin {
         for (name, value) in scoped {
             gin.bindings.insert(name.into(), evaluator.evaluate(value)?);
         }
+        let mut evaluator = Evaluator::new(&macros);
+        for statement in &statements {
+            if let Statement::Binding(name, value) = statement {
+                let scope = name.rsplit_once('/').map_or("", |(scope, _)| scope);
+                gin.by_scope.insert((scope.into(), last_two(name).into()), evaluator.evaluate(value)?);
+            }
+        }
         for (&name, value) in &macros {
             gin.macros.insert(name.into(), evaluator.evaluate(value)?);
         }
@@ -70,6 +79,11 @@ impl Gin {
     /// or else the last one with any. A name without a dot is a macro's.
     pub fn get(&self, name: &str) -> Option<&Value> {
         self.bindings.get(last_two(name)).or_else(|| self.macros.get(name))
+    }
+
+    /// The binding that code in `scope` sees: the last one in that scope, or else the last one without any.
+    pub fn get_in(&self, scope: &str, name: &str) -> Option<&Value> {
+        [scope, ""].into_iter().find_map(|scope| self.by_scope.get(&(scope.into(), last_two(name).into())))
     }
 
     /// Every binding in effect, sorted by the last two parts of its name. Macros are not among them.

@@ -28,6 +28,8 @@ train/utils.Data.split = \
 #[test]
 fn blocks_macros_scopes_and_continuations() {
     let gin = Gin::parse(CONFIG).unwrap();
+    let sizes = ["train", "eval"].map(|scope| gin.get_in(scope, "Data.size"));
+    assert_eq!((sizes, gin.get_in("eval", "Data.split")), ([Some(&Value::Int(2)), Some(&Value::Int(1))], None));
     let bindings: Vec<_> = gin.bindings().map(|(name, value)| format!("{name} = {value}")).collect();
     let expected = [
         "Data.size = 1",

@@ -2,6 +2,9 @@
 
 mod columns;
 mod json;
+#[cfg(feature = "parquet")]
+mod parquet;
+mod stream;
 mod table;
 
 use std::fs::File;
@@ -9,6 +12,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 pub use columns::Columns;
+pub use stream::stream_records;
 
 use crate::error::{Checked, Error, Result};
 

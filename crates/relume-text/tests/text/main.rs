@@ -1,5 +1,6 @@
 //! The crate through its public interface, on vocabularies that the tests build.
 
+mod blocks;
 mod byte_level;
 mod chat;
 mod damage;
