@@ -5,6 +5,7 @@ mod memory;
 mod operation;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use relume_compute::Cpu;
 use relume_compute::array::{Array, Runner};
@@ -51,9 +52,9 @@ impl Program {
         Ok(Run { program: self, runner: Runner::new(&self.cpu), arrays })
     }
 
-    /// How many kernels an execution calls.
-    pub fn steps(&self) -> usize {
-        self.instructions.len()
+    /// A line on each kernel that an execution calls.
+    pub fn steps(&self) -> impl ExactSizeIterator<Item = String> {
+        self.instructions.iter().map(Instruction::to_string)
     }
 
     /// The bytes of a run's arrays.
@@ -74,11 +75,24 @@ impl Run<'_> {
 
     /// Computes the outputs from the inputs.
     pub fn execute(&mut self) {
-        for instruction in &self.program.instructions {
-            let mut result = std::mem::take(&mut self.arrays[instruction.result.buffer]);
-            instruction.execute(&mut self.runner, |buffer| self.program.array(&self.arrays, buffer), &mut result);
-            self.arrays[instruction.result.buffer] = result;
-        }
+        self.program.instructions.iter().for_each(|instruction| self.step(instruction));
+    }
+
+    /// The same, with the time that each of the program's steps took.
+    pub fn execute_timed(&mut self) -> Vec<Duration> {
+        let program = self.program;
+        let time = |instruction| {
+            let start = Instant::now();
+            self.step(instruction);
+            start.elapsed()
+        };
+        program.instructions.iter().map(time).collect()
+    }
+
+    fn step(&mut self, instruction: &Instruction) {
+        let mut result = std::mem::take(&mut self.arrays[instruction.result.buffer]);
+        instruction.execute(&mut self.runner, |buffer| self.program.array(&self.arrays, buffer), &mut result);
+        self.arrays[instruction.result.buffer] = result;
     }
 
     /// An output of the last execution, in C order, by its place in the graph.

@@ -1,5 +1,6 @@
 //! A step, with its weights packed.
 
+use std::fmt;
 use std::sync::Arc;
 
 use relume_compute::array::{
@@ -53,6 +54,27 @@ impl Instruction {
                 gather(table, ids, &mut result.values_mut()[self.result.view.offset()..]);
             }
         }
+    }
+}
+
+impl fmt::Display for Instruction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kernel = |Window { slides: [down, across], .. }: &Window| format!("{}×{}", down.kernel, across.kernel);
+        let name = match &self.operation {
+            Operation::Copy => "copy".into(),
+            Operation::Combine(operator) => format!("combine {operator:?}"),
+            Operation::Gather(_) => "gather".into(),
+            Operation::Linear(_) => "linear".into(),
+            Operation::Multiply => "multiply".into(),
+            Operation::Convolve(filters, _) if filters.is_transformed() => "winograd".into(),
+            Operation::Convolve(_, window) => format!("convolve {}", kernel(window)),
+            Operation::ConvolveChannels(_, window) => format!("depthwise {}", kernel(window)),
+            Operation::Resample(blend, _) => format!("resample {blend:?}"),
+            Operation::Normalise(normalisation) => format!("normalise {normalisation:?}"),
+            Operation::Fold(fold) => format!("fold {fold:?}"),
+        };
+        write!(f, "{name} {:?} to {:?}", self.operands[0].shape(), self.result.shape())?;
+        self.functions.iter().try_for_each(|function| write!(f, ", {function:?}"))
     }
 }
 

@@ -62,6 +62,11 @@ impl Filters {
         Ok(Self { weights, bias: Array::of(self.bias.values())?, is_transformed: true, ..*self })
     }
 
+    /// Whether they came from [`Self::transformed`].
+    pub fn is_transformed(&self) -> bool {
+        self.is_transformed
+    }
+
     /// From the weights of a strip on.
     pub(super) fn strip(&self, strip: &Range<usize>) -> &[f32] {
         let taps = if self.is_transformed { winograd::POINTS } else { self.kernel[0] * self.kernel[1] };
