@@ -13,9 +13,13 @@ const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixture
 
 #[test]
 fn decoding_allocates_nothing() {
-    for (name, temperature) in
-        [("t5-flax-v11", 0.0), ("phi-lowbit-asym-int5", 0.8), ("llama-gguf-q8-0", 0.0), ("rwkv6-pth", 0.0)]
-    {
+    for (name, temperature) in [
+        ("t5-flax-v11", 0.0),
+        ("phi-lowbit-asym-int5", 0.8),
+        ("llama-gguf-q8-0", 0.0),
+        ("rwkv6-pth", 0.0),
+        ("rwkv6-ncnn-edited-op", 0.0),
+    ] {
         let mut open = OpenOptions::default();
         open.tokenizer = Some(format!("{FIXTURES}/spiece.model"));
         let mut load = LoadOptions::default();

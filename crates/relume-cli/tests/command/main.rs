@@ -3,6 +3,7 @@
 mod act;
 mod cases;
 mod faults;
+mod graph;
 mod hub;
 mod inspect;
 mod run;

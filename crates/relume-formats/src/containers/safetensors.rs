@@ -57,6 +57,11 @@ fn claims(file: &Glimpse) -> bool {
 }
 
 fn find(folder: &Folder) -> Vec<PathBuf> {
+    // Beside a graph, loose files of tensors are its inputs and outputs.
+    let is_model = ["model.safetensors", "config.json"].iter().any(|name| folder.file(name).is_some());
+    if !is_model && !(super::ncnn::CONTAINER.find)(folder).is_empty() {
+        return Vec::new();
+    }
     shards::find(folder, "model.safetensors", claims)
 }
 

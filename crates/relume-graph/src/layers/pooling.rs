@@ -39,15 +39,18 @@ pub fn pooling(kind: &str, p: &Parameters) -> Checked<Rule> {
         return pool(space, blend, move |axis, length| adaptive(length, sizes[axis].unwrap_or(length)));
     }
 
-    let left = p.size(3, 0)?;
-    let across = Slide { padding: [left, p.size(14, left)?], ..Slide::new(p.count(1, 0)?, p.count(2, 1)?, 0) };
+    let mode = choose(p, 5, &[Mode::Full, Mode::Given, Mode::SameUpper, Mode::SameLower])?;
+    let is_same = matches!(mode, Mode::SameUpper | Mode::SameLower);
+    // Converters write a convolution's "same" beside the mode that says so.
+    let pad = |id, default| if is_same && p.int(id, 0)? < 0 { Ok(0) } else { p.size(id, default) };
+    let left = pad(3, 0)?;
+    let across = Slide { padding: [left, pad(14, left)?], ..Slide::new(p.count(1, 0)?, p.count(2, 1)?, 0) };
     let mut down = Slide::new(1, 1, 0);
     if space == Space::Plane {
-        let top = p.size(13, left)?;
+        let top = pad(13, left)?;
         (down.kernel, down.stride) = (p.count(11, across.kernel)?, p.count(12, across.stride)?);
-        down.padding = [top, p.size(15, top)?];
+        down.padding = [top, pad(15, top)?];
     }
-    let mode = choose(p, 5, &[Mode::Full, Mode::Given, Mode::SameUpper, Mode::SameLower])?;
     let skips_padding = blend == Blend::Sum && !p.flag(6, false)?;
     pool(space, blend, move |axis, length| sliding([down, across][axis], length, mode, skips_padding))
 }
@@ -86,8 +89,11 @@ fn sliding(given: Slide, length: usize, mode: Mode, skips_padding: bool) -> Chec
         _ => convolution::same(given, length, mode == Mode::SameLower),
     };
     let padded = before + length + after;
-    let tail =
-        if mode == Mode::Full { (given.kernel as i64 - padded as i64).rem_euclid(given.stride as i64) } else { 0 };
+    // The remainder is C's, and so negative if the kernel is the longer: ncnn then adds a window more than it needs.
+    let tail = match (padded as i64 - given.kernel as i64) % given.stride as i64 {
+        rest if mode == Mode::Full && rest != 0 => given.stride as i64 - rest,
+        _ => 0,
+    };
     let outputs = Slide { padding: [before, after + tail as usize], ..given }.outputs(length);
     if outputs == 0 {
         return Err(format!("its kernel spans {} cells; give a larger input", given.kernel));

@@ -77,7 +77,9 @@ fn field(page: &mut Vec<String>, mut label: &str, values: impl IntoIterator<Item
 
 fn describe_graph(page: &mut Vec<String>, graph: &GraphReport, list_all: bool) {
     let blobs = |all: &[Blob]| {
-        let shown = if list_all || all.len() <= MOST_BLOBS + 1 { all } else { &all[..MOST_BLOBS] };
+        let mut all = all.to_vec();
+        all.sort_by_key(|blob| blob.name.starts_with("state_"));
+        let shown = if list_all || all.len() <= MOST_BLOBS + 1 { &all[..] } else { &all[..MOST_BLOBS] };
         let blob =
             |Blob { name, shape, .. }: &Blob| shape.as_ref().map_or(name.clone(), |shape| format!("{name} {shape:?}"));
         let rest =

@@ -90,7 +90,7 @@ impl Filters {
         workers.run(blocks * shares, pixels * depth * outputs / 8, |task, local| {
             let first = task % blocks * ROWS;
             let count = ROWS.min(pixels - first);
-            let patches = local.patches.take(if reads_in_place { 0 } else { count * depth });
+            let patches = local.patches.take(if reads_in_place { 0 } else { count * depth + LANES });
             let (mut x_rows, mut out_rows) = ([0; ROWS], [0; ROWS]);
             let (starts, gathered) = (x_rows.iter_mut().zip(&mut out_rows).take(count), &mut *patches);
             kernel!(s, {

@@ -68,8 +68,7 @@ impl Row<'_> {
 
     /// `K` and `STRIDE` are those across, or 0 to read them at run time.
     fn tiles<S: Simd, const T: usize, const K: usize, const STRIDE: usize>(self, s: S) {
-        let ((short, rest), ([_, width], strides, channels)) =
-            (function::split(self.out.functions), image(self.out.view));
+        let (functions, ([_, width], strides, channels)) = (function::split(self.out.functions), image(self.out.view));
         let (cells, start) = (self.out.cells, self.y * strides[0]);
         let per_vector = 1 + self.slides[0].kernel * self.slides[1].kernel;
         let weights = self.filters.weights.values().as_chunks().0;
@@ -80,7 +79,7 @@ impl Row<'_> {
                 for vector in 0..channels.div_ceil(LANES) {
                     let (channel, weights) = (vector * LANES, &weights[vector * per_vector..][..per_vector]);
                     let mut sums = self.tile::<S, T, K, STRIDE>(s, weights, first, channel);
-                    function::apply_short(s, short, &mut sums);
+                    function::apply_to_tile(s, functions, &mut sums);
                     for t in 0..T {
                         let start = start + (first + t) * strides[1] + channel;
                         // SAFETY: these channels of this pixel are in the row.
@@ -89,10 +88,6 @@ impl Row<'_> {
                 }
             }
         });
-        for pixel in 0..if rest.is_empty() { 0 } else { width } {
-            // SAFETY: the pixel is in the row.
-            function::apply(s, rest, unsafe { cells.run(start + pixel * strides[1], channels) });
-        }
     }
 
     #[inline(always)]

@@ -65,6 +65,30 @@ pub fn apply_short<S: Simd, const P: usize, const T: usize>(s: S, functions: &[F
     }
 }
 
+/// Applies both halves of a [`split`]. The second goes over a copy of the tile in memory, as one run.
+#[inline(always)]
+pub fn apply_to_tile<S: Simd, const P: usize, const T: usize>(
+    s: S,
+    (short, rest): (&[Function], &[Function]),
+    tile: &mut [[S::F; P]; T],
+) {
+    apply_short(s, short, tile);
+    if !rest.is_empty() {
+        let mut copy = [[[0.0; LANES]; P]; T];
+        for t in 0..T {
+            for p in 0..P {
+                s.store(tile[t][p], &mut copy[t][p]);
+            }
+        }
+        apply(s, rest, copy.as_flattened_mut().as_flattened_mut());
+        for t in 0..T {
+            for p in 0..P {
+                tile[t][p] = s.load(&copy[t][p]);
+            }
+        }
+    }
+}
+
 #[inline(always)]
 pub fn leaky<S: Simd>(s: S, x: S::F, slope: S::F) -> S::F {
     s.mul_add(s.min(s.splat(0.0), x), slope, s.max(s.splat(0.0), x))

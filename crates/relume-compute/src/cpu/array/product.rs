@@ -87,12 +87,12 @@ impl Product<'_> {
         let (rows, columns) = (self.x_rows.len(), self.columns);
         assert!(columns.div_ceil(LANES) == P && self.out_rows.len() == rows);
         assert!((self.depth - 1) * self.weight_stride + P * LANES <= self.weights.len());
-        let (short, rest) = function::split(self.functions);
+        let functions = function::split(self.functions);
         kernel!(s, {
             let mut first = 0;
             while first < rows {
                 let mut sums = self.tile::<S, P, T>(s, first);
-                function::apply_short(s, short, &mut sums);
+                function::apply_to_tile(s, functions, &mut sums);
                 for t in 0..T {
                     // Rows past the last have repeated it.
                     let start = self.out_start + self.out_rows[(first + t).min(rows - 1)];
@@ -105,12 +105,6 @@ impl Product<'_> {
                 first += T;
             }
         });
-        if !rest.is_empty() {
-            for row in self.out_rows {
-                // SAFETY: as `run`'s caller promises.
-                function::apply(s, rest, unsafe { self.out.run(self.out_start + row, columns) });
-            }
-        }
     }
 
     #[inline(always)]

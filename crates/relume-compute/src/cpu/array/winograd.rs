@@ -173,7 +173,7 @@ unsafe fn finish_tile<S: Simd>(
     [top, left]: [usize; 2],
     out: &Target<'_>,
 ) {
-    let ((short, rest), ([height, width], strides, _)) = (function::split(out.functions), image(out.view));
+    let (functions, ([height, width], strides, _)) = (function::split(out.functions), image(out.view));
     let (rows, columns, cells) = (4.min(height - top), 4.min(width - left), out.cells);
     let start = top * strides[0] + left * strides[1] + strip.start;
     kernel!(s, {
@@ -194,7 +194,7 @@ unsafe fn finish_tile<S: Simd>(
                 for j in 0..4 {
                     y[0][j] = s.add(y[0][j], bias);
                 }
-                function::apply_short(s, short, &mut y);
+                function::apply_to_tile(s, functions, &mut y);
                 for j in 0..4 {
                     if j < columns {
                         // SAFETY: the pixel is in the view.
@@ -205,9 +205,4 @@ unsafe fn finish_tile<S: Simd>(
             }
         }
     });
-    for pixel in 0..if rest.is_empty() { 0 } else { rows * columns } {
-        let start = start + pixel / columns * strides[0] + pixel % columns * strides[1];
-        // SAFETY: the pixel is in the view.
-        function::apply(s, rest, unsafe { cells.run(start, strip.len()) });
-    }
 }
