@@ -65,3 +65,26 @@ fn filter<T: Copy + Into<f32>>(pixels: &[T], width: usize, [down, across]: &[Tap
     }
     out
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// No interface shows the resized bytes, and actions blur a difference in them.
+    #[test]
+    fn bytes_are_tensorflows_but_for_a_few_roundings() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/octo-resize.safetensors");
+        let images =
+            std::collections::HashMap::<_, _>::from_iter(relume_formats::read_safetensors(path.as_ref()).unwrap());
+        let frame = Picture::new(120, 90, images["frame"].bytes().to_vec()).unwrap();
+        for (name, crop) in [("plain", false), ("cropped", true), ("plain_enlarged", false)] {
+            let (shape, expected) = (images[name].shape(), images[name].bytes());
+            let got = resize(&frame, [shape[0], shape[1]], crop);
+            let errors: Vec<_> = got.iter().zip(&**expected).map(|(a, &b)| a.abs_diff(b)).filter(|&e| e > 0).collect();
+            assert!(
+                got.len() == expected.len() && errors.len() <= 8 && errors.iter().all(|&e| e == 1),
+                "{name}: {errors:?}"
+            );
+        }
+    }
+}

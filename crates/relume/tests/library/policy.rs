@@ -208,38 +208,15 @@ fn a_step_that_fails_changes_nothing() {
 }
 
 #[test]
-fn pictures_are_resized_and_cropped_as_tensorflow_does() {
-    let traced = relume_formats::read_safetensors(&fixture("octo-resize.safetensors")).unwrap();
-    let picture = |name: &str| {
-        let (_, tensor) = traced.iter().find(|(own, _)| own == name).unwrap();
-        Picture::new(tensor.shape()[1], tensor.shape()[0], tensor.bytes().to_vec()).unwrap()
-    };
-    for (name, crop) in [("plain", false), ("cropped", true), ("plain_enlarged", false)] {
-        let expected = picture(name);
-        let policy = fresh_policy(expected.width(), expected.height());
-        let act = |picture: Picture, crop| {
-            let (mut task, mut frame) = (Task::default(), Observation::default());
-            task.goals.insert("primary".into(), picture.clone());
-            frame.images.insert("primary".into(), picture);
-            let options = options(|options| (options.dataset, options.crop) = (None, crop));
-            policy.episode(&task, &options).unwrap().predict(&[frame]).unwrap().next
+fn only_the_primary_camera_is_cropped() {
+    let policy = load(DIFFUSION);
+    for (camera, is_cropped) in [("primary", true), ("wrist", false)] {
+        let act = |crop| {
+            let mut frame = Observation::default();
+            frame.images.insert(camera.into(), picture(1, 90, 70));
+            let mut episode = policy.episode(&told("the cat"), &options(|options| options.crop = crop)).unwrap();
+            episode.step(&frame).unwrap()
         };
-        let (got, wanted, other) = (act(picture("frame"), crop), act(expected, false), act(picture("frame"), !crop));
-        let distance = |other: &[f32]| other.iter().zip(&wanted).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max);
-        assert!(distance(&got) < 1e-3 * distance(&other), "{name}: {} {}", distance(&got), distance(&other));
+        assert_eq!(act(true) != act(false), is_cropped);
     }
-}
-
-/// A small one with nothing but a camera of this size.
-fn fresh_policy(width: usize, height: usize) -> Policy {
-    let folder = tempfile::tempdir().unwrap();
-    let mut config: Value =
-        serde_json::from_slice(&fs::read(fixture(PROPRIO).join("model/config.json")).unwrap()).unwrap();
-    config["resize_size"] = serde_json::json!({"primary": [height, width]});
-    config["model"]["task_tokenizers"] = serde_json::json!({});
-    config["model"]["observation_tokenizers"].as_object_mut().unwrap().remove("proprio");
-    let (path, out) = (folder.path().join("config.json"), folder.path().join("out"));
-    fs::write(&path, config.to_string()).unwrap();
-    relume::init(&path, &out, &Default::default(), |_, _| {}).unwrap();
-    Checkpoint::open(out, &OpenOptions::default()).unwrap().load_policy(&LoadOptions::default()).unwrap()
 }
