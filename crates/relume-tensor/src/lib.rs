@@ -5,11 +5,13 @@
 #[cfg(target_endian = "big")]
 compile_error!("relume reads checkpoints in place, which needs a little-endian machine");
 
+mod arrange;
 mod blocks;
 mod bytes;
 mod dtype;
 mod group;
 mod quantize;
+mod recode;
 mod tensor;
 
 pub use blocks::BlockType;
@@ -17,4 +19,5 @@ pub use bytes::{Bytes, Storage};
 pub use dtype::DType;
 pub use group::{GROUP, Group, Levels};
 pub use quantize::Quantization;
+pub use recode::RecodeError;
 pub use tensor::{SizeError, Tensor, element_count};
