@@ -13,9 +13,11 @@ mod sentinels;
 mod stream;
 mod tokenizer;
 mod vocabulary;
+mod write;
 
 pub use chat::{ChatTemplate, Message};
 pub use error::{Error, Result};
 pub use records::{Columns, Record, read_records, stream_records};
 pub use stream::TextStream;
 pub use tokenizer::{Style, Tokenizer, TokenizerOptions};
+pub use write::{TokenizerFiles, files_of_gguf};

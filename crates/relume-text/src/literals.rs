@@ -48,6 +48,11 @@ pub(crate) struct Literals {
 }
 
 impl Literals {
+    /// Whether this token takes the whitespace after it.
+    pub(crate) fn strips_after(&self, id: u32) -> bool {
+        self.tokens.iter().any(|token| token.id == id && token.rstrip)
+    }
+
     /// Of two tokens with the same text, the first is found.
     pub(crate) fn new(mut tokens: Vec<Literal>) -> Checked<Self> {
         tokens.retain(|token| !token.content.is_empty());

@@ -35,12 +35,12 @@ pub struct TokenizerOptions {
 /// Turns text into a model's ids, and back.
 pub struct Tokenizer {
     source: PathBuf,
-    style: Style,
-    vocabulary: Vocabulary,
-    literals: Literals,
-    model: Model,
-    spelling: Spelling,
-    before: Vec<u32>,
+    pub(crate) style: Style,
+    pub(crate) vocabulary: Vocabulary,
+    pub(crate) literals: Literals,
+    pub(crate) model: Model,
+    pub(crate) spelling: Spelling,
+    pub(crate) before: Vec<u32>,
     after: Vec<u32>,
     end_tokens: Vec<u32>,
     chat_template: Option<ChatTemplate>,

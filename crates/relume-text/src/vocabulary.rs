@@ -11,7 +11,7 @@ const MAX_IDS: usize = 1 << 22;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
-    Normal,
+    Normal = 1,
     Unknown,
     /// Marks structure, and is left out of decoded text.
     Control,
@@ -24,6 +24,10 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
+    pub(crate) fn number(self) -> u64 {
+        self as u64
+    }
+
     /// SentencePiece and GGUF number the kinds alike.
     pub(crate) fn from_number(number: u64) -> Checked<Self> {
         Ok(match number {

@@ -43,6 +43,15 @@ impl ChatTemplate {
         Self { source, path: path.to_owned(), tokens }
     }
 
+    pub(crate) fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// The text of `bos_token` or one of its kin.
+    pub(crate) fn token(&self, name: &str) -> Option<&str> {
+        self.tokens.iter().find(|(own, _)| *own == name).map(|(_, text)| &**text)
+    }
+
     /// The prompt for `messages`, ending with the opening of the assistant's turn if `add_generation_prompt`.
     /// It already holds any start token, so encode it with [`encode_bare`](crate::Tokenizer::encode_bare).
     pub fn render(&self, messages: &[Message], add_generation_prompt: bool) -> Result<String> {

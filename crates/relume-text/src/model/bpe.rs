@@ -62,6 +62,13 @@ impl Merges {
         Ok(merges)
     }
 
+    /// Each one's left, right and result, by rank.
+    pub(crate) fn in_order(&self) -> Vec<(u32, u32, u32)> {
+        let mut pairs: Vec<_> = self.pairs.iter().collect();
+        pairs.sort_by_key(|(_, join)| join.rank);
+        pairs.into_iter().map(|(&(left, right), join)| (left, right, join.id)).collect()
+    }
+
     /// Reads a merge written as `left right`.
     pub(crate) fn pair(line: &str) -> Checked<(&str, &str)> {
         line.split_once(' ').ok_or_else(|| damaged(format_args!("the merge {line:?} is not two pieces")))

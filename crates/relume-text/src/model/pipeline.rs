@@ -34,7 +34,7 @@ pub(crate) struct Pipeline {
     pub trim: bool,
     normalized_literals: Literals,
     splitters: Vec<PreTokenizerWrapper>,
-    cutter: Cutter,
+    pub cutter: Cutter,
 }
 
 /// The steps of a stage in order, with nested sequences flattened.
@@ -87,6 +87,12 @@ impl Pipeline {
             }
         }
         Ok(())
+    }
+
+    /// The stretches of `text` that are cut apart from each other.
+    pub(crate) fn words(&self, text: &str) -> Checked<Vec<String>> {
+        let words = self.split(&self.normalize(text)?, true)?;
+        Ok(words.get_splits(OffsetReferential::Normalized, OffsetType::None).iter().map(|word| word.0.into()).collect())
     }
 
     fn normalize(&self, text: &str) -> Checked<String> {

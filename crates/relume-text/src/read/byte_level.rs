@@ -13,7 +13,7 @@ use crate::tokenizer::Style;
 use crate::vocabulary::Vocabulary;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Rule {
+pub(crate) enum Rule {
     Gpt2 {
         prefix_space: bool,
     },
@@ -24,7 +24,25 @@ pub(super) enum Rule {
 }
 
 impl Rule {
-    fn pre_tokenizer(self) -> Value {
+    /// By the names that GGUF has for them.
+    pub(crate) const NAMED: [(&str, Self); 4] = [
+        ("gpt-2", Self::Gpt2 { prefix_space: false }),
+        ("smollm", Self::SmolLm),
+        ("qwen2", Self::Qwen2),
+        ("llama-bpe", Self::Llama3),
+    ];
+
+    pub(crate) fn normalizer(self) -> Value {
+        if self == Self::Qwen2 { json!({"type": "NFC"}) } else { Value::Null }
+    }
+
+    pub(crate) fn pipeline(self, merges: Merges) -> Checked<Pipeline> {
+        let cutter =
+            Cutter { algorithm: Algorithm::Merges(merges), fallback: Fallback { skip: true, ..Fallback::default() } };
+        Pipeline::new(&self.normalizer(), &self.pre_tokenizer(), cutter)
+    }
+
+    pub(crate) fn pre_tokenizer(self) -> Value {
         let bytes = |gpt2_words: bool| {
             let prefix = self == Self::Gpt2 { prefix_space: true };
             json!({"type": "ByteLevel", "add_prefix_space": prefix, "trim_offsets": false, "use_regex": gpt2_words})
@@ -41,17 +59,13 @@ impl Rule {
             Self::Qwen2 => vec![words(r"\p{N}"), bytes(false)],
             Self::Llama3 => vec![words(r"\p{N}{1,3}"), bytes(false)],
         };
-        json!({"pretokenizers": steps})
+        json!({"type": "Sequence", "pretokenizers": steps})
     }
 
     /// `vocabulary` must be indexed, and each merge is `left right`.
     pub(super) fn into_parts(self, style: Style, vocabulary: Vocabulary, merges: &[&str]) -> Checked<Parts> {
         let merges = Merges::new(&vocabulary, merges.iter().map(|line| Merges::pair(line)), self == Self::Llama3)?;
-        let fallback = Fallback { skip: true, ..Fallback::default() };
-        let normalizer = if self == Self::Qwen2 { json!({"type": "NFC"}) } else { Value::Null };
-        let cutter = Cutter { algorithm: Algorithm::Merges(merges), fallback };
-        let model = Model::Pipeline(Pipeline::new(&normalizer, &self.pre_tokenizer(), cutter)?);
-        Ok(Parts::new(style, vocabulary, model, Spelling::ByteLevel))
+        Ok(Parts::new(style, vocabulary, Model::Pipeline(self.pipeline(merges)?), Spelling::ByteLevel))
     }
 }
 

@@ -15,7 +15,7 @@ use crate::sentinels;
 use crate::tokenizer::Style;
 use crate::vocabulary::{Kind, Vocabulary};
 
-struct Header<'a>(&'a Map<String, Value>);
+pub(crate) struct Header<'a>(pub &'a Map<String, Value>);
 
 pub(crate) fn read(header: &Map<String, Value>, path: &Path) -> Checked<Option<Parts>> {
     let header = Header(header);
@@ -57,7 +57,7 @@ pub(crate) fn read(header: &Map<String, Value>, path: &Path) -> Checked<Option<P
 }
 
 impl<'a> Header<'a> {
-    fn get(&self, key: &str) -> &'a Value {
+    pub(crate) fn get(&self, key: &str) -> &'a Value {
         self.0.get(&format!("tokenizer.ggml.{key}")).unwrap_or(&Value::Null)
     }
 
@@ -78,7 +78,7 @@ impl<'a> Header<'a> {
         Ok(items)
     }
 
-    fn id(&self, name: &str, vocabulary: &Vocabulary) -> Checked<Option<u32>> {
+    pub(crate) fn id(&self, name: &str, vocabulary: &Vocabulary) -> Checked<Option<u32>> {
         // Converters write -1, signed or not, for a token that the model lacks.
         match self.get(&format!("{name}_token_id")).as_u64().filter(|&id| id != u64::from(u32::MAX)) {
             Some(id) if id >= vocabulary.len() as u64 => {
@@ -101,7 +101,7 @@ impl<'a> Header<'a> {
         Ok(vocabulary)
     }
 
-    fn rule(&self) -> Checked<Rule> {
+    pub(crate) fn rule(&self) -> Checked<Rule> {
         // Files older than the key are safe only where the architecture has a single rule.
         match self.get("pre").as_str().filter(|&pre| pre != "default").ok_or(self.architecture()) {
             Ok("gpt-2" | "phi-2") | Err(Some("phi2" | "gpt2")) => Ok(Rule::Gpt2 { prefix_space: false }),

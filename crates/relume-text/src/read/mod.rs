@@ -1,10 +1,10 @@
 //! Vocabulary files to the parts of a tokenizer, with one module for each kind of file.
 
-mod byte_level;
-mod gguf;
+pub(crate) mod byte_level;
+pub(crate) mod gguf;
 mod json;
 mod plain;
-mod protobuf;
+pub(crate) mod protobuf;
 mod sentencepiece;
 mod settings;
 mod tokenizer_json;

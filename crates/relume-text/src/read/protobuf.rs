@@ -2,7 +2,7 @@
 
 use crate::error::{Checked, damaged};
 
-pub(super) enum Field<'a> {
+pub(crate) enum Field<'a> {
     Integer(u64),
     Float(f32),
     Bytes(&'a [u8]),
@@ -10,7 +10,7 @@ pub(super) enum Field<'a> {
 }
 
 /// Calls `visit` with each field of `message` and its number.
-pub(super) fn each_field<'a>(
+pub(crate) fn each_field<'a>(
     mut message: &'a [u8],
     mut visit: impl FnMut(u64, Field<'a>) -> Checked<()>,
 ) -> Checked<()> {

@@ -11,3 +11,4 @@ mod sentencepiece;
 mod stream;
 mod support;
 mod t5;
+mod writing;

@@ -1,0 +1,82 @@
+//! A tokenizer as the keys of a GGUF header.
+
+use serde_json::{Map, Value, json};
+
+use super::PROBE;
+use crate::error::{Checked, Error, Result};
+use crate::model::{Algorithm, Merges, Model, Pipeline};
+use crate::read::byte_level::Rule;
+use crate::stream::Spelling;
+use crate::tokenizer::Tokenizer;
+use crate::vocabulary::Kind;
+
+impl Tokenizer {
+    /// The keys for a model whose embedding has `rows`. An error says what GGUF cannot describe.
+    pub fn to_gguf(&self, rows: usize) -> Result<Map<String, Value>> {
+        let keys = self.gguf_keys(rows).map_err(|message| Error::new(self.source(), message))?;
+        let keys = keys.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        let mut header: Map<_, _> = keys.map(|(key, value)| (format!("tokenizer.ggml.{key}"), value.clone())).collect();
+        header
+            .extend(self.chat_template().map(|template| ("tokenizer.chat_template".into(), template.source().into())));
+        Ok(header)
+    }
+
+    fn gguf_keys(&self, rows: usize) -> Checked<Value> {
+        if self.len() > rows || self.before.len() > 1 {
+            return Err(format!("it does not fit a GGUF model with {rows} tokens and one start token"));
+        }
+        let mut keys = match (&self.model, self.spelling) {
+            (Model::Pipeline(pipeline), spelling) => match (&pipeline.cutter.algorithm, spelling) {
+                (Algorithm::Merges(merges), Spelling::ByteLevel) => self.byte_level(pipeline, merges),
+                (Algorithm::Merges(merges), Spelling::Marked { prefixed }) => {
+                    // SentencePiece joins by the score of the result, and these merges were listed in that order.
+                    let mut scores = vec![-1e9; self.len()];
+                    for (rank, (.., joined)) in merges.in_order().into_iter().enumerate().rev() {
+                        scores[joined as usize] = -(rank as f32);
+                    }
+                    Some(sentencepiece(scores, rows, prefixed))
+                }
+                _ => None,
+            },
+            (Model::SentencePiece(model), _) => match &model.cutter.algorithm {
+                Algorithm::ScoredBpe(bpe) => Some(sentencepiece(bpe.scores.clone(), rows, model.spacing.prefix)),
+                _ => None,
+            },
+            (Model::Longest(_), _) => None,
+        }
+        .ok_or("GGUF has no name for the way in which it splits text")?;
+
+        let token = |id: u32| match self.vocabulary.text(id) {
+            "" => (format!("[PAD{id}]"), Kind::Unused.number()),
+            text => (text.to_owned(), self.vocabulary.kind(id).number()),
+        };
+        let (tokens, kinds): (Vec<_>, Vec<_>) = (0..rows as u32).map(token).unzip();
+        let find = |text: &str| tokens.iter().position(|token| token == text).map(|id| id as u32);
+        let named = |name: &str| find(self.chat_template()?.token(name)?);
+        let end = self.end_tokens().first().copied();
+        keys["bos_token_id"] = self.before.first().copied().or(named("bos_token")).or(find("<s>")).or(end).into();
+        keys["eos_token_id"] = end.into();
+        keys["unknown_token_id"] = named("unk_token").or(find("<unk>")).into();
+        keys["padding_token_id"] = named("pad_token").into();
+        keys["add_bos_token"] = (!self.before.is_empty()).into();
+        (keys["tokens"], keys["token_type"]) = (tokens.into(), kinds.into());
+        Ok(keys)
+    }
+
+    /// GGUF names its rule for splitting words, so the rule is known by what it does.
+    fn byte_level(&self, pipeline: &Pipeline, merges: &Merges) -> Option<Value> {
+        let words = pipeline.words(PROBE).ok()?;
+        let is_alike =
+            |rule: Rule| rule.pipeline(Merges::default()).and_then(|own| own.words(PROBE)).as_ref() == Ok(&words);
+        let (name, _) = Rule::NAMED.into_iter().find(|&(_, rule)| is_alike(rule))?;
+        let line = |(left, right, _)| format!("{} {}", self.vocabulary.text(left), self.vocabulary.text(right));
+        Some(
+            json!({"model": "gpt2", "pre": name, "merges": merges.in_order().into_iter().map(line).collect::<Vec<_>>()}),
+        )
+    }
+}
+
+fn sentencepiece(mut scores: Vec<f32>, rows: usize, prefix: bool) -> Value {
+    scores.resize(rows, -1e9);
+    json!({"model": "llama", "pre": "default", "scores": scores, "add_space_prefix": prefix})
+}

@@ -1,0 +1,89 @@
+//! A tokenizer for a converted model: as the files that transformers reads, or as the keys of a GGUF header.
+
+mod from_gguf;
+mod gguf;
+
+use std::fs;
+
+use serde_json::json;
+
+pub use self::from_gguf::files_of_gguf;
+use crate::error::{Error, Result};
+use crate::model::Model;
+use crate::read::protobuf::each_field;
+use crate::tokenizer::{Style, Tokenizer};
+use crate::vocabulary::Kind;
+
+const SETTINGS: [&str; 4] =
+    ["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"];
+const VOCABULARIES: [&str; 5] = ["tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "merges.txt"];
+
+/// Has what tells the rules for splitting apart: case, digits, runs of whitespace, marks, and accents in both forms.
+const PROBE: &str =
+    "It's 12345 o'clock, I'LL say (twice):  \"cafe\u{301} café\"!\n\n1. \tdef f(x):\r\n    return 你好 🙂 a";
+
+/// A tokenizer's files.
+#[derive(Clone, Debug, Default)]
+pub struct TokenizerFiles {
+    /// Names and contents. The vocabulary is first.
+    pub files: Vec<(String, Vec<u8>)>,
+    /// How many ids follow the pieces of a SentencePiece file, as T5's sentinels do.
+    pub extra_ids: usize,
+}
+
+impl Tokenizer {
+    /// The files that it was opened from, under their usual names.
+    pub fn files(&self) -> Result<TokenizerFiles> {
+        let source = self.source();
+        let read = |path: &std::path::Path| {
+            fs::read(path).map_err(|cause| Error::new(path, format!("cannot be read ({cause}); check the path")))
+        };
+        let own_name = source.file_name().unwrap_or_default().to_string_lossy();
+        let name = match (&self.model, &*own_name) {
+            (Model::SentencePiece(_), _) if self.style == Style::T5 => "spiece.model",
+            (Model::SentencePiece(_), _) => "tokenizer.model",
+            (Model::Pipeline(_), pair @ ("vocab.json" | "merges.txt")) => pair,
+            (Model::Pipeline(_), _) => "tokenizer.json",
+            (Model::Longest(_), name) if name.contains("vocab") && name.ends_with(".txt") => name,
+            (Model::Longest(_), _) => "rwkv_vocab.txt",
+        };
+        let mut files = vec![(name.to_owned(), read(source)?)];
+        let mut pieces = self.len();
+        if let Model::SentencePiece(_) = self.model {
+            pieces = count_pieces(&files[0].1);
+        }
+        let extra_ids = self.len().saturating_sub(pieces);
+
+        // Beside a file that the user singled out, other vocabularies may be other models'.
+        let is_usual = Self::find(&source.with_file_name(""), self.style).is_some_and(|usual| usual == source);
+        let is_pair = matches!(name, "vocab.json" | "merges.txt");
+        let others = if is_usual { &VOCABULARIES[..] } else { &VOCABULARIES[if is_pair { 3 } else { 5 }..] };
+        for &other in SETTINGS.iter().chain(others).filter(|&&other| other != name) {
+            let path = source.with_file_name(other);
+            if path.is_file() {
+                files.push((other.into(), read(&path)?));
+            }
+        }
+        if self.style == Style::T5 && !files.iter().any(|(name, _)| name == SETTINGS[0]) {
+            let config = json!({"tokenizer_class": "T5Tokenizer", "extra_ids": extra_ids});
+            files.push((SETTINGS[0].into(), format!("{config:#}\n").into()));
+        }
+        Ok(TokenizerFiles { files, extra_ids })
+    }
+
+    /// Whether `other` gives the same ids for a text that is made to tell tokenizers apart.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let added = self.vocabulary.iter().filter(|(.., kind)| matches!(kind, Kind::Control | Kind::Added));
+        let marked: String = added.take(32).map(|(_, token, _)| format!("{token}word")).collect();
+        [PROBE, &marked].iter().all(|text| self.encode(text).ok() == other.encode(text).ok())
+    }
+}
+
+fn count_pieces(sentencepiece: &[u8]) -> usize {
+    let mut count = 0;
+    let counted = each_field(sentencepiece, |number, _| {
+        count += usize::from(number == 1);
+        Ok(())
+    });
+    counted.map_or(0, |()| count)
+}
