@@ -48,7 +48,7 @@ pub struct Source {
     tokenizer: Option<String>,
 }
 
-fn key_value(text: &str) -> Result<(String, String), &'static str> {
+pub fn key_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.trim().into(), value.into())).ok_or("it must be KEY=VALUE")
 }
 

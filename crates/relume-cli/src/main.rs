@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{act, bench, chat, convert, embed, forward, init, inspect, run, score};
+use crate::commands::{act, bench, chat, convert, diff, embed, forward, init, inspect, run, score};
 
 /// Opens a checkpoint exactly as its framework saved it, says what it is, and runs it fast.
 #[derive(Parser)]
@@ -40,8 +40,10 @@ enum Command {
     Act(act::Args),
     /// Run one pass, with named tensors in and out
     Forward(forward::Args),
-    /// Export every stored tensor to one safetensors file
+    /// Rewrite a model for another framework, with its config and tokenizer
     Convert(convert::Args),
+    /// Compare two checkpoints, in any formats; exits with 1 if they differ
+    Diff(diff::Args),
     /// Write a freshly initialised model from a config
     Init(init::Args),
     /// Time a model on this machine
@@ -49,6 +51,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    let mut code = ExitCode::SUCCESS;
     let outcome = match Cli::parse().command {
         Command::Inspect(args) => args.run(),
         Command::Run(args) => args.run(),
@@ -58,11 +61,12 @@ fn main() -> ExitCode {
         Command::Act(args) => args.run(),
         Command::Forward(args) => args.run(),
         Command::Convert(args) => args.run(),
+        Command::Diff(args) => args.run().map(|verdict| code = verdict),
         Command::Init(args) => args.run(),
         Command::Bench(args) => args.run(),
     };
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => code,
         // Whoever was reading has had enough, as `head` does.
         Err(error) if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) => {
             ExitCode::SUCCESS

@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
+use std::ops::ControlFlow;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -58,6 +61,30 @@ pub fn progress(total: usize, things: &'static str) -> ProgressBar {
         return ProgressBar::hidden();
     }
     bar(total as u64, "[{bar:30}] {pos}/{len} {msg}, {eta} left").with_message(things)
+}
+
+/// A bar for work that tells how many things are done, and how many there are.
+pub fn counter(things: &'static str) -> impl FnMut(usize, usize) {
+    let mut bar = None;
+    move |done, total| bar.get_or_insert_with(|| progress(total, things)).set_position(done as u64)
+}
+
+/// The same, and once the work has begun, Ctrl-C asks it to stop and clear up. A second one does not wait.
+pub fn interruptible(things: &'static str) -> impl FnMut(usize, usize) -> ControlFlow<()> {
+    static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+    let mut count = counter(things);
+    move |done, total| {
+        if done == 0 {
+            // Without a handler, Ctrl-C still ends the process.
+            let _ = ctrlc::set_handler(|| {
+                if INTERRUPTED.swap(true, Relaxed) {
+                    std::process::exit(130);
+                }
+            });
+        }
+        count(done, total);
+        if INTERRUPTED.load(Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
 }
 
 /// Shows notes and downloads.

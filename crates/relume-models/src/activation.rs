@@ -27,6 +27,14 @@ impl Named {
     pub fn parse(name: &str, gelu: Activation) -> Result<Self, String> {
         if name == "gelu" { Ok(Self(gelu)) } else { Self::try_from(name.to_owned()) }
     }
+
+    pub fn in_transformers(self) -> &'static str {
+        match self.0 {
+            Activation::GeluTanh => "gelu_new",
+            Activation::GeluErf => "gelu",
+            _ => self.into(),
+        }
+    }
 }
 
 impl TryFrom<String> for Named {

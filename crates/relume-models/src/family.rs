@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use relume_compute::Backend;
 use relume_formats::Checkpoint;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -25,13 +26,32 @@ const FAMILIES: [Recogniser; 5] = [
 ];
 
 /// A checked config.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
 pub enum Architecture {
     T5(t5::Config),
     Phi(causal::Config),
     Llama(causal::Config),
     Rwkv(rwkv::Config),
     Octo(octo::Config),
+}
+
+impl Architecture {
+    pub fn family(&self) -> &'static str {
+        match self {
+            Self::T5(_) => t5::Origin::NAME,
+            Self::Phi(_) => causal::Origin::<phi::Phi>::NAME,
+            Self::Llama(_) => causal::Origin::<llama::Llama>::NAME,
+            Self::Rwkv(_) => rwkv::Origin::NAME,
+            Self::Octo(_) => octo::Origin::NAME,
+        }
+    }
+
+    pub fn fields(&self) -> Map<String, Value> {
+        // By way of text, so that 1e-5 does not show as 9.999999747378752e-6.
+        let text = serde_json::to_string(self).expect("configs are plain data");
+        serde_json::from_str(&text).expect("a struct is an object")
+    }
 }
 
 /// A family, as one origin stores it.
@@ -63,7 +83,7 @@ pub struct Recognised {
     pub assumptions: Vec<String>,
     /// Sentences. It can be loaded if there are none, here or in the checkpoint.
     pub problems: Vec<String>,
-    plan: Option<(Architecture, Naming)>,
+    pub(crate) plan: Option<(Architecture, Naming)>,
 }
 
 /// Finds the checkpoint's family, and gives unshaped tensors their shapes. `overrides` are fields of the config.
@@ -98,6 +118,12 @@ fn examine<F: Family>(checkpoint: &mut Checkpoint, overrides: &[(String, String)
 }
 
 impl Recognised {
+    /// Each of the family's parameters: its own name, its shape, and the tensor that holds it.
+    pub fn parameters(&self) -> impl Iterator<Item = (&str, &[usize], &str)> {
+        let parameters = self.plan.iter().flat_map(|(_, naming)| &naming.parameters);
+        parameters.map(|parameter| (&*parameter.name, &*parameter.shape, &*parameter.stored.name))
+    }
+
     /// Reads and packs the weights of the checkpoint that this was recognised from.
     pub fn load<B: Backend>(
         &self,

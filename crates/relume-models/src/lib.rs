@@ -5,8 +5,9 @@
 mod activation;
 mod causal;
 mod draft;
+pub mod export;
 mod family;
-pub mod fresh;
+mod fresh;
 mod language;
 mod llama;
 mod naming;
@@ -21,6 +22,7 @@ mod transformer;
 mod weights;
 
 pub use family::{Recognised, model_type, recognise};
+pub use fresh::describe;
 pub use language::{Facts, Feed, Kind, LanguageModel, Output, Sequence, Session};
 pub use t5::state as t5x_state;
 pub use weights::{Error, LoadOptions};

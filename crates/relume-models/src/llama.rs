@@ -45,7 +45,7 @@ impl<B: Backend> causal::Layer<B> for Layer<B> {
     }
 }
 
-const TRANSFORMERS: Names = Names {
+pub const TRANSFORMERS: Names = Names {
     embedding: "model.embed_tokens",
     layer: "model.layers.",
     norm: "input_layernorm",
@@ -62,7 +62,7 @@ const TRANSFORMERS: Names = Names {
     ..Names::NONE
 };
 
-const GGUF: Names = Names { mlp_norm: "ffn_norm", gate: "ffn_gate", fused_gate_up: "ffn_up", ..Names::GGUF };
+pub const GGUF: Names = Names { mlp_norm: "ffn_norm", gate: "ffn_gate", fused_gate_up: "ffn_up", ..Names::GGUF };
 
 const DEFAULTS: Defaults = Defaults {
     activation: Activation::Silu,

@@ -41,7 +41,7 @@ impl<B: Backend> causal::Layer<B> for Layer<B> {
     }
 }
 
-const TRANSFORMERS: Names = Names {
+pub const TRANSFORMERS: Names = Names {
     embedding: "model.embed_tokens",
     layer: "model.layers.",
     norm: "input_layernorm",
@@ -80,7 +80,7 @@ const MIXFORMER: Names = Names {
     ..MSFT
 };
 
-const GGUF: Names = Names { norms_have_biases: true, ..Names::GGUF };
+pub const GGUF: Names = Names { norms_have_biases: true, ..Names::GGUF };
 
 const DEFAULTS: Defaults = Defaults {
     activation: Activation::GeluTanh,

@@ -1,5 +1,6 @@
 //! Looks at a tensor's values.
 
+use relume_tensor::Tensor;
 use serde::Serialize;
 
 use crate::{Checkpoint, Error, Result};
@@ -22,20 +23,24 @@ pub struct Statistics {
 impl Checkpoint {
     /// Reads one tensor. `None` if it has no data here, or no shape.
     pub fn statistics(&self, name: &str) -> Result<Option<Statistics>> {
-        const RUN: usize = 4096;
         let stored =
             self.stored.get(name).ok_or_else(|| Error::input(self.about(&format!("there is no tensor {name}"))))?;
         if !stored.has_data() || stored.is_unshaped() {
             return Ok(None);
         }
         let tensor = stored.read().map_err(Error::file)?;
-        let (per_unit, unit_bytes) = tensor.dtype().unit();
-        let mut result = Statistics { min: f32::INFINITY, max: f32::NEG_INFINITY, ..Statistics::default() };
-        let (mut values, mut sum, mut squares) = ([0.0; RUN], 0.0, 0.0);
-        for bytes in tensor.bytes().chunks(RUN / per_unit * unit_bytes) {
-            let values = &mut values[..bytes.len() / unit_bytes * per_unit];
-            tensor.dtype().decode(bytes, values);
-            for &value in values.iter() {
+        let statistics = Statistics::of(&tensor);
+        tensor.bytes().release();
+        Ok(Some(statistics))
+    }
+}
+
+impl Statistics {
+    pub(crate) fn of(tensor: &Tensor) -> Self {
+        let mut result = Self { min: f32::INFINITY, max: f32::NEG_INFINITY, ..Self::default() };
+        let (mut sum, mut squares) = (0.0, 0.0);
+        for_each_run(tensor, |values| {
+            for &value in values {
                 if value.is_finite() {
                     (result.min, result.max) = (result.min.min(value), result.max.max(value));
                     sum += f64::from(value);
@@ -46,15 +51,25 @@ impl Checkpoint {
                     result.infinite += 1;
                 }
             }
-        }
-        tensor.bytes().release();
+        });
         let finite = tensor.elements() as u64 - result.nan - result.infinite;
         if finite == 0 {
-            return Ok(Some(Statistics { min: 0.0, max: 0.0, ..result }));
+            return Self { min: 0.0, max: 0.0, ..result };
         }
         result.mean = sum / finite as f64;
         result.standard_deviation = (squares / finite as f64 - result.mean.powi(2)).max(0.0).sqrt();
         result.all_zero = squares == 0.0 && finite == tensor.elements() as u64;
-        Ok(Some(result))
+        result
+    }
+}
+
+/// Shows a tensor's values in order, a few thousand at a time.
+pub fn for_each_run(tensor: &Tensor, mut visit: impl FnMut(&[f32])) {
+    const RUN: usize = 4096;
+    let ((per_unit, unit_bytes), mut values) = (tensor.dtype().unit(), [0.0; RUN]);
+    for bytes in tensor.bytes().chunks(RUN / per_unit * unit_bytes) {
+        let values = &mut values[..bytes.len() / unit_bytes * per_unit];
+        tensor.dtype().decode(bytes, values);
+        visit(values);
     }
 }

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use relume::ExportOptions;
+use relume::{ConvertOptions, ExportOptions};
 
 use crate::arguments::Source;
 use crate::terminal;
@@ -10,27 +10,67 @@ use crate::terminal;
 pub struct Args {
     #[command(flatten)]
     source: Source,
-    /// The safetensors file to write
+    /// The folder to write; a file for gguf, pytorch and --raw
     out: PathBuf,
-    /// Keep each tensor's own name, shape and type; quantised ones become f32
-    #[arg(long, required = true)]
+    #[command(flatten)]
+    output: Output,
+    /// Write one safetensors file, with each tensor's own name, shape and type; quantised ones become f32
+    #[arg(long, conflicts_with_all = ["to", "dtype", "quantize", "shard_size"])]
     raw: bool,
     /// Leave optimizer state out
     #[arg(long)]
     params_only: bool,
-    /// Replace an existing file
+}
+
+/// What `convert` and `init` write.
+#[derive(clap::Args)]
+pub struct Output {
+    /// hf, gguf, t5x, ipex-low-bit, ncnn, orbax or pytorch [default: by the extension; else hf, and for init the family's own]
+    #[arg(long, value_name = "FORMAT")]
+    to: Option<String>,
+    /// The type of the floats [default: one that changes no value]
+    #[arg(long, value_parser = ["f32", "f16", "bf16"])]
+    dtype: Option<String>,
+    /// q4 or q8; for gguf also q4_0, q4_1, q5_0, q5_1 or q8_0; for ipex-low-bit sym_int4, asym_int4, sym_int5, asym_int5 or sym_int8
+    #[arg(long, value_name = "Q")]
+    quantize: Option<String>,
+    /// The most weights in one file, such as 500MB [default: 5GB; for gguf, 50GB]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    shard_size: Option<u64>,
+    /// Replace an earlier output
     #[arg(long)]
     force: bool,
 }
 
+fn size(text: &str) -> Result<u64, &'static str> {
+    let text = text.to_uppercase();
+    let text = text.strip_suffix('B').unwrap_or(&text);
+    let units = [("K", 1e3), ("M", 1e6), ("G", 1e9), ("", 1.0)];
+    let bytes =
+        units.iter().find_map(|(suffix, unit)| Some(text.strip_suffix(suffix)?.trim().parse::<f64>().ok()? * unit));
+    bytes.filter(|&bytes| bytes >= 1.0).map(|bytes| bytes as u64).ok_or("it must be a size such as 500MB or 2GB")
+}
+
+impl Output {
+    pub fn options(self) -> ConvertOptions {
+        let mut options = ConvertOptions::default();
+        (options.format, options.dtype, options.quantize) = (self.to, self.dtype, self.quantize);
+        (options.shard_bytes, options.force) = (self.shard_size, self.force);
+        options
+    }
+}
+
 impl Args {
     pub fn run(self) -> Result<()> {
-        let checkpoint = self.source.open_with_state(!self.params_only)?;
-        let mut options = ExportOptions::default();
-        (options.params_only, options.force) = (self.params_only, self.force);
-        let mut bar = None;
-        let show =
-            |done, total| bar.get_or_insert_with(|| terminal::progress(total, "tensors")).set_position(done as u64);
-        Ok(checkpoint.export_raw(&self.out, &options, show)?)
+        let keeps_state = self.raw || matches!(self.output.to.as_deref(), Some("t5x" | "orbax"));
+        let checkpoint = self.source.open_with_state(keeps_state && !self.params_only)?;
+        if self.raw {
+            let mut options = ExportOptions::default();
+            (options.params_only, options.force) = (self.params_only, self.output.force);
+            return Ok(checkpoint.export_raw(&self.out, &options, terminal::counter("tensors"))?);
+        }
+        let mut options = self.output.options();
+        options.params_only = self.params_only;
+        Ok(checkpoint.convert(&self.out, &options, terminal::interruptible("written and checked"))?)
     }
 }

@@ -3,32 +3,30 @@ use std::path::PathBuf;
 use anyhow::Result;
 use relume::InitOptions;
 
+use super::convert::Output;
 use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An Octo's config.json
+    /// A JSON config, a gin file, or a manifest or checkpoint whose shapes describe the model
     config: PathBuf,
-    /// The folder to write
+    /// The folder to write; a file for gguf and pytorch
     out: PathBuf,
-    /// The container [default: the family's own]
-    #[arg(long, value_name = "FORMAT")]
-    to: Option<String>,
-    /// The same seed gives the same weights
+    #[command(flatten)]
+    output: Output,
+    /// The same seed gives the same weights, in every format
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// Replace an earlier output
-    #[arg(long)]
-    force: bool,
+    /// A tokenizer to go with the model: a file, a folder or a hub name [default: the one beside the config]
+    #[arg(long, value_name = "PATH_OR_NAME")]
+    tokenizer: Option<String>,
 }
 
 impl Args {
     pub fn run(self) -> Result<()> {
         let mut options = InitOptions::default();
-        (options.format, options.seed, options.force) = (self.to, self.seed, self.force);
-        let mut bar = None;
-        let show =
-            |done, total| bar.get_or_insert_with(|| terminal::progress(total, "tensors")).set_position(done as u64);
-        Ok(relume::init(&self.config, &self.out, &options, show)?)
+        (options.seed, options.tokenizer, options.output) = (self.seed, self.tokenizer, self.output.options());
+        options.observer = Some(terminal::observer());
+        Ok(relume::init(&self.config, &self.out, &options, terminal::interruptible("written and checked"))?)
     }
 }

@@ -183,7 +183,7 @@ fn init_writes_a_policy_that_runs_and_repeats_with_its_seed() {
         config["model"]["task_tokenizers"] = json!({});
         config["dataset_kwargs"] = json!({"resize_size": {"primary": [48, 64], "wrist": [32, 32]}});
     });
-    init("one", &["--to", "gguf"]).refuses(&["--to orbax"]);
+    init("one", &["--to", "gguf"]).refuses(&["--to takes orbax"]);
     assert!(!folder.path().join("one").exists());
 
     let weights = |out: &str, flags: &[&str]| {

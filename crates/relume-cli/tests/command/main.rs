@@ -2,9 +2,12 @@
 
 mod act;
 mod cases;
+mod convert;
+mod diff;
 mod faults;
 mod graph;
 mod hub;
+mod init;
 mod inspect;
 mod run;
 mod rwkv;

@@ -1,9 +1,11 @@
 //! A state dict as `torch.save` writes it: a ZIP archive of one pickle, and the bytes of each tensor.
 
 use std::io::{self, Write};
+use std::mem::ManuallyDrop;
 use std::path::Path;
 
 use relume_tensor::DType;
+use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
@@ -28,12 +30,14 @@ const STORAGES: [(DType, &str); 10] = [
 /// Writes a new file. Quantised blocks become flat bytes, as IPEX-LLM keeps them.
 pub fn pytorch(path: &Path, layout: &[Entry], next: &mut Next<'_>) -> Result<()> {
     let pickle = state_dict(layout).at(path)?;
-    let mut archive = ZipWriter::new(create(path)?);
+    let mut file = create(path)?;
+    // Dropped after a failure, it would try to finish, and print to standard error that it cannot.
+    let mut archive = ManuallyDrop::new(ZipWriter::new(&mut file));
     let start = |archive: &mut ZipWriter<_>, name: &str, size: u64| {
         // Aligned as PyTorch does it, so that it can map the file.
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).with_alignment(64);
         let options = options.large_file(size >= u32::MAX.into());
-        archive.start_file(format!("archive/{name}"), options).map_err(io::Error::from).at(path)
+        archive.start_file(format!("archive/{name}"), options).map_err(cause).at(path)
     };
     for (name, content) in [("data.pkl", &pickle[..]), ("byteorder", b"little"), ("version", b"3\n")] {
         start(&mut archive, name, content.len() as u64)?;
@@ -41,9 +45,14 @@ pub fn pytorch(path: &Path, layout: &[Entry], next: &mut Next<'_>) -> Result<()>
     }
     for (index, entry) in layout.iter().enumerate() {
         start(&mut archive, &format!("data/{index}"), byte_count(entry))?;
-        put(&mut archive, next(index)?, entry, path)?;
+        put(&mut *archive, next(index)?, entry, path)?;
     }
-    finish(archive.finish().map_err(io::Error::from).at(path)?, path)
+    ManuallyDrop::into_inner(archive).finish().map_err(cause).at(path)?;
+    finish(file, path)
+}
+
+fn cause(error: ZipError) -> io::Error {
+    if let ZipError::Io(cause) = error { cause } else { error.into() }
 }
 
 fn state_dict(layout: &[Entry]) -> Parsed<Vec<u8>> {

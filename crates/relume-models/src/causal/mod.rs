@@ -1,6 +1,8 @@
 //! What Phi and Llama share: a config, a naming driven by a table of names, rotary attention, and the stack.
 
 mod config;
+pub mod export;
+mod infer;
 mod model;
 mod naming;
 mod rotary;
@@ -9,7 +11,8 @@ use std::marker::PhantomData;
 
 use relume_formats::Checkpoint;
 
-pub use self::config::{Config, Defaults};
+pub use self::config::Config;
+pub use self::infer::Defaults;
 pub use self::model::{Layer, SelfAttention, bind};
 pub use self::naming::Names;
 use crate::draft::{Draft, Result};
@@ -43,7 +46,7 @@ impl<M: Member> Family for Origin<M> {
     }
 
     fn infer(&self, checkpoint: &Checkpoint, draft: &mut Draft) -> Result<()> {
-        config::infer(&self.names, self.defaults, checkpoint, draft)
+        infer::infer(&self.names, self.defaults, checkpoint, draft)
     }
 
     fn check(config: &Config) -> Result<()> {

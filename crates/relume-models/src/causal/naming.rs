@@ -32,6 +32,8 @@ pub struct Names {
     pub norms_have_biases: bool,
     /// Whether the halves of each head of the queries and keys are shuffled together.
     pub interleaved: bool,
+    /// Whether `fused_gate_up` is meant whatever is stored, as it is when nothing is yet.
+    pub always_fuses_mlp: bool,
 }
 
 impl Names {
@@ -39,7 +41,7 @@ impl Names {
     pub const NONE: Self = Self {
         embedding: "", layer: "", first_layer: 0, norm: "", qkv: [""; 3], fused_qkv: "", head_norms: [""; 2], out: "",
         mlp_norm: "", gate: "", up: "", fused_gate_up: "", down: "", final_norm: "", head: "",
-        norms_have_biases: false, interleaved: false,
+        norms_have_biases: false, interleaved: false, always_fuses_mlp: false,
     };
 
     /// What every architecture is called in GGUF.
@@ -102,7 +104,8 @@ impl Names {
             if !self.mlp_norm.is_empty() {
                 layer.norm("mlp_norm", self.mlp_norm, c.width);
             }
-            let mlp = [("gate", self.gate, c.hidden, None), ("up", self.up, c.hidden, None)];
+            let gate = if self.always_fuses_mlp { "" } else { self.gate };
+            let mlp = [("gate", gate, c.hidden, None), ("up", self.up, c.hidden, None)];
             layer.matrices(&mlp[usize::from(self.gate.is_empty())..], self.fused_gate_up, c.width, c.mlp_bias);
             layer.matrices(&[("down", self.down, c.width, None)], "", c.hidden, c.mlp_bias);
         }

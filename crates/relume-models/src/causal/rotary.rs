@@ -7,6 +7,7 @@ use relume_formats::Checkpoint;
 use serde::{Deserialize, Serialize};
 
 use crate::draft::{Result, Source, check};
+use crate::export::decimal;
 
 /// GGUF's tensors that are really settings.
 pub const FACTOR_TENSORS: [&str; 3] = ["rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight"];
@@ -38,8 +39,7 @@ impl Scaling {
             Some("longrope" | "su") => {
                 let original_context: usize = original_context()?;
                 let stretch: f64 = rope.get("factor")?.unwrap_or(context as f64 / original_context as f64);
-                let implied = (1.0 + stretch.max(1.0).ln() / (original_context as f64).ln()).sqrt();
-                let magnitude = rope.get("attention_factor")?.unwrap_or(implied);
+                let magnitude = rope.get("attention_factor")?.unwrap_or(implied_magnitude(stretch, original_context));
                 Self::Longrope {
                     short: rope.need("short_factor")?,
                     long: rope.need("long_factor")?,
@@ -49,6 +49,23 @@ impl Scaling {
             }
             Some(other) => return Err(refusal(json.name, other)),
         }))
+    }
+
+    /// As GGUF records it: in f32, and with Llama 3's formula worked out. `None` if it changes nothing.
+    pub fn canonical(&self, size: usize, theta: f64) -> Option<Self> {
+        Some(match self.clone() {
+            Self::Linear { factor } if factor as f32 == 1.0 => return None,
+            Self::Linear { factor } => Self::Linear { factor: narrowed(factor) },
+            Self::Llama3 { factor, low_freq_factor: low, high_freq_factor: high, original_context } => {
+                let divisor = |frequency| llama3_divisor(frequency, factor, low, high, original_context) as f32;
+                Self::Factors { factors: frequencies(size, theta).map(divisor).collect() }
+            }
+            Self::Longrope { short, long, magnitude: 1.0, .. } if short == long => Self::Factors { factors: short },
+            Self::Longrope { short, long, original_context, magnitude } => {
+                Self::Longrope { short, long, original_context, magnitude: narrowed(magnitude) }
+            }
+            factors => factors,
+        })
     }
 
     pub fn from_gguf(header: Source<'_>, checkpoint: &Checkpoint) -> Result<Option<Self>> {
@@ -78,6 +95,25 @@ impl Scaling {
     }
 }
 
+/// What longrope multiplies by, unless the config says.
+pub fn implied_magnitude(stretch: f64, original_context: usize) -> f64 {
+    (1.0 + stretch.max(1.0).ln() / (original_context as f64).ln()).sqrt()
+}
+
+/// Rounded as a GGUF header rounds it.
+pub fn narrowed(value: f64) -> f64 {
+    decimal(value as f32)
+}
+
+fn frequencies(size: usize, theta: f64) -> impl Iterator<Item = f64> {
+    (0..size / 2).map(move |i| theta.powf(-2.0 * i as f64 / size as f64))
+}
+
+fn llama3_divisor(frequency: f64, factor: f64, low: f64, high: f64, original_context: usize) -> f64 {
+    let kept = ((original_context as f64 * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
+    (kept + (1.0 - kept) / factor).recip()
+}
+
 fn refusal(file: &str, kind: &str) -> String {
     format!(
         "{file} asks for the rope scaling {kind:?}, which relume does not implement (it has linear, llama3 and longrope)"
@@ -94,8 +130,10 @@ pub struct Rotary {
 impl Rotary {
     pub fn new(size: usize, theta: f64, scaling: Option<&Scaling>) -> Result<Self> {
         let scaled = |divisor: &dyn Fn(usize, f64) -> f64| -> Vec<f32> {
-            let plain = (0..size / 2).map(|i| (i, theta.powf(-2.0 * i as f64 / size as f64)));
-            plain.map(|(i, frequency)| (frequency / divisor(i, frequency)) as f32).collect()
+            frequencies(size, theta)
+                .enumerate()
+                .map(|(i, frequency)| (frequency / divisor(i, frequency)) as f32)
+                .collect()
         };
         let divided = |factors: &[f32]| {
             let message = format!("the rope scaling has {} factors for {} frequencies", factors.len(), size / 2);
@@ -107,10 +145,7 @@ impl Rotary {
             None => uniform(scaled(&|_, _| 1.0)),
             Some(&Scaling::Linear { factor }) => uniform(scaled(&|_, _| factor)),
             Some(&Scaling::Llama3 { factor, low_freq_factor: low, high_freq_factor: high, original_context }) => {
-                uniform(scaled(&|_, frequency| {
-                    let kept = ((original_context as f64 * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
-                    (kept + (1.0 - kept) / factor).recip()
-                }))
+                uniform(scaled(&|_, frequency| llama3_divisor(frequency, factor, low, high, original_context)))
             }
             Some(Scaling::Factors { factors }) => uniform(divided(factors)?),
             Some(Scaling::Longrope { short, long, original_context, magnitude }) => Self {

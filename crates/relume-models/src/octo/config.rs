@@ -15,7 +15,7 @@ pub const POOLING_HEADS: usize = 8;
 /// The readout that `forward` reports.
 pub const REPORTED_READOUT: &str = "action";
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Config {
     pub width: usize,
     pub layers: usize,

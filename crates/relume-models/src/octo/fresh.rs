@@ -1,39 +1,42 @@
 //! A fresh Octo, with the initialisers of Flax and of transformers' T5.
 
+use relume_formats::Checkpoint;
 use relume_tensor::{Bytes, DType, Tensor};
 use serde_json::{Map, Value, json};
 
 use super::example::Example;
 use super::{Config, infer, naming};
 use crate::draft::{Draft, Result, check};
-use crate::fresh::Initialiser::{Constant, Normal, TruncatedNormal, Uniform};
-use crate::fresh::{self, Blueprint, Initialiser, SideFile};
-use crate::naming::Parameter;
+use crate::fresh::Initialiser::{self, Constant, Normal, TruncatedNormal, Uniform};
+use crate::naming::{Naming, Parameter};
 use crate::policy::Input;
 use crate::t5::EncoderSizes;
 
-pub fn blueprint(file: &Map<String, Value>) -> Option<Result<Blueprint>> {
-    file.get("model")?.get("observation_tokenizers").map(|_| plan(file))
+/// From `config.json` alone. `None` if it is not an Octo's.
+pub fn config(source: &Checkpoint) -> Option<Result<Config>> {
+    let file = source.settings.config.as_ref()?;
+    file.get("model")?.get("observation_tokenizers").map(|_| read(file))
 }
 
-fn plan(file: &Map<String, Value>) -> Result<Blueprint> {
+fn read(file: &Map<String, Value>) -> Result<Config> {
     let mut draft = Draft::default();
     infer::read(file, &Example::of_config(file, None)?, None, &mut draft)?;
     let c: Config = draft.finish()?;
-    c.check()?;
+    c.check().map(|()| c)
+}
+
+pub fn naming(c: &Config) -> Result<Naming> {
     check(c.window <= 64 && c.horizon * c.action_dim <= 1 << 16, "the window or the chunk of actions is too long")?;
-    let side_files = vec![
-        ("config.json", SideFile::Json(file.clone().into())),
-        ("dataset_statistics.json", SideFile::Json(identity_statistics(&c))),
-        ("example_batch.msgpack", SideFile::Arrays(example_batch(&c))),
-    ];
-    let tensors = fresh::plan(&naming::enumerate(&c), |parameter| match &c.language {
+    Ok(naming::enumerate(c))
+}
+
+pub fn initialiser(c: &Config, parameter: &Parameter) -> Initialiser {
+    match &c.language {
         Some(language) if parameter.stored.name.starts_with(&naming::t5_scope(&language.name)) => {
             of_t5(&parameter.name, language.encoder)
         }
         _ => of_flax(parameter),
-    });
-    Ok(Blueprint { family: "octo", tensors, side_files })
+    }
 }
 
 fn of_t5(name: &str, sizes: EncoderSizes) -> Initialiser {
@@ -66,7 +69,7 @@ fn of_flax(Parameter { name, shape, stored, .. }: &Parameter) -> Initialiser {
 }
 
 /// Under either scheme, they change nothing.
-fn identity_statistics(c: &Config) -> Value {
+pub fn identity_statistics(c: &Config) -> Value {
     let identity = |length: usize| {
         let all = |value: f64| vec![value; length];
         json!({"mean": all(0.0), "std": all(1.0), "min": all(-1.0), "max": all(1.0), "p01": all(-1.0), "p99": all(1.0)})
@@ -81,7 +84,7 @@ fn identity_statistics(c: &Config) -> Value {
 }
 
 /// Octo builds its model by running it on this batch, so it has every input.
-fn example_batch(c: &Config) -> Vec<(String, Tensor)> {
+pub fn example_batch(c: &Config) -> Vec<(String, Tensor)> {
     let (facts, mut batch) = (c.facts(), Vec::new());
     let mut add = |name: String, dtype: DType, shape: &[usize]| {
         let shape = [&[1], shape].concat();

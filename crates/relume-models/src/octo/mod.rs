@@ -3,7 +3,8 @@
 mod blocks;
 mod config;
 mod example;
-mod fresh;
+pub mod export;
+pub mod fresh;
 mod head;
 mod infer;
 mod inputs;
@@ -17,7 +18,6 @@ mod tokens;
 use relume_formats::Checkpoint;
 
 pub use self::config::Config;
-pub use self::fresh::blueprint;
 pub use self::model::bind;
 pub use self::random::Key;
 use crate::draft::{Draft, Result};

@@ -1,6 +1,8 @@
 //! RWKV-6, from PyTorch's tensors or from an ncnn graph that is exactly this model.
 
 mod config;
+pub mod export;
+pub mod fresh;
 mod lifting;
 mod lowering;
 mod model;

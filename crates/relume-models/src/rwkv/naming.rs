@@ -19,7 +19,7 @@ pub struct Names {
     final_norm: &'static str,
 }
 
-const TRAINER: Names = Names {
+pub const TRAINER: Names = Names {
     embedding: "emb",
     blocks: "blocks.",
     embedding_norm: "ln0",
@@ -27,7 +27,7 @@ const TRAINER: Names = Names {
     channel: "ffn",
     final_norm: "ln_out",
 };
-const TRANSFORMERS: Names = Names {
+pub const TRANSFORMERS: Names = Names {
     embedding: "rwkv.embeddings",
     blocks: "rwkv.blocks.",
     embedding_norm: "pre_ln",

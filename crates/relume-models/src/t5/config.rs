@@ -2,7 +2,7 @@
 
 use relume_compute::Activation;
 use relume_formats::Checkpoint;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::gin;
 use super::naming::{Key, Origin, Side};
@@ -13,7 +13,7 @@ use crate::naming::MOST_LAYERS;
 /// Relative positions set no limit of their own. This one keeps a stray file from attending for hours.
 const CONTEXT: usize = 4096;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Config {
     pub vocabulary: usize,
     pub width: usize,
@@ -67,6 +67,21 @@ impl Config {
     }
 }
 
+/// What the shapes tell, or a config in their place.
+pub struct Sizes {
+    pub vocabulary: usize,
+    pub width: usize,
+    pub heads: usize,
+    pub head_size: usize,
+    pub hidden: usize,
+    /// The encoder's and the decoder's.
+    pub layers: [usize; 2],
+    pub buckets: usize,
+    pub is_gated: bool,
+    pub tied: bool,
+    pub bias_per_layer: bool,
+}
+
 pub fn infer(origin: Origin, checkpoint: &Checkpoint, draft: &mut Draft) -> Result<()> {
     let first = (Side::Encoder, 0);
     let has = |key| checkpoint.get(&origin.name(key)).is_some();
@@ -90,14 +105,22 @@ pub fn infer(origin: Origin, checkpoint: &Checkpoint, draft: &mut Draft) -> Resu
     let (heads, buckets) = sizes(Key::PositionBias(Side::Encoder, bias_per_layer.then_some(0)))?;
     let (joined, _) = sizes(Key::Matrix(first, 0, "query"))?;
     let (_, hidden) = sizes(Key::Matrix(first, 1, "wo"))?;
-    let (decoder_layers, tied) = (origin.layers(checkpoint, Side::Decoder), !has(Key::Head));
+    let layers = [Side::Encoder, Side::Decoder].map(|side| origin.layers(checkpoint, side));
+    let (head_size, tied) = (joined / heads.max(1), !has(Key::Head));
+    let sizes = Sizes { vocabulary, width, heads, head_size, hidden, layers, buckets, is_gated, tied, bias_per_layer };
+    complete(sizes, is_t5x, checkpoint, draft)
+}
 
+/// Adds what the side files say.
+pub fn complete(sizes: Sizes, is_t5x: bool, checkpoint: &Checkpoint, draft: &mut Draft) -> Result<()> {
+    let Sizes { vocabulary, width, heads, head_size, hidden, layers, buckets, is_gated, tied, bias_per_layer } = sizes;
+    let [encoder_layers, decoder_layers] = layers;
     draft.set("vocabulary", vocabulary);
     draft.set("width", width);
     draft.set("heads", heads);
-    draft.set("head_size", joined / heads.max(1));
+    draft.set("head_size", head_size);
     draft.set("hidden", hidden);
-    draft.set("encoder_layers", origin.layers(checkpoint, Side::Encoder));
+    draft.set("encoder_layers", encoder_layers);
     draft.set("decoder_layers", decoder_layers);
     draft.set("activations", ());
     draft.set("tied", tied);

@@ -1,8 +1,10 @@
-//! What `config.gin` says of the network.
+//! What `config.gin` says of the network, and the file that says it of a config.
 
 use relume_compute::Activation;
 use relume_formats::gin::{Gin, Value};
 
+use super::Config;
+use super::naming::T5xLayout;
 use crate::activation::Named;
 use crate::draft::{Draft, Result};
 
@@ -101,4 +103,61 @@ pub fn read(gin: &Gin, has_decoder: bool, draft: &mut Draft) -> Option<Result<Ve
         Value::List(names) => names.iter().map(activation).collect(),
         other => Err(format!("{FILE}: mlp_activations = {other} is not a list; give it with --set activations=…")),
     })
+}
+
+const MODEL: &str = "\
+MODEL = @models.EncoderDecoderModel()
+OPTIMIZER = @adafactor.Adafactor()
+VOCABULARY = @seqio.SentencePieceVocabulary()
+Z_LOSS = 0.0001
+
+adafactor.Adafactor.decay_rate = 0.8
+adafactor.Adafactor.logical_factor_rules = @adafactor.standard_logical_factor_rules()
+adafactor.Adafactor.step_offset = 0
+
+models.EncoderDecoderModel.input_vocabulary = %VOCABULARY
+models.EncoderDecoderModel.module = @network.Transformer()
+models.EncoderDecoderModel.optimizer_def = %OPTIMIZER
+models.EncoderDecoderModel.output_vocabulary = %VOCABULARY
+models.EncoderDecoderModel.z_loss = %Z_LOSS
+
+network.Transformer.config = @network.T5Config()
+network.T5Config.dropout_rate = %DROPOUT_RATE
+network.T5Config.dtype = 'float32'
+";
+
+/// The model's part of a run's file. `vocabulary` is a SentencePiece file, and the sentinels that follow its pieces.
+pub fn write(c: &Config, layout: T5xLayout, vocabulary: Option<(&str, usize)>, dropout: f64) -> Result<String> {
+    let sizes = [c.vocabulary, c.width, c.heads, c.head_size, c.hidden, c.encoder_layers, c.decoder_layers];
+    let mut options: Vec<_> = SIZES.iter().zip(sizes).map(|((_, option), size)| format!("{option} = {size}")).collect();
+    options.push(format!("logits_via_embedding = {}", Value::Bool(c.tied)));
+    if layout.split_heads {
+        options.push(format!("scan_layers = {}", Value::Bool(layout.stacked.is_some())));
+    }
+    options.extend(layout.stacked.map(|axis| format!("param_scan_axis = {axis}")));
+
+    let network = if layout.split_heads { "scalable_t5" } else { "t5" };
+    let mut text = format!(
+        "from __gin__ import dynamic_registration\nimport seqio\nfrom t5x import adafactor\n\
+         from t5x.examples.{network} import network\nfrom t5x import models\n\nDROPOUT_RATE = {dropout:?}\n{MODEL}"
+    );
+    text.extend(options.iter().map(|option| format!("network.T5Config.{option}\n")));
+    Ok(text + &choices(c, vocabulary)?)
+}
+
+/// The bindings that shapes cannot tell. At the end of a file, they overrule any before them.
+pub fn choices(c: &Config, vocabulary: Option<(&str, usize)>) -> Result<String> {
+    let activation = |&named: &Named| match named.0 {
+        Activation::GeluErf => Err("T5X has only the tanh form of gelu".to_owned()),
+        Activation::GeluTanh => Ok("'gelu'".into()),
+        _ => Ok(format!("'{}'", <&str>::from(named))),
+    };
+    let activations = c.activations.iter().map(activation).collect::<Result<Vec<_>>>()?;
+    let comma = if activations.len() == 1 { "," } else { "" };
+    let mut text = format!("network.T5Config.mlp_activations = ({}{comma})\n", activations.join(", "));
+    if let Some((file, extra_ids)) = vocabulary {
+        text += &format!("\nseqio.SentencePieceVocabulary.sentencepiece_model_file = '{file}'\n");
+        text += &format!("seqio.SentencePieceVocabulary.extra_ids = {extra_ids}\n");
+    }
+    Ok(text)
 }

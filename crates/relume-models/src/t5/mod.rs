@@ -1,6 +1,8 @@
 //! T5: 1.0, 1.1 and Flan, mT5, umT5, and their encoders alone.
 
 mod config;
+pub mod export;
+pub mod fresh;
 mod gin;
 mod model;
 mod naming;

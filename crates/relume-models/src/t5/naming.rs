@@ -1,7 +1,6 @@
 //! T5's parameters, and where T5X and transformers keep them.
 
 use relume_formats::Checkpoint;
-use relume_formats::gin::Value;
 
 use super::Config;
 use crate::naming::{Naming, Role, Stored, count_layers, shape_of};
@@ -67,12 +66,12 @@ pub enum Origin {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct T5xLayout {
     /// The axis along which each side's layers are stacked, if they are.
-    stacked: Option<usize>,
+    pub stacked: Option<usize>,
     /// Whether names are those of April 2022: `layers` for the stack, and `relative_posemb`.
     early_stack: bool,
     early_bias: bool,
     /// Whether attention's matrices have an axis for the heads.
-    split_heads: bool,
+    pub split_heads: bool,
 }
 
 const TORCH_EMBEDDINGS: [&str; 3] = ["shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"];
@@ -89,10 +88,7 @@ impl Origin {
             return None;
         }
         let early_stack = has("target/encoder/layers/");
-        let axis = match checkpoint.settings.gin.as_ref().and_then(|gin| gin.get("T5Config.param_scan_axis")) {
-            Some(&Value::Int(axis)) => usize::try_from(axis).unwrap_or(1),
-            _ => 1,
-        };
+        let axis = super::state::scan_axis(checkpoint.settings.gin.as_ref());
         let mut layout = T5xLayout {
             stacked: (early_stack || has("target/encoder/encoder/")).then_some(axis),
             early_stack,
@@ -182,6 +178,11 @@ impl Origin {
 }
 
 impl T5xLayout {
+    /// That of T5X's `t5` network, or of its `scalable_t5`.
+    pub fn usual(is_scalable: bool) -> Self {
+        Self { stacked: is_scalable.then_some(1), early_stack: false, early_bias: false, split_heads: is_scalable }
+    }
+
     fn path(self, key: Key<'_>) -> String {
         let layer = |(side, index): Layer| match (self.stacked, self.early_stack) {
             (None, _) => format!("{}/layers_{index}", side.name()),

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use relume_formats::gin::{Gin, Value};
 use relume_formats::write::Entry;
 use relume_formats::write::t5x::Variable;
 use relume_tensor::{Bytes, DType, Tensor};
@@ -10,6 +11,14 @@ use relume_tensor::{Bytes, DType, Tensor};
 pub const STEP: &str = "state/step";
 /// Adafactor's default `min_dim_size_to_factor`.
 const LEAST_FACTORED: usize = 128;
+
+/// The axis along which a run stacks its layers, if it does.
+pub fn scan_axis(gin: Option<&Gin>) -> usize {
+    match gin.and_then(|gin| gin.get("T5Config.param_scan_axis")) {
+        Some(&Value::Int(axis)) => usize::try_from(axis).unwrap_or(1),
+        _ => 1,
+    }
+}
 
 /// The value of [`STEP`], if it fits T5X's type.
 pub fn step_tensor(step: u64) -> Option<Tensor> {
@@ -49,7 +58,6 @@ fn factors(shape: &[usize], axes: &[&str]) -> Option<[Vec<usize>; 2]> {
 }
 
 /// Gives each array of a state its logical axes: a parameter has them, and so has a moment of its parameter's shape.
-/// `scan_axis` is where stacked layers have theirs, which is 1 unless `config.gin` moves it.
 pub fn variables(layout: &[Entry], scan_axis: usize) -> Vec<Variable> {
     let shapes: HashMap<_, _> = layout.iter().map(|(name, _, shape)| (&**name, shape)).collect();
     let variable = |(name, dtype, shape): &Entry| {

@@ -1,6 +1,7 @@
 //! The library, on the small checkpoints of `tests/fixtures`.
 
 mod chat;
+mod converting;
 mod generation;
 mod policy;
 mod scoring;

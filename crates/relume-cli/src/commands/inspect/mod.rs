@@ -1,8 +1,10 @@
 mod fold;
 mod page;
 
+use std::path::PathBuf;
+
 use anyhow::Result;
-use relume::{Checkpoint, Report, Statistics, TensorInfo};
+use relume::{Checkpoint, Manifest, Report, Statistics, TensorInfo};
 use serde::Serialize;
 
 use crate::arguments::Source;
@@ -21,6 +23,23 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Write a page with the architecture, a treemap and each tensor's histogram, which works offline
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Replace an earlier page
+    #[arg(long, requires = "html")]
+    force: bool,
+    /// Print a framework's list of the tensors
+    #[arg(long, conflicts_with_all = ["tensors", "stats", "json", "html"])]
+    format: Option<Listing>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Listing {
+    /// T5X's model-info.txt
+    ModelInfo,
+    /// IPEX-LLM's load_keys.json
+    LoadKeys,
 }
 
 /// A tensor, with its statistics if they were asked for and it has data.
@@ -46,6 +65,13 @@ struct Inspection {
 impl Args {
     pub fn run(self) -> Result<()> {
         let checkpoint = self.source.open()?;
+        if let Some(listing) = self.format {
+            let manifest = if listing == Listing::ModelInfo { Manifest::ModelInfo } else { Manifest::LoadKeys };
+            return Ok(terminal::stream(&checkpoint.manifest(manifest)?)?);
+        }
+        if let Some(page) = &self.html {
+            checkpoint.write_html(page, self.force, terminal::counter("tensors"))?;
+        }
         let tensor_list = checkpoint.tensors().into_iter().map(|info| Entry { info, stats: None }).collect();
         let mut inspection = Inspection { report: checkpoint.report(), findings: None, tensor_list };
         if self.stats {

@@ -1,0 +1,81 @@
+//! The tokenizer that goes with an output. A model is worth converting without one, so its lack is only a note.
+
+use relume_formats::Format;
+use relume_text::{Tokenizer, TokenizerFiles};
+use serde_json::{Map, Value};
+
+use crate::vocabulary::Source;
+use crate::{Checkpoint, Error, Result};
+
+#[derive(Default)]
+pub struct Text {
+    /// For a folder.
+    pub files: TokenizerFiles,
+    /// For GGUF.
+    pub header: Map<String, Value>,
+    /// What the output's own tokenizer is held against.
+    pub original: Option<Tokenizer>,
+    pub note: Option<String>,
+}
+
+impl Text {
+    pub fn of(source: &Checkpoint, format: Format) -> Result<Self> {
+        let config = &source.recognised.as_ref().expect("it has a family").config;
+        let mut text = Self::default();
+        // Octo fetches its tokenizer by name, and a .pth is one file.
+        if config.contains_key("vocabulary") && format != Format::Pytorch {
+            match text.carry(source, format, config["vocabulary"].as_u64().unwrap_or(0) as usize) {
+                Err(error) if source.options.tokenizer.is_some() => return Err(error),
+                Err(error) => text.note = Some(format!("the output has no tokenizer ({error})")),
+                Ok(()) => {}
+            }
+        }
+        if format == Format::Gguf {
+            text.complete_header(source, config.get("end_tokens").and_then(Value::as_array).map_or(&[], Vec::as_slice));
+        }
+        Ok(text)
+    }
+
+    fn carry(&mut self, source: &Checkpoint, format: Format, rows: usize) -> Result<()> {
+        let found = source.find_tokenizer(true)?;
+        let tokenizer = source.read_tokenizer(&found)?;
+        match (found, &source.stored.settings.header, format) {
+            (Source::Embedded, Some(header), Format::Gguf) => {
+                self.header.extend(header.iter().filter(|(key, _)| key.starts_with("tokenizer.")).map(cloned));
+            }
+            (Source::Embedded, Some(header), _) => {
+                let files = relume_text::files_of_gguf(header, &source.stored.path);
+                self.files = files.map_err(Error::file)?.unwrap_or_default();
+            }
+            (.., Format::Gguf) => self.header = tokenizer.to_gguf(rows).map_err(Error::file)?,
+            _ => self.files = tokenizer.files().map_err(Error::file)?,
+        }
+        self.original = Some(tokenizer);
+        Ok(())
+    }
+
+    /// Adds what the source's header says of its name and licence, and the config's end tokens.
+    fn complete_header(&mut self, source: &Checkpoint, end_tokens: &[Value]) {
+        let own = source.stored.settings.header.iter().flatten();
+        let is_credit = |(key, value): &(&String, &Value)| key.starts_with("general.") && value.is_string();
+        self.header.extend(own.filter(is_credit).map(cloned));
+        self.header.entry("tokenizer.ggml.model").or_insert("no_vocab".into());
+        let keys = ["eos", "eot", "eom"].map(|name| format!("tokenizer.ggml.{name}_token_id"));
+        for token in end_tokens {
+            if !keys.iter().any(|key| self.header.get(key) == Some(token)) {
+                let free = keys.iter().find(|&key| !self.header.contains_key(key));
+                self.header.extend(free.map(|key| (key.clone(), token.clone())));
+            }
+        }
+    }
+
+    /// The SentencePiece file among the files, and how many sentinels follow its pieces.
+    pub fn vocabulary(&self) -> Option<(&str, usize)> {
+        let (name, _) = self.files.files.first().filter(|(name, _)| name.ends_with(".model"))?;
+        Some((name, self.files.extra_ids))
+    }
+}
+
+fn cloned((key, value): (&String, &Value)) -> (String, Value) {
+    (key.clone(), value.clone())
+}

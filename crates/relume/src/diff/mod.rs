@@ -1,0 +1,188 @@
+//! Compares two checkpoints: by their family's own parameters if they share a family, and else by stored names.
+
+mod values;
+
+use std::collections::HashSet;
+
+use relume_models::export::Parameters;
+use relume_tensor::Tensor;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::{Checkpoint, Error, Result};
+
+/// How two checkpoints differ. Each pair has the first one's side first. Optimizer state is not compared.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Comparison {
+    /// Whether they are the same model: in all that decides the outputs, and with every tensor within the tolerance.
+    pub equal: bool,
+    /// The settings that differ.
+    pub config: Vec<ConfigDifference>,
+    /// The tensors that only the first has.
+    pub only_in_a: Vec<String>,
+    /// The tensors that only the second has.
+    pub only_in_b: Vec<String>,
+    /// How many tensors both have.
+    pub shared: usize,
+    /// How many of those were compared without their values, because one side is a manifest.
+    pub unread: usize,
+    /// Those that are not identical, the worst first.
+    pub tensors: Vec<TensorDifference>,
+}
+
+/// A setting with two values.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ConfigDifference {
+    /// Its name.
+    pub field: String,
+    /// Null on a side that lacks it.
+    pub values: [Value; 2],
+    /// False for such as the length of the context, which leave the logits alone.
+    pub changes_outputs: bool,
+}
+
+/// A tensor with two values.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct TensorDifference {
+    /// The stored tensors that hold it, with the rows or the layer if it is only a part.
+    pub names: [String; 2],
+    /// Within a family, matrices are `[outputs, inputs]` however they are stored.
+    pub shapes: [Vec<usize>; 2],
+    /// max |a − b| / max(1, max |a|), which the tolerance bounds. `None` if the shapes differ, or NaNs or infinities do.
+    pub error: Option<f64>,
+    /// ‖a − b‖ / ‖a‖, where there is an `error`.
+    pub relative_error: Option<f64>,
+    /// What would make one of the other, such as transposing.
+    pub hint: Option<&'static str>,
+}
+
+/// A checkpoint's tensors under the names that the comparison goes by.
+struct Side<'a> {
+    checkpoint: &'a Checkpoint,
+    parameters: Option<Parameters<'a>>,
+}
+
+impl Checkpoint {
+    /// Compares it with `other`, across formats. `progress` is given how many tensors are done, and how many there are.
+    pub fn diff(&self, other: &Self, tolerance: f64, mut progress: impl FnMut(usize, usize)) -> Result<Comparison> {
+        let sides = Side::pair(self, other)?;
+        let [own, its] = sides.each_ref().map(Side::names);
+        let [in_own, in_its] = [&own, &its].map(|names| names.iter().copied().collect::<HashSet<_>>());
+        let shared: Vec<_> = own.iter().copied().filter(|name| in_its.contains(name)).collect();
+        let mut comparison = Comparison {
+            config: config_differences(&sides),
+            only_in_a: sides[0].without(&own, &in_its),
+            only_in_b: sides[1].without(&its, &in_own),
+            shared: shared.len(),
+            ..Comparison::default()
+        };
+        let mut seen = HashSet::new();
+        for (done, name) in shared.iter().enumerate() {
+            progress(done, shared.len());
+            let names = sides.each_ref().map(|side| side.label(name));
+            // A head that is tied on both sides is the embedding again.
+            if !seen.insert(names.clone()) {
+                comparison.shared -= 1;
+                continue;
+            }
+            if self.stored.is_manifest() || other.stored.is_manifest() {
+                comparison.unread += 1;
+                if let [Some(a), Some(b)] = sides.each_ref().map(|side| side.shape(name))
+                    && a != b
+                {
+                    comparison.tensors.push(values::of_shapes(names, [a, b]));
+                }
+            } else {
+                comparison.tensors.extend(values::compare(names, &sides[0].read(name)?, &sides[1].read(name)?));
+            }
+        }
+        let error = |tensor: &TensorDifference| tensor.error.unwrap_or(f64::INFINITY);
+        comparison.tensors.sort_by(|a, b| error(b).total_cmp(&error(a)));
+        comparison.equal = comparison.tensors.iter().all(|tensor| tensor.error.is_some_and(|error| error <= tolerance))
+            && comparison.config.iter().all(|difference| !difference.changes_outputs)
+            && (comparison.only_in_a.is_empty() && comparison.only_in_b.is_empty());
+        Ok(comparison)
+    }
+}
+
+impl<'a> Side<'a> {
+    fn pair(a: &'a Checkpoint, b: &'a Checkpoint) -> Result<[Self; 2]> {
+        let damaged = [a, b].into_iter().filter(|side| !side.stored.is_manifest());
+        if let Some(problem) = damaged.flat_map(|side| &side.stored.problems).next() {
+            return Err(Error::file(problem));
+        }
+        let parameters = match [a, b].map(|side| Parameters::as_found(side.recognised.as_ref()?, &side.stored)) {
+            [Some(mut own), Some(mut its)] if own.family() == its.family() => {
+                own.align_with(&its);
+                its.align_with(&own);
+                [Some(own), Some(its)]
+            }
+            _ => [None, None],
+        };
+        let [own, its] = parameters;
+        Ok([Self { checkpoint: a, parameters: own }, Self { checkpoint: b, parameters: its }])
+    }
+
+    fn names(&self) -> Vec<&str> {
+        match &self.parameters {
+            Some(parameters) => parameters.names().collect(),
+            None => self.checkpoint.stored.parameters().map(|tensor| &*tensor.name).collect(),
+        }
+    }
+
+    /// The stored names of those of `names` that are not among `others`.
+    fn without(&self, names: &[&str], others: &HashSet<&str>) -> Vec<String> {
+        names.iter().filter(|name| !others.contains(*name)).map(|name| self.label(name)).collect()
+    }
+
+    fn label(&self, name: &str) -> String {
+        self.parameters.as_ref().map_or_else(|| name.into(), |parameters| parameters.label(name))
+    }
+
+    fn shape(&self, name: &str) -> Option<Vec<usize>> {
+        match &self.parameters {
+            Some(parameters) => parameters.shape(name).map(<[usize]>::to_vec),
+            None => self.checkpoint.stored.get(name)?.shape.clone(),
+        }
+    }
+
+    fn read(&self, name: &str) -> Result<Tensor> {
+        match &self.parameters {
+            Some(parameters) => parameters.get(name),
+            None => self.checkpoint.stored.get(name).expect("it gave the name").read(),
+        }
+        .map_err(Error::file)
+    }
+
+    /// The settings that decide the outputs, and some that do not.
+    fn settings(&self) -> [Map<String, Value>; 2] {
+        let Checkpoint { stored, recognised, .. } = self.checkpoint;
+        let shown = recognised.as_ref().map(|recognised| recognised.config.clone());
+        let Some(parameters) = &self.parameters else {
+            let family = ("family".to_owned(), recognised.as_ref().map(|recognised| recognised.family).into());
+            let lines = stored.graph.iter().flat_map(|graph| &graph.layers);
+            let layers = lines.map(|layer| (format!("layer {}", layer.name), layer.to_string().into()));
+            let settings = shown.or(stored.settings.config.clone()).unwrap_or_default();
+            return [[family].into_iter().chain(settings).chain(layers).collect(), Map::new()];
+        };
+        let mut others = shown.unwrap_or_default();
+        others.retain(|field, _| matches!(&**field, "context" | "end_tokens"));
+        [parameters.maths(), others]
+    }
+}
+
+fn config_differences(sides: &[Side<'_>; 2]) -> Vec<ConfigDifference> {
+    let ([own, its], mut differences) = (sides.each_ref().map(Side::settings), Vec::new());
+    for ((a, b), changes_outputs) in own.iter().zip(&its).zip([true, false]) {
+        for field in a.keys().chain(b.keys().filter(|&field| !a.contains_key(field))) {
+            let values = [a, b].map(|side| side.get(field).cloned().unwrap_or_default());
+            if values[0] != values[1] {
+                differences.push(ConfigDifference { field: field.clone(), values, changes_outputs });
+            }
+        }
+    }
+    differences
+}
