@@ -1,0 +1,42 @@
+"""ncnn runs the graphs token by token, and gets what the `rwkv` package got from the .pth."""
+
+from pathlib import Path
+from typing import Any
+
+import ncnn
+import numpy as np
+from numpy.typing import NDArray
+
+from support import FLOAT, Case, expected, inputs, model
+
+
+def run(folder: Path, ids: list[int]) -> NDArray[Any]:
+    net = ncnn.Net()
+    for option in ["use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic", "use_bf16_storage"]:
+        setattr(net.opt, option, False)
+    assert net.load_param(str(folder / "model.ncnn.param")) == 0
+    assert net.load_model(str(folder / "model.ncnn.bin")) == 0
+    _, layers, heads, size, _ = np.array(net.create_extractor().extract("model_info")[1]).astype(int)
+    state = [np.zeros((heads, size, size) if slot % 3 == 1 else heads * size, np.float32) for slot in range(3 * layers)]
+    logits = []
+    for token in ids:
+        given = {"token": np.array([token], np.int32)} | {f"state_{slot}_in": own for slot, own in enumerate(state)}
+        with net.create_extractor() as extractor:
+            for name, array in given.items():
+                extractor.input(name, ncnn.Mat(array).clone())
+            state = [np.array(extractor.extract(f"state_{slot}_out")[1]) for slot in range(len(state))]
+            logits.append(np.array(extractor.extract("logits")[1]).reshape(-1))
+    return np.stack(logits)
+
+
+class Ncnn(Case):
+    def test_exact_conversions(self) -> None:
+        for case in ["rwkv6-pth", "rwkv6-ncnn-kclamp-fp16"]:
+            with self.subTest(case):
+                got = run(self.convert(model(case), "ncnn"), inputs(case)["input_ids"].tolist())
+                self.assert_close(got, expected(case)["logits"], FLOAT)
+
+    def test_half_precision_with_the_key_clamp(self) -> None:
+        out = self.convert(model("rwkv6-pth"), "ncnn", "--dtype", "f16", "--set", "key_clamp=true")
+        ids = inputs("rwkv6-pth")["input_ids"].tolist()
+        self.assert_close(run(out, ids), self.logits(out, ids), FLOAT)
