@@ -6,6 +6,8 @@ from typing import Any
 
 import llama_cpp
 import numpy as np
+import sentencepiece
+import transformers
 from numpy.typing import NDArray
 
 from support import INT8, Case, expected, inputs, model, relume
@@ -14,8 +16,8 @@ from support import INT8, Case, expected, inputs, model, relume
 HALF = 5e-3
 
 
-def logits(path: Path, ids: list[int], context: int = 0) -> NDArray[Any]:
-    llama = llama_cpp.Llama(str(path), n_ctx=context, logits_all=True, verbose=False)
+def logits(path: Path, ids: list[int]) -> NDArray[Any]:
+    llama = llama_cpp.Llama(str(path), n_ctx=0, logits_all=True, verbose=False)
     llama.eval(ids)
     return np.array(llama.scores[: len(ids)])
 
@@ -37,6 +39,32 @@ class LlamaCpp(Case):
         case = "llama-3-tied"
         first = min(self.convert(model(case), "gguf", "--dtype", "f32", "--shard-size", "10kB").iterdir())
         self.assert_close(logits(first, inputs(case)["input_ids"].tolist()), expected(case)["logits"], HALF)
+
+    def with_tokenizer(self, kind: str, rows: int, tokenizer: object) -> Path:
+        sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 32}
+        return self.init({"model_type": kind, "vocab_size": rows, **sizes}, "gguf", "--tokenizer", tokenizer)
+
+    def test_the_tokenizer_of_phi(self) -> None:
+        name, text = "microsoft/phi-1_5", "def f(x):\n        return 12345  # Zürich\t\t<|endoftext|>"
+        try:
+            wanted = transformers.PreTrainedTokenizerFast.from_pretrained(name)(text).input_ids
+        except OSError:
+            self.skipTest(f"the hub does not serve {name}")
+        path = self.with_tokenizer("phi", 51200, name)
+        got = llama_cpp.Llama(str(path), vocab_only=True, verbose=False).tokenize(text.encode(), special=True)
+        self.assertEqual(got, wanted)
+
+    def test_sentencepiece_goes_in_and_comes_out(self) -> None:
+        prefix, text = self.scratch("tokenizer"), "def test(self):  return Zürich 你好"
+        like_llama = {"byte_fallback": True, "normalization_rule_name": "identity", "remove_extra_whitespaces": False}
+        sentencepiece.SentencePieceTrainer.train(
+            input=__file__, model_prefix=prefix, model_type="bpe", vocab_size=500, minloglevel=2, **like_llama
+        )
+        wanted = sentencepiece.SentencePieceProcessor(f"{prefix}.model").encode(text, add_bos=True)
+        path = self.with_tokenizer("llama", 512, f"{prefix}.model")
+        self.assertEqual(llama_cpp.Llama(str(path), vocab_only=True, verbose=False).tokenize(text.encode()), wanted)
+        back = sentencepiece.SentencePieceProcessor(str(self.convert(path, "hf") / "tokenizer.model"))
+        self.assertEqual(back.encode(text, add_bos=True), wanted)
 
     def test_smollm_tokenises_and_chats(self) -> None:
         name = self.from_hub("HuggingFaceTB/SmolLM2-135M-Instruct")

@@ -23,7 +23,9 @@ pub fn describe(source: &Checkpoint) -> Result<Recognised> {
     };
     let by_shapes = |source: &Checkpoint| {
         let recognised = recognise(&mut source.clone(), &[])?;
-        let problem = recognised.problems.first().cloned();
+        // Nothing can be overridden here, so that remedy goes.
+        let problem = recognised.problems.first().and_then(|problem| problem.split(", or use --set").next());
+        let problem = problem.map(String::from);
         Some(recognised.plan.ok_or_else(|| problem.unwrap_or_default()))
     };
     let unknown = "it describes none of the families that can be initialised (T5, Phi, Llama, RWKV-6 and Octo)";

@@ -62,9 +62,9 @@ function drawConfig(section) {
   drawSummary(part("summary"));
   if (columns.length) drawDiagram(part("architecture"), columns, show);
   drawTreemap(part("treemap"), show);
-  drawGraph(part("graph"));
   // Without a diagram, the graph is the architecture.
   if (!columns.length) part("overview").before(part("graph"));
+  drawGraph(part("graph"));
   drawStorage(part("storage"), show);
   drawConfig(part("config"));
   part("footer").append(text("span.path", `${report.path} · relume ${DATA.version}`));
