@@ -4,7 +4,8 @@ use relume_tensor::Tensor;
 
 use crate::Convolution;
 use crate::operands::{
-    Activation, Attention, CacheShape, Epilogue, Linear, Norm, Recurrence, Room, Shares, Site, Span, Weights,
+    Activation, Attention, CacheShape, Epilogue, FeedForward, Linear, Norm, Recurrence, Room, Shares, Site, Span,
+    Weights,
 };
 
 /// What can go wrong on a backend.
@@ -81,6 +82,10 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn norm_groups(&self, norm: &Norm<Self>, groups: usize, activation: Activation, x: &mut Self::Buffer);
     /// `x · Wᵀ + bias`, handed to `epilogue`.
     fn linear(&self, linear: &Linear<Self>, x: &Self::Buffer, epilogue: Epilogue<'_, Self>);
+    /// Adds an MLP of `x` to it. `scratch` is for a backend that takes the steps one by one.
+    fn feed_forward(&self, mlp: &FeedForward<Self>, x: &mut Self::Buffer, scratch: [&mut Self::Buffer; 2]) {
+        mlp.in_steps(self, x, scratch);
+    }
     /// [`Backend::linear`] of each patch of some images. `x` is `[images · height · width, channels]`, as the result
     /// is, and a row of the weights is `[kernel rows, kernel columns, channels]`.
     fn convolve(

@@ -125,6 +125,27 @@ pub struct Norm<B: Backend> {
     pub epsilon: f32,
 }
 
+/// `x += down(activation(up(norm(x))))`. Each layer has one part.
+pub struct FeedForward<B: Backend> {
+    /// Without one, `up` reads `x` as it is.
+    pub norm: Option<Norm<B>>,
+    /// To the hidden layer.
+    pub up: Linear<B>,
+    /// Of the hidden layer.
+    pub activation: Activation,
+    /// Back from it.
+    pub down: Linear<B>,
+}
+
+impl<B: Backend> FeedForward<B> {
+    /// One operation after the other.
+    pub(crate) fn in_steps(&self, b: &B, x: &mut B::Buffer, [normed, hidden]: [&mut B::Buffer; 2]) {
+        self.norm.iter().for_each(|norm| b.norm(norm, x, normed));
+        b.linear(&self.up, if self.norm.is_some() { normed } else { x }, Epilogue::Apply(&[self.activation], hidden));
+        b.linear(&self.down, hidden, Epilogue::AddTo(x));
+    }
+}
+
 /// The sizes of a cache.
 #[derive(Clone, Copy, Debug)]
 pub struct CacheShape {

@@ -9,6 +9,7 @@ mod best;
 mod cache;
 mod convolution;
 mod epilogue;
+mod feed_forward;
 mod float;
 mod groups;
 mod integer;
@@ -40,8 +41,8 @@ use self::matrix::Matrix;
 use self::memory::{Arena, Buffer, Scratch};
 use self::simd::{Simd, inlined, kernel, math};
 use crate::{
-    Activation, Attention, Backend, CacheShape, Convolution, Epilogue, Error, Linear, Norm, Part, Recurrence, Result,
-    Room, Shares, Span, Weights,
+    Activation, Attention, Backend, CacheShape, Convolution, Epilogue, Error, FeedForward, Linear, Norm, Part,
+    Recurrence, Result, Room, Shares, Span, Weights,
 };
 
 /// How a [`Cpu`] is to run.
@@ -226,6 +227,13 @@ impl Backend for Cpu {
     fn linear(&self, linear: &Linear<Self>, x: &Buffer, epilogue: Epilogue<'_, Self>) {
         let Engine { workers, quantized, .. } = &mut *self.engine();
         dispatch!(self.kernels, s => linear::linear(s, workers, quantized, linear.parts.iter().map(operand), x, epilogue));
+    }
+
+    fn feed_forward(&self, mlp: &FeedForward<Self>, x: &mut Buffer, scratch: [&mut Buffer; 2]) {
+        if x.rows < feed_forward::BLOCK * self.threads() {
+            return mlp.in_steps(self, x, scratch);
+        }
+        dispatch!(self.kernels, s => feed_forward::feed_forward(s, &mut self.engine().workers, mlp, x));
     }
 
     fn convolve(&self, convolution: &Convolution, linear: &Linear<Self>, x: &Buffer, epilogue: Epilogue<'_, Self>) {

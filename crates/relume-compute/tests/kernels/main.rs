@@ -3,6 +3,7 @@
 mod attention;
 mod best;
 mod elements;
+mod feed_forward;
 mod linear;
 mod recurrence;
 mod rows;

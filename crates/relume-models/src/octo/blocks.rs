@@ -1,7 +1,7 @@
 //! Octo's transformer: layer norm before attention and before the MLP, and both add to the stream.
 
-use relume_compute::Epilogue::{AddTo, Apply, Store};
-use relume_compute::{Activation, Attention, Backend, CacheShape, Linear, Mask, Norm, Result, Room};
+use relume_compute::Epilogue::{AddTo, Store};
+use relume_compute::{Activation, Attention, Backend, CacheShape, FeedForward, Linear, Mask, Norm, Result, Room};
 
 use super::config::{Config, EPSILON};
 use super::sequence::{Plan, Sequence, span};
@@ -71,28 +71,17 @@ impl<B: Backend> SelfAttention<B> {
     }
 }
 
-/// `stream += down(activation(up(norm(stream))))`.
-pub struct Mlp<B: Backend> {
-    norm: Option<Norm<B>>,
-    up: Linear<B>,
-    activation: Activation,
-    down: Linear<B>,
-}
+pub struct Mlp<B: Backend>(FeedForward<B>);
 
 impl<B: Backend> Mlp<B> {
     pub fn bind(w: &mut Weights<B>, scope: &str, activation: Activation) -> Self {
         let norm = format!("{scope}norm");
         let norm = w.has(&norm).then(|| w.layer_norm(&norm, EPSILON));
-        Self { norm, up: w.linear(scope, &["up"]), activation, down: w.linear(scope, &["down"]) }
+        Self(FeedForward { norm, up: w.linear(scope, &["up"]), activation, down: w.linear(scope, &["down"]) })
     }
 
     pub fn forward(&self, b: &B, s: &mut Scratch<B>) {
-        if let Some(norm) = &self.norm {
-            b.norm(norm, &s.stream, &mut s.normed);
-        }
-        let input = if self.norm.is_some() { &s.normed } else { &s.stream };
-        b.linear(&self.up, input, Apply(&[self.activation], &mut s.hidden));
-        b.linear(&self.down, &s.hidden, AddTo(&mut s.stream));
+        b.feed_forward(&self.0, &mut s.stream, [&mut s.normed, &mut s.hidden]);
     }
 }
 

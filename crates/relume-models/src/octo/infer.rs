@@ -4,10 +4,11 @@ use regex_lite::Regex;
 use relume_formats::Checkpoint;
 use serde_json::{Map, Value, json};
 
-use super::config::{Bins, Diffusion, Encoder, Language, Readout, Stem, StemLayer, Tokenizer};
+use super::config::{Diffusion, Language, Readout};
 use super::example::{Example, Shapes};
 use super::naming::{BLOCKS, positions_name, t5_scope};
 use super::spec::{Spec, search};
+use super::tokenizer::{Bins, Encoder, Stem, StemLayer, Tokenizer};
 use crate::draft::{Draft, Result};
 use crate::naming::{count_layers, shape_of};
 use crate::policy::Input;

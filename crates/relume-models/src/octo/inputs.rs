@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use relume_tensor::DType;
 
-use super::config::{Config, Encoder, Tokenizer};
+use super::config::Config;
+use super::tokenizer::{Encoder, Tokenizer};
 use super::tokens::Arrays;
 use crate::draft::{Result, check};
 use crate::policy::{Frame, Input, Instruction};

@@ -13,6 +13,7 @@ mod naming;
 mod random;
 mod sequence;
 mod spec;
+mod tokenizer;
 mod tokens;
 
 use relume_formats::Checkpoint;

@@ -1,6 +1,7 @@
 //! Octo's parameters, and where Flax keeps them.
 
-use super::config::{Config, Diffusion, Encoder, Group, POOLING_HEADS, Stem, Tokenizer, depth};
+use super::config::{Config, Diffusion, Group, POOLING_HEADS};
+use super::tokenizer::{Encoder, Stem, Tokenizer, depth};
 use crate::naming::{Naming, Role, Stored};
 
 pub const ROOT: &str = "octo_transformer";

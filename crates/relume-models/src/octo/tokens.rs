@@ -7,8 +7,9 @@ use relume_compute::Epilogue::Store;
 use relume_compute::{Activation, Backend, Convolution, Linear, Norm, Part, Result};
 use relume_tensor::{Quantization, Tensor};
 
-use super::config::{self, Bins, EPSILON, NORM_GROUPS, Tokenizer, depth};
+use super::config::{EPSILON, NORM_GROUPS};
 use super::random::inverse_erf;
+use super::tokenizer::{self, Bins, Tokenizer, depth};
 use crate::policy::Input;
 use crate::transformer::Scratch;
 use crate::weights::Weights;
@@ -38,8 +39,10 @@ struct Stem<B: Backend> {
 impl<B: Backend> Observer<B> {
     pub fn bind(c: &Tokenizer, group: &str, w: &mut Weights<B>, quantize: Option<Quantization>) -> Result<Self> {
         let encoder = match &c.encoder {
-            config::Encoder::Stem(stem) => Encoder::Stem(Stem::bind(c, stem, &format!("{group}.stem."), w, quantize)?),
-            config::Encoder::Numbers { bins } => Encoder::Numbers(bins.map(|bins| (bins, edges(bins)))),
+            tokenizer::Encoder::Stem(stem) => {
+                Encoder::Stem(Stem::bind(c, stem, &format!("{group}.stem."), w, quantize)?)
+            }
+            tokenizer::Encoder::Numbers { bins } => Encoder::Numbers(bins.map(|bins| (bins, edges(bins)))),
         };
         Ok(Self { config: c.clone(), encoder, projection: w.linear(group, &[".projection"]) })
     }
@@ -83,7 +86,7 @@ impl<B: Backend> Observer<B> {
 impl<B: Backend> Stem<B> {
     fn bind(
         c: &Tokenizer,
-        stem: &config::Stem,
+        stem: &tokenizer::Stem,
         scope: &str,
         w: &mut Weights<B>,
         quantize: Option<Quantization>,
