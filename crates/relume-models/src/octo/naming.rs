@@ -59,6 +59,11 @@ pub fn enumerate(c: &Config) -> Naming {
         Some(diffusion) => table.diffusion(diffusion),
         None => table.dense("regression", &format!("{HEAD}/mean_proj"), &[c.width], &[c.horizon * c.action_dim]),
     }
+    // The head's thin layers take no time, and their errors would go straight into the actions.
+    let is_thin = |name: &str| name == "regression" || (name.starts_with("diffusion.") && !name.contains(".blocks."));
+    for parameter in table.naming.parameters.iter_mut().filter(|p| p.role == Role::Matrix && is_thin(&p.name)) {
+        parameter.role = Role::LowRank;
+    }
     table.naming
 }
 
