@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{act, bench, chat, convert, diff, embed, forward, init, inspect, run, score};
+use crate::commands::{act, bench, chat, convert, diff, embed, forward, init, inspect, run, score, train};
 
 /// Opens a checkpoint exactly as its framework saved it, says what it is, and runs it fast.
 #[derive(Parser)]
@@ -46,6 +46,8 @@ enum Command {
     Diff(diff::Args),
     /// Write a freshly initialised model from a config
     Init(init::Args),
+    /// Fine-tune or pre-train a T5, or carry on a T5X run
+    Train(train::Args),
     /// Time a model on this machine
     Bench(bench::Args),
 }
@@ -63,6 +65,7 @@ fn main() -> ExitCode {
         Command::Convert(args) => args.run(),
         Command::Diff(args) => args.run().map(|verdict| code = verdict),
         Command::Init(args) => args.run(),
+        Command::Train(args) => args.run(),
         Command::Bench(args) => args.run(),
     };
     match outcome {

@@ -31,6 +31,16 @@ pub struct LoadOptions {
     pub threads: usize,
 }
 
+/// A backend that holds a model's parameters itself, because it changes them. Names are the family's own.
+pub trait Lender: Backend {
+    /// The values at `places` of a small parameter, or else all of them.
+    fn lend_vector(&self, name: &str, places: Option<&[usize]>) -> Self::Vector;
+    /// An embedding.
+    fn lend_table(&self, name: &str) -> Self::Table;
+    /// The weights of a product.
+    fn lend_matrix(&self, name: &str) -> Self::Matrix;
+}
+
 enum Loaded<B: Backend> {
     /// `is_quantized` is `None` for one that never is.
     Matrix {
@@ -39,6 +49,8 @@ enum Loaded<B: Backend> {
     },
     Table(B::Table),
     Values(Vec<f32>),
+    /// Values that stay with a [`Lender`].
+    Lent(fn(&B, &str, Option<&[usize]>) -> B::Vector),
 }
 
 /// A model's parameters, waiting to be taken. Asking for one that its own naming lacks is a bug, and panics.
@@ -94,6 +106,19 @@ impl<B: Backend> Weights<B> {
         Ok(Self { matrices: (count(true), count(false)), backend, loaded })
     }
 
+    pub fn lent(naming: &Naming, backend: Arc<B>) -> Self
+    where
+        B: Lender,
+    {
+        let lend = |Parameter { name, role, .. }: &Parameter| match role {
+            Role::Values => Loaded::Lent(B::lend_vector),
+            Role::Embedding => Loaded::Table(backend.lend_table(name)),
+            _ => Loaded::Matrix { matrix: backend.lend_matrix(name), is_quantized: None },
+        };
+        let loaded = naming.parameters.iter().map(|parameter| (parameter.name.clone(), lend(parameter))).collect();
+        Self { backend, matrices: (0, 0), loaded }
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.loaded.contains_key(name)
     }
@@ -104,8 +129,17 @@ impl<B: Backend> Weights<B> {
     }
 
     pub fn vector(&mut self, name: &str) -> B::Vector {
+        self.picked(name, None)
+    }
+
+    /// The values at `places`, or else all of them.
+    pub fn picked(&mut self, name: &str, places: Option<&[usize]>) -> B::Vector {
+        if let Some(Loaded::Lent(lend)) = self.loaded.get(name) {
+            return lend(&self.backend, name, places);
+        }
         let values = self.values(name);
-        self.backend.vector(values)
+        let picked = places.map(|places| places.iter().map(|&place| values[place]).collect());
+        self.backend.vector(picked.unwrap_or(values))
     }
 
     pub fn table(&mut self, name: &str) -> B::Table {

@@ -38,6 +38,7 @@ mod policy;
 mod report;
 mod score;
 mod statistics;
+mod train;
 mod vocabulary;
 
 pub use bench::{BenchOptions, Timings};
@@ -56,9 +57,11 @@ pub use policy::{
     Actions, Camera, Episode, EpisodeOptions, Observation, Policy, PolicyInterface, PolicyTimings, Task, plot_actions,
 };
 pub use relume_text::{Columns, Record};
+pub use relume_train::{Evaluation, TrainOptions, TrainPlan, TrainStep};
 pub use report::{Optimizer, Report, TensorInfo};
 pub use score::{Continuation, Score};
 pub use statistics::Statistics;
+pub use train::Training;
 
 /// Reads prompts, and their targets if there are any, from text, JSON Lines, CSV or TSV. `-` is standard input.
 pub fn read_records(path: &std::path::Path, columns: &Columns) -> Result<Vec<Record>> {

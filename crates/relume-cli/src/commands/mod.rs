@@ -11,6 +11,7 @@ pub mod init;
 pub mod inspect;
 pub mod run;
 pub mod score;
+pub mod train;
 
 use std::io;
 use std::ops::ControlFlow;

@@ -12,3 +12,5 @@ mod inspect;
 mod run;
 mod rwkv;
 mod support;
+mod train;
+mod train_faults;

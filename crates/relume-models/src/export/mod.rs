@@ -1,6 +1,7 @@
 //! Namings read backwards: from a family's [`Parameters`] to the tensors and side files of any of its containers.
 
 mod parameters;
+pub mod training;
 
 use std::collections::HashMap;
 use std::path::PathBuf;

@@ -118,8 +118,8 @@ impl<B: Backend> SelfAttention<B> {
         for index in 0..c.layers(side) {
             let scope = format!("{}.{index}.", side.name());
             let bias = if index == 0 || c.bias_per_layer {
-                let table = position::by_distance(&w.values(&format!("{scope}position_bias")), side, c);
-                Arc::new(PositionBias { table: w.backend.vector(table), reach: c.max_distance })
+                let table = w.picked(&format!("{scope}position_bias"), Some(&position::by_distance(side, c)));
+                Arc::new(PositionBias { table, reach: c.max_distance })
             } else {
                 all[0].bias.clone()
             };

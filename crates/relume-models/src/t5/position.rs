@@ -3,8 +3,8 @@
 use super::Config;
 use super::naming::Side;
 
-/// From `[heads, buckets]` to `[heads, 2 · max_distance + 1]`, by the key's position minus the query's.
-pub fn by_distance(by_bucket: &[f32], side: Side, c: &Config) -> Vec<f32> {
+/// Places in `[heads, buckets]`, for `[heads, 2 · max_distance + 1]`: by the key's position minus the query's.
+pub fn by_distance(side: Side, c: &Config) -> Vec<usize> {
     let reach = c.max_distance as isize;
     let buckets: Vec<usize> = (-reach..=reach)
         .map(|distance| match side {
@@ -15,7 +15,7 @@ pub fn by_distance(by_bucket: &[f32], side: Side, c: &Config) -> Vec<f32> {
             Side::Decoder => bucket(distance.min(0).unsigned_abs(), c.buckets, c.max_distance),
         })
         .collect();
-    by_bucket.chunks_exact(c.buckets).flat_map(|head| buckets.iter().map(|&bucket| head[bucket])).collect()
+    (0..c.heads).flat_map(|head| buckets.iter().map(move |bucket| head * c.buckets + bucket)).collect()
 }
 
 /// Half of the buckets hold one distance each; the others grow logarithmically up to `max_distance`.

@@ -29,7 +29,7 @@ pub fn step_tensor(step: u64) -> Option<Tensor> {
 /// `m`, `v`, `v_col` and `v_row`, and last the step. A fresh state is all zeros.
 pub fn adafactor(parameters: &[Entry], scan_axis: usize) -> Vec<Entry> {
     let moments = parameters.iter().flat_map(|(name, _, shape)| {
-        let factors = factors(shape, &logical_axes(name, shape.len(), scan_axis).unwrap_or_default());
+        let factors = factors(shape, &logical_axes(name, shape.len(), scan_axis).unwrap_or_default(), LEAST_FACTORED);
         let [v, v_col, v_row] = match factors {
             Some([rows, columns]) => [vec![1], columns, rows],
             None => [shape.clone(), vec![1], vec![1]],
@@ -41,11 +41,11 @@ pub fn adafactor(parameters: &[Entry], scan_axis: usize) -> Vec<Entry> {
     moments.chain([(STEP.into(), DType::I32, Vec::new())]).collect()
 }
 
-/// The shapes of `v_row` and `v_col`, if the second moment is factored.
-fn factors(shape: &[usize], axes: &[&str]) -> Option<[Vec<usize>; 2]> {
+/// The shapes of `v_row` and `v_col`, if the second moment is factored, as a matrix is from a side of `least` on.
+pub fn factors(shape: &[usize], axes: &[&str], least: usize) -> Option<[Vec<usize>; 2]> {
     match *shape {
         [rows, columns] if !axes.contains(&"layers") => {
-            (rows.min(columns) >= LEAST_FACTORED).then(|| [vec![rows.min(columns)], vec![rows.max(columns)]])
+            (rows.min(columns) >= least).then(|| [vec![rows.min(columns)], vec![rows.max(columns)]])
         }
         _ if axes.contains(&"embed") && axes.iter().any(|axis| ["mlp", "heads", "kv"].contains(axis)) => {
             let keep = |is_kept: fn(&str) -> bool| {

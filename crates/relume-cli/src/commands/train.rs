@@ -1,0 +1,187 @@
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+use std::process;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Result, bail};
+use indicatif::{HumanBytes, HumanCount};
+use relume::{Evaluation, TrainOptions, TrainPlan, TrainStep, Training};
+
+use crate::arguments::{Source, UsageError};
+use crate::terminal;
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+#[derive(clap::Args)]
+#[command(
+    allow_negative_numbers = true,
+    after_help = "What no flag gives comes from the model's config.gin, where it has one."
+)]
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
+    /// Pairs in JSON Lines, CSV, TSV or Parquet; text to pre-train on (.txt); or a batch of ids (.safetensors)
+    #[arg(long, value_name = "FILE")]
+    data: PathBuf,
+    /// The T5X folder to write. If it holds this run, the run goes on
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// End this many steps past the model's own
+    #[arg(long, value_name = "N")]
+    steps: Option<NonZeroU64>,
+    /// Held-out examples, of the same kind as --data
+    #[arg(long, value_name = "FILE")]
+    eval: Option<PathBuf>,
+    /// Evaluate at every Nth step [default: --save-every]
+    #[arg(long, value_name = "N", requires = "eval")]
+    eval_every: Option<NonZeroU64>,
+    /// Save at every Nth step, at the end and on Ctrl-C [default: 100]
+    #[arg(long, value_name = "N")]
+    save_every: Option<NonZeroU64>,
+    /// How many of the newest checkpoints stay [default: 2]
+    #[arg(long, value_name = "K")]
+    keep: Option<NonZeroUsize>,
+    /// How many threads [default: the physical cores]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// Print a line of JSON for each step
+    #[arg(long)]
+    json: bool,
+
+    /// A constant rate, in place of the schedule [default: 0.001]
+    #[arg(long, value_name = "X", help_heading = "Learning")]
+    learning_rate: Option<f64>,
+    /// The share of values to drop
+    #[arg(long, value_name = "X", help_heading = "Learning")]
+    dropout: Option<f64>,
+    /// The weight of the term that keeps the logits small
+    #[arg(long, value_name = "X", help_heading = "Learning")]
+    z_loss: Option<f64>,
+    /// The share of each target to spread over the other tokens
+    #[arg(long, value_name = "X", help_heading = "Learning")]
+    label_smoothing: Option<f64>,
+    /// Start Adafactor from zeros, and not from the model's state
+    #[arg(long, help_heading = "Learning")]
+    reset_optimizer: bool,
+    /// Decides the order of the data, its noise and the dropout [default: 0]
+    #[arg(long, value_name = "N", help_heading = "Learning")]
+    seed: Option<u32>,
+
+    /// The column or key that holds the inputs
+    #[arg(long, value_name = "NAME", help_heading = "Data")]
+    column: Option<String>,
+    /// The column or key that holds the targets
+    #[arg(long, value_name = "NAME", help_heading = "Data")]
+    target_column: Option<String>,
+    /// Pre-train on the inputs' text, as is done with a .txt file
+    #[arg(long, conflicts_with = "target_column", help_heading = "Data")]
+    span_corruption: bool,
+    /// The rows of a batch [default: 16]
+    #[arg(long, value_name = "B", help_heading = "Data")]
+    batch: Option<usize>,
+    /// The most tokens in a row's input [default: 512]
+    #[arg(long, value_name = "N", help_heading = "Data")]
+    input_length: Option<usize>,
+    /// The most tokens in a row's target [default: 512]
+    #[arg(long, value_name = "N", help_heading = "Data")]
+    target_length: Option<usize>,
+    /// Fill each row with as many examples as fit [default: false]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", help_heading = "Data")]
+    pack: Option<bool>,
+    /// Give each pass over the data a new order [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", help_heading = "Data")]
+    shuffle: Option<bool>,
+    /// Accumulate a batch's gradient over parts of this many tokens; fewer take less memory [default: 2048]
+    #[arg(long, value_name = "N", help_heading = "Data")]
+    microbatch_tokens: Option<NonZeroUsize>,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let options = self.options()?;
+        let mut training =
+            self.source.open_with_state(!self.reset_optimizer)?.train(&self.data, &self.out, &options)?;
+        let plan = training.plan().clone();
+        if plan.step >= plan.last_step {
+            terminal::say(&format!("{} is already at step {}; raise --steps to go on", self.out.display(), plan.step));
+            return Ok(());
+        }
+        self.introduce(&plan).iter().for_each(|line| terminal::note(line));
+        ctrlc::set_handler(|| match INTERRUPTED.swap(true, Relaxed) {
+            false => terminal::say("stopping after this step, to save it; Ctrl-C again stops at once"),
+            true => process::exit(1),
+        })?;
+        if let Some(evaluation) = training.evaluate()? {
+            terminal::say(&describe(plan.step, evaluation));
+        }
+        let ended = self.follow(&mut training, &plan);
+        // A reader that has left is no reason to lose the steps so far.
+        if ended.as_ref().is_err_and(|error| error.is::<relume::Error>()) {
+            return ended;
+        }
+        let (step, out) = (training.save()?, self.out.display());
+        if step < plan.last_step {
+            bail!("{out}: stopped at step {step} of {}; the same command goes on from there", plan.last_step);
+        }
+        terminal::say(&format!("saved step {step} in {out}"));
+        Ok(())
+    }
+
+    fn follow(&self, training: &mut Training, plan: &TrainPlan) -> Result<()> {
+        let bar = terminal::progress((plan.last_step - plan.step) as usize, "steps");
+        while !INTERRUPTED.load(Relaxed)
+            && let Some(done @ TrainStep { step, mean_loss, tokens, seconds, evaluation, saved, .. }) =
+                training.step()?
+        {
+            let state = format!("loss {mean_loss:.4}, {:.0} tokens/s", tokens as f64 / seconds);
+            bar.set_message(format!("steps, {state}"));
+            bar.inc(1);
+            bar.suspend(|| {
+                if saved && !self.json {
+                    terminal::say(&format!("step {step}: {state}"));
+                }
+                evaluation.into_iter().for_each(|evaluation| terminal::say(&describe(step, evaluation)));
+                if self.json { terminal::json_line(&done) } else { Ok(()) }
+            })?;
+        }
+        Ok(())
+    }
+
+    fn options(&self) -> Result<TrainOptions> {
+        let mut options = TrainOptions::default();
+        (options.steps, options.learning_rate, options.dropout) = (self.steps, self.learning_rate, self.dropout);
+        (options.z_loss, options.label_smoothing) = (self.z_loss, self.label_smoothing);
+        (options.reset_optimizer, options.seed) = (self.reset_optimizer, self.seed);
+        (options.columns.prompt, options.columns.target) = (self.column.clone(), self.target_column.clone());
+        (options.span_corruption, options.pack, options.shuffle) = (self.span_corruption, self.pack, self.shuffle);
+        (options.batch_size, options.microbatch_tokens) = (self.batch, self.microbatch_tokens);
+        (options.input_length, options.target_length) = (self.input_length, self.target_length);
+        (options.evaluation, options.evaluate_every) = (self.eval.clone(), self.eval_every);
+        (options.save_every, options.keep) = (self.save_every, self.keep);
+        options.threads = self.threads.and_then(|threads| NonZeroUsize::new(threads.into()));
+        options.check().map_err(UsageError)?;
+        Ok(options)
+    }
+
+    fn introduce(&self, plan: &TrainPlan) -> [String; 3] {
+        let TrainPlan { first_step, step, last_step, learning_rate, schedule, dropout, batch_size, .. } = plan;
+        let from = if step > first_step { format!("resuming {}", self.out.display()) } else { "starting".into() };
+        let state = if plan.optimizer_restored { "Adafactor's state restored" } else { "a fresh Adafactor" };
+        let rows = if plan.packed { " packed rows" } else { "" };
+        let [parameters, examples] = [plan.parameters, plan.examples].map(|count| HumanCount(count as u64));
+        [
+            format!("{from} at step {step} with {state}, to end at step {last_step}"),
+            format!("learning rate {} ({schedule}), dropout {dropout}", *learning_rate as f32),
+            format!(
+                "{parameters} parameters, {examples} examples in batches of {batch_size}{rows}; about {} of memory",
+                HumanBytes(plan.memory_bytes)
+            ),
+        ]
+    }
+}
+
+fn describe(step: u64, Evaluation { mean_loss, token_accuracy, exact_match, .. }: Evaluation) -> String {
+    let (tokens, answers) = (100.0 * token_accuracy, 100.0 * exact_match);
+    format!("step {step}: held-out loss {mean_loss:.4}, {tokens:.1}% of tokens and {answers:.1}% of answers right")
+}

@@ -1,0 +1,119 @@
+//! The folder of a run. Whenever the process dies, each `checkpoint_N` in it is whole.
+
+use std::fs::{self, File, TryLockError};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use relume_formats::write::t5x::step_name;
+use relume_formats::{AtomicFile, Checkpoint};
+
+use crate::error::{At, Error, Result};
+use crate::position;
+
+/// Marks the folder as a run's, and is locked while that goes on.
+const LOCK: &str = ".relume-train.lock";
+
+pub struct Folder {
+    pub path: PathBuf,
+    lock: Option<File>,
+}
+
+impl Folder {
+    /// Changes nothing. The folder must be new, empty or a run's, and apart from the model.
+    pub fn look_at(path: &Path, model: &Checkpoint) -> Result<Self> {
+        let mut folder = Self { path: path.to_owned(), lock: None };
+        let nearest = folder.nearest();
+        if !nearest.is_dir() {
+            let fault =
+                if path.exists() { "it is not a folder" } else { "the folder that it would be in does not exist" };
+            return Err(Error::file(path, format!("{fault}; choose another --out")));
+        }
+        let own = model.path.canonicalize().ok().filter(|own| own.is_dir());
+        if model.lies_in(path) || own.is_some_and(|own| nearest.canonicalize().is_ok_and(|at| at.starts_with(own))) {
+            return Err(Error::file(
+                path,
+                "it is the model's own folder, which is never changed; choose another --out",
+            ));
+        }
+        if !path.exists() || folder.entries()?.is_empty() {
+            return Ok(folder);
+        }
+        // A copy of a run may have lost its hidden file.
+        if !path.join(LOCK).exists() && folder.steps()?.is_empty() {
+            return Err(Error::file(path, "it holds files that are not a run of `relume train`; choose another --out"));
+        }
+        folder.lock().map(|()| folder)
+    }
+
+    /// Itself, or the folder that it will be made in.
+    pub fn nearest(&self) -> &Path {
+        match self.path.parent() {
+            Some(parent) if !self.path.exists() => {
+                if parent.as_os_str().is_empty() {
+                    Path::new(".")
+                } else {
+                    parent
+                }
+            }
+            _ => &self.path,
+        }
+    }
+
+    fn lock(&mut self) -> Result<()> {
+        let path = self.path.join(LOCK);
+        let file = File::options().create(true).append(true).open(&path).at(&path)?;
+        // Some network file systems cannot lock, which is no reason not to train.
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            return Err(Error::file(&self.path, "another run is writing to it; stop that, or choose another --out"));
+        }
+        self.lock = Some(file);
+        Ok(())
+    }
+
+    fn entries(&self) -> Result<Vec<String>> {
+        let names = self.path.read_dir().at(&self.path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into()));
+        names.collect::<std::io::Result<_>>().at(&self.path)
+    }
+
+    /// Those that this run saved, in ascending order.
+    pub fn steps(&self) -> Result<Vec<u64>> {
+        let names = if self.path.exists() { self.entries()? } else { Vec::new() };
+        let steps = names.iter().filter_map(|name| name.strip_prefix("checkpoint_")?.parse().ok());
+        let mut steps: Vec<_> = steps.filter(|&step| self.step(step).join(position::FILE).exists()).collect();
+        steps.sort_unstable();
+        steps.dedup();
+        Ok(steps)
+    }
+
+    pub fn step(&self, step: u64) -> PathBuf {
+        self.path.join(step_name(step))
+    }
+
+    /// Makes the folder, clears away what a killed run left half done, and writes the side files.
+    pub fn prepare(&mut self, side_files: &[(String, Vec<u8>)]) -> Result<()> {
+        if self.lock.is_none() {
+            fs::create_dir_all(&self.path).at(&self.path)?;
+            self.lock()?;
+        }
+        for name in self.entries()?.iter().filter(|name| name.starts_with(".relume-") && name.ends_with(".partial")) {
+            let path = self.path.join(name);
+            if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) }.at(&path)?;
+        }
+        for (name, content) in side_files {
+            let path = self.path.join(name);
+            let mut file = AtomicFile::create(&path, true)?;
+            file.write_all(content).at(&path)?;
+            file.commit()?;
+        }
+        Ok(())
+    }
+
+    /// Removes all steps but the newest few. Each first loses its name, so that none is ever seen half removed.
+    pub fn keep_only(&self, count: usize) -> Result<()> {
+        for step in self.steps()?.into_iter().rev().skip(count) {
+            let (path, aside) = (self.step(step), self.path.join(format!(".relume-{step}.partial")));
+            fs::rename(&path, &aside).and_then(|()| fs::remove_dir_all(&aside)).at(&path)?;
+        }
+        Ok(())
+    }
+}

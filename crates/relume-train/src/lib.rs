@@ -1,0 +1,33 @@
+//! Trains T5 as T5X does.
+//!
+//! The model code of inference runs on a backend that records a tape, which is then played backwards. A [`Trainer`]
+//! makes a step of that and Adafactor, in two halves so that workers can sum their gradients in between. A [`Run`] adds
+//! the data, the folder of checkpoints and the logs.
+
+mod adafactor;
+mod data;
+mod error;
+mod events;
+mod folder;
+mod moments;
+mod options;
+mod parameters;
+mod position;
+mod random;
+mod recipe;
+mod report;
+mod run;
+mod schedule;
+mod settings;
+mod start;
+mod tape;
+mod trainer;
+
+pub use data::{Batch, Corruption, Example, is_ready_batch};
+pub use error::{Error, Result};
+pub use options::TrainOptions;
+pub use recipe::Recipe;
+pub use report::{Evaluation, TrainPlan, TrainStep};
+pub use run::Run;
+pub use start::Start;
+pub use trainer::{Tally, Trainer};

@@ -1,0 +1,74 @@
+//! The f32 masters, end to end in one run of floats, and their way from and to T5X's arrays.
+
+use std::ops::Range;
+use std::path::Path;
+
+use relume_formats::write::Entry;
+use relume_models::export::training::{Master, Trainable};
+use relume_tensor::Tensor;
+
+use crate::error::{Error, Result};
+
+/// Each master starts on a cache line.
+const ALIGNMENT: usize = 16;
+
+/// Where each master is among the weights, and its gradient among the gradients.
+pub struct Layout {
+    pub masters: Vec<(Master, Range<usize>)>,
+    /// T5X's arrays, each with its masters: one, or one for each layer of a stack.
+    pub arrays: Vec<(Entry, Vec<usize>)>,
+    pub len: usize,
+}
+
+impl Layout {
+    pub fn new(model: &Trainable<'_>) -> Self {
+        let mut layout = Self { masters: Vec::new(), arrays: Vec::new(), len: 0 };
+        for (index, master) in model.masters().into_iter().enumerate() {
+            match layout.arrays.iter_mut().find(|(array, _)| *array == master.array) {
+                Some((_, layers)) => layers.push(index),
+                None => layout.arrays.push((master.array.clone(), vec![index])),
+            }
+            let range = layout.len..layout.len + master.rows * master.columns;
+            layout.len = range.end.next_multiple_of(ALIGNMENT);
+            layout.masters.push((master, range));
+        }
+        layout
+    }
+
+    /// `path` is the model's.
+    pub fn read(&self, model: &Trainable<'_>, path: &Path, weights: &mut [f32]) -> Result<()> {
+        for (master, range) in &self.masters {
+            let (tensor, out) = (model.read(master)?, &mut weights[range.clone()]);
+            tensor.dtype().decode(tensor.bytes(), out);
+            if !is_finite(out) {
+                let message = format!("{} holds NaN or infinity; start from an earlier checkpoint", master.array.0);
+                return Err(Error::file(path, message));
+            }
+        }
+        Ok(())
+    }
+
+    /// One of `arrays`.
+    pub fn tensor(&self, array: usize, weights: &[f32]) -> Tensor {
+        let ((_, _, shape), layers) = &self.arrays[array];
+        let outer = self.masters[layers[0]].0.layer_axis.map_or(1, |axis| shape[..axis].iter().product());
+        let layers: Vec<_> = layers.iter().map(|&layer| &weights[self.masters[layer].1.clone()]).collect();
+        Tensor::from_f32(shape.clone(), stack(&layers, outer))
+    }
+}
+
+pub fn is_finite(values: &[f32]) -> bool {
+    values.iter().fold(true, |all, value| all & value.is_finite())
+}
+
+/// Joins layers along a new axis, before which there are `outer` elements.
+pub fn stack(layers: &[&[f32]], outer: usize) -> Vec<f32> {
+    let inner = layers[0].len() / outer;
+    let pieces = (0..outer).flat_map(|at| layers.iter().map(move |layer| &layer[at * inner..][..inner]));
+    pieces.collect::<Vec<_>>().concat()
+}
+
+/// Undoes [`stack`] for one of `count` layers.
+pub fn unstack(all: &[f32], outer: usize, layer: usize, count: usize) -> Vec<f32> {
+    all.chunks_exact(all.len() / outer / count).skip(layer).step_by(count).collect::<Vec<_>>().concat()
+}

@@ -1,0 +1,75 @@
+//! What a run needs to go on that a T5X checkpoint does not hold. It lies in each step's folder.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{At, Error, Result};
+
+pub const FILE: &str = "relume-position.json";
+/// Stands for these fields, and for the order and the noise that a seed gives.
+const VERSION: u64 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Position {
+    version: u64,
+    pub identity: Identity,
+    /// Since the run began.
+    pub examples_taken: u64,
+    /// The step at which the run started Adafactor afresh, if it did.
+    pub optimizer_reset_at: Option<u64>,
+}
+
+/// What must stay the same for a position to mean the same.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Identity {
+    pub model_step: u64,
+    pub model_fingerprint: String,
+    pub data_fingerprint: String,
+    pub corrupted_piece: Option<usize>,
+    pub seed: u64,
+    pub shuffle: bool,
+}
+
+impl Position {
+    pub fn new(identity: Identity) -> Self {
+        Self { version: VERSION, identity, examples_taken: 0, optimizer_reset_at: None }
+    }
+
+    pub fn read(step: &Path) -> Result<Self> {
+        let path = step.join(FILE);
+        let fields = relume_formats::read_json(&path)?;
+        if fields.get("version").and_then(|version| version.as_u64()).is_some_and(|version| version > VERSION) {
+            return Err(Error::file(&path, "a later release of relume wrote it; go on with that one"));
+        }
+        let damaged =
+            |cause| format!("it is damaged ({cause}); remove this step's folder to go on from the one before");
+        let position: Self =
+            serde_json::from_value(fields.into()).map_err(|cause| damaged(cause.to_string())).at(&path)?;
+        if i64::try_from(position.examples_taken).is_err() {
+            return Err(Error::file(&path, damaged("no run takes so many examples".into())));
+        }
+        Ok(position)
+    }
+
+    pub fn text(&self) -> String {
+        serde_json::to_string_pretty(self).expect("it is plain data") + "\n"
+    }
+}
+
+impl Identity {
+    /// The first thing in which they differ.
+    pub fn difference(&self, other: &Self) -> Option<&'static str> {
+        let differences = [
+            (
+                (self.model_step, &self.model_fingerprint) != (other.model_step, &other.model_fingerprint),
+                "another model",
+            ),
+            (self.data_fingerprint != other.data_fingerprint, "other data, or another tokenizer or length for it"),
+            (self.corrupted_piece != other.corrupted_piece, "another --input-length"),
+            (self.seed != other.seed, "another --seed"),
+            (self.shuffle != other.shuffle, "another --shuffle"),
+        ];
+        differences.into_iter().find(|(differs, _)| *differs).map(|(_, what)| what)
+    }
+}

@@ -1,0 +1,77 @@
+//! What a run tells of itself.
+
+use serde::Serialize;
+
+use crate::trainer::Tally;
+
+/// What a run found, and what it is about to do.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TrainPlan {
+    /// The step of the model that the run began with.
+    pub first_step: u64,
+    /// The step that it goes on from: a later one if it is resumed.
+    pub step: u64,
+    /// The step at which it ends.
+    pub last_step: u64,
+    /// Whether the optimizer's state was read, and does not start from zeros.
+    pub optimizer_restored: bool,
+    /// The rate of the next update.
+    pub learning_rate: f64,
+    /// The factors of the rate, as T5X names them.
+    pub schedule: String,
+    /// The share of values that are dropped.
+    pub dropout: f32,
+    /// The weights that are trained, which are all.
+    pub parameters: usize,
+    /// The examples in the data.
+    pub examples: usize,
+    /// The rows of a batch.
+    pub batch_size: usize,
+    /// Whether a row holds several examples.
+    pub packed: bool,
+    /// An estimate of the peak.
+    pub memory_bytes: u64,
+}
+
+/// One update.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct TrainStep {
+    /// The count of updates, with this one and the model's own.
+    pub step: u64,
+    /// Before the update, as T5X reports it: a sum over the target tokens, unless `config.gin` divides it.
+    pub loss: f64,
+    /// The same for each target token.
+    pub mean_loss: f64,
+    /// The rate that was used.
+    pub learning_rate: f64,
+    /// Those of the inputs and the targets.
+    pub tokens: usize,
+    /// Without evaluating and saving.
+    pub seconds: f64,
+    /// After the update, if one was due.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evaluation: Option<Evaluation>,
+    /// Whether a checkpoint was written.
+    pub saved: bool,
+}
+
+/// How the model does on the held-out examples.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Evaluation {
+    /// For each target token, without dropout.
+    pub mean_loss: f64,
+    /// The share of target tokens that are the likeliest, given those before them.
+    pub token_accuracy: f64,
+    /// The share of examples whose greedy answer is exactly the target.
+    pub exact_match: f64,
+}
+
+impl From<Tally> for Evaluation {
+    fn from(Tally { summed_loss, tokens, examples, .. }: Tally) -> Self {
+        let share = |[all, right]: [usize; 2]| right as f64 / all as f64;
+        Self { mean_loss: summed_loss / tokens[0] as f64, token_accuracy: share(tokens), exact_match: share(examples) }
+    }
+}

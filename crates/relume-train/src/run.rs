@@ -1,0 +1,126 @@
+//! The loop's body: a step, its logs, and whatever is due after it.
+
+use std::time::Instant;
+
+use relume_formats::write::t5x::add_step;
+
+use crate::data::{Batch, Data, Example, Stream};
+use crate::error::{Error, Result};
+use crate::events::Events;
+use crate::folder::Folder;
+use crate::position::{self, Position};
+use crate::report::{Evaluation, TrainPlan, TrainStep};
+use crate::trainer::{Tally, Trainer};
+
+/// The held-out examples that are in memory at once.
+const EVALUATED_TOGETHER: usize = 256;
+
+/// A training run that has its folder. [`Start`](crate::Start) makes one.
+pub struct Run {
+    pub(crate) trainer: Trainer,
+    pub(crate) stream: Stream,
+    pub(crate) held_out: Option<(Data, Events)>,
+    pub(crate) folder: Folder,
+    pub(crate) events: Events,
+    pub(crate) position: Position,
+    pub(crate) plan: TrainPlan,
+    pub(crate) evaluate_every: u64,
+    pub(crate) save_every: u64,
+    pub(crate) keep: usize,
+    /// The newest step that is on disk, here or as the model.
+    pub(crate) saved: u64,
+    /// Whether a step failed half way, so that the state is no step's.
+    pub(crate) is_torn: bool,
+}
+
+impl Run {
+    /// What it found at its start.
+    pub fn plan(&self) -> &TrainPlan {
+        &self.plan
+    }
+
+    /// Makes an update, then evaluates and saves if that is due. `None` once the last step is done.
+    pub fn step(&mut self) -> Result<Option<TrainStep>> {
+        self.check_whole()?;
+        if self.trainer.step >= self.plan.last_step {
+            return Ok(None);
+        }
+        self.is_torn = true;
+        let (began, learning_rate) = (Instant::now(), self.trainer.recipe.learning_rate(self.trainer.step));
+        let (batch, step) = (self.stream.next(&self.trainer.recipe)?, self.trainer.step + 1);
+        let tally = self.trainer.gradients(&batch, 0..batch.examples.len())?;
+        if !tally.loss.is_finite() {
+            return Err(self.diverged(step, "the loss is not finite"));
+        }
+        match self.trainer.apply() {
+            Err(Error::NotFinite(cause)) => return Err(self.diverged(step, &cause)),
+            outcome => outcome?,
+        }
+        self.is_torn = false;
+
+        let (seconds, tokens) = (began.elapsed().as_secs_f64(), batch.examples.iter().map(Example::tokens).sum());
+        let Evaluation { mean_loss, token_accuracy, .. } = tally.into();
+        let scalars = [
+            ("loss", tally.loss),
+            ("mean_loss", mean_loss),
+            ("accuracy", token_accuracy),
+            ("learning_rate", learning_rate),
+            ("tokens_per_second", tokens as f64 / seconds),
+        ];
+        self.events.scalars(step, &scalars)?;
+        let is_due = |period: u64| step.is_multiple_of(period) || step == self.plan.last_step;
+        let (evaluates, saved) = (is_due(self.evaluate_every), is_due(self.save_every));
+        let evaluation = if evaluates { self.evaluate()? } else { None };
+        if saved {
+            self.save()?;
+        }
+        Ok(Some(TrainStep { step, loss: tally.loss, mean_loss, learning_rate, tokens, seconds, evaluation, saved }))
+    }
+
+    /// Scores the held-out examples, if there are any, and logs the result.
+    pub fn evaluate(&mut self) -> Result<Option<Evaluation>> {
+        self.check_whole()?;
+        let Some((data, events)) = &mut self.held_out else { return Ok(None) };
+        let mut tally = Tally::default();
+        for first in (0..data.examples()).step_by(EVALUATED_TOGETHER) {
+            let indices = first..data.examples().min(first + EVALUATED_TOGETHER);
+            // Held-out text has the same noise every time.
+            let examples = indices.map(|index| data.example(index, index as u64)).collect::<Result<_>>()?;
+            tally += self.trainer.evaluate(&Batch { examples, padded_targets: 1 })?;
+        }
+        let evaluation @ Evaluation { mean_loss, token_accuracy, exact_match } = tally.into();
+        let scalars = [("mean_loss", mean_loss), ("accuracy", token_accuracy), ("exact_match", exact_match)];
+        events.scalars(self.trainer.step, &scalars).map(|()| Some(evaluation))
+    }
+
+    /// Writes a checkpoint, unless this step has one, and removes the oldest. Returns the step.
+    pub fn save(&mut self) -> Result<u64> {
+        self.check_whole()?;
+        let step = self.trainer.step;
+        if step == self.saved {
+            return Ok(step);
+        } else if !self.trainer.is_finite() {
+            return Err(self.diverged(step, "the weights are not finite"));
+        }
+        self.position.examples_taken = self.stream.taken;
+        let (position, variables) = (self.position.text(), self.trainer.variables());
+        let files = [(position::FILE, position.as_bytes())];
+        add_step(&self.folder.path, step, &variables, &files, &mut |index| Ok(self.trainer.tensor(index)))?;
+        self.saved = step;
+        self.folder.keep_only(self.keep).map(|()| step)
+    }
+
+    fn check_whole(&self) -> Result<()> {
+        let refusal =
+            || Error::Option("a step of this run has failed; start it again to go on from its last checkpoint".into());
+        if self.is_torn { Err(refusal()) } else { Ok(()) }
+    }
+
+    fn diverged(&self, step: u64, cause: &str) -> Error {
+        let left = match self.saved == self.plan.first_step {
+            true => "nothing was saved".into(),
+            false => format!("{} is the last good checkpoint", self.folder.step(self.saved).display()),
+        };
+        Error::NotFinite(format!("{cause} at step {step}, and {left}; go on with a lower --learning-rate"))
+    }
+}

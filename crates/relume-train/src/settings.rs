@@ -1,0 +1,87 @@
+//! A run's gin file: the model's own, then what the user has overruled.
+
+use std::path::PathBuf;
+
+use relume_formats::gin::Gin;
+use relume_models::export::training::Trainable;
+
+use crate::error::{At, Error, Result};
+use crate::recipe::{Bindings, MOST_STEPS, Recipe};
+use crate::start::Start;
+
+/// What `--set` and `--tokenizer` can change, with the module that each is in.
+const OVERRIDABLE: [(&str, &str); 3] = [
+    ("network", "T5Config.mlp_activations"),
+    ("seqio", "SentencePieceVocabulary.sentencepiece_model_file"),
+    ("seqio", "SentencePieceVocabulary.extra_ids"),
+];
+
+pub struct Settings {
+    pub text: String,
+    pub gin: Gin,
+    pub recipe: Recipe,
+    /// What to blame.
+    path: PathBuf,
+}
+
+impl Settings {
+    pub fn new(start: &Start<'_>, model: &Trainable<'_>) -> Result<Self> {
+        let checkpoint = start.checkpoint;
+        let mut places = checkpoint.folders.iter().map(|folder| folder.join("config.gin"));
+        let own = places.find(|path| checkpoint.settings.gin.is_some() && path.is_file());
+        let mut text = own.as_deref().map_or_else(|| Ok(model.gin().to_owned()), relume_formats::read_text)?;
+        let path = own.clone().unwrap_or_else(|| checkpoint.path.clone());
+        let gin = Gin::parse(&text).at(&path)?;
+        if let Some(included) = gin.includes().first() {
+            (start.note)(&format!("warning: {} includes {included:?}, whose settings are not read", path.display()));
+        }
+
+        text += &start.options.bindings(&Bindings(&gin)).at(&path)?;
+        if own.is_some() && start.is_overridden {
+            let described = Gin::parse(model.gin()).at(&path)?;
+            let line = |(module, name)| Some(format!("{module}.{name} = {}\n", described.get(name)?));
+            text.extend(["import seqio\n".into()].into_iter().chain(OVERRIDABLE.into_iter().filter_map(line)));
+        }
+        model.check_gin(&text).at(&checkpoint.path)?;
+        let gin = Gin::parse(&text).at(&path)?;
+        Ok(Self { recipe: Recipe::read(&gin).at(&path)?, text, gin, path })
+    }
+
+    /// Where the run ends, which the file then says too.
+    pub fn last_step(&mut self, start: &Start<'_>) -> Result<u64> {
+        let first = start.checkpoint.step.unwrap_or(0);
+        let last = match start.options.steps {
+            Some(steps) => first.saturating_add(steps.get()),
+            None => {
+                Bindings(&self.gin).count("train.total_steps", 0..MOST_STEPS + 1).at(&self.path)?.unwrap_or(0) as u64
+            }
+        };
+        if last <= first {
+            let fault =
+                format!("the model is at step {first}, and no config.gin asks for more; say how many with --steps");
+            return Err(Error::Option(fault));
+        } else if last > MOST_STEPS as u64 {
+            return Err(Error::Option(format!("T5X counts only {MOST_STEPS} steps; ask for fewer with --steps")));
+        }
+        self.text += &format!("train_script.train.total_steps = {last}\n");
+        Ok(last)
+    }
+
+    /// Makes Adafactor count from the step at which it was reset, if it was, and checks the next `step`.
+    pub fn count_from(&mut self, reset_at: Option<u64>, step: u64) -> Result<()> {
+        if let Some(step) = reset_at {
+            self.recipe.optimizer.step_offset = step as f64;
+            self.text += &format!("adafactor.Adafactor.step_offset = {step}\n");
+        }
+        let offset = self.recipe.optimizer.step_offset;
+        if offset > step as f64 {
+            let fault =
+                format!("Adafactor.step_offset is {offset}, after step {step}; lower it, or pass --reset-optimizer");
+            return Err(Error::file(&self.path, fault));
+        } else if !self.recipe.learning_rate(step).is_finite() {
+            let fault = format!("its learning rate at step {step} is not finite; pass --learning-rate");
+            return Err(Error::file(&self.path, fault));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,203 @@
+//! Sets a run up, or picks it up. Everything that can be wrong is found before the folder is touched.
+
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::Path;
+
+use relume_compute::Cpu;
+use relume_formats::write::t5x::{Partitioning, model_info};
+use relume_formats::{Checkpoint, Format, OpenOptions};
+use relume_models::Recognised;
+use relume_models::export::Parameters;
+use relume_models::export::training::Trainable;
+use relume_text::Tokenizer;
+
+use crate::data::{Data, Reader, Stream};
+use crate::error::{At, Error, Result};
+use crate::events::Events;
+use crate::folder::Folder;
+use crate::options::TrainOptions;
+use crate::position::{Identity, Position};
+use crate::random::Fingerprint;
+use crate::recipe::Recipe;
+use crate::report::TrainPlan;
+use crate::run::Run;
+use crate::settings::Settings;
+use crate::trainer::Trainer;
+
+/// What a run is made of.
+pub struct Start<'a> {
+    /// The model that it begins with.
+    pub checkpoint: &'a Checkpoint,
+    /// What that was recognised as.
+    pub recognised: &'a Recognised,
+    /// Whether the user has overruled what the model's own files say of its network or its vocabulary.
+    pub is_overridden: bool,
+    /// Text needs one. It is copied to the output.
+    pub tokenizer: Option<&'a Tokenizer>,
+    /// The file of examples.
+    pub data: &'a Path,
+    /// The run's folder. If it has checkpoints, the run goes on from the newest.
+    pub out: &'a Path,
+    /// The rest.
+    pub options: &'a TrainOptions,
+    /// Is told of choices and warnings.
+    pub note: &'a dyn Fn(&str),
+}
+
+impl Start<'_> {
+    /// Checks and tokenises the data, reads the weights, and prepares the folder.
+    pub fn run(&self, cpu: Cpu) -> Result<Run> {
+        let Self { checkpoint, options, .. } = *self;
+        options.check().map_err(Error::Option)?;
+        let vocabulary = self.tokenizer.map(Tokenizer::files).transpose()?.unwrap_or_default();
+        let pieces = vocabulary.files.first().filter(|(name, _)| name.ends_with(".model"));
+        let pieces = pieces.map(|(name, _)| (&**name, vocabulary.extra_ids));
+        let model = trainable(self.recognised, checkpoint, pieces)?;
+        let mut settings = Settings::new(self, &model)?;
+        let (first_step, last_step) = (checkpoint.step.unwrap_or(0), settings.last_step(self)?);
+        let mut folder = Folder::look_at(self.out, checkpoint)?;
+        let (data, held_out) = self.read_data(&model, &settings.recipe, cpu.threads(), folder.nearest())?;
+
+        let identity = identity(&model, first_step, &data, &settings.recipe)?;
+        let (mut trainer, position, optimizer_restored) = match folder.steps()?.last() {
+            Some(&step) => self.resume(&folder.step(step), identity, settings.recipe.clone(), cpu)?,
+            None => self.begin(&model, identity, settings.recipe.clone(), cpu)?,
+        };
+        settings.count_from(position.optimizer_reset_at, trainer.step)?;
+        trainer.recipe = settings.recipe.clone();
+        trainer.microbatch_tokens = options.microbatch_tokens.map_or(trainer.microbatch_tokens, NonZeroUsize::get);
+
+        let Settings { recipe, text, gin, .. } = settings;
+        let listing = model_info(&trainer.variables(), Partitioning::of(Some(&gin)));
+        let own = [("config.gin".into(), text.into_bytes()), ("model-info.txt".into(), listing.into_bytes())];
+        let (step, keep) = (trainer.step, options.keep.map_or(2, NonZeroUsize::get));
+        folder.prepare(&[&own[..], &vocabulary.files].concat())?;
+        folder.keep_only(keep)?;
+        let events = |name: &str| Events::start(&self.out.join(name), step + 1);
+        let plan = TrainPlan {
+            first_step,
+            step,
+            last_step,
+            optimizer_restored,
+            learning_rate: recipe.learning_rate(step),
+            schedule: recipe.schedule.describe(),
+            dropout: recipe.dropout,
+            parameters: trainer.parameters().map(|(_, range)| range.len()).sum(),
+            examples: data.examples(),
+            batch_size: data.ready_rows().unwrap_or(recipe.batch_size),
+            packed: recipe.packs && data.ready_rows().is_none(),
+            memory_bytes: memory(&model, &trainer, &data, held_out.as_ref()),
+        };
+        let save_every = options.save_every.map_or(100, NonZeroU64::get);
+        Ok(Run {
+            stream: Stream::new(data, position.examples_taken),
+            held_out: held_out.map(|data| events("training_eval").map(|events| (data, events))).transpose()?,
+            events: events("train")?,
+            evaluate_every: options.evaluate_every.map_or(save_every, NonZeroU64::get),
+            saved: step,
+            is_torn: false,
+            trainer,
+            folder,
+            position,
+            plan,
+            save_every,
+            keep,
+        })
+    }
+
+    fn read_data(
+        &self,
+        model: &Trainable<'_>,
+        recipe: &Recipe,
+        threads: usize,
+        scratch: &Path,
+    ) -> Result<(Data, Option<Data>)> {
+        let Self { checkpoint, tokenizer, options, .. } = *self;
+        let (vocabulary, context, end_token) = model.limits();
+        let no_end = || Error::file(&checkpoint.path, "the model has no end token; give one with --set end_tokens=1");
+        let (columns, span_corruption, lengths) = (&options.columns, options.span_corruption, recipe.lengths);
+        let end_token = end_token.ok_or_else(no_end)?;
+        let reader =
+            Reader { tokenizer, columns, span_corruption, lengths, vocabulary, context, end_token, threads, scratch };
+        let read = |path: &Path| {
+            let data = reader.read(path)?;
+            if data.cut > 0 {
+                let ([inputs, targets], path, cut) = (lengths, path.display(), data.cut);
+                (self.note)(&format!(
+                    "warning: {path}: {cut} rows are cut to an input of {inputs} tokens and a target of {targets}; \
+                     --input-length and --target-length allow more"
+                ));
+            }
+            Ok::<_, Error>(data)
+        };
+        Ok((read(self.data)?, options.evaluation.as_deref().map(read).transpose()?))
+    }
+
+    /// Also returns whether the optimizer's state was read.
+    fn begin(
+        &self,
+        model: &Trainable<'_>,
+        identity: Identity,
+        recipe: Recipe,
+        cpu: Cpu,
+    ) -> Result<(Trainer, Position, bool)> {
+        let (mut trainer, mut position) = (Trainer::new(model, self.checkpoint, recipe, cpu)?, Position::new(identity));
+        let is_restored = !self.options.reset_optimizer && trainer.restore(self.checkpoint)?;
+        position.optimizer_reset_at = (!is_restored).then_some(trainer.step);
+        Ok((trainer, position, is_restored))
+    }
+
+    fn resume(&self, step: &Path, identity: Identity, recipe: Recipe, cpu: Cpu) -> Result<(Trainer, Position, bool)> {
+        let position = Position::read(step)?;
+        if let Some(difference) = position.identity.difference(&identity) {
+            let remedy = "give the same again to go on, or choose another --out";
+            return Err(Error::file(self.out, format!("the run in it was made with {difference}; {remedy}")));
+        }
+        let mut saved = relume_formats::open(step, &OpenOptions { step: None, format: Some(Format::T5x) })?;
+        let recognised = relume_models::recognise(&mut saved, &[]);
+        let recognised = recognised.ok_or_else(|| Error::file(step, "it is not a T5; choose another --out"))?;
+        let mut trainer = Trainer::new(&trainable(&recognised, &saved, None)?, &saved, recipe, cpu)?;
+        trainer.restore(&saved)?;
+        Ok((trainer, position, true))
+    }
+}
+
+fn trainable<'a>(
+    recognised: &Recognised,
+    checkpoint: &'a Checkpoint,
+    pieces: Option<(&str, usize)>,
+) -> Result<Trainable<'a>> {
+    Parameters::stored(recognised, checkpoint).and_then(|stored| Trainable::new(stored, pieces)).at(&checkpoint.path)
+}
+
+fn identity(model: &Trainable<'_>, model_step: u64, data: &Data, recipe: &Recipe) -> Result<Identity> {
+    // One matrix tells models apart, and spares reading the rest of one that a resumed run does not need.
+    let (mut fingerprint, masters) = (Fingerprint::new(), model.masters());
+    for master in masters.iter().filter(|master| master.name == "encoder.0.attention.query") {
+        fingerprint.add(bytemuck::cast_slice(&model.read(master)?.to_f32()));
+    }
+    Ok(Identity {
+        model_step,
+        model_fingerprint: fingerprint.text(),
+        data_fingerprint: data.fingerprint.clone(),
+        corrupted_piece: data.piece(),
+        seed: recipe.seed,
+        shuffle: recipe.shuffles,
+    })
+}
+
+/// The weights, their gradients, the optimizer's state, a pass's results, and the copies made in saving an array.
+fn memory(model: &Trainable<'_>, trainer: &Trainer, data: &Data, held_out: Option<&Data>) -> u64 {
+    const PROGRAM_BYTES: usize = 40 << 20;
+    let sizes: Vec<usize> = trainer.variables().iter().map(|variable| variable.shape.iter().product()).collect();
+    let gradients: usize = trainer.parameters().map(|(_, range)| range.len()).sum();
+    let pass = |data: &Data, examples: usize| {
+        let ([inputs, targets], [of_input, of_target]) = (data.longest, model.floats_per_token());
+        (trainer.microbatch_tokens / (inputs + targets)).clamp(1, examples) * (inputs * of_input + targets * of_target)
+    };
+    let rows = if trainer.recipe.packs { usize::MAX } else { trainer.recipe.batch_size };
+    let results =
+        pass(data, data.ready_rows().unwrap_or(rows)).max(held_out.map_or(0, |data| pass(data, data.examples())));
+    let floats = sizes.iter().sum::<usize>() + gradients + results + 3 * sizes.iter().max().unwrap_or(&0);
+    (PROGRAM_BYTES + floats * size_of::<f32>()) as u64
+}

@@ -1,0 +1,169 @@
+//! A backend that runs on the CPU, keeps every result, and notes how each came about.
+
+mod backend;
+mod backward;
+mod dropout;
+mod forward;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use relume_compute::learn::{Attended, Grid, Learner, Meeting, Sheet, Slab};
+use relume_compute::{Activation, Cpu};
+
+pub use self::dropout::Dropout;
+use self::dropout::OwnedMasks;
+use crate::error::Result;
+use crate::parameters::Layout;
+
+pub struct Tape {
+    /// By the family's own names.
+    parameters: HashMap<String, Matrix>,
+    recording: Mutex<Recording>,
+}
+
+/// The weights, and the pass that is being made with them.
+pub struct Recording {
+    pub learner: Learner,
+    pub weights: Slab,
+    pub dropout: Dropout,
+    /// Every pass makes the same results in the same order, so each finds the memory of the last.
+    sheets: Vec<Sheet>,
+    used: usize,
+    operations: Vec<Operation>,
+    /// The memory of gradients that have been passed on.
+    spare: Vec<Sheet>,
+}
+
+/// A result, by its place among the sheets.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Value(usize);
+
+/// A master as a product uses it: `[inputs, outputs]`, unless it `is_turned`.
+#[derive(Clone)]
+pub struct Matrix {
+    range: Range<usize>,
+    columns: usize,
+    is_turned: bool,
+}
+
+/// Values picked from a small master, by their places among the weights.
+#[derive(Clone)]
+pub struct Vector(Arc<[usize]>);
+
+enum Operation {
+    Gather {
+        table: Matrix,
+        ids: Vec<u32>,
+        out: Value,
+    },
+    Norm {
+        scale: Vector,
+        epsilon: f32,
+        x: Value,
+        out: Value,
+    },
+    Product {
+        parts: Vec<Matrix>,
+        x: Value,
+        out: Value,
+    },
+    Activate {
+        activations: Vec<Activation>,
+        masks: Option<OwnedMasks>,
+        x: Value,
+        out: Value,
+    },
+    Attend {
+        attention: Attention,
+        out: Value,
+    },
+    /// `x = x · factor · masks + addend`, in place: no gradient needs what `x` was.
+    Mix {
+        factor: f32,
+        masks: Option<OwnedMasks>,
+        addend: Option<Value>,
+        x: Value,
+    },
+}
+
+struct Attention {
+    queries: Value,
+    memory: Value,
+    meetings: Vec<Meeting>,
+    heads: usize,
+    head_size: usize,
+    is_causal: bool,
+    bias: Option<(Vector, Vec<f32>)>,
+    dropout: Option<Vec<f32>>,
+}
+
+impl Tape {
+    /// With weights of zero.
+    pub fn new(cpu: Cpu, layout: &Layout) -> Result<Self> {
+        let mut parameters = HashMap::new();
+        for (master, range) in &layout.masters {
+            let matrix = |is_turned| Matrix { range: range.clone(), columns: master.columns, is_turned };
+            parameters.insert(master.name.clone(), matrix(false));
+            parameters.extend(master.tied.clone().map(|name| (name, matrix(true))));
+        }
+        let (dropout, sheets, used, operations, spare) = Default::default();
+        let (learner, weights) = (Learner::new(cpu), Slab::new(layout.len)?);
+        let recording = Recording { learner, weights, dropout, sheets, used, operations, spare };
+        Ok(Self { parameters, recording: Mutex::new(recording) })
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Recording> {
+        self.recording.lock().expect("no operation has panicked")
+    }
+}
+
+impl Recording {
+    /// Forgets the last pass.
+    pub fn begin(&mut self, dropout: Dropout) {
+        self.operations.clear();
+        (self.used, self.dropout) = (0, dropout);
+    }
+
+    /// The last result of a pass, which the loss is to overwrite with its gradient.
+    pub fn output(&mut self, value: Value) -> (&Learner, &mut Sheet) {
+        (&self.learner, &mut self.sheets[value.0])
+    }
+}
+
+impl Matrix {
+    fn grid<'a>(&self, weights: &'a [f32]) -> Grid<'a> {
+        let stored = Grid::new(&weights[self.range.clone()], self.columns);
+        if self.is_turned { stored.turned() } else { stored }
+    }
+
+    fn outputs(&self) -> usize {
+        if self.is_turned { self.range.len() / self.columns } else { self.columns }
+    }
+}
+
+impl Vector {
+    fn read(&self, weights: &[f32]) -> Vec<f32> {
+        self.0.iter().map(|&place| weights[place]).collect()
+    }
+
+    fn add_to(&self, gradients: &mut [f32], own: &[f32]) {
+        self.0.iter().zip(own).for_each(|(&place, gradient)| gradients[place] += gradient);
+    }
+}
+
+impl Attention {
+    fn operands<'a>(&'a self, sheets: &'a [Sheet]) -> Attended<'a> {
+        Attended {
+            queries: &sheets[self.queries.0],
+            memory: &sheets[self.memory.0],
+            meetings: &self.meetings,
+            heads: self.heads,
+            head_size: self.head_size,
+            is_causal: self.is_causal,
+            bias: self.bias.as_ref().map(|(_, table)| &table[..]),
+            dropout: self.dropout.as_deref(),
+        }
+    }
+}

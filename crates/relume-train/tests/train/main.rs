@@ -1,0 +1,7 @@
+//! The crate through its public interface, on the small random-weight checkpoints of `tests/fixtures`.
+
+mod corruption;
+mod gradients;
+mod optimizer;
+mod recipe;
+mod support;
