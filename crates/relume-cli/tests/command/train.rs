@@ -142,6 +142,8 @@ fn an_epoch_has_each_example_once_however_it_is_ordered_or_packed() {
     };
     let plain = run("plain", "--steps 21 --batch 1 --shuffle=false");
     let (losses, shuffled) = (column(&plain, "loss"), column(&run("shuffled", "--steps 42 --batch 1"), "loss"));
+    // Stored positions count on this order: to change it, raise their version and keep it for the old one.
+    assert_eq!(shuffled[..5], [20, 6, 8, 7, 15].map(|row| losses[row]));
     assert!(shuffled[..21] != losses && shuffled[..21] != shuffled[21..]);
     assert!(shuffled.chunks(21).all(|epoch| sorted(epoch.to_vec()) == sorted(losses.clone())));
     assert_ne!(column(&run("seeded", "--steps 5 --batch 1 --seed 1"), "loss"), shuffled[..5]);

@@ -2,6 +2,7 @@
 
 mod corruption;
 mod gradients;
+mod kernels;
 mod optimizer;
 mod recipe;
 mod support;
