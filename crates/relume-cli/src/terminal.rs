@@ -64,7 +64,7 @@ pub fn progress(total: usize, things: &'static str) -> ProgressBar {
 }
 
 /// A bar for work that tells how many things are done, and how many there are.
-pub fn counter(things: &'static str) -> impl FnMut(usize, usize) {
+fn counter(things: &'static str) -> impl FnMut(usize, usize) {
     let mut bar = None;
     move |done, total| bar.get_or_insert_with(|| progress(total, things)).set_position(done as u64)
 }

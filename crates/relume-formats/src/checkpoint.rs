@@ -32,6 +32,8 @@ pub struct Checkpoint {
     pub notes: Vec<String>,
     /// Why it cannot be read whole, such as a missing shard or being a manifest. Sentences that name the file.
     pub problems: Vec<String>,
+    /// Those of the problems that lie in a side file, and not in the tensors.
+    pub side_file_problems: Vec<String>,
     pub(crate) is_manifest: bool,
 }
 
@@ -49,6 +51,7 @@ impl Checkpoint {
             steps: Vec::new(),
             notes: Vec::new(),
             problems: Vec::new(),
+            side_file_problems: Vec::new(),
             is_manifest: false,
         }
     }

@@ -51,6 +51,10 @@ impl Checkpoint {
     /// Reads the nearest file of this name, if there is one. A failure becomes a problem.
     fn load_side_file<T>(&mut self, name: &str, read: impl Fn(&Path) -> Result<T>) -> Option<T> {
         let path = self.folders.iter().map(|folder| folder.join(name)).find(|path| is_present(path))?;
-        read(&path).map_err(|error| self.problems.push(error.to_string())).ok()
+        let record = |error: &crate::Error| {
+            self.problems.push(error.to_string());
+            self.side_file_problems.push(error.to_string());
+        };
+        read(&path).inspect_err(record).ok()
     }
 }

@@ -1,10 +1,13 @@
 //! Every stored tensor into one safetensors file.
 
+use std::ops::ControlFlow;
 use std::path::Path;
 
 use relume_tensor::{DType, Tensor};
 
 use crate::{Checkpoint, Error, Event, Result};
+
+pub(crate) const INTERRUPTED: &str = "interrupted; nothing was written";
 
 /// How to export.
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,19 +22,25 @@ pub struct ExportOptions {
 impl Checkpoint {
     /// Writes each tensor under its own name and in its logical shape. Quantised ones become f32.
     ///
-    /// `progress` is given how many tensors are done, and how many there are. The file appears whole or not at all.
+    /// `progress` is given how many tensors are done and how many there are, and may break off. The file appears whole
+    /// or not at all.
     pub fn export_raw(
         &self,
         out: &Path,
         options: &ExportOptions,
-        mut progress: impl FnMut(usize, usize),
+        mut progress: impl FnMut(usize, usize) -> ControlFlow<()>,
     ) -> Result<()> {
         self.protect(out)?;
         // Unshaped bytes need the family and its config; any other tensor is exported whatever it belongs to.
         let needs_family = self.stored.parameters().any(|tensor| tensor.is_unshaped());
-        if let Some(problem) = if needs_family { self.problems() } else { self.stored.problems.clone() }.first() {
+        let is_harmless = |problem: &String| {
+            !needs_family && !self.stored.tensors.is_empty() && self.stored.side_file_problems.contains(problem)
+        };
+        let problems = if needs_family { self.problems() } else { self.stored.problems.clone() };
+        if let Some(problem) = problems.iter().find(|problem| !is_harmless(problem)) {
             return Err(Error::file(problem));
         }
+        problems.iter().for_each(|problem| self.options.tell(Event::Note(&format!("{problem} (no tensor needs it)"))));
         let wanted = self.stored.tensors.iter().filter(|tensor| !(tensor.is_state && options.params_only));
         let (tensors, absent): (Vec<_>, Vec<_>) = wanted.partition(|tensor| !tensor.is_state || tensor.has_data());
         if !absent.is_empty() {
@@ -47,7 +56,9 @@ impl Checkpoint {
         let layout = tensors.iter().map(entry).collect::<Result<Vec<_>>>()?;
         let mut done = 0;
         let next = |index: usize| {
-            progress(done, tensors.len());
+            if progress(done, tensors.len()).is_break() {
+                return Err(relume_formats::Error::new(out, INTERRUPTED));
+            }
             done += 1;
             let tensor = tensors[index].read()?;
             if !matches!(tensor.dtype(), DType::Blocks(_)) {

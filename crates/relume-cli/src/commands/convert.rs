@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::builder::PossibleValue;
 use relume::{ConvertOptions, ExportOptions};
 
 use crate::arguments::Source;
@@ -26,13 +27,13 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct Output {
     /// hf, gguf, t5x, ipex-low-bit, ncnn, orbax or pytorch [default: by the extension; else hf, and for init the family's own]
-    #[arg(long, value_name = "FORMAT")]
+    #[arg(long, value_name = "FORMAT", value_parser = formats(), ignore_case = true, hide_possible_values = true)]
     to: Option<String>,
     /// The type of the floats [default: one that changes no value]
     #[arg(long, value_parser = ["f32", "f16", "bf16"])]
     dtype: Option<String>,
     /// q4 or q8; for gguf also q4_0, q4_1, q5_0, q5_1 or q8_0; for ipex-low-bit sym_int4, asym_int4, sym_int5, asym_int5 or sym_int8
-    #[arg(long, value_name = "Q")]
+    #[arg(long, value_name = "Q", value_parser = BLOCK_TYPES, ignore_case = true, hide_possible_values = true)]
     quantize: Option<String>,
     /// The most weights in one file, such as 500MB [default: 5GB; for gguf, 50GB]
     #[arg(long, value_name = "SIZE", value_parser = size)]
@@ -40,6 +41,15 @@ pub struct Output {
     /// Replace an earlier output
     #[arg(long)]
     force: bool,
+}
+
+const BLOCK_TYPES: [&str; 12] =
+    ["q4", "q8", "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "sym_int4", "asym_int4", "sym_int5", "asym_int5", "sym_int8"];
+
+fn formats() -> [PossibleValue; 7] {
+    let mut formats = ["hf", "gguf", "t5x", "ipex-low-bit", "ncnn", "orbax", "pytorch"].map(PossibleValue::new);
+    formats[0] = PossibleValue::new("hf").alias("safetensors");
+    formats
 }
 
 fn size(text: &str) -> Result<u64, &'static str> {
@@ -54,7 +64,8 @@ fn size(text: &str) -> Result<u64, &'static str> {
 impl Output {
     pub fn options(self) -> ConvertOptions {
         let mut options = ConvertOptions::default();
-        (options.format, options.dtype, options.quantize) = (self.to, self.dtype, self.quantize);
+        (options.format, options.dtype, options.quantize) =
+            (self.to, self.dtype, self.quantize.map(|name| name.to_lowercase()));
         (options.shard_bytes, options.force) = (self.shard_size, self.force);
         options
     }
@@ -67,7 +78,7 @@ impl Args {
         if self.raw {
             let mut options = ExportOptions::default();
             (options.params_only, options.force) = (self.params_only, self.output.force);
-            return Ok(checkpoint.export_raw(&self.out, &options, terminal::counter("tensors"))?);
+            return Ok(checkpoint.export_raw(&self.out, &options, terminal::interruptible("tensors"))?);
         }
         let mut options = self.output.options();
         options.params_only = self.params_only;

@@ -36,7 +36,7 @@ impl Args {
         let mut options = OpenOptions::default();
         (options.overrides, options.observer) = (self.set, Some(terminal::observer()));
         let (a, b) = (Checkpoint::open(&self.a, &options)?, Checkpoint::open(&self.b, &options)?);
-        let comparison = a.diff(&b, self.tolerance, terminal::counter("tensors"))?;
+        let comparison = a.diff(&b, self.tolerance, terminal::interruptible("tensors"))?;
         let shown = match self.json {
             true => terminal::json_line(&comparison),
             false => lines(&comparison, self.tolerance).iter().try_for_each(|line| terminal::line(&printable(line))),

@@ -4,6 +4,7 @@ use anyhow::Result;
 use relume::InitOptions;
 
 use super::convert::Output;
+use crate::arguments::key_value;
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -17,6 +18,9 @@ pub struct Args {
     /// The same seed gives the same weights, in every format
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
+    /// Override a field of the config that `inspect` shows
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
+    set: Vec<(String, String)>,
     /// A tokenizer to go with the model: a file, a folder or a hub name [default: the one beside the config]
     #[arg(long, value_name = "PATH_OR_NAME")]
     tokenizer: Option<String>,
@@ -26,7 +30,7 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let mut options = InitOptions::default();
         (options.seed, options.tokenizer, options.output) = (self.seed, self.tokenizer, self.output.options());
-        options.observer = Some(terminal::observer());
+        (options.overrides, options.observer) = (self.set, Some(terminal::observer()));
         Ok(relume::init(&self.config, &self.out, &options, terminal::interruptible("written and checked"))?)
     }
 }

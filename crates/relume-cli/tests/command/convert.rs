@@ -123,6 +123,11 @@ fn large_outputs_are_sharded() {
         convert(&from, &out, &format!("--to {format} --shard-size 20kB")).text();
         assert!(names_in(&out).iter().any(|name| name.starts_with(first)), "{:?}", names_in(&out));
         relume("diff", &from, &[]).arg(&out).text();
+        let sharded = names_in(&out);
+        for size in [if format == "gguf" { "40kB" } else { "1GB" }, "1kB", "20kB"] {
+            convert(&from, &out, &format!("--to {format} --shard-size {size} --force")).text();
+            assert_eq!(names_in(&out) == sharded, size == "20kB", "{format} in shards of {size}");
+        }
     }
 }
 
@@ -142,7 +147,7 @@ fn what_a_format_cannot_hold_is_refused() {
     let scratch = TempDir::new().unwrap();
     let refusals: [(&str, &str, &[&str]); 12] = [
         ("t5-mt5", "--to gguf", &["t5x, hf, orbax", "phi: hf, gguf, ipex-low-bit"]),
-        ("t5-mt5", "--to onnx", &["onnx", "t5x, hf, orbax"]),
+        ("rwkv6-pth", "--to pytorch --tokenizer vocab.txt", &["leave out --tokenizer"]),
         ("t5-mt5", "--to t5x --dtype f16", &["f32, bf16"]),
         ("t5-mt5", "--quantize q4", &["--to gguf"]),
         ("t5-flax-v11", "--to t5x --set max_distance=64", &["max_distance = 64"]),
@@ -150,7 +155,7 @@ fn what_a_format_cannot_hold_is_refused() {
         ("t5-encoder", "--to t5x", &["decoder"]),
         ("phi-head-norms", "--to gguf", &["norms"]),
         ("llama-3-tied", "--to gguf --set activation=relu", &["activation", "relu"]),
-        ("llama-3-tied", "--to gguf --quantize nf4", &["q4_0"]),
+        ("llama-3-tied", "--to gguf --quantize sym_int4", &["q4_0"]),
         ("rwkv6-ncnn-kclamp-fp16", "--to pytorch", &["ln0"]),
         ("rwkv6-pth", "--to hf --set key_clamp=true", &["key clamp", "--to ncnn"]),
     ];
@@ -158,6 +163,13 @@ fn what_a_format_cannot_hold_is_refused() {
         convert(model(case), &scratch.path().join("out"), flags).refuses(words);
     }
     convert(model("t5-mt5"), &scratch.path().join("out.safetensors"), "").refuses(&["--raw"]);
+    convert(model("llama-3-tied"), &scratch.path().join("x.gguf"), "--to hf").refuses(&["says gguf", "says hf"]);
+    for flags in ["--to gguf", "--raw"] {
+        convert(model("llama-3-tied"), &scratch.path().join("x/"), flags).refuses(&["names a folder"]);
+    }
+    for flags in ["--to onnx", "--to gguf --quantize nf4"] {
+        convert(model("llama-3-tied"), &scratch.path().join("out"), flags).assert().code(2);
+    }
     assert!(names_in(&scratch).is_empty());
 }
 
@@ -209,4 +221,50 @@ fn a_signal_in_mid_write_leaves_no_output() {
         assert!(!child.wait().unwrap().success());
         assert!(names_in(&scratch).iter().all(|name| name.starts_with('.') && !clears_up), "{:?}", names_in(&scratch));
     }
+}
+
+#[test]
+fn a_guess_is_told_before_it_is_recorded() {
+    let notes = |flags| convert(model("rwkv6-pth"), TempDir::new().unwrap().path(), flags).streams().1;
+    assert!(notes("--to ncnn").contains("note: assuming key_clamp = false"));
+    assert!(!notes("--to ncnn --set key_clamp=false").contains("assuming key_clamp"));
+}
+
+#[test]
+fn phi3_gets_the_three_rope_keys_that_transformers_4_wants() {
+    let written = |from: &Path| {
+        let out = TempDir::new().unwrap();
+        convert(from, out.path(), "").text();
+        serde_json::from_slice::<Value>(&fs::read(out.path().join("config.json")).unwrap()).unwrap()
+    };
+    let source = copy_of("llama-phi3-longrope");
+    let mut wanted =
+        json!({"type": "longrope", "short_factor": [1.0, 1.1, 1.2, 1.3], "long_factor": [1.5, 2.0, 4.0, 8.0]});
+    let config = written(source.path());
+    assert_eq!((&config["rope_scaling"], &config["original_max_position_embeddings"]), (&wanted, &json!(12)));
+    edit(&source.path().join("config.json"), "\"long_factor\"", "\"attention_factor\": 1.5, \"long_factor\"");
+    wanted["attention_factor"] = 1.5.into();
+    assert_eq!(written(source.path())["rope_scaling"], wanted);
+}
+
+#[test]
+fn a_graph_or_a_policy_takes_a_vocabulary_along() {
+    for (case, name) in [("rwkv6-ncnn-edited-op", "tokenizer.model"), ("octo-15-wrist-goal-padded", "spiece.model")] {
+        let [bare, given, beside] = [(); 3].map(|()| TempDir::new().unwrap());
+        assert!(!convert(model(case), bare.path(), "").streams().1.contains("tokenizer"));
+        convert(model(case), given.path(), "").with_tokenizer().text();
+        convert(&given, beside.path(), "").text();
+        assert_eq!(fs::read(beside.path().join(name)).unwrap(), fs::read(fixture("spiece.model")).unwrap());
+    }
+}
+
+#[test]
+fn a_broken_side_file_stops_a_raw_export_only_if_shapes_need_it() {
+    let scratch = TempDir::new().unwrap();
+    let [store, low_bit] = ["store-orbax-zarr3-sharded", "phi-lowbit-asym-int5"].map(copy_of);
+    [&store, &low_bit].iter().for_each(|folder| fs::write(folder.path().join("config.json"), "[1,2]").unwrap());
+    let (_, notes) = convert(&store, &scratch.path().join("a"), "--raw").streams();
+    assert!(notes.starts_with("note: ") && notes.contains("config.json"), "{notes}");
+    convert(&low_bit, &scratch.path().join("b"), "--raw").refuses(&["config.json"]);
+    assert_eq!(names_in(&scratch), ["a"]);
 }

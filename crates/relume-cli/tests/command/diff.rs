@@ -98,3 +98,28 @@ fn a_page_holds_its_data_and_no_name_can_end_it() {
     relume("inspect", &folder, &["--html"]).arg(&path).refuses(&["--force"]);
     relume("inspect", &folder, &["--force", "--html"]).arg(folder.path().join("config.json")).refuses(&["part of"]);
 }
+
+#[test]
+fn a_head_with_the_scale_folded_in_equals_its_source() {
+    let (source, out) = (converted(|_| ()), TempDir::new().unwrap());
+    edit(&source.path().join("config.json"), "embeddings\": false", "embeddings\": true");
+    assert!(relume("convert", &source, &[]).arg(out.path()).streams().1.contains("folded"));
+    relume("diff", &source, &[]).arg(out.path()).text();
+    relume("diff", &out, &[]).arg(source.path()).text();
+    assert_eq!(differences(&source)["equal"], false);
+}
+
+#[test]
+fn a_policys_statistics_count_and_their_sample_sizes_do_not() {
+    let (case, copy) = ("octo-10-proprio-l1-goal", copy_of("octo-10-proprio-l1-goal"));
+    let path = copy.path().join("dataset_statistics.json");
+    let mut statistics: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    statistics["num_transitions"] = 7.into();
+    fs::write(&path, statistics.to_string()).unwrap();
+    relume("diff", model(case), &[]).arg(copy.path()).text();
+    statistics["action"]["mean"][0] = 9.into();
+    fs::write(&path, statistics.to_string()).unwrap();
+    let outcome = relume("diff", model(case), &["--json"]).arg(copy.path()).assert().code(1);
+    let found: Value = serde_json::from_slice(&outcome.get_output().stdout).unwrap();
+    assert_eq!(found["config"][0]["field"], "dataset_statistics.action.mean");
+}

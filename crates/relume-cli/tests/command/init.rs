@@ -121,3 +121,24 @@ fn a_config_that_cannot_be_built_is_refused() {
     }
     relume("inspect", model("rwkv6-pth"), &["--format", "model-info"]).refuses(&["T5"]);
 }
+
+#[test]
+fn a_folder_gives_its_shapes_or_else_its_config() {
+    let run = model("octo-10-proprio-l1-goal");
+    let [a, b] = [init(&run, &[]), init(&run.join("4999"), &[])];
+    relume("diff", &a, &[]).arg(b.path()).text();
+    let (whole, bare) = (model("llama-phi3-longrope"), copy_of("llama-phi3-longrope"));
+    fs::remove_file(bare.path().join("model.safetensors")).unwrap();
+    let [a, b] = [init(&whole, &[]), init(bare.path(), &[])];
+    relume("diff", &a, &[]).arg(b.path()).text();
+}
+
+#[test]
+fn fields_can_be_set() {
+    for (case, field) in [("t5-hf-v10-bin", "encoder_layers"), ("llama-3-tied", "layers")] {
+        let config = model(case).join("config.json");
+        let out = init(&config, &["--set", &format!("{field}=5")]);
+        assert_eq!(relume("inspect", &out, &["--json"]).json()["config"][field], 5);
+        relume("init", &config, &["--set", "bogus=1"]).arg(out.path().join("x")).refuses(&["no such field"]);
+    }
+}

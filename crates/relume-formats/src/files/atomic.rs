@@ -28,6 +28,11 @@ impl AtomicFile {
         if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
             return Err(Error::new(path, "it exists and is not an ordinary file; choose another output"));
         }
+        // `Path` overlooks a final slash, and renaming does not.
+        if !path.file_name().is_some_and(|name| path.as_os_str().as_encoded_bytes().ends_with(name.as_encoded_bytes()))
+        {
+            return Err(Error::new(path, "it names a folder, and this output is one file; give a file's name"));
+        }
         if !force && is_present(path) {
             return Err(Error::new(path, EXISTS));
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use super::paths::{is_present, parent};
+use super::paths::{is_present, name, parent};
 use crate::error::At;
 use crate::{AtomicFile, Error, Result};
 
@@ -49,15 +49,26 @@ impl AtomicFolder {
         file.commit()
     }
 
+    /// Refuses now what [`commit`](Self::commit) would, given that files or folders named `coming` are still to come.
+    pub fn check(&self, coming: &[&str]) -> Result<()> {
+        let path = &self.path;
+        let lost = match (is_present(path), self.force) {
+            (false, _) => None,
+            (true, true) => first_without_successor(path, &self.path(), coming)?,
+            (true, false) => path.read_dir().at(path)?.next().transpose().at(path)?.map(|entry| entry.path()),
+        };
+        let Some(lost) = lost else { return Ok(()) };
+        Err(Error::new(
+            path,
+            format!("replacing it would delete {}; remove that, or choose another output", lost.display()),
+        ))
+    }
+
     /// Gives it its name. Even with `force`, a folder is replaced only if each of its files has a successor.
     pub fn commit(self) -> Result<()> {
         let (path, old) = (&self.path, self.aside.path().join("old"));
         if is_present(path) {
-            if let Some(kept) = first_without_successor(path, self.force.then(|| self.path()).as_deref())? {
-                let message =
-                    format!("replacing it would delete {}; remove that, or choose another output", kept.display());
-                return Err(Error::new(path, message));
-            }
+            self.check(&[])?;
             fs::rename(path, &old).at(path)?;
         }
         fs::rename(self.path(), path).inspect_err(|_| drop(fs::rename(&old, path))).at(path)?;
@@ -67,17 +78,34 @@ impl AtomicFolder {
     }
 }
 
-fn first_without_successor(old: &Path, new: Option<&Path>) -> Result<Option<PathBuf>> {
+fn first_without_successor(old: &Path, new: &Path, coming: &[&str]) -> Result<Option<PathBuf>> {
+    let written = new.read_dir().into_iter().flatten().flatten().map(|entry| name(&entry.path()).into_owned());
+    let weights: Vec<_> =
+        written.chain(coming.iter().map(|&name| name.into())).filter_map(|n| weights_of(&n)).collect();
     for entry in old.read_dir().at(old)? {
         let entry = entry.at(old)?;
-        let lost = match new.map(|new| new.join(entry.file_name())).filter(|successor| is_present(successor)) {
-            Some(successor) if entry.path().is_dir() => first_without_successor(&entry.path(), Some(&successor))?,
-            Some(_) => None,
-            None => Some(entry.path()),
-        };
-        if lost.is_some() {
-            return Ok(lost);
+        let (path, successor) = (entry.path(), new.join(entry.file_name()));
+        let is_replaced = !path.is_dir() && weights_of(&name(&path)).is_some_and(|own| weights.contains(&own));
+        if is_replaced || coming.contains(&&*name(&path)) {
+            continue;
+        } else if !is_present(&successor) {
+            return Ok(Some(path));
+        } else if path.is_dir()
+            && let Some(lost) = first_without_successor(&path, &successor, &[])?
+        {
+            return Ok(Some(lost));
         }
     }
     Ok(None)
+}
+
+/// The weights that a file holds, is a shard of, or is the index of. New ones replace all, however either is cut.
+fn weights_of(name: &str) -> Option<&'static str> {
+    let (stem, extension) = name.strip_suffix(".index.json").unwrap_or(name).split_once('.')?;
+    let stem = match stem.split('-').collect::<Vec<_>>()[..] {
+        [stem, number, "of", count] if number.parse::<u32>().is_ok() && count.parse::<u32>().is_ok() => stem,
+        _ => stem,
+    };
+    let known = ["model.safetensors", "pytorch_model.bin", "model.gguf"];
+    known.into_iter().find(|whole| whole.split_once('.') == Some((stem, extension)))
 }

@@ -57,6 +57,11 @@ impl Output {
         }
     }
 
+    /// Refuses to replace a folder with files that have no successor, among those written so far and those `coming`.
+    pub fn check(&self, coming: &[&str]) -> Result<()> {
+        if let Aside::Folder(folder) = &self.aside { folder.check(coming) } else { Ok(()) }
+    }
+
     /// Gives it its name.
     pub fn commit(self) -> Result<()> {
         let (aside, path) = (self.aside(), &self.path);

@@ -40,11 +40,16 @@ pub fn lay_out(mut c: Config, from: &mut Parameters<'_>, format: Format, extras:
     names.always_fuses_mlp = kind == "phi3" && format != Format::IpexLowBit;
     if (kind, format) == ("qwen2", Format::IpexLowBit) {
         // IPEX-LLM pads the MLP as it loads, so its config keeps the true width.
-        c.hidden = c.hidden.next_multiple_of(256);
+        c.hidden = padded_hidden(&c);
     }
     let naming = names.enumerate(&c, &Checkpoint::of_settings(&from.source.path, format, Settings::default()));
     from.architecture = if is_phi { Architecture::Phi(c) } else { Architecture::Llama(c) };
     Ok(naming)
+}
+
+/// The width that IPEX-LLM gives a Qwen2's MLP.
+pub fn padded_hidden(c: &Config) -> usize {
+    c.hidden.next_multiple_of(256)
 }
 
 /// relume runs any mix of these options. The other tools have only those of a named model, and pass over the rest.
@@ -88,8 +93,15 @@ fn transformers_config(c: &Config, kind: &str) -> Value {
         config["max_window_layers"] = c.window_from_layer.into();
     }
     config["rope_scaling"] = c.rope_scaling.as_ref().map(|scaling| rope_scaling(scaling, c.context)).into();
-    if let (Some(Scaling::Longrope { original_context, .. }), "phi3") = (&c.rope_scaling, kind) {
-        config["original_max_position_embeddings"] = (*original_context).into();
+    if kind == "phi3" && config["rope_scaling"]["rope_type"] == "longrope" {
+        // The Phi3Config of transformers 4 counts the keys, and takes the original context from the top level.
+        let mut full = config["rope_scaling"].take();
+        config["original_max_position_embeddings"] = full["original_max_position_embeddings"].take();
+        config["rope_scaling"] =
+            json!({"type": "longrope", "short_factor": full["short_factor"], "long_factor": full["long_factor"]});
+        if let Some(magnitude) = full.get("attention_factor") {
+            config["rope_scaling"]["attention_factor"] = magnitude.clone();
+        }
     }
     config
 }

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use crate::draft::Result;
 use crate::family::{Architecture, Recognised};
 use crate::naming::{Naming, Parameter, Stored};
-use crate::{fresh, rwkv};
+use crate::{causal, fresh, model_type, rwkv, t5};
 
 /// The fields of a config that have no bearing on the logits, or whose effect shows in the parameters.
 const NOT_MATHS: [&str; 4] = ["context", "end_tokens", "extra_ids", "tied"];
@@ -31,6 +31,8 @@ pub struct Parameters<'a> {
     /// If there is one, values are drawn and not read.
     pub(crate) seed: Option<u64>,
     pub(crate) changes: HashMap<String, Change>,
+    /// The shapes of those that are padded with zeros to be compared.
+    padded: HashMap<String, Vec<usize>>,
     is_sound: bool,
     places: HashMap<String, usize>,
     tensors: HashMap<&'a str, &'a StoredTensor>,
@@ -53,6 +55,7 @@ impl<'a> Parameters<'a> {
             is_sound: recognised.problems.is_empty(),
             seed: None,
             changes: HashMap::new(),
+            padded: HashMap::new(),
             last_read: None.into(),
             architecture,
             naming,
@@ -85,12 +88,29 @@ impl<'a> Parameters<'a> {
         fields
     }
 
-    /// Folds into these what `other` has folded in, so that the two can be compared.
+    /// Folds into these what `other` has folded in, and pads what it has padded, so that the two can be compared.
     pub fn align_with(&mut self, other: &Parameters<'_>) {
-        if let (Architecture::Rwkv(own), Architecture::Rwkv(its)) = (&mut self.architecture, &other.architecture)
-            && (self.is_sound && !its.embedding_norm)
-        {
-            rwkv::export::fold(own, &mut self.changes);
+        match (&mut self.architecture, &other.architecture) {
+            _ if !self.is_sound => {}
+            (Architecture::Rwkv(own), Architecture::Rwkv(its)) if !its.embedding_norm => {
+                rwkv::export::fold(own, &mut self.changes);
+            }
+            (Architecture::T5(own), Architecture::T5(its))
+                if own.decoder_layers > 0 && own.scale_output && !(own.tied || its.tied || its.scale_output) =>
+            {
+                t5::export::fold(own, &mut self.changes);
+            }
+            (Architecture::Llama(own), Architecture::Llama(its))
+                if model_type(other.source) == Some("qwen2") && its.hidden == causal::export::padded_hidden(own) =>
+            {
+                let fits = |(&from, &to): (&usize, &usize)| from == to || (from, to) == (own.hidden, its.hidden);
+                for Parameter { name, shape, .. } in &self.naming.parameters {
+                    let wider = other.shape(name).filter(|wider| wider != shape && shape.iter().zip(*wider).all(fits));
+                    self.padded.extend(wider.map(|wider| (name.clone(), wider.to_vec())));
+                }
+                own.hidden = its.hidden;
+            }
+            _ => {}
         }
     }
 
@@ -116,7 +136,8 @@ impl<'a> Parameters<'a> {
 
     /// The shape that the config gives one of [`names`](Self::names).
     pub fn shape(&self, name: &str) -> Option<&[usize]> {
-        self.places.get(name).map(|&place| &*self.naming.parameters[place].shape)
+        let own = self.places.get(name).map(|&place| &self.naming.parameters[place].shape);
+        self.padded.get(name).or(own).map(Vec::as_slice)
     }
 
     /// One of [`names`](Self::names), in the type that it is stored in where that is possible.

@@ -6,8 +6,8 @@ use relume_formats::{Checkpoint, Format, Settings};
 use relume_tensor::element_count;
 
 pub use self::draw::Initialiser;
-use crate::draft::{Result, check};
-use crate::family::{Architecture, Recognised, recognise};
+use crate::draft::{Draft, Result, check};
+use crate::family::{Architecture, Family, Recognised, recognise};
 use crate::naming::{Naming, Parameter, Role};
 use crate::{octo, rwkv, t5};
 
@@ -15,22 +15,22 @@ use crate::{octo, rwkv, t5};
 const MOST_ELEMENTS: usize = 1 << 31;
 
 /// The model that a checkpoint's shapes describe, or its settings where it has no tensors, named by its own framework.
-pub fn describe(source: &Checkpoint) -> Result<Recognised> {
+///
+/// `overrides` are fields of the config.
+pub fn describe(source: &Checkpoint, overrides: &[(String, String)]) -> Result<Recognised> {
     let by_settings = || {
         (t5::fresh::config(source).map(|config| config.map(Architecture::T5)))
             .or_else(|| rwkv::fresh::config(source).map(|config| config.map(Architecture::Rwkv)))
             .or_else(|| octo::fresh::config(source).map(|config| config.map(Architecture::Octo)))
     };
     let by_shapes = |source: &Checkpoint| {
-        let recognised = recognise(&mut source.clone(), &[])?;
-        // Nothing can be overridden here, so that remedy goes.
-        let problem = recognised.problems.first().and_then(|problem| problem.split(", or use --set").next());
-        let problem = problem.map(String::from);
-        Some(recognised.plan.ok_or_else(|| problem.unwrap_or_default()))
+        let recognised = recognise(&mut source.clone(), overrides)?;
+        let Recognised { plan, assumptions, problems, .. } = recognised;
+        Some(plan.map(|plan| (plan, assumptions)).ok_or_else(|| problems.into_iter().next().unwrap_or_default()))
     };
     let unknown = "it describes none of the families that can be initialised (T5, Phi, Llama, RWKV-6 and Octo)";
-    let (mut architecture, naming) = match source.tensors.is_empty().then(by_settings).flatten() {
-        Some(architecture) => (architecture?, Naming::default()),
+    let ((mut architecture, naming), assumptions) = match source.tensors.is_empty().then(by_settings).flatten() {
+        Some(architecture) => ((overruled(architecture?, overrides)?, Naming::default()), Vec::new()),
         None => by_shapes(source).ok_or(unknown)??,
     };
     let blank = Checkpoint::of_settings(&source.path, Format::Pytorch, Settings::default());
@@ -45,8 +45,25 @@ pub fn describe(source: &Checkpoint) -> Result<Recognised> {
         check(fits, format!("it makes {} {:?}, which is over 8 GiB", stored.name, stored.shape))?;
     }
     let (family, config) = (architecture.family(), architecture.fields());
-    let (title, assumptions, problems) = Default::default();
+    let (title, problems) = Default::default();
     Ok(Recognised { family, title, config, assumptions, problems, plan: Some((architecture, naming)) })
+}
+
+fn overruled(architecture: Architecture, overrides: &[(String, String)]) -> Result<Architecture> {
+    fn finish<F: Family>(draft: &Draft) -> Result<Architecture> {
+        let config = draft.finish()?;
+        F::check(&config).map(|()| F::architecture(config))
+    }
+    let mut draft = Draft::default();
+    draft.fields = architecture.fields();
+    overrides.iter().try_for_each(|(field, value)| draft.overrule(field, value))?;
+    match architecture {
+        _ if overrides.is_empty() => Ok(architecture),
+        Architecture::T5(_) => finish::<t5::Origin>(&draft),
+        Architecture::Rwkv(_) => finish::<rwkv::Origin>(&draft),
+        Architecture::Octo(_) => finish::<octo::Origin>(&draft),
+        Architecture::Phi(_) | Architecture::Llama(_) => unreachable!("they are recognised, with the overrides"),
+    }
 }
 
 pub fn initialiser(architecture: &Architecture, source: &Checkpoint, parameter: &Parameter) -> Initialiser {

@@ -1,5 +1,7 @@
 //! T5 for T5X and for transformers.
 
+use std::collections::HashMap;
+
 use relume_compute::Activation;
 use relume_formats::Format;
 use relume_formats::gin::Value;
@@ -29,13 +31,18 @@ fn settle_head(c: &mut Config, from: &mut Parameters<'_>, extras: &mut Extras) -
         let read = |name| from.get(name).map_err(|error| error.message);
         let (head, embedding) = (read("head")?, read("embedding")?);
         if (head.dtype(), &head.bytes()[..]) != (embedding.dtype(), &embedding.bytes()[..]) {
-            from.changes.insert("head".into(), Change::Scaled((c.width as f32).sqrt().recip()));
-            c.scale_output = false;
+            fold(c, &mut from.changes);
             extras.notes.push("the head is untied, so the scaling of its input is folded into its weights".into());
         }
     }
     c.tied = c.scale_output;
     Ok(())
+}
+
+/// Moves the scaling of an untied head's input into its weights.
+pub(crate) fn fold(c: &mut Config, changes: &mut HashMap<String, Change>) {
+    changes.insert("head".into(), Change::Scaled((c.width as f32).sqrt().recip()));
+    c.scale_output = false;
 }
 
 fn for_transformers(c: &Config, from: &Parameters<'_>, extras: &mut Extras) -> Result<Origin> {

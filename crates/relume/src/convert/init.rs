@@ -19,6 +19,8 @@ pub struct InitOptions {
     pub seed: u64,
     /// The path or hub name of a tokenizer to go with the model, if not the one beside the config.
     pub tokenizer: Option<String>,
+    /// Fields of the config, and the values to use for them.
+    pub overrides: Vec<(String, String)>,
     /// What to write. The format is by default that of the family's own framework.
     pub output: ConvertOptions,
     /// Is told of downloads and notes.
@@ -35,13 +37,13 @@ pub fn init(
     mut progress: impl FnMut(usize, usize) -> ControlFlow<()>,
 ) -> Result<()> {
     let stored = open(config).map_err(Error::file)?;
-    let described =
-        relume_models::describe(&stored).map_err(|cause| Error::file(format!("{}: {cause}", config.display())))?;
+    let described = relume_models::describe(&stored, &options.overrides)
+        .map_err(|cause| Error::file(format!("{}: {cause}", config.display())))?;
     let (tokenizer, observer) = (options.tokenizer.clone(), options.observer.clone());
     let source = Checkpoint {
         stored,
         recognised: Some(described),
-        options: OpenOptions { tokenizer, observer, ..Default::default() },
+        options: OpenOptions { tokenizer, observer, overrides: options.overrides.clone(), ..Default::default() },
     };
     source.protect_from_replacing(out)?;
 
@@ -63,7 +65,12 @@ fn open(path: &Path) -> relume_formats::Result<relume_formats::Checkpoint> {
             settings.gin = Some(gin.map_err(|cause| relume_formats::Error::new(path, cause))?);
         }
         Some("json") if !path.ends_with("load_keys.json") => settings.config = Some(relume_formats::read_json(path)?),
-        _ if path.is_dir() && path.join("config.json").is_file() => return open(&path.join("config.json")),
+        _ if path.is_dir() && path.join("config.json").is_file() => {
+            // Shapes tell what a config may not, but the weights can be absent or incomplete.
+            let is_whole = |found: &relume_formats::Checkpoint| found.problems.is_empty() || found.is_manifest();
+            let whole = relume_formats::open(path, &Default::default()).ok().filter(is_whole);
+            return whole.map_or_else(|| open(&path.join("config.json")), Ok);
+        }
         _ => return relume_formats::open(path, &Default::default()),
     }
     Ok(relume_formats::Checkpoint::of_settings(path, Format::Safetensors, settings))

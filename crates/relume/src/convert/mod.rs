@@ -88,9 +88,15 @@ fn choose_format(family: &str, out: &Path, options: &ConvertOptions, usual: Opti
             let remedy = "name a folder, or pass --raw to `relume convert` for one file of the stored tensors";
             return Err(Error::input(format!("{}: a model is more than that one file; {remedy}", out.display())));
         }
+        (asked, Some(extension @ ("gguf" | "pth"))) => {
+            let named = if extension == "gguf" { Format::Gguf } else { Format::Pytorch };
+            if let Some(asked) = asked.filter(|asked| asked.parse() != Ok(named)) {
+                let cause = format!("its name says {named}, and --to says {asked}; change one of them");
+                return Err(Error::input(format!("{}: {cause}", out.display())));
+            }
+            named.name()
+        }
         (Some(name), _) => name,
-        (None, Some("gguf")) => "gguf",
-        (None, Some("pth")) => "pytorch",
         (None, _) => return Ok(usual.filter(|usual| own.contains(usual)).unwrap_or(own[0])),
     };
     wanted.parse().ok().filter(|format| own.contains(format)).ok_or_else(|| {

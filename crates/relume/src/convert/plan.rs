@@ -64,6 +64,9 @@ impl<'a> Plan<'a> {
         let (export, extras) = parameters.export(target).map_err(refusal)?;
         let precision = Precision::new(format, options, &export.tensors)?;
         let mut plan = Self::empty(source, format, extras, text);
+        // The output states these as facts, so this is the last time that they show as guesses.
+        let assumptions = source.recognised.iter().flat_map(|model| &model.assumptions);
+        plan.extras.notes.splice(0..0, assumptions.map(|assumption| format!("assuming {assumption}")));
         plan.step = source.stored.step.filter(|_| !is_fresh).unwrap_or(0);
 
         let graph = plan.extras.graph.as_deref().map(Graph::parse).transpose().map_err(refusal)?;
@@ -92,7 +95,7 @@ impl<'a> Plan<'a> {
         let graph = source.stored.graph.as_ref().expect("it is interpreted");
         let (precision, untagged) = (Precision::new(Format::Ncnn, options, &[])?, untagged(graph));
         let extras = Extras { graph: Some(graph.to_string()), ..Extras::default() };
-        let mut plan = Self::empty(source, Format::Ncnn, extras, Text::default());
+        let mut plan = Self::empty(source, Format::Ncnn, extras, Text::of(source, Format::Ncnn)?);
         for tensor in &source.stored.tensors {
             let (name, own, shape) = entry_of(tensor).ok_or_else(|| unreadable(tensor))?;
             let dtype = if untagged.contains(&name) || !own.is_real() { own } else { precision.of_floats(own) };

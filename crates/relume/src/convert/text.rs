@@ -20,18 +20,23 @@ pub struct Text {
 
 impl Text {
     pub fn of(source: &Checkpoint, format: Format) -> Result<Self> {
-        let config = &source.recognised.as_ref().expect("it has a family").config;
-        let mut text = Self::default();
-        // Octo fetches its tokenizer by name, and a .pth is one file.
-        if config.contains_key("vocabulary") && format != Format::Pytorch {
-            match text.carry(source, format, config["vocabulary"].as_u64().unwrap_or(0) as usize) {
-                Err(error) if source.options.tokenizer.is_some() => return Err(error),
+        let field = |name: &str| source.recognised.as_ref()?.config.get(name);
+        let (mut text, is_given) = (Self::default(), source.options.tokenizer.is_some());
+        if format == Format::Pytorch && is_given {
+            let remedy = "leave out --tokenizer, or use --to hf or ncnn";
+            return Err(Error::input(source.about(&format!("a .pth has no place for a tokenizer; {remedy}"))));
+        }
+        // Octo can fetch its tokenizer by name and most graphs need none, so theirs goes along only if it is at hand.
+        let is_wanted = || field("vocabulary").is_some() || is_given || source.find_tokenizer(false).is_ok();
+        if format != Format::Pytorch && is_wanted() {
+            match text.carry(source, format, field("vocabulary").and_then(Value::as_u64).unwrap_or(0) as usize) {
+                Err(error) if is_given => return Err(error),
                 Err(error) => text.note = Some(format!("the output has no tokenizer ({error})")),
                 Ok(()) => {}
             }
         }
         if format == Format::Gguf {
-            text.complete_header(source, config.get("end_tokens").and_then(Value::as_array).map_or(&[], Vec::as_slice));
+            text.complete_header(source, field("end_tokens").and_then(Value::as_array).map_or(&[], Vec::as_slice));
         }
         Ok(text)
     }

@@ -13,6 +13,7 @@ use relume_tensor::{Tensor, element_count};
 
 use super::plan::Plan;
 use super::{ConvertOptions, Progress};
+use crate::export::INTERRUPTED;
 use crate::{Checkpoint, Error, Event, OpenOptions, Result};
 
 /// What transformers long used, and the most that the hub takes in one file.
@@ -37,15 +38,16 @@ impl Plan<'_> {
 
         let (aside, mut done, mut sums) = (output.aside(), 0.., vec![0; self.layout.len()]);
         let mut advance = || match progress(done.next().unwrap_or(0), 2 * self.layout.len()).is_break() {
-            true => Err(FileError::new(out, "interrupted; nothing was written")),
+            true => Err(FileError::new(out, INTERRUPTED)),
             false => Ok(()),
         };
         let mut next = |index: usize| {
             advance()?;
             self.tensor(index).inspect(|tensor| sums[index] = checksum(tensor))
         };
-        let written =
-            self.write_side_files(&aside).and_then(|()| self.write_tensors(&aside, is_file, shard_bytes, &mut next));
+        let written = (self.write_side_files(&aside))
+            .and_then(|()| output.check(&self.names_of_weights().iter().map(String::as_str).collect::<Vec<_>>()))
+            .and_then(|()| self.write_tensors(&aside, is_file, shard_bytes, &mut next));
         let read = written.and_then(|()| self.read_back(&aside, &sums, &mut advance));
         let stored = read.map_err(|error| Error::file(output.blame(error)))?;
         if !self.tokenizers_agree(stored) {
@@ -70,6 +72,19 @@ impl Plan<'_> {
             }?;
         }
         self.text.files.files.iter().try_for_each(|(name, content)| write::file(&folder.join(name), content))
+    }
+
+    /// What [`write_tensors`](Self::write_tensors) puts in a folder. A whole file's name stands for its shards.
+    fn names_of_weights(&self) -> Vec<String> {
+        match self.format {
+            Format::Safetensors => vec!["model.safetensors".into()],
+            Format::IpexLowBit => vec!["pytorch_model.bin".into(), "load_keys.json".into()],
+            Format::Pytorch => Vec::new(),
+            Format::Gguf => vec!["model.gguf".into()],
+            Format::Ncnn => vec!["model.ncnn.param".into(), "model.ncnn.bin".into()],
+            _ if !self.layout.iter().any(|(name, ..)| name == t5x_state::STEP) => vec![self.step.to_string()],
+            _ => vec!["model-info.txt".into(), t5x::step_name(self.step)],
+        }
     }
 
     fn write_tensors(&self, path: &Path, is_file: bool, shard_bytes: u64, next: &mut Next<'_>) -> FileResult<()> {

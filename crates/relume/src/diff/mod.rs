@@ -3,6 +3,7 @@
 mod values;
 
 use std::collections::HashSet;
+use std::ops::ControlFlow;
 
 use relume_models::export::Parameters;
 use relume_tensor::Tensor;
@@ -66,8 +67,15 @@ struct Side<'a> {
 }
 
 impl Checkpoint {
-    /// Compares it with `other`, across formats. `progress` is given how many tensors are done, and how many there are.
-    pub fn diff(&self, other: &Self, tolerance: f64, mut progress: impl FnMut(usize, usize)) -> Result<Comparison> {
+    /// Compares it with `other`, across formats.
+    ///
+    /// `progress` is given how many tensors are done and how many there are, and may break off.
+    pub fn diff(
+        &self,
+        other: &Self,
+        tolerance: f64,
+        mut progress: impl FnMut(usize, usize) -> ControlFlow<()>,
+    ) -> Result<Comparison> {
         let sides = Side::pair(self, other)?;
         let [own, its] = sides.each_ref().map(Side::names);
         let [in_own, in_its] = [&own, &its].map(|names| names.iter().copied().collect::<HashSet<_>>());
@@ -81,7 +89,9 @@ impl Checkpoint {
         };
         let mut seen = HashSet::new();
         for (done, name) in shared.iter().enumerate() {
-            progress(done, shared.len());
+            if progress(done, shared.len()).is_break() {
+                return Err(Error::file(self.about("interrupted before the comparison was complete")));
+            }
             let names = sides.each_ref().map(|side| side.label(name));
             // A head that is tied on both sides is the embedding again.
             if !seen.insert(names.clone()) {
@@ -170,7 +180,29 @@ impl<'a> Side<'a> {
         };
         let mut others = shown.unwrap_or_default();
         others.retain(|field, _| matches!(&**field, "context" | "end_tokens"));
-        [parameters.maths(), others]
+        let mut settings = [parameters.maths(), others];
+        if let Some((_, statistics)) = &stored.settings.statistics {
+            add_statistics("dataset_statistics", statistics, &mut settings);
+        }
+        settings
+    }
+}
+
+/// A policy's statistics give its actions their units, so each array is a setting. The counts beside them play no part.
+fn add_statistics(path: &str, statistics: &Map<String, Value>, settings: &mut [Map<String, Value>; 2]) {
+    // 1 and 1.0 are the same number.
+    let number = |value: &Value| value.as_f64().map_or_else(|| value.clone(), Value::from);
+    for (key, value) in statistics {
+        let (field, is_count) = (format!("{path}.{key}"), matches!(&**key, "num_transitions" | "num_trajectories"));
+        let value = match value {
+            Value::Object(inner) => {
+                add_statistics(&field, inner, settings);
+                continue;
+            }
+            Value::Array(values) => values.iter().map(number).collect(),
+            other => other.clone(),
+        };
+        settings[usize::from(is_count)].insert(field, value);
     }
 }
 

@@ -1,12 +1,14 @@
 //! A checkpoint as one HTML page that needs no other file and no network. Its scripts draw what this module lists.
 
 use std::io::Write;
+use std::ops::ControlFlow;
 use std::path::Path;
 
 use relume_formats::{AtomicFile, StoredTensor};
 use relume_tensor::Tensor;
 use serde_json::{Value, json};
 
+use crate::export::INTERRUPTED;
 use crate::statistics::for_each_run;
 use crate::{Checkpoint, Error, Result, Statistics};
 
@@ -28,23 +30,31 @@ const BINS: usize = 48;
 impl Checkpoint {
     /// Reads every tensor, and writes a page with the architecture, a treemap, and each tensor's histogram.
     ///
-    /// `progress` is given how many tensors are done, and how many there are. `force` replaces an earlier page.
-    pub fn write_html(&self, out: &Path, force: bool, progress: impl FnMut(usize, usize)) -> Result<()> {
+    /// `progress` is given how many tensors are done and how many there are, and may break off. `force` replaces an
+    /// earlier page.
+    pub fn write_html(
+        &self,
+        out: &Path,
+        force: bool,
+        progress: impl FnMut(usize, usize) -> ControlFlow<()>,
+    ) -> Result<()> {
         self.protect(out)?;
         let mut file = AtomicFile::create(out, force).map_err(Error::file)?;
-        let written =
-            file.write_all(self.html(progress).as_bytes()).map_err(|cause| relume_formats::Error::io(out, cause));
+        let page = self.html(progress).ok_or_else(|| Error::file(relume_formats::Error::new(out, INTERRUPTED)))?;
+        let written = file.write_all(page.as_bytes()).map_err(|cause| relume_formats::Error::io(out, cause));
         written.and_then(|()| file.commit()).map_err(Error::file)
     }
 
-    fn html(&self, mut progress: impl FnMut(usize, usize)) -> String {
+    /// `None` if it is broken off.
+    fn html(&self, mut progress: impl FnMut(usize, usize) -> ControlFlow<()>) -> Option<String> {
         let describe = |(done, (info, stored))| {
-            progress(done, self.stored.tensors.len());
+            progress(done, self.stored.tensors.len()).continue_value()?;
             let mut entry = json!(info);
             entry["values"] = values(stored);
-            entry
+            Some(entry)
         };
-        let tensors: Vec<_> = self.tensors().into_iter().zip(&self.stored.tensors).enumerate().map(describe).collect();
+        let tensors = self.tensors().into_iter().zip(&self.stored.tensors).enumerate().map(describe);
+        let tensors: Vec<_> = tensors.collect::<Option<_>>()?;
         let places = self.recognised.iter().flat_map(|recognised| recognised.parameters());
         let layers = self.stored.graph.iter().flat_map(|graph| &graph.layers).map(|layer| {
             json!({
@@ -58,11 +68,8 @@ impl Checkpoint {
         });
         // Without this character, no name can end the element that holds the data. It goes in last, for the same reason.
         let data = data.to_string().replace('<', "\\u003c");
-        PAGE.replacen("/* style */", STYLE, 1).replacen("/* scripts */", &SCRIPTS.concat(), 1).replacen(
-            "/* data */",
-            &data,
-            1,
-        )
+        let page = PAGE.replacen("/* style */", STYLE, 1).replacen("/* scripts */", &SCRIPTS.concat(), 1);
+        Some(page.replacen("/* data */", &data, 1))
     }
 }
 

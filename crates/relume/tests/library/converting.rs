@@ -51,7 +51,7 @@ fn assert_survives(folder: &TempDir, first: &Path, route: impl IntoIterator<Item
     for (step, options) in route.into_iter().enumerate() {
         let out = folder.path().join(format!("step-{step}"));
         open(&from).convert(&out, &options, |_, _| Continue(())).unwrap();
-        let comparison = open(first).diff(&open(&out), 0.0, |_, _| ()).unwrap();
+        let comparison = open(first).diff(&open(&out), 0.0, |_, _| Continue(())).unwrap();
         assert!(
             comparison.equal && comparison.tensors.is_empty() && comparison.shared > 0,
             "{options:?}: {comparison:?}"
@@ -146,7 +146,7 @@ proptest! {
     fn a_seed_gives_one_model_in_every_format(config in causal(&["phi", "llama", "phi3"], 8), seed in any::<u64>()) {
         let folder = TempDir::new().unwrap();
         let [a, b] = ["hf", "gguf"].map(|format| open(&fresh(&folder, &config, seed, options(format, None, None))));
-        prop_assert!(a.diff(&b, 0.0, |_, _| ()).unwrap().equal);
+        prop_assert!(a.diff(&b, 0.0, |_, _| Continue(())).unwrap().equal);
     }
 }
 
@@ -174,4 +174,55 @@ fn weights_that_a_type_cannot_hold_are_refused() {
         let error = source.convert(&folder.path().join("out"), &options, |_, _| Continue(())).unwrap_err();
         assert!(error.to_string().contains("model.embed_tokens.weight cannot become"), "{error}");
     }
+}
+
+#[test]
+fn a_raw_export_a_page_and_a_comparison_can_be_broken_off() {
+    let (source, folder) = (open(&fixture("llama-3-tied/model")), TempDir::new().unwrap());
+    let (out, progress) = (folder.path().join("out"), |done, _| if done == 2 { Break(()) } else { Continue(()) });
+    let errors = [
+        source.export_raw(&out, &Default::default(), progress).unwrap_err(),
+        source.write_html(&out, false, progress).unwrap_err(),
+        source.diff(&source, 0.0, progress).unwrap_err(),
+    ];
+    assert!(errors.iter().all(|error| error.to_string().contains("interrupted")), "{errors:?}");
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_file_that_would_be_lost_is_refused_before_any_tensor_is_written() {
+    let cases = [
+        ("llama-3-tied", "hf"),
+        ("phi-lowbit-asym-int5", "ipex-low-bit"),
+        ("t5-x-scanned", "t5x"),
+        ("t5-x-scanned", "orbax"),
+        ("rwkv6-pth", "ncnn"),
+        ("octo-15-wrist-goal-padded", "orbax"),
+    ];
+    for (case, format) in cases {
+        let (source, out) = (open(&fixture(case).join("model")), TempDir::new().unwrap());
+        let mut options = options(format, None, None);
+        options.force = true;
+        (0..2).for_each(|_| source.convert(out.path(), &options, |_, _| Continue(())).unwrap());
+        fs::write(out.path().join("model-mine.safetensors"), "").unwrap();
+        let error = source.convert(out.path(), &options, |_, _| Break(())).unwrap_err();
+        assert!(error.to_string().contains("model-mine.safetensors"), "{error}");
+    }
+}
+
+#[test]
+fn a_padded_qwen2_equals_its_source_unless_the_padding_holds_values() {
+    let config = |hidden: usize| {
+        json!({
+            "model_type": "qwen2", "vocab_size": 8, "hidden_size": 64, "num_hidden_layers": 1,
+            "num_attention_heads": 2, "intermediate_size": hidden,
+        })
+    };
+    let [folder, other] = [(); 2].map(|()| TempDir::new().unwrap());
+    let source = open(&fresh(&folder, &config(320), 0, options("hf", None, None)));
+    let out = folder.path().join("low-bit");
+    source.convert(&out, &options("ipex-low-bit", None, Some("q8")), |_, _| Continue(())).unwrap();
+    let (padded, wider) = (open(&out), open(&fresh(&other, &config(512), 0, options("hf", None, None))));
+    let equal = |a: &Checkpoint, b: &Checkpoint| a.diff(b, 1e-3, |_, _| Continue(())).unwrap().equal;
+    assert!(equal(&source, &padded) && equal(&padded, &source) && !equal(&source, &wider));
 }

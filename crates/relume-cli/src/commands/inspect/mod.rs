@@ -70,7 +70,7 @@ impl Args {
             return Ok(terminal::stream(&checkpoint.manifest(manifest)?)?);
         }
         if let Some(page) = &self.html {
-            checkpoint.write_html(page, self.force, terminal::counter("tensors"))?;
+            checkpoint.write_html(page, self.force, terminal::interruptible("tensors"))?;
         }
         let tensor_list = checkpoint.tensors().into_iter().map(|info| Entry { info, stats: None }).collect();
         let mut inspection = Inspection { report: checkpoint.report(), findings: None, tensor_list };
