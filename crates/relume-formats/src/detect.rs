@@ -28,7 +28,14 @@ pub fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
     } else if paths::is_present(&folder.join(zarr::HEADERS[0])) {
         open_folder(&Folder::list(&paths::parent(&folder))?, options)?
     } else if is_folder {
-        open_folder(&Folder::list(path)?, options)?
+        let listed = Folder::list(path)?;
+        // A tree that is merely kept below a folder counts only if that folder was named, and has nothing of its own.
+        let is_bare = offers(&listed).is_empty() && listed.file("config.json").is_none();
+        if is_bare && orbax::layout::holds_tree(path) {
+            (orbax::CONTAINER.open)(path, options)?
+        } else {
+            open_folder(&listed, options)?
+        }
     } else {
         open_file(path, &folder, options)?
     };

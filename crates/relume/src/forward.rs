@@ -5,33 +5,55 @@ use std::path::Path;
 use relume_models::{Feed, Kind, Output};
 use relume_tensor::{DType, Tensor};
 
-use crate::{Checkpoint, Error, GraphInputs, LoadOptions, Model, Result, TokenizerUse};
+use crate::{Checkpoint, Error, ForwardInputs, LoadOptions, Model, Result, TokenizerUse};
 
 const INPUT_IDS: &str = "input_ids";
 const DECODER_INPUT_IDS: &str = "decoder_input_ids";
 
+/// How one pass is to run.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ForwardOptions {
+    /// How the model is loaded.
+    pub load: LoadOptions,
+    /// The dataset whose units a policy's `actions_unnormalized` is in, where it has several.
+    pub dataset: Option<String>,
+    /// Replaces an existing file.
+    pub force: bool,
+}
+
 impl Checkpoint {
-    /// Runs the model once on the tensors of a safetensors file, and writes its f32 outputs to another.
+    /// Runs the model once on named tensors, and writes its f32 outputs to a safetensors file.
     ///
-    /// `input_ids` gives `logits`; for T5, it gives `encoder_output`, and `decoder_input_ids` then give `logits`.
-    pub fn forward(&self, inputs: &Path, outputs: &Path, force: bool, options: &LoadOptions) -> Result<()> {
-        if self.is_plain_graph() {
-            let inputs = GraphInputs { files: vec![(None, inputs.into())], ..GraphInputs::default() };
-            return self.forward_graph(&inputs, outputs, force, options);
+    /// `input_ids` gives `logits`; for T5, it gives `encoder_output`, and `decoder_input_ids` then give `logits`. A
+    /// policy's `observation/…`, `task/…` and `seed` give `readout`, `actions` and `actions_unnormalized`. A
+    /// [plain graph](Self::is_plain_graph) takes and gives its blobs.
+    pub fn forward(&self, inputs: &ForwardInputs, outputs: &Path, options: &ForwardOptions) -> Result<()> {
+        let is_policy = self.recognised.as_ref().is_some_and(|model| model.family == "octo");
+        if options.dataset.is_some() && !is_policy {
+            return Err(Error::input("--dataset is for robot policies; leave it out"));
         }
-        if self.policy_facts().is_some() {
-            return self.forward_policy(inputs, outputs, force, None, options);
+        match &inputs.files[..] {
+            _ if self.is_plain_graph() => self.forward_graph(inputs, outputs, options),
+            [(None, file)] if !inputs.prepares_images() && is_policy => self.forward_policy(file, outputs, options),
+            [(None, file)] if !inputs.prepares_images() => self.forward_ids(file, outputs, options),
+            _ => Err(Error::input(
+                "this model takes one safetensors file; images and several inputs are for ncnn graphs",
+            )),
         }
+    }
+
+    fn forward_ids(&self, inputs: &Path, outputs: &Path, options: &ForwardOptions) -> Result<()> {
         self.protect_input(inputs, outputs)?;
         let given = relume_formats::read_safetensors(inputs).map_err(Error::file)?;
-        let model = self.load(&LoadOptions { tokenizer: TokenizerUse::Never, ..*options })?;
+        let model = self.load(&LoadOptions { tokenizer: TokenizerUse::Never, ..options.load.clone() })?;
         let ids = model
             .read_ids(&given)
             .map_err(|error| Error::new(error.kind(), format!("{}: {error}", inputs.display())))?;
         let results = model.forward(&ids.0, ids.1.as_deref()).map_err(Error::compute)?;
         let layout: Vec<_> =
             results.iter().map(|(name, t)| (name.to_string(), DType::F32, t.shape().to_vec())).collect();
-        relume_formats::write_safetensors(outputs, force, &layout, |index| Ok(results[index].1.clone()))
+        relume_formats::write_safetensors(outputs, options.force, &layout, |index| Ok(results[index].1.clone()))
             .map_err(Error::file)
     }
 

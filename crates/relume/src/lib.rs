@@ -49,8 +49,9 @@ pub use diff::{Comparison, ConfigDifference, TensorDifference};
 pub use embed::Pooling;
 pub use error::{Error, ErrorKind, Result};
 pub use export::ExportOptions;
+pub use forward::ForwardOptions;
 pub use generate::{Completion, Delta, FinishReason, GenerateOptions};
-pub use graph::{Blob, Channels, GraphInputs, GraphReport, GraphTimings};
+pub use graph::{Blob, Channels, ForwardInputs, GraphReport, GraphTimings};
 pub use model::{LoadOptions, Model, Quantize, TokenizerUse};
 pub use picture::Picture;
 pub use policy::{

@@ -35,7 +35,7 @@ pub enum TokenizerUse {
 }
 
 /// How a model is to run.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct LoadOptions {
     /// By default, the physical cores that this process may use.

@@ -1,8 +1,8 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::ValueEnum;
-use relume::{Channels, GraphInputs, TokenizerUse};
+use relume::{Channels, ForwardInputs, ForwardOptions, TokenizerUse};
 
 use crate::arguments::Runtime;
 
@@ -74,9 +74,11 @@ fn named(argument: &Path) -> (Option<String>, PathBuf) {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let options = self.runtime.options(TokenizerUse::Never)?;
+        let mut options = ForwardOptions::default();
+        (options.load, options.dataset, options.force) =
+            (self.runtime.options(TokenizerUse::Never)?, self.dataset, self.force);
         let checkpoint = self.runtime.source.open()?;
-        let mut inputs = GraphInputs::default();
+        let mut inputs = ForwardInputs::default();
         inputs.files = self.inputs.iter().map(|argument| named(argument)).collect();
         (inputs.resize, inputs.mean, inputs.norm) = (self.images.resize, self.images.mean, self.images.norm);
         inputs.channels = match self.images.channels {
@@ -84,24 +86,6 @@ impl Args {
             Order::Bgr => Channels::Bgr,
             Order::Grey => Channels::Grey,
         };
-        if self.dataset.is_some() && checkpoint.report().family != Some("octo") {
-            bail!("--dataset is for robot policies; leave it out");
-        }
-        if checkpoint.is_plain_graph() {
-            return Ok(checkpoint.forward_graph(&inputs, &self.outputs, self.force, &options)?);
-        }
-        if self.inputs.len() > 1 || inputs.prepares_images() {
-            bail!("this model takes one safetensors file; images and several inputs are for ncnn graphs");
-        }
-        if let Some(dataset) = &self.dataset {
-            return Ok(checkpoint.forward_policy(
-                &self.inputs[0],
-                &self.outputs,
-                self.force,
-                Some(dataset),
-                &options,
-            )?);
-        }
-        Ok(checkpoint.forward(&self.inputs[0], &self.outputs, self.force, &options)?)
+        Ok(checkpoint.forward(&inputs, &self.outputs, &options)?)
     }
 }

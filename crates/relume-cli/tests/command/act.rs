@@ -202,3 +202,38 @@ fn init_writes_a_policy_that_runs_and_repeats_with_its_seed() {
     let figures = relume("bench", &fresh, &["--runs", "2", "--quantize", "q8", "--json"]).json();
     assert!(figures["latency_ms"].as_f64().unwrap() > 0.0 && figures["runs"] == 2);
 }
+
+#[test]
+fn numbers_after_a_point_are_counted_unless_they_are_a_time() {
+    let folder = pictures();
+    for (name, frames) in
+        [("counted", ["cam0.2.png", "cam0.9.png", "cam0.10.png"]), ("timed", ["1.125.png", "1.5.png", "10.0.png"])]
+    {
+        fs::create_dir(folder.path().join(name)).unwrap();
+        for frame in frames {
+            fs::copy(folder.path().join("a.png"), folder.path().join(name).join(frame)).unwrap();
+        }
+        let lines =
+            act(model(DIFFUSION), &folder, &format!("--image {name} --instruction cat --dataset short_arm --json"))
+                .text();
+        let order: Vec<_> =
+            lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["frame"].clone()).collect();
+        assert_eq!(order, frames);
+    }
+}
+
+#[test]
+fn a_file_without_a_camera_after_one_with_is_said_to_be_the_primarys() {
+    let flags = "--image wrist=a.png b.jpg --instruction cat --dataset short_arm";
+    assert!(act(model(DIFFUSION), &pictures(), flags).streams().1.contains("b.jpg is the primary camera's"));
+}
+
+#[test]
+fn statistics_must_cover_all_proprioception() {
+    let copy = copy_of(PROPRIO);
+    change_json(&copy.path().join("dataset_statistics.json"), |all| {
+        all["proprio"] = json!({"mean": [0, 0], "std": [1, 1]})
+    });
+    let flags = format!("--image a.png --goal-image a.png --proprio {STATE}");
+    act(&copy, &pictures(), &flags).refuses(&["proprio.mean", "2 numbers, and not 14"]);
+}

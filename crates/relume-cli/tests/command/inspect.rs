@@ -47,3 +47,22 @@ fn stats_find_what_makes_a_run_fail() {
     assert_eq!(relume("inspect", &copy, &["--stats", "--json"]).json()["findings"], expected);
     relume("run", &copy, &["--tokens", "5,1"]).refuses(&["NaN", "--stats"]);
 }
+
+#[test]
+fn a_tree_that_is_kept_below_a_model_is_not_taken_for_it() {
+    let copy = copy_of("t5-mt5");
+    fs::create_dir(copy.path().join("saved")).unwrap();
+    fs::write(copy.path().join("saved/checkpoint"), b"\x81\xa1w\x01").unwrap();
+    for path in [copy.path().to_owned(), copy.path().join("config.json")] {
+        assert_eq!(relume("inspect", path, &["--json"]).json()["format"], "safetensors");
+    }
+}
+
+#[test]
+fn aggregated_leaves_may_be_four_bits_or_strings() {
+    let scratch = tempfile::tempdir().unwrap();
+    let tree = b"\x82\xa1w\xc7\x0c\x01\x93\x91\x02\xa4int4\xc4\x02\x0f\x07\xa1s\xc7\x0f\x01\x93\x91\x01\xa5str32\xc4\x04a\0\0\0";
+    fs::write(scratch.path().join("checkpoint"), tree).unwrap();
+    let listed = &relume("inspect", &scratch, &["--tensors", "--stats", "--json"]).json()["tensor_list"];
+    assert_eq!((listed.as_array().unwrap().len(), &listed[0]["stats"]["min"]), (1, &json!(-1.0)));
+}

@@ -67,6 +67,9 @@ impl Walk<'_> {
         if let Some(tensor) = (self.reference)(path, node)? {
             return push(&mut self.tensors, tensor);
         }
+        if is_text_array(node) {
+            return Ok(());
+        }
         if let Some((dtype, shape, source)) = self.leaf(path, node)? {
             return push(&mut self.tensors, StoredTensor::new(path.into(), dtype, shape, &self.file.path, source)?);
         }
@@ -112,6 +115,10 @@ impl Walk<'_> {
             && let [shape, Value::Text(dtype), Value::Binary(bytes)] = &fields[..]
             && let Some(shape) = shape.sizes()
         {
+            if *dtype == "int4" {
+                let widened: Vec<_> = bytes.iter().map(|byte| (byte << 4).cast_signed() >> 4).collect();
+                return Ok((DType::I8, shape, Bytes::new(widened)));
+            }
             let dtype = numpy::dtype(dtype).ok_or_else(|| numpy::unsupported(path, dtype))?;
             return Ok((dtype, shape, self.file.share(bytes)));
         }
@@ -130,6 +137,16 @@ impl Walk<'_> {
             Source::Pieces(pieces.into_iter().map(|piece| piece.2).collect()),
         ))
     }
+}
+
+/// An array of strings is no tensor. NumPy names its type by its length in bits, as in `str64`.
+fn is_text_array(node: &Value) -> bool {
+    let Value::Extension(ARRAY | SCALAR, payload) = node else { return false };
+    let Ok(Value::List(fields)) = Value::parse(payload) else { return false };
+    fields
+        .get(1)
+        .and_then(Value::text)
+        .is_some_and(|name| matches!(name.trim_end_matches(char::is_numeric), "str" | "bytes"))
 }
 
 /// The values of a map whose keys are "0", "1" and so on, in numeric order.

@@ -21,6 +21,7 @@ const MAX_STREAM: u64 = 128 << 20;
 
 /// One prompt of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Record {
     /// The line that it starts on, from 1.
     pub line: usize,

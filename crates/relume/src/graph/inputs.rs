@@ -25,11 +25,11 @@ pub enum Channels {
     Grey,
 }
 
-/// What a graph is given. An image becomes `(pixel - mean) · norm` of `[channels, height, width]`, with pixels from
+/// What one pass is given. Only an ncnn graph takes several files, or images. An image becomes `(pixel - mean) · norm` of `[channels, height, width]`, with pixels from
 /// 0 to 255; a graph does not record which values it was trained with.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct GraphInputs {
+pub struct ForwardInputs {
     /// Safetensors files, whose tensors are named after the inputs, and PNG or JPEG images, each with the input that
     /// it is for. An image needs no name if only one input is left for it.
     pub files: Vec<(Option<String>, PathBuf)>,
@@ -43,9 +43,9 @@ pub struct GraphInputs {
     pub norm: Vec<f32>,
 }
 
-impl GraphInputs {
+impl ForwardInputs {
     /// Whether anything but the files is set.
-    pub fn prepares_images(&self) -> bool {
+    pub(crate) fn prepares_images(&self) -> bool {
         self.resize.is_some() || self.channels != Channels::Rgb || !self.mean.is_empty() || !self.norm.is_empty()
     }
 

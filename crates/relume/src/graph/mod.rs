@@ -7,7 +7,7 @@ mod run;
 
 use std::sync::Arc;
 
-pub use inputs::{Channels, GraphInputs};
+pub use inputs::{Channels, ForwardInputs};
 use relume_compute::Cpu;
 use relume_formats::ncnn::Graph;
 use relume_graph::{Interpreter, Plan, Program};
@@ -25,7 +25,7 @@ pub(crate) const FAMILY: &str = "graph";
 const END_TOKENS: &str = "end_tokens";
 
 impl Checkpoint {
-    /// Whether it is a graph and no language model, and so runs through [`Self::forward_graph`] and
+    /// Whether it is a graph and no language model, and so runs through [`Self::forward`] and
     /// [`Self::bench_graph`], and not as a [`Model`](crate::Model).
     pub fn is_plain_graph(&self) -> bool {
         self.interpreted().is_some_and(|graph| Wiring::of(graph).is_none())

@@ -8,8 +8,8 @@ use relume_tensor::{DType, Tensor};
 use serde::Serialize;
 
 use super::inputs::in_order;
-use super::{GraphInputs, compile, out_of_memory};
-use crate::{Checkpoint, Error, LoadOptions, Result};
+use super::{ForwardInputs, compile, out_of_memory};
+use crate::{Checkpoint, Error, ForwardOptions, LoadOptions, Result};
 
 /// Unless told how often, a pass is repeated for about this long, and at most so many times.
 const BUDGET: (Duration, usize) = (Duration::from_secs(3), 1000);
@@ -33,14 +33,8 @@ pub struct GraphTimings {
 }
 
 impl Checkpoint {
-    /// Runs a [plain graph](Self::is_plain_graph) once, and writes each output blob to a safetensors file, in f32.
-    pub fn forward_graph(
-        &self,
-        inputs: &GraphInputs,
-        outputs: &Path,
-        force: bool,
-        options: &LoadOptions,
-    ) -> Result<()> {
+    pub(crate) fn forward_graph(&self, inputs: &ForwardInputs, outputs: &Path, options: &ForwardOptions) -> Result<()> {
+        let (force, options) = (options.force, &options.load);
         let (graph, interpreter) = self.interpreter()?;
         inputs.files.iter().try_for_each(|(_, input)| self.protect_input(input, outputs))?;
         let given = in_order(graph, inputs.read()?).map_err(|cause| Error::input(self.about(&cause)))?;

@@ -13,6 +13,8 @@ pub struct Datasets {
     statistics: Map<String, Value>,
     normalization: Normalization,
     action_dim: usize,
+    /// Whether training padded proprioception beyond a dataset's own numbers.
+    pads_proprio: bool,
 }
 
 /// The statistics of one dataset.
@@ -34,7 +36,10 @@ impl Datasets {
                 "dataset_statistics.json is missing, and actions have no units without it; it belongs beside config.json",
             )));
         };
-        let datasets = Self { path, statistics, normalization: facts.normalization, action_dim: facts.action_dim };
+        let pads_proprio =
+            checkpoint.stored.settings.config.as_ref().is_some_and(|config| sets(config, "max_proprio_dim"));
+        let datasets =
+            Self { path, statistics, normalization: facts.normalization, action_dim: facts.action_dim, pads_proprio };
         if datasets.names().len() <= 1 {
             datasets.choose(None)?.action()?;
         }
@@ -63,6 +68,12 @@ impl Datasets {
     }
 }
 
+/// Whether `key` has a value anywhere in a config.
+fn sets(config: &Map<String, Value>, key: &str) -> bool {
+    config.get(key).is_some_and(|value| !value.is_null())
+        || config.values().filter_map(Value::as_object).any(|inner| sets(inner, key))
+}
+
 impl Dataset<'_> {
     pub fn action(&self) -> Result<Scale> {
         self.scale("action", self.all.action_dim)
@@ -80,6 +91,11 @@ impl Dataset<'_> {
             let number = |value: &Value| value.as_f64().or(value.as_bool().map(f64::from)).map(|number| number as f32);
             let numbers = entry[key].as_array().and_then(|list| list.iter().map(number).collect::<Option<Vec<_>>>());
             match numbers.filter(|numbers| numbers.iter().all(|number| number.is_finite())) {
+                None if entry[key].is_null() && matches!(key, "p01" | "p99") => Err(fault(
+                    key,
+                    "is missing, and the normalization `bounds` needs it; add that percentile of the training data"
+                        .into(),
+                )),
                 None if entry[key].is_null() => {
                     Err(fault(key, "is missing; restore the file that training wrote".into()))
                 }
@@ -93,7 +109,7 @@ impl Dataset<'_> {
             }
         };
         let keys = if *normalization == Normalization::Bounds { ["p01", "p99"] } else { ["mean", "std"] };
-        let first = list(keys[0], None)?;
+        let first = list(keys[0], Some(most).filter(|_| of != "action" && !self.all.pads_proprio))?;
         let (second, length) = (list(keys[1], Some(first.len()))?, first.len());
         let mask = if entry["mask"].is_null() { vec![1.0; length] } else { list("mask", Some(length))? };
         let number = |i: usize| match normalization {

@@ -9,7 +9,7 @@ use relume_tensor::Tensor;
 
 use super::datasets::Scale;
 use super::{Policy, failure};
-use crate::{Checkpoint, Error, ErrorKind, LoadOptions, Result, TokenizerUse};
+use crate::{Checkpoint, Error, ErrorKind, Event, ForwardOptions, LoadOptions, Result, TokenizerUse};
 
 const STEPS: &str = "observation/timestep_pad_mask";
 const IDS: &str = "task/language_instruction/input_ids";
@@ -18,20 +18,11 @@ const HAS_LANGUAGE: &str = "task/pad_mask_dict/language_instruction";
 const SEED: &str = "seed";
 
 impl Checkpoint {
-    /// [`Checkpoint::forward`] for a policy, with the dataset whose units `actions_unnormalized` is in.
-    ///
-    /// `observation/…`, `task/…` and `seed` give `readout`, `actions` and `actions_unnormalized`.
-    pub fn forward_policy(
-        &self,
-        inputs: &Path,
-        outputs: &Path,
-        force: bool,
-        dataset: Option<&str>,
-        options: &LoadOptions,
-    ) -> Result<()> {
+    pub(crate) fn forward_policy(&self, inputs: &Path, outputs: &Path, options: &ForwardOptions) -> Result<()> {
+        let (dataset, force) = (options.dataset.as_deref(), options.force);
         self.protect_input(inputs, outputs)?;
         let given = relume_formats::read_safetensors(inputs).map_err(Error::file)?;
-        let policy = self.load_policy(&LoadOptions { tokenizer: TokenizerUse::Never, ..*options })?;
+        let policy = self.load_policy(&LoadOptions { tokenizer: TokenizerUse::Never, ..options.load.clone() })?;
         let results =
             policy.forward(&given, &policy.0.datasets.choose(dataset)?.action()?).map_err(|error| {
                 match error.kind() {
@@ -49,7 +40,7 @@ impl Checkpoint {
 impl Policy {
     fn forward(&self, given: &[(String, Tensor)], scale: &Scale) -> Result<Vec<(&'static str, Tensor)>> {
         let facts = &self.0.facts;
-        let batch = Batch::new(given, facts)?;
+        let batch = Batch::new(given, facts, |note| self.0.opened_with.tell(Event::Note(note)))?;
         let (rows, key) = (batch.rows, Key::new(batch.seed()?, facts.partitionable));
         let (mut readouts, mut actions, mut restored) = (Vec::new(), Vec::new(), Vec::new());
         let mut rollout = self.0.network.clone().rollout();
@@ -83,7 +74,7 @@ struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    fn new(given: &'a [(String, Tensor)], facts: &'a Facts) -> Result<Self> {
+    fn new(given: &'a [(String, Tensor)], facts: &'a Facts, tell: impl Fn(&str)) -> Result<Self> {
         let observed = |name: &str| facts.observations.iter().any(|input| input.name == name);
         // Upstream's batches hold some entries that no model reads.
         let is_known = |name: &str| match name.split_once('/') {
@@ -95,7 +86,11 @@ impl<'a> Batch<'a> {
             }
             _ => false,
         };
-        if let Some((name, _)) = given.iter().find(|(name, _)| !is_known(name)) {
+        for (name, _) in given.iter().filter(|(name, _)| !is_known(name)) {
+            if name.ends_with("/proprio") || name.contains("/pad_mask_dict/") {
+                tell(&format!("the model does not read {name}"));
+                continue;
+            }
             let names: Vec<_> = facts.observations.iter().map(|input| &*input.name).collect();
             return Err(Error::input(format!("the model has no input {name}; it observes {}", names.join(", "))));
         }

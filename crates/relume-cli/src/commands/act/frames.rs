@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use relume::{Observation, Picture, PolicyInterface};
 
+use crate::terminal;
+
 /// Observations that are read when they are needed.
 pub struct Frames {
     /// Each camera's files, oldest first.
@@ -30,8 +32,15 @@ pub fn camera_and_path(argument: &Path, policy: &PolicyInterface) -> Result<(Str
 impl Frames {
     pub fn find(images: &[PathBuf], proprio: &[String], policy: &PolicyInterface) -> Result<Self> {
         let (mut files, mut is_episode) = (BTreeMap::<_, Vec<_>>::new(), false);
+        let mut last_named = None;
         for image in images {
             let (camera, path) = camera_and_path(image, policy)?;
+            if path != *image {
+                last_named = Some(camera.clone());
+            } else if let Some(other) = last_named.as_ref().filter(|&other| *other != camera) {
+                let path = path.display();
+                terminal::note(&format!("{path} is the {camera} camera's; write {other}={path} if it is that one's"));
+            }
             is_episode |= path.is_dir();
             files.entry(camera).or_default().extend(if path.is_dir() { pictures_in(&path)? } else { vec![path] });
         }
@@ -87,12 +96,14 @@ fn pictures_in(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(names.into_iter().map(|name| folder.join(name)).collect())
 }
 
-/// A key that puts `frame9` before `frame10`. Digits after a point are a fraction, as in a time stamp.
+/// A key that puts `frame9` before `frame10`. Digits after a point are a fraction in a time stamp: a number that
+/// starts the name, or has nine digits or more.
 fn by_number(name: &str) -> Vec<u8> {
-    let mut key = Vec::new();
+    let (mut key, mut is_stamp) = (Vec::new(), false);
     for run in name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
-        let is_fraction = matches!(key[..], [.., b'0'..=b'9', b'.']);
+        let is_fraction = is_stamp && matches!(key[..], [.., b'0'..=b'9', b'.']);
         if run[0].is_ascii_digit() && !is_fraction {
+            is_stamp = key.is_empty() || run.len() >= 9;
             key.resize(key.len() + 32usize.saturating_sub(run.len()), b'0');
         }
         key.extend(run);

@@ -28,6 +28,13 @@ pub fn holds_tree(folder: &Path) -> bool {
     is_tree(folder) || !items(folder).is_empty()
 }
 
+/// The same, where the tree is sure to be the folder's own, and not merely kept below it.
+pub fn is_step(folder: &Path) -> bool {
+    let is_marked =
+        number(folder).is_some() || is_unfinished(folder) || is_present(&folder.join("_CHECKPOINT_METADATA"));
+    is_tree(folder) || items(folder).iter().any(|item| is_marked || USUAL_ITEMS.contains(&&*paths::name(item)))
+}
+
 pub fn is_run(folder: &Path) -> bool {
     subfolders(folder).any(|step| (number(&step).is_some() || is_unfinished(&step)) && holds_tree(&step))
 }

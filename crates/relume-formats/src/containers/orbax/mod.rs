@@ -19,7 +19,7 @@ use crate::settings::{EXAMPLE_BATCH, STATISTICS};
 use crate::stored::Source;
 use crate::{Checkpoint, Error, Format, OpenOptions, Result, StoredTensor, read_text};
 
-pub(super) const CONTAINER: Container = Container {
+pub const CONTAINER: Container = Container {
     format: Format::Orbax,
     has_signature: |_| false,
     claims,
@@ -38,7 +38,7 @@ const NO_DATA: &str = "it lists an Orbax tree's tensors but holds no weights; \
                        running needs the files that were saved beside it, and those of the run around it";
 
 fn is_checkpoint(folder: &Path) -> bool {
-    layout::holds_tree(folder) || layout::is_run(folder)
+    layout::is_step(folder) || layout::is_run(folder)
 }
 
 /// The files that stand for the checkpoint that they lie in.
