@@ -42,7 +42,16 @@ impl Folder {
         if !path.join(LOCK).exists() && folder.steps()?.is_empty() {
             return Err(Error::file(path, "it holds files that are not a run of `relume train`; choose another --out"));
         }
-        folder.lock().map(|()| folder)
+        let is_anothers = |name: &String| {
+            let is_step = name.strip_prefix("checkpoint_").is_some_and(|step| step.parse::<u64>().is_ok());
+            is_step && !path.join(name).join(position::FILE).exists()
+        };
+        folder.lock()?;
+        if let Some(name) = folder.entries()?.into_iter().find(is_anothers) {
+            let fault = format!("{name} was not saved by `relume train`; give this folder as MODEL, and a new --out");
+            return Err(Error::file(path, fault));
+        }
+        Ok(folder)
     }
 
     /// Itself, or the folder that it will be made in.

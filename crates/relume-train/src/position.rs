@@ -1,5 +1,6 @@
 //! What a run needs to go on that a T5X checkpoint does not hold. It lies in each step's folder.
 
+use std::num::NonZeroUsize;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,7 @@ use crate::error::{At, Error, Result};
 pub const FILE: &str = "relume-position.json";
 /// Stands for these fields, and for the order and the noise that a seed gives.
 const VERSION: u64 = 1;
+const USUAL_KEEP: NonZeroUsize = NonZeroUsize::new(2).unwrap();
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Position {
@@ -18,6 +20,8 @@ pub struct Position {
     pub examples_taken: u64,
     /// The step at which the run started Adafactor afresh, if it did.
     pub optimizer_reset_at: Option<u64>,
+    /// How many checkpoints the run keeps.
+    pub keep: NonZeroUsize,
 }
 
 /// What must stay the same for a position to mean the same.
@@ -33,7 +37,7 @@ pub struct Identity {
 
 impl Position {
     pub fn new(identity: Identity) -> Self {
-        Self { version: VERSION, identity, examples_taken: 0, optimizer_reset_at: None }
+        Self { version: VERSION, identity, examples_taken: 0, optimizer_reset_at: None, keep: USUAL_KEEP }
     }
 
     pub fn read(step: &Path) -> Result<Self> {

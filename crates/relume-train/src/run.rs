@@ -26,7 +26,6 @@ pub struct Run {
     pub(crate) plan: TrainPlan,
     pub(crate) evaluate_every: u64,
     pub(crate) save_every: u64,
-    pub(crate) keep: usize,
     /// The newest step that is on disk, here or as the model.
     pub(crate) saved: u64,
     /// Whether a step failed half way, so that the state is no step's.
@@ -50,10 +49,12 @@ impl Run {
         let (batch, step) = (self.stream.next(&self.trainer.recipe)?, self.trainer.step + 1);
         let tally = self.trainer.gradients(&batch, 0..batch.examples.len())?;
         if !tally.loss.is_finite() {
-            return Err(self.diverged(step, "the loss is not finite"));
+            return Err(self.diverged(step, "the loss is not finite", self.saved + 1 == step));
+        } else if self.saved + 1 == step {
+            self.folder.keep_only(self.position.keep.get())?;
         }
         match self.trainer.apply() {
-            Err(Error::NotFinite(cause)) => return Err(self.diverged(step, &cause)),
+            Err(Error::NotFinite(cause)) => return Err(self.diverged(step, &cause, false)),
             outcome => outcome?,
         }
         self.is_torn = false;
@@ -72,7 +73,8 @@ impl Run {
         let (evaluates, saved) = (is_due(self.evaluate_every), is_due(self.save_every));
         let evaluation = if evaluates { self.evaluate()? } else { None };
         if saved {
-            self.save()?;
+            // The oldest stays until the next loss has shown that these weights are good.
+            self.save_keeping(self.position.keep.get().saturating_add(usize::from(step < self.plan.last_step)))?;
         }
         Ok(Some(TrainStep { step, loss: tally.loss, mean_loss, learning_rate, tokens, seconds, evaluation, saved }))
     }
@@ -95,19 +97,23 @@ impl Run {
 
     /// Writes a checkpoint, unless this step has one, and removes the oldest. Returns the step.
     pub fn save(&mut self) -> Result<u64> {
+        self.save_keeping(self.position.keep.get())
+    }
+
+    fn save_keeping(&mut self, count: usize) -> Result<u64> {
         self.check_whole()?;
         let step = self.trainer.step;
         if step == self.saved {
-            return Ok(step);
+            return self.folder.keep_only(count).map(|()| step);
         } else if !self.trainer.is_finite() {
-            return Err(self.diverged(step, "the weights are not finite"));
+            return Err(self.diverged(step, "the weights are not finite", false));
         }
         self.position.examples_taken = self.stream.taken;
         let (position, variables) = (self.position.text(), self.trainer.variables());
         let files = [(position::FILE, position.as_bytes())];
         add_step(&self.folder.path, step, &variables, &files, &mut |index| Ok(self.trainer.tensor(index)))?;
         self.saved = step;
-        self.folder.keep_only(self.keep).map(|()| step)
+        self.folder.keep_only(count).map(|()| step)
     }
 
     fn check_whole(&self) -> Result<()> {
@@ -116,10 +122,14 @@ impl Run {
         if self.is_torn { Err(refusal()) } else { Ok(()) }
     }
 
-    fn diverged(&self, step: u64, cause: &str) -> Error {
+    fn diverged(&self, step: u64, cause: &str, is_of_saved_weights: bool) -> Error {
+        let newest = self.folder.step(self.saved);
         let left = match self.saved == self.plan.first_step {
             true => "nothing was saved".into(),
-            false => format!("{} is the last good checkpoint", self.folder.step(self.saved).display()),
+            false if is_of_saved_weights => {
+                format!("the weights of {} gave it, so remove that folder", newest.display())
+            }
+            false => format!("{} is the last good checkpoint", newest.display()),
         };
         Error::NotFinite(format!("{cause} at step {step}, and {left}; go on with a lower --learning-rate"))
     }

@@ -1,4 +1,4 @@
-//! A run's gin file: the model's own, then what the user has overruled.
+//! A run's gin file: the model's own, or the run's if it is resumed, then what the user has overruled.
 
 use std::path::PathBuf;
 
@@ -17,7 +17,9 @@ const OVERRIDABLE: [(&str, &str); 3] = [
 ];
 
 pub struct Settings {
-    pub text: String,
+    text: String,
+    /// How much of the text was read, and not added.
+    inherited: usize,
     pub gin: Gin,
     pub recipe: Recipe,
     /// What to blame.
@@ -25,11 +27,14 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(start: &Start<'_>, model: &Trainable<'_>) -> Result<Self> {
+    pub fn new(start: &Start<'_>, model: &Trainable<'_>, resumes: bool) -> Result<Self> {
         let checkpoint = start.checkpoint;
         let mut places = checkpoint.folders.iter().map(|folder| folder.join("config.gin"));
         let own = places.find(|path| checkpoint.settings.gin.is_some() && path.is_file());
+        // What earlier commands overruled then stays so, unless this one says otherwise.
+        let own = Some(start.out.join("config.gin")).filter(|path| resumes && path.is_file()).or(own);
         let mut text = own.as_deref().map_or_else(|| Ok(model.gin().to_owned()), relume_formats::read_text)?;
+        let inherited = text.len();
         let path = own.clone().unwrap_or_else(|| checkpoint.path.clone());
         let gin = Gin::parse(&text).at(&path)?;
         if let Some(included) = gin.includes().first() {
@@ -44,7 +49,13 @@ impl Settings {
         }
         model.check_gin(&text).at(&checkpoint.path)?;
         let gin = Gin::parse(&text).at(&path)?;
-        Ok(Self { recipe: Recipe::read(&gin).at(&path)?, text, gin, path })
+        Ok(Self { recipe: Recipe::read(&gin).at(&path)?, text, inherited, gin, path })
+    }
+
+    /// The file to write. The same command again does not lengthen it.
+    pub fn text(&self) -> &str {
+        let (inherited, added) = self.text.split_at(self.inherited);
+        if inherited.ends_with(added) { inherited } else { &self.text }
     }
 
     /// Where the run ends, which the file then says too.

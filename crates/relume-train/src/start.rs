@@ -53,26 +53,33 @@ impl Start<'_> {
         let pieces = vocabulary.files.first().filter(|(name, _)| name.ends_with(".model"));
         let pieces = pieces.map(|(name, _)| (&**name, vocabulary.extra_ids));
         let model = trainable(self.recognised, checkpoint, pieces)?;
-        let mut settings = Settings::new(self, &model)?;
-        let (first_step, last_step) = (checkpoint.step.unwrap_or(0), settings.last_step(self)?);
         let mut folder = Folder::look_at(self.out, checkpoint)?;
+        let newest = folder.steps()?.last().copied();
+        let mut settings = Settings::new(self, &model, newest.is_some())?;
+        let (first_step, last_step) = (checkpoint.step.unwrap_or(0), settings.last_step(self)?);
         let (data, held_out) = self.read_data(&model, &settings.recipe, cpu.threads(), folder.nearest())?;
 
         let identity = identity(&model, first_step, &data, &settings.recipe)?;
-        let (mut trainer, position, optimizer_restored) = match folder.steps()?.last() {
-            Some(&step) => self.resume(&folder.step(step), identity, settings.recipe.clone(), cpu)?,
+        let (mut trainer, mut position, optimizer_restored) = match newest {
+            Some(step) => self.resume(&folder.step(step), identity, settings.recipe.clone(), cpu)?,
             None => self.begin(&model, identity, settings.recipe.clone(), cpu)?,
         };
         settings.count_from(position.optimizer_reset_at, trainer.step)?;
         trainer.recipe = settings.recipe.clone();
         trainer.microbatch_tokens = options.microbatch_tokens.map_or(trainer.microbatch_tokens, NonZeroUsize::get);
 
-        let Settings { recipe, text, gin, .. } = settings;
+        let text = settings.text().to_owned();
+        let Settings { recipe, gin, .. } = settings;
         let listing = model_info(&trainer.variables(), Partitioning::of(Some(&gin)));
         let own = [("config.gin".into(), text.into_bytes()), ("model-info.txt".into(), listing.into_bytes())];
-        let (step, keep) = (trainer.step, options.keep.map_or(2, NonZeroUsize::get));
-        folder.prepare(&[&own[..], &vocabulary.files].concat())?;
-        folder.keep_only(keep)?;
+        let (step, kept) = (trainer.step, position.keep);
+        position.keep = options.keep.unwrap_or(kept);
+        // A run that has nothing left to do only finishes what a kill interrupted.
+        let is_done = step >= last_step;
+        folder.prepare(&if is_done { Vec::new() } else { [&own[..], &vocabulary.files].concat() })?;
+        if is_done {
+            folder.keep_only(kept.max(position.keep).get())?;
+        }
         let events = |name: &str| Events::start(&self.out.join(name), step + 1);
         let plan = TrainPlan {
             first_step,
@@ -101,7 +108,6 @@ impl Start<'_> {
             position,
             plan,
             save_every,
-            keep,
         })
     }
 
@@ -152,6 +158,11 @@ impl Start<'_> {
         if let Some(difference) = position.identity.difference(&identity) {
             let remedy = "give the same again to go on, or choose another --out";
             return Err(Error::file(self.out, format!("the run in it was made with {difference}; {remedy}")));
+        }
+        if self.options.reset_optimizer && position.optimizer_reset_at.is_none() {
+            let fault =
+                "the run in it kept the model's optimizer state; to reset it, give the run as MODEL and a new --out";
+            return Err(Error::file(self.out, fault));
         }
         let mut saved = relume_formats::open(step, &OpenOptions { step: None, format: Some(Format::T5x) })?;
         let recognised = relume_models::recognise(&mut saved, &[]);

@@ -185,3 +185,30 @@ fn stacked_layers_keep_their_moments_where_t5x_has_them() {
         }
     }
 }
+
+#[test]
+fn a_resumed_run_keeps_what_it_was_told_and_an_idle_one_changes_nothing() {
+    let bench = Bench::new();
+    let train = |flags: &str| bench.train("t5-flax-v11", &format!("--data pairs.jsonl --out run --json {flags}"));
+    let state = || (bench.names("run"), fs::read_to_string(bench.path("run/config.gin")).unwrap());
+    train("--steps 5 --save-every 1 --keep 4 --learning-rate 0.0002").text();
+    let before = state();
+    assert_eq!((train("--steps 2").text(), state()), (String::new(), before));
+
+    fs::remove_dir_all(bench.path("run/checkpoint_5")).unwrap();
+    let resumed = steps(&train("").text());
+    assert_eq!((column(&resumed, "step"), column(&resumed, "learning_rate")), (vec![5.0], vec![0.0002]));
+    assert!(bench.path("run/checkpoint_2").exists());
+
+    fs::create_dir(bench.path("run/checkpoint_9")).unwrap();
+    train("--steps 12").refuses(&["checkpoint_9", "new --out"]);
+}
+
+#[test]
+fn a_resumed_run_cannot_start_to_reset_its_optimizer() {
+    let bench = Bench::new();
+    bench.write("short.csv", "input,target\nin the,ja\n");
+    let train = |flags: &str| bench.train("t5-x-scanned", &format!("--data short.csv --out run {flags}"));
+    train("--steps 1").text();
+    train("--steps 2 --reset-optimizer").refuses(&["optimizer", "new --out"]);
+}

@@ -131,8 +131,9 @@ impl Reader<'_> {
             _ => Err(Error::file(
                 tokenizer.source(),
                 format!(
-                    "corrupting {inputs} tokens takes {spans} sentinels, and the model's vocabulary has {number}; lower \
-                     --input-length, or if it was made with more, give their number with --set extra_ids=N"
+                    "corrupting {inputs} tokens takes {spans} sentinels, and the model's vocabulary has {number}; if it \
+                     was made with more, give their number with --set extra_ids=N{}",
+                    if number > 0 { ", or else lower --input-length" } else { "" }
                 ),
             )),
         };
