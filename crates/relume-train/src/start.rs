@@ -50,9 +50,7 @@ impl Start<'_> {
         let Self { checkpoint, options, .. } = *self;
         options.check().map_err(Error::Option)?;
         let vocabulary = self.tokenizer.map(Tokenizer::files).transpose()?.unwrap_or_default();
-        let pieces = vocabulary.files.first().filter(|(name, _)| name.ends_with(".model"));
-        let pieces = pieces.map(|(name, _)| (&**name, vocabulary.extra_ids));
-        let model = trainable(self.recognised, checkpoint, pieces)?;
+        let model = trainable(self.recognised, checkpoint, vocabulary.sentencepiece())?;
         let mut folder = Folder::look_at(self.out, checkpoint)?;
         let newest = folder.steps()?.last().copied();
         let mut settings = Settings::new(self, &model, newest.is_some())?;

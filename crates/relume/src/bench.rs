@@ -68,15 +68,8 @@ impl Model {
         let prompts: Vec<Vec<u32>> = (0..batch).map(prompt).collect();
 
         self.time(&prompts, new_tokens.min(2))?;
-        let (start, mut samples) = (Instant::now(), Vec::new());
-        while samples.len() < runs.unwrap_or(BUDGET.1) && (runs.is_some() || start.elapsed() < BUDGET.0) {
-            samples.push(self.time(&prompts, new_tokens)?);
-        }
-        let median = |seconds: fn(&(f64, f64)) -> f64| {
-            let mut values: Vec<f64> = samples.iter().map(seconds).collect();
-            values.sort_by(f64::total_cmp);
-            f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2])
-        };
+        let samples = repeat(runs, BUDGET, |_| self.time(&prompts, new_tokens))?;
+        let median = |seconds: fn(&(f64, f64)) -> f64| median(samples.iter().map(seconds).collect());
         let decoded = batch * (new_tokens - 1);
         Ok(Timings {
             prefill_tokens_per_s: (batch * prompt_tokens) as f64 / median(|&(first, _)| first),
@@ -100,4 +93,22 @@ impl Model {
         (1..max_tokens).try_for_each(|_| stepper.step(session, &mut answers, &rules))?;
         Ok((first.as_secs_f64(), start.elapsed().as_secs_f64()))
     }
+}
+
+/// Takes `runs` samples, or else as many as `budget` allows in time and in number. `sample` is given its index.
+pub(crate) fn repeat<T>(
+    runs: Option<usize>,
+    (time, most): (Duration, usize),
+    mut sample: impl FnMut(usize) -> Result<T>,
+) -> Result<Vec<T>> {
+    let (start, mut samples) = (Instant::now(), Vec::new());
+    while samples.len() < runs.unwrap_or(most) && (runs.is_some() || start.elapsed() < time) {
+        samples.push(sample(samples.len())?);
+    }
+    Ok(samples)
+}
+
+pub(crate) fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2])
 }

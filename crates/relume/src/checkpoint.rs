@@ -50,6 +50,11 @@ pub struct OpenOptions {
 }
 
 impl OpenOptions {
+    /// Whether the user has overruled what the model's own files say of its network or its vocabulary.
+    pub(crate) fn is_overridden(&self) -> bool {
+        !self.overrides.is_empty() || self.tokenizer.is_some()
+    }
+
     pub(crate) fn tell(&self, event: Event<'_>) {
         self.observer.iter().for_each(|observer| observer(event));
     }
@@ -95,6 +100,11 @@ impl Checkpoint {
         };
         let located = of_family.into_iter().map(|problem| self.about(&problem));
         self.stored.problems.iter().cloned().chain(located).chain(self.statistics_problem()).collect()
+    }
+
+    /// A note for each field of the config that had to be guessed.
+    pub(crate) fn assumption_notes(&self) -> impl Iterator<Item = String> {
+        self.recognised.iter().flat_map(|model| &model.assumptions).map(|assumption| format!("assuming {assumption}"))
     }
 
     pub(crate) fn about(&self, sentence: &str) -> String {

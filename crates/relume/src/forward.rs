@@ -33,24 +33,27 @@ impl Checkpoint {
         if options.dataset.is_some() && !is_policy {
             return Err(Error::input("--dataset is for robot policies; leave it out"));
         }
-        match &inputs.files[..] {
-            _ if self.is_plain_graph() => self.forward_graph(inputs, outputs, options),
-            [(None, file)] if !inputs.prepares_images() && is_policy => self.forward_policy(file, outputs, options),
-            [(None, file)] if !inputs.prepares_images() => self.forward_ids(file, outputs, options),
-            _ => Err(Error::input(
-                "this model takes one safetensors file; images and several inputs are for ncnn graphs",
-            )),
-        }
-    }
-
-    fn forward_ids(&self, inputs: &Path, outputs: &Path, options: &ForwardOptions) -> Result<()> {
-        self.protect_input(inputs, outputs)?;
-        let given = relume_formats::read_safetensors(inputs).map_err(Error::file)?;
-        let model = self.load(&LoadOptions { tokenizer: TokenizerUse::Never, ..options.load.clone() })?;
-        let ids = model
-            .read_ids(&given)
-            .map_err(|error| Error::new(error.kind(), format!("{}: {error}", inputs.display())))?;
-        let results = model.forward(&ids.0, ids.1.as_deref()).map_err(Error::compute)?;
+        let file = match &inputs.files[..] {
+            _ if self.is_plain_graph() => return self.forward_graph(inputs, outputs, options),
+            [(None, file)] if !inputs.prepares_images() => file,
+            _ => {
+                return Err(Error::input(
+                    "this model takes one safetensors file; images and several inputs are for ncnn graphs",
+                ));
+            }
+        };
+        self.protect_input(file, outputs)?;
+        let given = relume_formats::read_safetensors(file).map_err(Error::file)?;
+        let load = LoadOptions { tokenizer: TokenizerUse::Never, ..options.load.clone() };
+        let results = if is_policy {
+            self.load_policy(&load)?.forward(file, &given, options.dataset.as_deref())?
+        } else {
+            let model = self.load(&load)?;
+            let ids = model
+                .read_ids(&given)
+                .map_err(|error| Error::new(error.kind(), format!("{}: {error}", file.display())))?;
+            model.forward(&ids.0, ids.1.as_deref()).map_err(Error::compute)?
+        };
         let layout: Vec<_> =
             results.iter().map(|(name, t)| (name.to_string(), DType::F32, t.shape().to_vec())).collect();
         relume_formats::write_safetensors(outputs, options.force, &layout, |index| Ok(results[index].1.clone()))

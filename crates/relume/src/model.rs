@@ -119,8 +119,7 @@ impl Checkpoint {
 
     fn warnings(&self, model: &Model, quantize: Option<Quantize>) -> Vec<String> {
         let Facts { kind, vocabulary, float_matrices, .. } = *model.network.facts();
-        let assumptions = self.recognised.iter().flat_map(|model| &model.assumptions);
-        let mut warnings: Vec<_> = assumptions.map(|assumption| format!("assuming {assumption}")).collect();
+        let mut warnings: Vec<_> = self.assumption_notes().collect();
         let blocks = self.stored.parameters().filter_map(|tensor| Some(tensor.dtype?.unit())).filter(|unit| unit.0 > 1);
         let fewest_bits = blocks.map(|(weights, bytes)| 8 * bytes / weights).min();
         if quantize.is_some() && fewest_bits.is_some() {

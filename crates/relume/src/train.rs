@@ -51,7 +51,7 @@ impl Checkpoint {
         let start = Start {
             checkpoint: &self.stored,
             recognised,
-            is_overridden: !self.options.overrides.is_empty() || self.options.tokenizer.is_some(),
+            is_overridden: self.options.is_overridden(),
             tokenizer: tokenizer.as_ref(),
             data,
             out,

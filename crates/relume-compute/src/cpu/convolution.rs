@@ -1,20 +1,15 @@
 //! Convolution with a packed matrix of any type. A task gathers the patches of a few pixels, and multiplies them
 //! while they are in its cache.
 
-use relume_tensor::GROUP;
-
 use super::epilogue::{Output, Piece};
-use super::matrix::Input;
 use super::memory::Buffer;
 use super::patch::Image;
-use super::simd::{LANES, Simd, kernel};
-use super::{Cpu, Local, Workers, integer};
+use super::simd::{Simd, kernel};
+use super::{Cpu, Local, Workers};
 use crate::{Convolution, Epilogue, Linear};
 
 /// The pixels of a task: eight rows of tiles for each reading of the weights.
 const BLOCK: usize = 48;
-/// The widest tile.
-const GROUP_PANELS: usize = 4;
 
 pub fn convolve<S: Simd>(
     s: S,
@@ -36,19 +31,12 @@ pub fn convolve<S: Simd>(
         let floats = gather(s, convolution, x, first, depth, patches.take(count * depth));
         let mut first_column = 0;
         for (index, part) in linear.parts.iter().enumerate() {
-            let matrix = &part.matrix;
-            let quantized = rounded.take(matrix.layout().map_or(0, |_| floats.len() / GROUP));
-            matrix.layout().inspect(|&layout| integer::quantize(s, layout, floats, quantized));
-            for panel in (0..matrix.panels()).step_by(GROUP_PANELS) {
-                let panels = panel..matrix.panels().min(panel + GROUP_PANELS);
-                let columns = panel * LANES..matrix.outputs.min(panels.end * LANES);
-                let sums = sums.take(count * panels.len());
-                matrix.multiply(s, Input { floats, stride: depth, quantized }, panels, 0..count, sums, widened);
+            part.matrix.multiply_whole(s, floats, [sums, rounded, widened], |columns, sums| {
                 let (rows, bias) = (first..first + count, part.bias.as_deref());
                 // SAFETY: no other task has these pixels.
                 unsafe { out.write(s, Piece { sums, rows, part: index, first_column, columns, bias }) };
-            }
-            first_column += if out.is_product { 0 } else { matrix.outputs };
+            });
+            first_column += if out.is_product { 0 } else { part.matrix.outputs };
         }
     });
 }

@@ -1,18 +1,13 @@
 //! A whole MLP for a few rows at a time, so that its hidden layer never leaves the core's cache.
 
-use relume_tensor::GROUP;
-
-use super::matrix::Input;
 use super::memory::{Buffer, Scratch};
 use super::simd::{LANES, Simd, inlined, kernel, math};
-use super::tiles::Sums;
-use super::{Cpu, Local, Workers, integer, rows};
+use super::tiles::GROUP_PANELS;
+use super::{Cpu, Local, Workers, rows};
 use crate::{Activation, FeedForward, Part};
 
 /// The most rows of a task. Each task reads all the weights, so fewer would wait for them.
 pub const BLOCK: usize = 72;
-/// The widest tile.
-const GROUP_PANELS: usize = 4;
 
 pub fn feed_forward<S: Simd>(s: S, workers: &mut Workers, mlp: &FeedForward<Cpu>, x: &mut Buffer) {
     let ([up], [down]) = (&mlp.up.parts[..], &mlp.down.parts[..]) else { panic!("each layer has one part") };
@@ -42,17 +37,9 @@ fn layer<S: Simd>(
     out: &mut [f32],
     scratch: [&mut Scratch; 3],
 ) {
-    let ([sums, rounded, widened], matrix) = (scratch, &part.matrix);
-    let (count, quantized) = (x.len() / matrix.inputs, rounded.take(matrix.layout().map_or(0, |_| x.len() / GROUP)));
-    matrix.layout().inspect(|&layout| integer::quantize(s, layout, x, quantized));
-    let input = Input { floats: x, stride: matrix.inputs, quantized };
-    for panel in (0..matrix.panels()).step_by(GROUP_PANELS) {
-        let panels = panel..matrix.panels().min(panel + GROUP_PANELS);
-        let columns = panel * LANES..matrix.outputs.min(panels.end * LANES);
-        let sums: &mut [Sums] = sums.take(count * panels.len());
-        matrix.multiply(s, input, panels.clone(), 0..count, sums, widened);
+    part.matrix.multiply_whole(s, x, scratch, |columns, sums| {
         let bias = part.bias.as_ref().map_or(&[0.0; GROUP_PANELS * LANES][..], |bias| &bias[columns.clone()]);
-        let rows = out.chunks_exact_mut(matrix.outputs).zip(sums.chunks_exact(panels.len()));
+        let rows = out.chunks_exact_mut(part.matrix.outputs).zip(sums.chunks_exact(columns.len().div_ceil(LANES)));
         kernel!(s, {
             for (out, y) in rows {
                 let (out, terms) = (&mut out[columns.clone()], [y.as_flattened(), bias]);
@@ -64,5 +51,5 @@ fn layer<S: Simd>(
                 }
             }
         });
-    }
+    });
 }

@@ -10,11 +10,10 @@ use super::layout::Layout;
 use super::matrix::{Input, Matrix};
 use super::memory::{Buffer, Scratch};
 use super::simd::{LANES, Simd};
+use super::tiles::GROUP_PANELS;
 use super::{Cpu, Workers};
 use crate::{Activation, Epilogue};
 
-/// The widest tile.
-const GROUP_PANELS: usize = 4;
 /// A task's panels stay in L2 while its tokens pass, beside the next task's, which are on their way.
 const GROUP_BYTES: usize = 160 << 10;
 /// The most tokens in a task.

@@ -7,12 +7,12 @@ use relume_tensor::{GROUP, Tensor};
 
 use super::best::Screen;
 use super::float::{Element, FloatProduct};
-use super::integer::{Activations, Operands};
+use super::integer::{self, Activations, Operands};
 use super::layout::{Layout, Packer};
 use super::memory::{Pages, Scratch};
 use super::pack;
 use super::simd::{LANES, Simd};
-use super::tiles::{Sums, multiply};
+use super::tiles::{GROUP_PANELS, Sums, multiply};
 
 pub struct Matrix {
     pub(super) outputs: usize,
@@ -80,6 +80,28 @@ impl Matrix {
                 let widened = pack::widen_panels(s, tensor, panels.clone(), scratch);
                 multiply(s, self.floats(widened, x), 0..panels.len(), tokens, out);
             }
+        }
+    }
+
+    /// The whole product of a few rows, on this thread. `take` is handed each group of columns with its sums, which
+    /// are `[rows, panels]`.
+    pub(super) fn multiply_whole<S: Simd>(
+        &self,
+        s: S,
+        x: &[f32],
+        [sums, rounded, widened]: [&mut Scratch; 3],
+        mut take: impl FnMut(Range<usize>, &mut [Sums]),
+    ) {
+        let quantized = rounded.take(self.layout().map_or(0, |_| x.len() / GROUP));
+        if let Some(layout) = self.layout() {
+            integer::quantize(s, layout, x, quantized);
+        }
+        let (input, rows) = (Input { floats: x, stride: self.inputs, quantized }, x.len() / self.inputs);
+        for first in (0..self.panels()).step_by(GROUP_PANELS) {
+            let panels = first..self.panels().min(first + GROUP_PANELS);
+            let sums = sums.take(rows * panels.len());
+            self.multiply(s, input, panels.clone(), 0..rows, sums, widened);
+            take(first * LANES..self.outputs.min(panels.end * LANES), sums);
         }
     }
 

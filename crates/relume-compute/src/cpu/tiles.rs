@@ -10,6 +10,9 @@ use super::simd::{LANES, Simd, kernel};
 /// The sums of one panel for one token.
 pub type Sums = [f32; LANES];
 
+/// The panels of the widest tile.
+pub const GROUP_PANELS: usize = 4;
+
 /// How far ahead a lone tile reads, in bytes.
 const STREAM_AHEAD: usize = 1536;
 

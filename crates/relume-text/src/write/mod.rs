@@ -31,6 +31,14 @@ pub struct TokenizerFiles {
     pub extra_ids: usize,
 }
 
+impl TokenizerFiles {
+    /// The SentencePiece file among them, and how many sentinels follow its pieces.
+    pub fn sentencepiece(&self) -> Option<(&str, usize)> {
+        let (name, _) = self.files.first().filter(|(name, _)| name.ends_with(".model"))?;
+        Some((name, self.extra_ids))
+    }
+}
+
 impl Tokenizer {
     /// The files that it was opened from, under their usual names.
     pub fn files(&self) -> Result<TokenizerFiles> {

@@ -58,15 +58,14 @@ impl<'a> Plan<'a> {
     ) -> Result<Self> {
         let refusal =
             |cause| Error::input(source.about(&format!("it cannot be written as {}: {cause}", flag_name(format))));
-        let is_overridden = !source.options.overrides.is_empty() || source.options.tokenizer.is_some();
         let (is_t5, is_fresh) = (parameters.family() == "t5", parameters.is_fresh());
-        let target = Target { format, vocabulary: text.vocabulary(), is_overridden };
+        let target =
+            Target { format, vocabulary: text.files.sentencepiece(), is_overridden: source.options.is_overridden() };
         let (export, extras) = parameters.export(target).map_err(refusal)?;
         let precision = Precision::new(format, options, &export.tensors)?;
         let mut plan = Self::empty(source, format, extras, text);
         // The output states these as facts, so this is the last time that they show as guesses.
-        let assumptions = source.recognised.iter().flat_map(|model| &model.assumptions);
-        plan.extras.notes.splice(0..0, assumptions.map(|assumption| format!("assuming {assumption}")));
+        plan.extras.notes.splice(0..0, source.assumption_notes());
         plan.step = source.stored.step.filter(|_| !is_fresh).unwrap_or(0);
 
         let graph = plan.extras.graph.as_deref().map(Graph::parse).transpose().map_err(refusal)?;

@@ -73,12 +73,6 @@ impl Text {
             }
         }
     }
-
-    /// The SentencePiece file among the files, and how many sentinels follow its pieces.
-    pub fn vocabulary(&self) -> Option<(&str, usize)> {
-        let (name, _) = self.files.files.first().filter(|(name, _)| name.ends_with(".model"))?;
-        Some((name, self.files.extra_ids))
-    }
 }
 
 fn cloned((key, value): (&String, &Value)) -> (String, Value) {

@@ -84,12 +84,14 @@ impl Checkpoint {
         if self.is_plain_graph() { Err(Error::input(self.about(remedy))) } else { Ok(()) }
     }
 
+    /// After [`Self::check_language_graph`], which has planned it once already to find its faults.
     pub(crate) fn load_language_graph(
         &self,
         cpu: Arc<Cpu>,
         to: Option<Quantization>,
     ) -> Result<Box<dyn LanguageModel>> {
-        let (graph, interpreter) = self.interpreter()?;
+        let graph = self.interpreted().expect("it was checked");
+        let interpreter = Interpreter::new(&self.stored).expect("it has no problems");
         let wiring = Wiring::of(graph).expect("it was checked");
         let plan = wiring.plan(graph, &interpreter).expect("it has no problems");
         let shapes = plan.output_shapes();

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::inputs::in_order;
 use super::{ForwardInputs, compile, out_of_memory};
+use crate::bench::{median, repeat};
 use crate::{Checkpoint, Error, ForwardOptions, LoadOptions, Result};
 
 /// Unless told how often, a pass is repeated for about this long, and at most so many times.
@@ -86,16 +87,13 @@ impl Checkpoint {
         let mut random = oorandom::Rand32::new(0);
         (0..shapes.len()).for_each(|index| run.input(index).fill_with(|| random.rand_float()));
         run.execute();
-        let (start, mut samples) = (Instant::now(), Vec::new());
-        while samples.len() < runs.unwrap_or(BUDGET.1) && (runs.is_some() || start.elapsed() < BUDGET.0) {
+        let samples = repeat(runs, BUDGET, |_| {
             let start = Instant::now();
             run.execute();
-            samples.push(1e3 * start.elapsed().as_secs_f64());
-        }
-        samples.sort_by(f64::total_cmp);
+            Ok(1e3 * start.elapsed().as_secs_f64())
+        })?;
         let (runs, threads, isa) = (samples.len(), cpu.threads(), cpu.isa().to_string());
-        let latency_ms = f64::midpoint(samples[(runs - 1) / 2], samples[runs / 2]);
-        Ok(GraphTimings { shapes, load_ms, latency_ms, runs, threads, isa })
+        Ok(GraphTimings { shapes, load_ms, latency_ms: median(samples), runs, threads, isa })
     }
 
     fn plan(&self, interpreter: &Interpreter<'_>, shapes: &[Vec<usize>]) -> Result<relume_graph::Plan> {

@@ -6,7 +6,7 @@ use relume_models::policy;
 use serde::Serialize;
 
 use super::{Episode, EpisodeOptions, Observation, Policy, failure, prepare};
-use crate::bench::BUDGET;
+use crate::bench::{BUDGET, median, repeat};
 use crate::{Error, Picture, Result};
 
 /// The time of a control step.
@@ -48,13 +48,8 @@ impl Policy {
             episode.step(&observation).map(|_| 1e3 * start.elapsed().as_secs_f64())
         };
         (0..interface.window).try_for_each(|step| time(step).map(drop))?;
-        let (start, mut samples) = (Instant::now(), Vec::new());
-        while samples.len() < runs.unwrap_or(BUDGET.1) && (runs.is_some() || start.elapsed() < BUDGET.0) {
-            samples.push(time(interface.window + samples.len())?);
-        }
-        samples.sort_by(f64::total_cmp);
+        let samples = repeat(runs, BUDGET, |index| time(interface.window + index))?;
         let (runs, cpu) = (samples.len(), &self.0.cpu);
-        let latency_ms = f64::midpoint(samples[(runs - 1) / 2], samples[runs / 2]);
-        Ok(PolicyTimings { latency_ms, runs, threads: cpu.threads(), isa: cpu.isa().to_string() })
+        Ok(PolicyTimings { latency_ms: median(samples), runs, threads: cpu.threads(), isa: cpu.isa().to_string() })
     }
 }

@@ -9,7 +9,7 @@ use relume_tensor::Tensor;
 
 use super::datasets::Scale;
 use super::{Policy, failure};
-use crate::{Checkpoint, Error, ErrorKind, Event, ForwardOptions, LoadOptions, Result, TokenizerUse};
+use crate::{Error, ErrorKind, Event, Result};
 
 const STEPS: &str = "observation/timestep_pad_mask";
 const IDS: &str = "task/language_instruction/input_ids";
@@ -17,28 +17,21 @@ const ATTENDED: &str = "task/language_instruction/attention_mask";
 const HAS_LANGUAGE: &str = "task/pad_mask_dict/language_instruction";
 const SEED: &str = "seed";
 
-impl Checkpoint {
-    pub(crate) fn forward_policy(&self, inputs: &Path, outputs: &Path, options: &ForwardOptions) -> Result<()> {
-        let (dataset, force) = (options.dataset.as_deref(), options.force);
-        self.protect_input(inputs, outputs)?;
-        let given = relume_formats::read_safetensors(inputs).map_err(Error::file)?;
-        let policy = self.load_policy(&LoadOptions { tokenizer: TokenizerUse::Never, ..options.load.clone() })?;
-        let results =
-            policy.forward(&given, &policy.0.datasets.choose(dataset)?.action()?).map_err(|error| {
-                match error.kind() {
-                    ErrorKind::Input => Error::input(format!("{}: {error}", inputs.display())),
-                    _ => error,
-                }
-            })?;
-        let layout: Vec<_> =
-            results.iter().map(|(name, t)| (name.to_string(), t.dtype(), t.shape().to_vec())).collect();
-        relume_formats::write_safetensors(outputs, force, &layout, |index| Ok(results[index].1.clone()))
-            .map_err(Error::file)
-    }
-}
-
 impl Policy {
-    fn forward(&self, given: &[(String, Tensor)], scale: &Scale) -> Result<Vec<(&'static str, Tensor)>> {
+    /// `given` was read from `file`, which is blamed for what is wrong with it.
+    pub(crate) fn forward(
+        &self,
+        file: &Path,
+        given: &[(String, Tensor)],
+        dataset: Option<&str>,
+    ) -> Result<Vec<(&'static str, Tensor)>> {
+        self.run_batch(given, &self.0.datasets.choose(dataset)?.action()?).map_err(|error| match error.kind() {
+            ErrorKind::Input => Error::input(format!("{}: {error}", file.display())),
+            _ => error,
+        })
+    }
+
+    fn run_batch(&self, given: &[(String, Tensor)], scale: &Scale) -> Result<Vec<(&'static str, Tensor)>> {
         let facts = &self.0.facts;
         let batch = Batch::new(given, facts, |note| self.0.opened_with.tell(Event::Note(note)))?;
         let (rows, key) = (batch.rows, Key::new(batch.seed()?, facts.partitionable));
