@@ -1,5 +1,4 @@
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::Result;
 use relume::{Checkpoint, Comparison, ConfigDifference, OpenOptions, TensorDifference};
@@ -32,7 +31,7 @@ fn tolerance(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Args {
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(self) -> Result<u8> {
         let mut options = OpenOptions::default();
         (options.overrides, options.observer) = (self.set, Some(terminal::observer()));
         let (a, b) = (Checkpoint::open(&self.a, &options)?, Checkpoint::open(&self.b, &options)?);
@@ -42,7 +41,7 @@ impl Args {
             false => lines(&comparison, self.tolerance).iter().try_for_each(|line| terminal::line(&printable(line))),
         };
         // A reader that has had enough must not turn "they differ" into success.
-        Ok(if comparison.equal { shown.map(|()| ExitCode::SUCCESS)? } else { ExitCode::FAILURE })
+        Ok(if comparison.equal { shown.map(|()| 0)? } else { 1 })
     }
 }
 

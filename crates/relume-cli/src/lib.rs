@@ -1,0 +1,83 @@
+//! The `relume` command: a thin front over the library. It is a library itself so that the Python package can hold it.
+
+mod arguments;
+mod commands;
+mod terminal;
+
+use std::ffi::OsString;
+use std::io;
+
+use clap::{Parser, Subcommand};
+
+use crate::commands::{act, bench, chat, convert, diff, embed, forward, init, inspect, run, score, train};
+
+/// Opens a checkpoint exactly as its framework saved it, says what it is, and runs it fast.
+#[derive(Parser)]
+#[command(name = "relume", version, max_term_width = 110, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "Examples:
+  relume run google/flan-t5-small \"Translate English to German: The house is wonderful.\"
+  relume inspect my-t5x-run/
+  relume chat HuggingFaceTB/SmolLM2-135M-Instruct";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Say what a checkpoint is, and what is missing to run it
+    Inspect(inspect::Args),
+    /// Generate an answer to a prompt, or to each in a file
+    Run(run::Args),
+    /// Converse, with the model's chat template
+    Chat(chat::Args),
+    /// Give the log-likelihood and perplexity of a text
+    Score(score::Args),
+    /// Give a text's encoder or hidden-state vector
+    Embed(embed::Args),
+    /// Give a robot's next actions, from its cameras and an instruction
+    Act(act::Args),
+    /// Run one pass, with named tensors in and out
+    Forward(forward::Args),
+    /// Rewrite a model for another framework, with its config and tokenizer
+    Convert(convert::Args),
+    /// Compare two checkpoints, in any formats; exits with 1 if they differ
+    Diff(diff::Args),
+    /// Write a freshly initialised model from a config
+    Init(init::Args),
+    /// Fine-tune or pre-train a T5, or carry on a T5X run
+    Train(train::Args),
+    /// Time a model on this machine
+    Bench(bench::Args),
+}
+
+/// Runs a command line, whose first word is the program's name, and returns the exit code.
+///
+/// It takes the process for its own: it may exit, and may handle signals.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let mut code = 0;
+    let outcome = match Cli::parse_from(arguments).command {
+        Command::Inspect(args) => args.run(),
+        Command::Run(args) => args.run(),
+        Command::Chat(args) => args.run(),
+        Command::Score(args) => args.run(),
+        Command::Embed(args) => args.run(),
+        Command::Act(args) => args.run(),
+        Command::Forward(args) => args.run(),
+        Command::Convert(args) => args.run(),
+        Command::Diff(args) => args.run().map(|verdict| code = verdict),
+        Command::Init(args) => args.run(),
+        Command::Train(args) => args.run(),
+        Command::Bench(args) => args.run(),
+    };
+    match outcome {
+        Ok(()) => code,
+        // Whoever was reading has had enough, as `head` does.
+        Err(error) if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) => 0,
+        Err(error) => {
+            terminal::say(&format!("error: {error:#}"));
+            if error.is::<arguments::UsageError>() { 2 } else { 1 }
+        }
+    }
+}
