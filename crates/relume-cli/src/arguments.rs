@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
-use relume::{Checkpoint, Columns, GenerateOptions, LoadOptions, Model, OpenOptions, Quantize, TokenizerUse};
+use relume::{Checkpoint, Columns, Device, GenerateOptions, LoadOptions, Model, OpenOptions, Quantize, TokenizerUse};
 
 use crate::terminal;
 
@@ -80,7 +80,7 @@ pub struct Runtime {
     /// How many threads [default: the physical cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024), help_heading = "Running")]
     threads: Option<u16>,
-    /// Where to run
+    /// Where to run: cpu, gpu, or gpu:N as `relume devices` lists them
     #[arg(long, default_value = "cpu", help_heading = "Running")]
     device: Device,
     /// Quantise the matrices as they are loaded
@@ -92,13 +92,6 @@ pub struct Runtime {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Device {
-    Cpu,
-    #[value(hide = true)]
-    Gpu,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Bits {
     Q8,
     Q4,
@@ -106,10 +99,8 @@ enum Bits {
 
 impl Runtime {
     pub fn options(&self, tokenizer: TokenizerUse) -> Result<LoadOptions> {
-        if self.device == Device::Gpu {
-            bail!("relume has no GPU backend; use --device cpu");
-        }
         let mut options = LoadOptions::default();
+        options.device = self.device;
         options.threads = self.threads.and_then(|threads| NonZeroUsize::new(threads.into()));
         options.quantize = self.quantize.map(|bits| if bits == Bits::Q4 { Quantize::Q4 } else { Quantize::Q8 });
         options.exact = self.exact;

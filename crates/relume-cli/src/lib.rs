@@ -9,7 +9,7 @@ use std::io;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{act, bench, chat, convert, diff, embed, forward, init, inspect, run, score, train};
+use crate::commands::{act, bench, chat, convert, devices, diff, embed, forward, init, inspect, run, score, train};
 
 /// Opens a checkpoint exactly as its framework saved it, says what it is, and runs it fast.
 #[derive(Parser)]
@@ -50,6 +50,8 @@ enum Command {
     Train(train::Args),
     /// Time a model on this machine
     Bench(bench::Args),
+    /// List the processor and the GPUs that --device can name
+    Devices(devices::Args),
 }
 
 /// Runs a command line, whose first word is the program's name, and returns the exit code.
@@ -70,6 +72,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Init(args) => args.run(),
         Command::Train(args) => args.run(),
         Command::Bench(args) => args.run(),
+        Command::Devices(args) => args.run(),
     };
     match outcome {
         Ok(()) => code,

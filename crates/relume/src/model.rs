@@ -9,7 +9,7 @@ use relume_models::{Facts, Kind, LanguageModel};
 use relume_tensor::Quantization;
 use relume_text::Tokenizer;
 
-use crate::{Checkpoint, Error, ErrorKind, Event, Result};
+use crate::{Checkpoint, Device, Error, ErrorKind, Event, Result};
 
 /// What matrices are turned into as they are loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +38,8 @@ pub enum TokenizerUse {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct LoadOptions {
+    /// By default, the processor.
+    pub device: Device,
     /// By default, the physical cores that this process may use.
     pub threads: Option<NonZeroUsize>,
     /// By default, weights keep their stored precision.
@@ -50,6 +52,9 @@ pub struct LoadOptions {
 
 impl LoadOptions {
     pub(crate) fn cpu(&self) -> Result<Arc<Cpu>> {
+        if self.device != Device::Cpu {
+            return Err(crate::device::not_built());
+        }
         let isa = std::env::var("RELUME_ISA").ok().filter(|name| !name.is_empty());
         let isa =
             isa.map(|name| name.parse()).transpose().map_err(|error| Error::input(format!("RELUME_ISA: {error}")))?;

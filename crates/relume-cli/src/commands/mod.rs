@@ -4,6 +4,7 @@ pub mod act;
 pub mod bench;
 pub mod chat;
 pub mod convert;
+pub mod devices;
 pub mod diff;
 pub mod embed;
 pub mod forward;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, bail};
 use indicatif::{HumanBytes, HumanCount};
-use relume::{Evaluation, TrainOptions, TrainPlan, TrainStep, Training};
+use relume::{Device, Evaluation, TrainOptions, TrainPlan, TrainStep, Training};
 
 use crate::arguments::{Source, UsageError};
 use crate::terminal;
@@ -45,6 +45,9 @@ pub struct Args {
     /// How many threads [default: the physical cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
+    /// Training runs on the processor alone; this is here to say so
+    #[arg(long, default_value = "cpu", hide = true)]
+    device: Device,
     /// Print a line of JSON for each step
     #[arg(long)]
     json: bool,
@@ -149,6 +152,9 @@ impl Args {
     }
 
     fn options(&self) -> Result<TrainOptions> {
+        if self.device != Device::Cpu {
+            bail!("`relume train` does not run on {}: training needs the processor; leave out --device", self.device);
+        }
         let mut options = TrainOptions::default();
         (options.steps, options.learning_rate, options.dropout) = (self.steps, self.learning_rate, self.dropout);
         (options.z_loss, options.label_smoothing) = (self.z_loss, self.label_smoothing);
