@@ -19,9 +19,14 @@ pub struct Folder {
 }
 
 impl Folder {
+    /// As a worker sees it that only reads, and leaves the checks and the lock to the one that writes.
+    pub fn unchecked(path: &Path) -> Self {
+        Self { path: path.to_owned(), lock: None }
+    }
+
     /// Changes nothing. The folder must be new, empty or a run's, and apart from the model.
     pub fn look_at(path: &Path, model: &Checkpoint) -> Result<Self> {
-        let mut folder = Self { path: path.to_owned(), lock: None };
+        let mut folder = Self::unchecked(path);
         let nearest = folder.nearest();
         if !nearest.is_dir() {
             let fault =

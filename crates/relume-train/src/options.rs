@@ -9,6 +9,7 @@ use relume_text::Columns;
 use crate::error::Checked;
 use crate::recipe::{Bindings, MOST_ROWS};
 use crate::schedule::Schedule;
+use crate::share::Share;
 
 /// How to train. What is `None` comes from the model's `config.gin`, or else is usual for fine-tuning.
 #[derive(Clone, Debug, Default)]
@@ -56,6 +57,8 @@ pub struct TrainOptions {
     pub keep: Option<NonZeroUsize>,
     /// By default, the physical cores that this process may use. No result depends on it.
     pub threads: Option<NonZeroUsize>,
+    /// Its part of each batch, where several workers train together. By default, all of it.
+    pub share: Share,
 }
 
 impl TrainOptions {
@@ -70,6 +73,7 @@ impl TrainOptions {
             (self.batch_size.is_some_and(|rows| !(1..=MOST_ROWS).contains(&rows)), "--batch must be from 1 to 65536"),
             (self.input_length.is_some_and(|length| length < 2), "--input-length must be at least 2"),
             (self.target_length.is_some_and(|length| length < 2), "--target-length must be at least 2"),
+            (self.share.worker >= self.share.workers, "a worker's number must be below the number of workers"),
         ];
         faults.into_iter().find(|(is_so, _)| *is_so).map_or(Ok(()), |(_, fault)| Err(fault.into()))
     }

@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{At, Error, Result};
+use crate::random::Fingerprint;
 
 pub const FILE: &str = "relume-position.json";
 /// Stands for these fields, and for the order and the noise that a seed gives.
@@ -62,6 +63,13 @@ impl Position {
 }
 
 impl Identity {
+    pub fn fingerprint(&self) -> String {
+        let mut fingerprint = Fingerprint::new();
+        let text = serde_json::to_string(self).expect("it is plain data");
+        fingerprint.add(&Vec::from_iter(text.chars().map(u32::from)));
+        fingerprint.text()
+    }
+
     /// The first thing in which they differ.
     pub fn difference(&self, other: &Self) -> Option<&'static str> {
         let differences = [

@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::trainer::Tally;
 
 /// What a run found, and what it is about to do.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct TrainPlan {
     /// The step of the model that the run began with.
@@ -32,6 +32,8 @@ pub struct TrainPlan {
     pub packed: bool,
     /// An estimate of the peak.
     pub memory_bytes: u64,
+    /// Stands for the model, the data and its order. Workers belong together if this and `step` are equal.
+    pub fingerprint: String,
 }
 
 /// One update.

@@ -4,12 +4,13 @@ use std::time::Instant;
 
 use relume_formats::write::t5x::add_step;
 
-use crate::data::{Batch, Data, Example, Stream};
+use crate::data::{Batch, Data, Stream};
 use crate::error::{Error, Result};
 use crate::events::Events;
 use crate::folder::Folder;
 use crate::position::{self, Position};
 use crate::report::{Evaluation, TrainPlan, TrainStep};
+use crate::share::{Gradients, Share, Totals};
 use crate::trainer::{Tally, Trainer};
 
 /// The held-out examples that are in memory at once.
@@ -21,7 +22,10 @@ pub struct Run {
     pub(crate) stream: Stream,
     pub(crate) held_out: Option<(Data, Events)>,
     pub(crate) folder: Folder,
-    pub(crate) events: Events,
+    /// Only the worker that writes has them.
+    pub(crate) events: Option<Events>,
+    pub(crate) share: Share,
+    pub(crate) pending: Option<Pending>,
     pub(crate) position: Position,
     pub(crate) plan: TrainPlan,
     pub(crate) evaluate_every: u64,
@@ -32,25 +36,51 @@ pub struct Run {
     pub(crate) is_torn: bool,
 }
 
+/// A step whose gradients are not yet applied.
+pub(crate) struct Pending {
+    began: Instant,
+    /// Of the whole batch.
+    tokens: usize,
+    totals: Totals,
+}
+
 impl Run {
     /// What it found at its start.
     pub fn plan(&self) -> &TrainPlan {
         &self.plan
     }
 
-    /// Makes an update, then evaluates and saves if that is due. `None` once the last step is done.
+    /// [`gradients`](Self::gradients), then [`apply`](Self::apply), for a worker that is alone.
     pub fn step(&mut self) -> Result<Option<TrainStep>> {
+        if self.share.workers > 1 {
+            return Err(Error::Option("workers must sum their gradients: call `gradients`, sum, and `apply`".into()));
+        }
+        if self.gradients()?.is_none() { Ok(None) } else { self.apply().map(Some) }
+    }
+
+    /// Those of this worker's share of the next batch. `None` once the last step is done.
+    pub fn gradients(&mut self) -> Result<Option<Gradients<'_>>> {
         self.check_whole()?;
         if self.trainer.step >= self.plan.last_step {
             return Ok(None);
         }
         self.is_torn = true;
-        let (began, learning_rate) = (Instant::now(), self.trainer.recipe.learning_rate(self.trainer.step));
-        let (batch, step) = (self.stream.next(&self.trainer.recipe)?, self.trainer.step + 1);
-        let tally = self.trainer.gradients(&batch, 0..batch.examples.len())?;
+        let (began, batch) = (Instant::now(), self.stream.next(&self.trainer.recipe)?);
+        let totals = self.trainer.gradients(&batch, self.share.of(&batch))?.into();
+        let pending = self.pending.insert(Pending { began, tokens: batch.tokens(), totals });
+        Ok(Some(Gradients { values: self.trainer.gradients_mut(), totals: &mut pending.totals }))
+    }
+
+    /// Makes the update, then evaluates and saves if that is due.
+    pub fn apply(&mut self) -> Result<TrainStep> {
+        let Some(Pending { began, tokens, totals }) = self.pending.take() else {
+            return Err(Error::Option("there is nothing to apply; call `gradients` first".into()));
+        };
+        let (tally, step) = (Tally::from(totals), self.trainer.step + 1);
+        let learning_rate = self.trainer.recipe.learning_rate(self.trainer.step);
         if !tally.loss.is_finite() {
             return Err(self.diverged(step, "the loss is not finite", self.saved + 1 == step));
-        } else if self.saved + 1 == step {
+        } else if self.saved + 1 == step && self.writes() {
             self.folder.keep_only(self.position.keep.get())?;
         }
         match self.trainer.apply() {
@@ -59,7 +89,7 @@ impl Run {
         }
         self.is_torn = false;
 
-        let (seconds, tokens) = (began.elapsed().as_secs_f64(), batch.examples.iter().map(Example::tokens).sum());
+        let seconds = began.elapsed().as_secs_f64();
         let Evaluation { mean_loss, token_accuracy, .. } = tally.into();
         let scalars = [
             ("loss", tally.loss),
@@ -68,7 +98,7 @@ impl Run {
             ("learning_rate", learning_rate),
             ("tokens_per_second", tokens as f64 / seconds),
         ];
-        self.events.scalars(step, &scalars)?;
+        self.events.iter_mut().try_for_each(|events| events.scalars(step, &scalars))?;
         let is_due = |period: u64| step.is_multiple_of(period) || step == self.plan.last_step;
         let (evaluates, saved) = (is_due(self.evaluate_every), is_due(self.save_every));
         let evaluation = if evaluates { self.evaluate()? } else { None };
@@ -76,7 +106,7 @@ impl Run {
             // The oldest stays until the next loss has shown that these weights are good.
             self.save_keeping(self.position.keep.get().saturating_add(usize::from(step < self.plan.last_step)))?;
         }
-        Ok(Some(TrainStep { step, loss: tally.loss, mean_loss, learning_rate, tokens, seconds, evaluation, saved }))
+        Ok(TrainStep { step, loss: tally.loss, mean_loss, learning_rate, tokens, seconds, evaluation, saved })
     }
 
     /// Scores the held-out examples, if there are any, and logs the result.
@@ -103,7 +133,10 @@ impl Run {
     fn save_keeping(&mut self, count: usize) -> Result<u64> {
         self.check_whole()?;
         let step = self.trainer.step;
-        if step == self.saved {
+        if !self.writes() {
+            self.saved = step;
+            return Ok(step);
+        } else if step == self.saved {
             return self.folder.keep_only(count).map(|()| step);
         } else if !self.trainer.is_finite() {
             return Err(self.diverged(step, "the weights are not finite", false));
@@ -116,7 +149,14 @@ impl Run {
         self.folder.keep_only(count).map(|()| step)
     }
 
+    fn writes(&self) -> bool {
+        self.share.worker == 0
+    }
+
     fn check_whole(&self) -> Result<()> {
+        if self.pending.is_some() {
+            return Err(Error::Option("a step is half made; call `apply` first".into()));
+        }
         let refusal =
             || Error::Option("a step of this run has failed; start it again to go on from its last checkpoint".into());
         if self.is_torn { Err(refusal()) } else { Ok(()) }

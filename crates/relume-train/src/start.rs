@@ -51,11 +51,13 @@ impl Start<'_> {
         options.check().map_err(Error::Option)?;
         let vocabulary = self.tokenizer.map(Tokenizer::files).transpose()?.unwrap_or_default();
         let model = trainable(self.recognised, checkpoint, vocabulary.sentencepiece())?;
-        let mut folder = Folder::look_at(self.out, checkpoint)?;
+        let writes = options.share.worker == 0;
+        let mut folder = if writes { Folder::look_at(self.out, checkpoint)? } else { Folder::unchecked(self.out) };
         let newest = folder.steps()?.last().copied();
         let mut settings = Settings::new(self, &model, newest.is_some())?;
         let (first_step, last_step) = (checkpoint.step.unwrap_or(0), settings.last_step(self)?);
-        let (data, held_out) = self.read_data(&model, &settings.recipe, cpu.threads(), folder.nearest())?;
+        let scratch = if writes { folder.nearest().to_owned() } else { std::env::temp_dir() };
+        let (data, held_out) = self.read_data(&model, &settings.recipe, cpu.threads(), &scratch)?;
 
         let identity = identity(&model, first_step, &data, &settings.recipe)?;
         let (mut trainer, mut position, optimizer_restored) = match newest {
@@ -74,8 +76,10 @@ impl Start<'_> {
         position.keep = options.keep.unwrap_or(kept);
         // A run that has nothing left to do only finishes what a kill interrupted.
         let is_done = step >= last_step;
-        folder.prepare(&if is_done { Vec::new() } else { [&own[..], &vocabulary.files].concat() })?;
-        if is_done {
+        if writes {
+            folder.prepare(&if is_done { Vec::new() } else { [&own[..], &vocabulary.files].concat() })?;
+        }
+        if writes && is_done {
             folder.keep_only(kept.max(position.keep).get())?;
         }
         let events = |name: &str| Events::start(&self.out.join(name), step + 1);
@@ -92,12 +96,15 @@ impl Start<'_> {
             batch_size: data.ready_rows().unwrap_or(recipe.batch_size),
             packed: recipe.packs && data.ready_rows().is_none(),
             memory_bytes: memory(&model, &trainer, &data, held_out.as_ref()),
+            fingerprint: position.identity.fingerprint(),
         };
         let save_every = options.save_every.map_or(100, NonZeroU64::get);
         Ok(Run {
             stream: Stream::new(data, position.examples_taken),
             held_out: held_out.map(|data| events("training_eval").map(|events| (data, events))).transpose()?,
-            events: events("train")?,
+            events: writes.then(|| events("train")).transpose()?,
+            share: options.share,
+            pending: None,
             evaluate_every: options.evaluate_every.map_or(save_every, NonZeroU64::get),
             saved: step,
             is_torn: false,
@@ -134,7 +141,8 @@ impl Start<'_> {
             }
             Ok::<_, Error>(data)
         };
-        Ok((read(self.data)?, options.evaluation.as_deref().map(read).transpose()?))
+        let held_out = options.evaluation.as_deref().filter(|_| options.share.worker == 0);
+        Ok((read(self.data)?, held_out.map(read).transpose()?))
     }
 
     /// Also returns whether the optimizer's state was read.

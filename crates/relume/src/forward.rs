@@ -5,7 +5,8 @@ use std::path::Path;
 use relume_models::{Feed, Kind, Output};
 use relume_tensor::{DType, Tensor};
 
-use crate::{Checkpoint, Error, ForwardInputs, LoadOptions, Model, Result, TokenizerUse};
+use crate::tensor::{Outputs, unwrapped, wrapped};
+use crate::{Checkpoint, Error, ErrorKind, ForwardInputs, LoadOptions, Model, Result, TokenizerUse};
 
 const INPUT_IDS: &str = "input_ids";
 const DECODER_INPUT_IDS: &str = "decoder_input_ids";
@@ -23,45 +24,49 @@ pub struct ForwardOptions {
 }
 
 impl Checkpoint {
-    /// Runs the model once on named tensors, and writes its f32 outputs to a safetensors file.
+    /// Loads the model, runs it once on files of named tensors, and writes its f32 outputs to a safetensors file.
     ///
-    /// `input_ids` gives `logits`; for T5, it gives `encoder_output`, and `decoder_input_ids` then give `logits`. A
-    /// policy's `observation/…`, `task/…` and `seed` give `readout`, `actions` and `actions_unnormalized`. A
-    /// [plain graph](Self::is_plain_graph) takes and gives its blobs.
+    /// The names are those of [`Model::forward`], [`Policy::forward`](crate::Policy::forward) and
+    /// [`Graph::forward`](crate::Graph::forward), which do the same in memory.
     pub fn forward(&self, inputs: &ForwardInputs, outputs: &Path, options: &ForwardOptions) -> Result<()> {
         let is_policy = self.recognised.as_ref().is_some_and(|model| model.family == "octo");
         if options.dataset.is_some() && !is_policy {
             return Err(Error::input("--dataset is for robot policies; leave it out"));
         }
-        let file = match &inputs.files[..] {
-            _ if self.is_plain_graph() => return self.forward_graph(inputs, outputs, options),
-            [(None, file)] if !inputs.prepares_images() => file,
+        inputs.files.iter().try_for_each(|(_, input)| self.protect_input(input, outputs))?;
+        let results = match &inputs.files[..] {
+            _ if self.is_plain_graph() => self.load_graph(&options.load)?.run(inputs.read()?)?,
+            [(None, file)] if !inputs.prepares_images() => self.forward_file(file, is_policy, options)?,
             _ => {
                 return Err(Error::input(
                     "this model takes one safetensors file; images and several inputs are for ncnn graphs",
                 ));
             }
         };
-        self.protect_input(file, outputs)?;
-        let given = relume_formats::read_safetensors(file).map_err(Error::file)?;
-        let load = LoadOptions { tokenizer: TokenizerUse::Never, ..options.load.clone() };
-        let results = if is_policy {
-            self.load_policy(&load)?.forward(file, &given, options.dataset.as_deref())?
-        } else {
-            let model = self.load(&load)?;
-            let ids = model
-                .read_ids(&given)
-                .map_err(|error| Error::new(error.kind(), format!("{}: {error}", file.display())))?;
-            model.forward(&ids.0, ids.1.as_deref()).map_err(Error::compute)?
-        };
-        let layout: Vec<_> =
-            results.iter().map(|(name, t)| (name.to_string(), DType::F32, t.shape().to_vec())).collect();
-        relume_formats::write_safetensors(outputs, options.force, &layout, |index| Ok(results[index].1.clone()))
+        let layout: Vec<_> = results.iter().map(|(name, t)| (name.clone(), DType::F32, t.shape().to_vec())).collect();
+        relume_formats::write_safetensors(outputs, options.force, &layout, |index| Ok(results[index].1.0.clone()))
             .map_err(Error::file)
     }
 
+    fn forward_file(&self, file: &Path, is_policy: bool, options: &ForwardOptions) -> Result<Outputs> {
+        let given = relume_formats::read_safetensors(file).map_err(Error::file)?;
+        let load = LoadOptions { tokenizer: TokenizerUse::Never, ..options.load.clone() };
+        let results = if is_policy {
+            let policy = self.load_policy(&load)?;
+            policy.run_batch(&given, &policy.units(options.dataset.as_deref())?)
+        } else {
+            self.load(&load)?.run(&given)
+        };
+        results.map_err(|error| match error.kind() {
+            kind @ (ErrorKind::Input | ErrorKind::ContextFull) => {
+                Error::new(kind, format!("{}: {error}", file.display()))
+            }
+            _ => error,
+        })
+    }
+
     /// Fails if writing `output` would replace `input`, or a file of the checkpoint.
-    pub(crate) fn protect_input(&self, input: &Path, output: &Path) -> Result<()> {
+    fn protect_input(&self, input: &Path, output: &Path) -> Result<()> {
         if output.canonicalize().is_ok_and(|out| input.canonicalize().is_ok_and(|input| input == out)) {
             return Err(Error::input(format!("{}: it is the input too; choose another name", output.display())));
         }
@@ -70,6 +75,27 @@ impl Checkpoint {
 }
 
 impl Model {
+    /// One pass over one sequence. `input_ids` `[T]` gives `logits` `[T, V]`. For T5 it gives `encoder_output`
+    /// `[S, D]`, and `decoder_input_ids` then give `logits`. The outputs are f32.
+    ///
+    /// ```
+    /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/llama-3-tied/model");
+    /// # let checkpoint = relume::Checkpoint::open(path, &Default::default())?;
+    /// let model = checkpoint.load(&Default::default())?;
+    /// let ids = relume::Tensor::from_i64(&[3], vec![5, 15, 39])?;
+    /// let (name, logits) = model.forward(&[("input_ids", ids)])?.remove(0);
+    /// assert_eq!((name.as_str(), logits.shape()[0]), ("logits", 3));
+    /// # Ok::<(), relume::Error>(())
+    /// ```
+    pub fn forward(&self, inputs: &[(&str, crate::Tensor)]) -> Result<Vec<(String, crate::Tensor)>> {
+        self.run(&unwrapped(inputs)?)
+    }
+
+    fn run(&self, given: &[(String, Tensor)]) -> Result<Outputs> {
+        let (ids, decoder_ids) = self.read_ids(given)?;
+        self.pass(&ids, decoder_ids.as_deref()).map(wrapped).map_err(Error::compute)
+    }
+
     /// `input_ids`, and `decoder_input_ids` if there are any.
     fn read_ids(&self, given: &[(String, Tensor)]) -> Result<(Vec<u32>, Option<Vec<u32>>)> {
         let count = if matches!(self.facts().kind, Kind::EncoderDecoder { .. }) { 2 } else { 1 };
@@ -90,7 +116,7 @@ impl Model {
         Ok((first, read(DECODER_INPUT_IDS).transpose()?))
     }
 
-    fn forward(&self, ids: &[u32], decoder_ids: Option<&[u32]>) -> relume_compute::Result<Vec<(&'static str, Tensor)>> {
+    fn pass(&self, ids: &[u32], decoder_ids: Option<&[u32]>) -> relume_compute::Result<Vec<(&'static str, Tensor)>> {
         let (facts, mut session, mut results) = (self.facts(), self.network.session(), Vec::new());
         if facts.kind != Kind::Decoder {
             let states = session.hidden_states(&[ids])?;

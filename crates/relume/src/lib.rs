@@ -39,6 +39,7 @@ mod policy;
 mod report;
 mod score;
 mod statistics;
+mod tensor;
 mod train;
 mod vocabulary;
 
@@ -53,17 +54,18 @@ pub use error::{Error, ErrorKind, Result};
 pub use export::ExportOptions;
 pub use forward::ForwardOptions;
 pub use generate::{Completion, Delta, FinishReason, GenerateOptions};
-pub use graph::{Blob, Channels, ForwardInputs, GraphReport, GraphTimings};
+pub use graph::{Blob, Channels, ForwardInputs, Graph, GraphReport, GraphTimings};
 pub use model::{LoadOptions, Model, Quantize, TokenizerUse};
 pub use picture::Picture;
 pub use policy::{
     Actions, Camera, Episode, EpisodeOptions, Observation, Policy, PolicyInterface, PolicyTimings, Task, plot_actions,
 };
 pub use relume_text::{Columns, Record};
-pub use relume_train::{Evaluation, TrainOptions, TrainPlan, TrainStep};
+pub use relume_train::{Evaluation, Gradients, Share, TrainOptions, TrainPlan, TrainStep};
 pub use report::{Optimizer, Report, TensorInfo};
 pub use score::{Continuation, Score};
 pub use statistics::Statistics;
+pub use tensor::Tensor;
 pub use train::Training;
 
 /// Reads prompts, and their targets if there are any, from text, JSON Lines, CSV or TSV. `-` is standard input.

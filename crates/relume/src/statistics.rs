@@ -21,10 +21,9 @@ pub struct Statistics {
 }
 
 impl Checkpoint {
-    /// Reads one tensor. `None` if it has no data here, or no shape.
+    /// Reads and summarises one tensor. `None` if it has no data here, or no shape.
     pub fn statistics(&self, name: &str) -> Result<Option<Statistics>> {
-        let stored =
-            self.stored.get(name).ok_or_else(|| Error::input(self.about(&format!("there is no tensor {name}"))))?;
+        let stored = self.listed(name)?;
         if !stored.has_data() || stored.is_unshaped() {
             return Ok(None);
         }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use relume_train::{Evaluation, Run, Start, TrainOptions, TrainPlan, TrainStep, is_ready_batch};
+use relume_train::{Evaluation, Gradients, Run, Start, TrainOptions, TrainPlan, TrainStep, is_ready_batch};
 
 use crate::{Checkpoint, Error, ErrorKind, Event, LoadOptions, Result};
 
@@ -71,6 +71,39 @@ impl Training {
     /// Makes an update, then evaluates and saves if that is due. `None` once the last step is done and saved.
     pub fn step(&mut self) -> Result<Option<TrainStep>> {
         self.0.step().map_err(convert)
+    }
+
+    /// The first half of a [`step`](Self::step), for workers that each have a [`Share`](crate::Share) of the batch.
+    /// They sum what this gives, by any means, and then all [`apply`](Self::apply). `None` once the last step is done.
+    ///
+    /// ```
+    /// # let case = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/t5-train-v11");
+    /// # let checkpoint = relume::Checkpoint::open(case.join("model"), &Default::default())?;
+    /// # let (data, out) = (case.join("batch.safetensors"), tempfile::tempdir().unwrap());
+    /// fn sum<T: Copy + std::ops::Add<Output = T>>(ours: &mut [T], theirs: &mut [T]) {
+    ///     ours.iter_mut().zip(theirs).for_each(|(a, b)| (*a, *b) = (*a + *b, *a + *b));
+    /// }
+    ///
+    /// let start = |worker| {
+    ///     let mut options = relume::TrainOptions::default();
+    ///     (options.steps, options.share) = (3.try_into().ok(), relume::Share { worker, workers: 2 });
+    ///     checkpoint.train(&data, &out, &options)
+    /// };
+    /// let (mut first, mut second) = (start(0)?, start(1)?);
+    /// while let Some((ours, theirs)) = first.gradients()?.zip(second.gradients()?) {
+    ///     sum(ours.values, theirs.values);
+    ///     sum(ours.totals, theirs.totals);
+    ///     assert_eq!(first.apply()?.loss, second.apply()?.loss);
+    /// }
+    /// # Ok::<(), relume::Error>(())
+    /// ```
+    pub fn gradients(&mut self) -> Result<Option<Gradients<'_>>> {
+        self.0.gradients().map_err(convert)
+    }
+
+    /// The second half of a step: updates the weights, then evaluates and saves if that is due.
+    pub fn apply(&mut self) -> Result<TrainStep> {
+        self.0.apply().map_err(convert)
     }
 
     /// Scores the held-out examples now, if there are any.

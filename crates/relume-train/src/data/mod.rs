@@ -39,6 +39,12 @@ pub struct Batch {
     pub padded_targets: usize,
 }
 
+impl Batch {
+    pub(crate) fn tokens(&self) -> usize {
+        self.examples.iter().map(Example::tokens).sum()
+    }
+}
+
 /// Whether a data file holds ids, and so needs no tokenizer.
 pub fn is_ready_batch(path: &Path) -> bool {
     has_extension(path, "safetensors")

@@ -25,8 +25,10 @@ pub enum Channels {
     Grey,
 }
 
-/// What one pass is given. Only an ncnn graph takes several files, or images. An image becomes `(pixel - mean) · norm` of `[channels, height, width]`, with pixels from
-/// 0 to 255; a graph does not record which values it was trained with.
+/// The files that one pass is given. Only an ncnn graph takes several, or images.
+///
+/// An image becomes `(pixel - mean) · norm` of `[channels, height, width]`, with pixels from 0 to 255. A graph
+/// does not record which values it was trained with.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ForwardInputs {
@@ -50,7 +52,7 @@ impl ForwardInputs {
     }
 
     /// The tensors, each with its name if it has one.
-    pub(super) fn read(&self) -> Result<Vec<(Option<String>, Tensor)>> {
+    pub(crate) fn read(&self) -> Result<Vec<(Option<String>, Tensor)>> {
         let (mut tensors, mut has_image) = (Vec::new(), false);
         for (name, path) in &self.files {
             if name.is_some() || is_image(path) {

@@ -1,20 +1,22 @@
 //! ncnn graphs that are interpreted: one pass over any blobs, or a language model that carries its state.
 
+mod bench;
 mod inputs;
 mod language;
+mod plain;
 mod report;
-mod run;
 
 use std::sync::Arc;
 
+pub use bench::GraphTimings;
 pub use inputs::{Channels, ForwardInputs};
+pub use plain::Graph;
 use relume_compute::Cpu;
-use relume_formats::ncnn::Graph;
+use relume_formats::ncnn;
 use relume_graph::{Interpreter, Plan, Program};
 use relume_models::LanguageModel;
 use relume_tensor::Quantization;
 pub use report::{Blob, GraphReport};
-pub use run::GraphTimings;
 use serde_json::{Map, Value};
 
 use self::language::Wiring;
@@ -25,14 +27,13 @@ pub(crate) const FAMILY: &str = "graph";
 const END_TOKENS: &str = "end_tokens";
 
 impl Checkpoint {
-    /// Whether it is a graph and no language model, and so runs through [`Self::forward`] and
-    /// [`Self::bench_graph`], and not as a [`Model`](crate::Model).
+    /// Whether it is a graph and no language model, and so loads as a [`Graph`], and not as a [`Model`](crate::Model).
     pub fn is_plain_graph(&self) -> bool {
         self.interpreted().is_some_and(|graph| Wiring::of(graph).is_none())
     }
 
     /// Its graph, unless it has none or that was lifted to a family.
-    pub(crate) fn interpreted(&self) -> Option<&Graph> {
+    pub(crate) fn interpreted(&self) -> Option<&ncnn::Graph> {
         self.stored.graph.as_ref().filter(|_| self.recognised.is_none())
     }
 
@@ -65,7 +66,7 @@ impl Checkpoint {
     }
 
     /// Fails with everything that is wrong at once, so that nobody mends a graph one layer at a time.
-    fn interpreter(&self) -> Result<(&Graph, Interpreter<'_>)> {
+    fn interpreter(&self) -> Result<(&ncnn::Graph, Interpreter<'_>)> {
         let Some(graph) = self.interpreted() else {
             return Err(Error::input(self.about("it is not a graph that is interpreted")));
         };

@@ -1,7 +1,6 @@
 //! One pass over a batch, with tensors named as Octo names them.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use relume_models::policy::{Facts, Frame, Input, Instruction, Key, Noise, Task};
@@ -9,7 +8,8 @@ use relume_tensor::Tensor;
 
 use super::datasets::Scale;
 use super::{Policy, failure};
-use crate::{Error, ErrorKind, Event, Result};
+use crate::tensor::{Outputs, unwrapped, wrapped};
+use crate::{Error, Event, Result};
 
 const STEPS: &str = "observation/timestep_pad_mask";
 const IDS: &str = "task/language_instruction/input_ids";
@@ -18,20 +18,21 @@ const HAS_LANGUAGE: &str = "task/pad_mask_dict/language_instruction";
 const SEED: &str = "seed";
 
 impl Policy {
-    /// `given` was read from `file`, which is blamed for what is wrong with it.
-    pub(crate) fn forward(
+    /// One pass over a batch of Octo's own: `observation/…`, `task/…` and `seed` give `readout`, `actions`, and
+    /// `actions_unnormalized` in the units of `dataset`, which must be named if there are several. The outputs are f32.
+    pub fn forward(
         &self,
-        file: &Path,
-        given: &[(String, Tensor)],
+        inputs: &[(&str, crate::Tensor)],
         dataset: Option<&str>,
-    ) -> Result<Vec<(&'static str, Tensor)>> {
-        self.run_batch(given, &self.0.datasets.choose(dataset)?.action()?).map_err(|error| match error.kind() {
-            ErrorKind::Input => Error::input(format!("{}: {error}", file.display())),
-            _ => error,
-        })
+    ) -> Result<Vec<(String, crate::Tensor)>> {
+        self.run_batch(&unwrapped(inputs)?, &self.units(dataset)?)
     }
 
-    fn run_batch(&self, given: &[(String, Tensor)], scale: &Scale) -> Result<Vec<(&'static str, Tensor)>> {
+    pub(crate) fn units(&self, dataset: Option<&str>) -> Result<Scale> {
+        self.0.datasets.choose(dataset)?.action()
+    }
+
+    pub(crate) fn run_batch(&self, given: &[(String, Tensor)], scale: &Scale) -> Result<Outputs> {
         let facts = &self.0.facts;
         let batch = Batch::new(given, facts, |note| self.0.opened_with.tell(Event::Note(note)))?;
         let (rows, key) = (batch.rows, Key::new(batch.seed()?, facts.partitionable));
@@ -55,7 +56,7 @@ impl Policy {
             ("actions", Tensor::from_f32(vec![rows, facts.horizon, facts.action_dim], actions)),
             ("actions_unnormalized", Tensor::from_f32(vec![rows, facts.horizon, scale.length()], restored)),
         ];
-        Ok(readout.into_iter().chain(chunks).collect())
+        Ok(wrapped(readout.into_iter().chain(chunks).collect()))
     }
 }
 

@@ -1,16 +1,14 @@
-//! One pass over a graph's blobs, and the time that takes.
+//! The time that a pass over a graph takes.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use relume_graph::Interpreter;
-use relume_tensor::{DType, Tensor};
 use serde::Serialize;
 
 use super::inputs::in_order;
-use super::{ForwardInputs, compile, out_of_memory};
+use super::{compile, out_of_memory};
 use crate::bench::{median, repeat};
-use crate::{Checkpoint, Error, ForwardOptions, LoadOptions, Result};
+use crate::{Checkpoint, Error, LoadOptions, Result};
 
 /// Unless told how often, a pass is repeated for about this long, and at most so many times.
 const BUDGET: (Duration, usize) = (Duration::from_secs(3), 1000);
@@ -34,31 +32,6 @@ pub struct GraphTimings {
 }
 
 impl Checkpoint {
-    pub(crate) fn forward_graph(&self, inputs: &ForwardInputs, outputs: &Path, options: &ForwardOptions) -> Result<()> {
-        let (force, options) = (options.force, &options.load);
-        let (graph, interpreter) = self.interpreter()?;
-        inputs.files.iter().try_for_each(|(_, input)| self.protect_input(input, outputs))?;
-        let given = in_order(graph, inputs.read()?).map_err(|cause| Error::input(self.about(&cause)))?;
-        let present = graph.inputs().zip(given).map(|(layer, tensor)| {
-            let lack = || format!("{} wants the input {:?}, which is not given", layer.title(), layer.tops[0]);
-            tensor.ok_or_else(|| Error::input(self.about(&lack())))
-        });
-        let tensors = present.collect::<Result<Vec<_>>>()?;
-
-        let plan =
-            self.plan(&interpreter, &tensors.iter().map(|tensor| tensor.shape().to_vec()).collect::<Vec<_>>())?;
-        let named = graph.outputs().into_iter().zip(plan.output_shapes());
-        let layout: Vec<_> = named.map(|(name, shape)| (name.to_owned(), DType::F32, shape)).collect();
-        let program = compile(plan, options.cpu()?, options.quantization())?;
-        let mut run = program.start().map_err(out_of_memory)?;
-        for (index, tensor) in tensors.into_iter().enumerate() {
-            tensor.dtype().decode(tensor.bytes(), run.input(index));
-        }
-        run.execute();
-        let output = |index: usize| Ok(Tensor::from_f32(layout[index].2.clone(), run.output(index).to_vec()));
-        relume_formats::write_safetensors(outputs, force, &layout, output).map_err(Error::file)
-    }
-
     /// Times a [plain graph](Self::is_plain_graph) on made-up values, after a warm-up: `runs` times, or for about
     /// three seconds. An input that is not among `shapes` has the one that the graph suggests.
     pub fn bench_graph(
@@ -96,7 +69,7 @@ impl Checkpoint {
         Ok(GraphTimings { shapes, load_ms, latency_ms: median(samples), runs, threads, isa })
     }
 
-    fn plan(&self, interpreter: &Interpreter<'_>, shapes: &[Vec<usize>]) -> Result<relume_graph::Plan> {
+    pub(super) fn plan(&self, interpreter: &Interpreter<'_>, shapes: &[Vec<usize>]) -> Result<relume_graph::Plan> {
         interpreter.plan(shapes).map_err(|cause| Error::input(self.about(&cause)))
     }
 }

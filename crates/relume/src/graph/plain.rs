@@ -1,0 +1,98 @@
+//! A graph that is no language model: blobs in, blobs out.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use relume_compute::Cpu;
+use relume_graph::Program;
+use relume_tensor::{Quantization, Tensor};
+
+use super::inputs::in_order;
+use super::{compile, out_of_memory};
+use crate::tensor::{Outputs, unwrapped, wrapped};
+use crate::{Checkpoint, Error, LoadOptions, Result};
+
+/// A loaded ncnn graph. Threads may share it.
+///
+/// It is planned and its weights are packed at the first pass, and again whenever the inputs' shapes change.
+///
+/// ```
+/// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/ncnn-pnnx-unet/model/unet.ncnn.param");
+/// # let checkpoint = relume::Checkpoint::open(path, &Default::default())?;
+/// let graph = checkpoint.load_graph(&Default::default())?;
+/// let picture = relume::Tensor::from_f32(&[3, 16, 16], vec![0.5; 3 * 16 * 16])?;
+/// let (name, upscaled) = graph.forward(&[("in0", picture)])?.remove(0);
+/// assert_eq!((name.as_str(), upscaled.shape()), ("out0", &[3, 32, 32][..]));
+/// # Ok::<(), relume::Error>(())
+/// ```
+pub struct Graph {
+    checkpoint: Checkpoint,
+    cpu: Arc<Cpu>,
+    quantize: Option<Quantization>,
+    latest: Mutex<Option<Arc<Compiled>>>,
+}
+
+/// A program, with the shapes that it takes and gives.
+struct Compiled {
+    program: Program,
+    inputs: Vec<Vec<usize>>,
+    outputs: Vec<(String, Vec<usize>)>,
+}
+
+impl Checkpoint {
+    /// Checks that every layer of a [plain graph](Self::is_plain_graph) can run.
+    pub fn load_graph(&self, options: &LoadOptions) -> Result<Graph> {
+        self.interpreter()?;
+        Ok(Graph {
+            checkpoint: Self { stored: self.stored.clone(), recognised: None, options: self.options.clone() },
+            cpu: options.cpu()?,
+            quantize: options.quantization(),
+            latest: Mutex::default(),
+        })
+    }
+}
+
+impl Graph {
+    /// One pass, from each input blob by name to each output blob, in f32. As in ncnn, there is no batch axis.
+    pub fn forward(&self, inputs: &[(&str, crate::Tensor)]) -> Result<Vec<(String, crate::Tensor)>> {
+        self.run(unwrapped(inputs)?.into_iter().map(|(name, tensor)| (Some(name), tensor)).collect())
+    }
+
+    /// One tensor may come without a name.
+    pub(crate) fn run(&self, given: Vec<(Option<String>, Tensor)>) -> Result<Outputs> {
+        let graph = self.checkpoint.interpreted().expect("loading checked it");
+        let fault = |cause: String| Error::input(self.checkpoint.about(&cause));
+        let present = graph.inputs().zip(in_order(graph, given).map_err(fault)?).map(|(layer, tensor)| {
+            tensor.ok_or_else(|| {
+                fault(format!("{} wants the input {:?}, which is not given", layer.title(), layer.tops[0]))
+            })
+        });
+        let tensors = present.collect::<Result<Vec<_>>>()?;
+
+        let compiled = self.compiled(tensors.iter().map(|tensor| tensor.shape().to_vec()).collect())?;
+        let mut run = compiled.program.start().map_err(out_of_memory)?;
+        for (index, tensor) in tensors.iter().enumerate() {
+            tensor.dtype().decode(tensor.bytes(), run.input(index));
+        }
+        run.execute();
+        let outputs = compiled.outputs.iter().enumerate();
+        Ok(wrapped(
+            outputs
+                .map(|(at, (name, shape))| (name, Tensor::from_f32(shape.clone(), run.output(at).to_vec())))
+                .collect(),
+        ))
+    }
+
+    fn compiled(&self, inputs: Vec<Vec<usize>>) -> Result<Arc<Compiled>> {
+        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(compiled) = latest.as_ref().filter(|compiled| compiled.inputs == inputs) {
+            return Ok(compiled.clone());
+        }
+        let (graph, interpreter) = self.checkpoint.interpreter()?;
+        let plan = self.checkpoint.plan(&interpreter, &inputs)?;
+        let outputs = graph.outputs().into_iter().map(String::from).zip(plan.output_shapes()).collect();
+        // The old weights go before the new ones come.
+        *latest = None;
+        let program = compile(plan, self.cpu.clone(), self.quantize)?;
+        Ok(latest.insert(Arc::new(Compiled { program, inputs, outputs })).clone())
+    }
+}
