@@ -20,6 +20,9 @@ pub enum Error {
     /// The backend cannot start as asked.
     #[error("{0}")]
     Unavailable(String),
+    /// The caller gave up between two passes.
+    #[error("the work was interrupted")]
+    Interrupted,
 }
 
 /// A backend's result.
@@ -53,6 +56,8 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn cache(&self, shape: CacheShape) -> Self::Cache;
     /// Makes room in a slot, new or not, keeping the positions that `room` says it holds.
     fn reserve(&self, cache: &mut Self::Cache, slot: usize, room: Room) -> Result<()>;
+    /// Gives back the memory of a slot, which must be reserved again before it is used.
+    fn release(&self, _cache: &mut Self::Cache, _slot: usize) {}
     /// Copies the first `positions` of a slot to another that has room for them.
     fn copy_slot(&self, cache: &mut Self::Cache, from: usize, to: usize, positions: usize);
 

@@ -2,7 +2,9 @@
 //!
 //! Callers keep ids within the vocabulary and sequences within the context, and pass no empty prompt or feed.
 
-use relume_compute::Result;
+use std::sync::Arc;
+
+use relume_compute::{Error, Result};
 
 /// Loaded weights: immutable, and shared by any number of sessions.
 pub trait LanguageModel: Send + Sync {
@@ -10,7 +12,18 @@ pub trait LanguageModel: Send + Sync {
     fn facts(&self) -> &Facts;
 
     /// Working memory, with no sequences yet.
-    fn session(&self) -> Box<dyn Session + '_>;
+    fn session(&self, watch: Watch) -> Box<dyn Session + '_>;
+}
+
+/// Is asked before each pass whether to give up.
+#[derive(Clone, Default)]
+pub struct Watch(pub Option<Arc<dyn Fn() -> bool + Send + Sync>>);
+
+impl Watch {
+    /// Fails if the work is no longer wanted.
+    pub fn check(&self) -> Result<()> {
+        if self.0.as_ref().is_some_and(|gives_up| gives_up()) { Err(Error::Interrupted) } else { Ok(()) }
+    }
 }
 
 /// What a caller needs to know to drive a model.
@@ -35,7 +48,7 @@ pub struct Facts {
 pub enum Kind {
     /// It is fed to its sequence, like the answer after it.
     Decoder,
-    /// [`Session::begin`] encodes it, and the sequence is then fed this id first.
+    /// [`Session::encode`] reads it, and the sequence is then fed this id first.
     EncoderDecoder {
         /// The decoder's first input.
         start: u32,
@@ -55,35 +68,72 @@ pub struct Feed {
     pub sequence: Sequence,
     /// How many tokens.
     pub tokens: usize,
+    /// After how many of them, counted from the last, a result is reported.
+    pub outputs: usize,
 }
 
-/// What a step reports, in the order of its feeds.
+/// What a step reports, in the order of its tokens.
 pub enum Output<'a> {
-    /// Appends each feed's likeliest next id.
+    /// Appends the likeliest next id.
     Best(&'a mut Vec<u32>),
-    /// Is called with the logits after each feed's last token.
-    LastLogits(&'a mut dyn FnMut(&[f32])),
-    /// Is called with the logits after every token.
-    AllLogits(&'a mut dyn FnMut(&[f32])),
+    /// Is called with the logits.
+    Logits(&'a mut dyn FnMut(&[f32])),
 }
 
 /// Sequences that advance together. Memory is reused, so a steady run of steps allocates nothing.
+///
+/// After a step has failed, its sequences hold some of their feeds, and must be rewound or ended.
 pub trait Session: Send {
-    /// An empty sequence for each prompt, with room for up to `new_tokens` after it.
-    fn begin(&mut self, prompts: &[&[u32]], new_tokens: usize) -> Result<Vec<Sequence>>;
+    /// An empty sequence for a prompt of so many tokens, with room for up to `new_tokens` after it.
+    fn open(&mut self, prompt_tokens: usize, new_tokens: usize) -> Result<Sequence>;
+
+    /// Gives sequences their prompts through the encoder, if there is one.
+    fn encode(&mut self, _sequences: &[Sequence], _prompts: &[&[u32]]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Does about the work of `tokens` towards encoding a prompt, and returns how many tokens' work is left.
+    /// An encoder sees all of its prompt at once, so a part is some of the layers.
+    fn encode_part(&mut self, _sequence: Sequence, _prompt: &[u32], _tokens: usize) -> Result<usize> {
+        Ok(0)
+    }
+
+    /// Opens a sequence for each prompt, and encodes them.
+    fn begin(&mut self, prompts: &[&[u32]], new_tokens: usize) -> Result<Vec<Sequence>> {
+        let sequences = prompts.iter().map(|prompt| self.open(prompt.len(), new_tokens)).collect::<Result<Vec<_>>>()?;
+        self.encode(&sequences, prompts).map(|()| sequences)
+    }
 
     /// Feeds `tokens`, which are those of each feed in turn.
     fn step(&mut self, feeds: &[Feed], tokens: &[u32], output: Output<'_>) -> Result<()>;
 
-    /// A copy that goes its own way from here.
-    fn fork(&mut self, sequence: Sequence) -> Result<Sequence>;
+    /// A copy of the first `tokens` that goes its own way from here. A recurrent model copies all.
+    fn fork(&mut self, sequence: Sequence, tokens: usize) -> Result<Sequence>;
 
     /// Forgets all but the first `tokens` that were fed, and returns how many are left. A recurrent model cannot go
     /// back part of the way, and forgets all.
     fn rewind(&mut self, sequence: Sequence, tokens: usize) -> usize;
 
+    /// Whether a sequence is one state, which each token overwrites.
+    fn is_recurrent(&self) -> bool;
+
+    /// Whether what a sequence holds is what a prompt of so many tokens would compute for the same start.
+    fn suits(&self, _sequence: Sequence, _prompt_tokens: usize) -> bool {
+        true
+    }
+
+    /// How many tokens can be fed together with the results that they would have one by one.
+    fn lookahead(&self, _sequence: Sequence) -> usize {
+        usize::MAX
+    }
+
     /// Frees a sequence's memory for another.
     fn end(&mut self, sequence: Sequence);
+
+    /// Ends a sequence, and gives its memory back to the system.
+    fn release(&mut self, sequence: Sequence) {
+        self.end(sequence);
+    }
 
     /// `[tokens, width]` for the prompts in turn: the encoder's output, or else the decoder's after its last norm.
     fn hidden_states(&mut self, prompts: &[&[u32]]) -> Result<Vec<f32>>;

@@ -23,6 +23,6 @@ mod weights;
 
 pub use family::{Recognised, model_type, recognise};
 pub use fresh::describe;
-pub use language::{Facts, Feed, Kind, LanguageModel, Output, Sequence, Session};
+pub use language::{Facts, Feed, Kind, LanguageModel, Output, Sequence, Session, Watch};
 pub use t5::state as t5x_state;
 pub use weights::{Error, LoadOptions};

@@ -2,16 +2,32 @@
 
 use relume_compute::{Backend, Epilogue, Linear, Result, Span};
 
-use crate::language::{Feed, Output};
+use crate::language::{Feed, Output, Sequence};
 
 /// The rows of a pass: enough to hide reading the weights, and few enough for activations to stay in cache.
 pub const PASS_ROWS: usize = 528;
-/// The same where each row is as wide as the vocabulary.
+/// The most of them that are as wide as the vocabulary.
 const LOGIT_ROWS: usize = 132;
 
-/// The slot and the tokens of each feed.
-pub fn shares<'a>(feeds: &'a [Feed], tokens: &'a [u32]) -> impl Iterator<Item = (usize, &'a [u32])> + Clone {
-    feeds.iter().scan(tokens, |rest, feed| Some((feed.sequence.0, rest.split_off(..feed.tokens)?)))
+/// What is left of a feed.
+#[derive(Clone, Copy)]
+pub struct Share<'a> {
+    pub slot: usize,
+    pub tokens: &'a [u32],
+    /// Counted from the end.
+    pub outputs: usize,
+}
+
+/// The share of each feed.
+pub fn shares<'a>(feeds: &'a [Feed], tokens: &'a [u32]) -> impl Iterator<Item = Share<'a>> + Clone {
+    feeds.iter().scan(tokens, |rest, feed| {
+        Some(Share { slot: feed.sequence.0, tokens: rest.split_off(..feed.tokens)?, outputs: feed.outputs })
+    })
+}
+
+/// The shares of whole prompts, with an output for every token.
+pub fn whole<'a>(sequences: &'a [Sequence], prompts: &'a [&[u32]]) -> impl Iterator<Item = Share<'a>> + Clone {
+    sequences.iter().zip(prompts).map(|(sequence, tokens)| Share { slot: sequence.0, tokens, outputs: tokens.len() })
 }
 
 /// The rows gathered for the next pass.
@@ -19,39 +35,36 @@ pub fn shares<'a>(feeds: &'a [Feed], tokens: &'a [u32]) -> impl Iterator<Item = 
 pub struct Rows {
     pub ids: Vec<u32>,
     pub spans: Vec<Span>,
-    /// Those that end a feed.
-    last: Vec<u32>,
+    /// Those whose output is reported.
+    wanted: Vec<u32>,
 }
 
 impl Rows {
     pub fn clear(&mut self) {
         self.ids.clear();
         self.spans.clear();
-        self.last.clear();
+        self.wanted.clear();
     }
 
-    /// Takes as many of `tokens` as fit, for the sequence in `slot`, which has reached `position`.
-    pub fn take(&mut self, tokens: &mut &[u32], slot: usize, position: usize, sink: &Sink<'_>) -> Span {
-        let (now, later) = tokens.split_at(tokens.len().min(sink.pass_rows() - self.ids.len()));
-        let span = Span { rows: now.len(), position, slot, keys: position + now.len() };
-        self.ids.extend_from_slice(now);
+    /// Takes as much of a share as fits, for a sequence that has reached `position`.
+    pub fn take(&mut self, share: &mut Share<'_>, position: usize, sink: &Sink<'_>) -> Span {
+        let (first, silent) = (self.ids.len(), share.tokens.len().saturating_sub(share.outputs));
+        let rows = share.tokens.len().min(PASS_ROWS - first).min(silent + sink.most_outputs() - self.wanted.len());
+        let span = Span { rows, position, slot: share.slot, keys: position + rows };
+        self.ids.extend_from_slice(&share.tokens[..rows]);
         self.spans.push(span);
-        self.last.extend(later.is_empty().then_some(self.ids.len() as u32 - 1));
-        *tokens = later;
+        self.wanted.extend((first + silent..first + rows).map(|row| row as u32));
+        share.tokens = &share.tokens[rows..];
         span
     }
 
     pub fn is_full(&self, sink: &Sink<'_>) -> bool {
-        self.ids.len() == sink.pass_rows()
+        self.ids.len() == PASS_ROWS || self.wanted.len() == sink.most_outputs()
     }
 
-    /// The rows whose output `sink` wants, unless that is all of them.
-    pub fn wanted(&self, sink: &Sink<'_>) -> Option<&[u32]> {
-        match sink {
-            Sink::Head(Output::AllLogits(_)) | Sink::HiddenStates(_) => None,
-            Sink::Head(_) => Some(&self.last[..]).filter(|last| last.len() < self.ids.len()),
-            Sink::Nowhere => Some(&[]),
-        }
+    /// The rows whose output is wanted, unless that is all of them.
+    pub fn wanted(&self) -> Option<&[u32]> {
+        Some(&self.wanted[..]).filter(|wanted| wanted.len() < self.ids.len())
     }
 }
 
@@ -66,8 +79,8 @@ pub enum Sink<'a> {
 }
 
 impl Sink<'_> {
-    fn pass_rows(&self) -> usize {
-        if matches!(self, Self::Head(Output::AllLogits(_))) { LOGIT_ROWS } else { PASS_ROWS }
+    fn most_outputs(&self) -> usize {
+        if matches!(self, Self::Head(Output::Logits(_))) { LOGIT_ROWS } else { PASS_ROWS }
     }
 
     /// Takes the wanted rows of a pass, after the last norm.
@@ -81,7 +94,7 @@ impl Sink<'_> {
     ) -> Result<()> {
         match self {
             Self::Head(Output::Best(ids)) => b.best(head, x, ids),
-            Self::Head(Output::LastLogits(take) | Output::AllLogits(take)) => {
+            Self::Head(Output::Logits(take)) => {
                 b.linear(head, x, Epilogue::Store(logits));
                 values.clear();
                 b.read(logits, values)?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use relume_compute::{Backend, CacheShape, Linear, Span};
 
-use crate::language::{Facts, LanguageModel, Session};
+use crate::language::{Facts, LanguageModel, Session, Watch};
 use crate::session::TransformerSession;
 use crate::t5;
 
@@ -24,8 +24,8 @@ impl<B: Backend> LanguageModel for Transformer<B> {
         &self.facts
     }
 
-    fn session(&self) -> Box<dyn Session + '_> {
-        Box::new(TransformerSession::new(self))
+    fn session(&self, watch: Watch) -> Box<dyn Session + '_> {
+        Box::new(TransformerSession::new(self, watch))
     }
 }
 

@@ -62,6 +62,13 @@ impl<'a> TextStream<'a> {
         if unfinished { "\u{FFFD}" } else { "" }
     }
 
+    /// The bytes of one id, which need not be whole characters.
+    pub(crate) fn bytes(vocabulary: &'a Vocabulary, spelling: Spelling, id: u32) -> Vec<u8> {
+        let mut stream = Self { vocabulary, spelling, drop_space: false, pending: Vec::new(), text: String::new() };
+        stream.spell(id);
+        if stream.pending.is_empty() { vocabulary.text(id).into() } else { stream.pending }
+    }
+
     fn spell(&mut self, id: u32) {
         let piece = self.vocabulary.text(id);
         match (self.vocabulary.kind(id), self.spelling) {

@@ -159,6 +159,11 @@ impl Tokenizer {
         TextStream::new(&self.vocabulary, self.spelling, context)
     }
 
+    /// What an id stands for within a text. A special token gives its name.
+    pub fn bytes(&self, id: u32) -> Vec<u8> {
+        TextStream::bytes(&self.vocabulary, self.spelling, id)
+    }
+
     /// One more than the highest id that has a piece. A model's embedding is often padded beyond it.
     #[expect(clippy::len_without_is_empty, reason = "an empty vocabulary does not open")]
     pub fn len(&self) -> usize {

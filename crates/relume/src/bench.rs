@@ -4,9 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use crate::generate::answer::{Rules, Stepper};
-use crate::generate::begin;
-use crate::{Error, GenerateOptions, Model, Result};
+use crate::{Error, GenerateOptions, Model, Result, Scheduler, SchedulerOptions};
 
 /// Unless told how often, a request is repeated for about this long, and at most so many times.
 pub(crate) const BUDGET: (Duration, usize) = (Duration::from_secs(3), 9);
@@ -85,12 +83,11 @@ impl Model {
     fn time(&self, prompts: &[Vec<u32>], max_tokens: usize) -> Result<(f64, f64)> {
         let options = GenerateOptions { max_tokens, ignore_eos: true, ..GenerateOptions::default() };
         let start = Instant::now();
-        let (rules, session, mut stepper) =
-            (Rules::new(self, &options)?, &mut *self.network.session(), Stepper::default());
-        let mut answers = begin(session, prompts, &Vec::from_iter(0..prompts.len()), &rules)?;
-        stepper.step(session, &mut answers, &rules)?;
+        let mut scheduler = Scheduler::new(self, &SchedulerOptions::offline(prompts.len()), None)?;
+        prompts.iter().try_for_each(|prompt| scheduler.submit(prompt, &options).map(drop))?;
+        scheduler.step_all(|_, _| {})?;
         let first = start.elapsed();
-        (1..max_tokens).try_for_each(|_| stepper.step(session, &mut answers, &rules))?;
+        (1..max_tokens).try_for_each(|_| scheduler.step_all(|_, _| {}))?;
         Ok((first.as_secs_f64(), start.elapsed().as_secs_f64()))
     }
 }

@@ -2,42 +2,57 @@
 
 use std::ops::ControlFlow;
 
-use relume_models::{Kind, Sequence, Session};
+use relume_models::Kind;
 use relume_text::Message;
 
-use crate::generate::answer::{Answer, Rules};
-use crate::generate::stream;
-use crate::{Completion, Delta, Error, ErrorKind, GenerateOptions, Model, Result};
+use crate::{Completion, Delta, Error, ErrorKind, GenerateOptions, Model, Result, Scheduler, SchedulerOptions};
 
 /// Where a model without a template starts to speak for the user.
-const NEXT_TURN: &str = "\nUser:";
+pub const NEXT_TURN: &str = "\nUser:";
 
 /// A conversation with a model.
 pub struct Chat<'m> {
     model: &'m Model,
-    session: Box<dyn Session + 'm>,
-    sequence: Option<Sequence>,
-    /// The ids whose keys and values the sequence holds.
-    cached: Vec<u32>,
+    scheduler: Scheduler<'m>,
     messages: Vec<Message>,
 }
 
 impl Model {
     /// Starts a conversation, after a system message if one is given.
+    ///
+    /// ```
+    /// # use std::ops::ControlFlow;
+    /// # let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures");
+    /// # let (mut open, mut options) = (relume::OpenOptions::default(), relume::GenerateOptions::default());
+    /// # (open.tokenizer, options.max_tokens) = (Some(format!("{fixtures}/spiece.model")), 4);
+    /// # let model = relume::Checkpoint::open(format!("{fixtures}/rwkv6-pth/model"), &open)?.load(&Default::default())?;
+    /// let (mut chat, mut shown) = (model.chat(Some("Be brief."))?, String::new());
+    /// let answer = chat.send("Hello", &options, |delta| ControlFlow::Continue(shown.push_str(delta.text)))?;
+    /// assert_eq!(answer.text, Some(shown));
+    /// # Ok::<(), relume::Error>(())
+    /// ```
     pub fn chat(&self, system: Option<&str>) -> Result<Chat<'_>> {
         if self.facts().kind != Kind::Decoder {
             return Err(Error::input("T5 answers single prompts and holds no conversation: use `relume run`"));
         }
         self.tokenizer()?;
+        let scheduler =
+            self.scheduler(&SchedulerOptions { cached_tokens: usize::MAX, ..SchedulerOptions::offline(1) })?;
         let messages = system.map(|content| message("system", content)).into_iter().collect();
-        Ok(Chat { model: self, session: self.network.session(), sequence: None, cached: Vec::new(), messages })
+        Ok(Chat { model: self, scheduler, messages })
     }
 
-    /// The ids that ask for the assistant's next turn after these roles and contents, by the model's chat template.
+    /// Whether the model says how a conversation is written.
+    pub fn has_chat_template(&self) -> bool {
+        self.tokenizer().is_ok_and(|tokenizer| tokenizer.chat_template().is_some())
+    }
+
+    /// The ids that ask for the assistant's next turn after these roles and contents. Answer them with
+    /// [`GenerateOptions::chat`].
+    ///
+    /// Without a chat template, turns are written as `User:` and `Assistant:` lines. T5, which earlier turns only
+    /// confuse, gets the system messages and what was said since its last answer.
     pub fn encode_chat(&self, turns: &[(&str, &str)]) -> Result<Vec<u32>> {
-        if self.tokenizer()?.chat_template().is_none() {
-            return Err(Error::input("the model has no chat template; give it the prompt as plain text"));
-        }
         self.conversation(&Vec::from_iter(turns.iter().map(|(role, content)| message(role, content))))
     }
 
@@ -45,7 +60,8 @@ impl Model {
         let tokenizer = self.tokenizer()?;
         let ids = match tokenizer.chat_template() {
             Some(template) => tokenizer.encode_bare(&template.render(messages, true).map_err(Error::input)?),
-            None => tokenizer.encode(&transcript(messages)),
+            None if self.facts().kind == Kind::Decoder => tokenizer.encode(&transcript(messages)?),
+            None => return self.encode(&request(messages)?),
         };
         let (ids, context) = (ids.map_err(Error::input)?, self.context());
         if ids.len() > context {
@@ -64,7 +80,7 @@ fn message(role: &str, content: &str) -> Message {
 impl Chat<'_> {
     /// Whether the model has a chat template. If not, turns are written as `User:` and `Assistant:` lines.
     pub fn has_template(&self) -> bool {
-        self.model.tokenizer().is_ok_and(|tokenizer| tokenizer.chat_template().is_some())
+        self.model.has_chat_template()
     }
 
     /// Answers a message, streaming as [`Model::stream`] does. An answer that is broken off stays, as far as it got.
@@ -94,31 +110,37 @@ impl Chat<'_> {
         options: &GenerateOptions,
         on_delta: impl FnMut(Delta<'_>) -> ControlFlow<()>,
     ) -> Result<Completion> {
-        let mut options = options.clone();
-        options.stop.extend((!self.has_template()).then(|| NEXT_TURN.to_owned()));
-        let (rules, prompt) = (Rules::new(self.model, &options)?, self.model.conversation(&self.messages)?);
-        let sequence = match self.sequence {
-            Some(sequence) => sequence,
-            None => *self.sequence.insert(self.session.begin(&[&prompt], usize::MAX).map_err(Error::compute)?[0]),
-        };
-
-        // A template may rewrite earlier turns, so the cache is kept only as far as the ids agree.
-        let mut answer = Answer::new(&rules, &prompt, 0, sequence);
-        let cached = std::mem::take(&mut self.cached);
-        let agreeing = cached.iter().zip(&prompt[..prompt.len() - 1]).take_while(|(a, b)| a == b).count();
-        answer.text = rules.text(&prompt, false);
-        answer.fed = self.session.rewind(sequence, agreeing);
-        stream(&mut *self.session, &mut answer, &rules, on_delta)?;
-        self.cached = answer.seen[..answer.fed].to_vec();
-        Ok(answer.into_completion(&prompt))
+        let prompt = self.model.conversation(&self.messages)?;
+        self.scheduler.answer(&prompt, &GenerateOptions { chat: true, ..options.clone() }, on_delta)
     }
 }
 
-fn transcript(messages: &[Message]) -> String {
+fn unknown_role(role: &str) -> Error {
+    Error::input(format!("a model without a chat template knows the roles system, user and assistant, not {role:?}"))
+}
+
+fn transcript(messages: &[Message]) -> Result<String> {
     let line = |Message { role, content }: &Message| match role.as_str() {
-        "system" => format!("{content}\n"),
-        "user" => format!("User: {content}\n"),
-        _ => format!("Assistant: {}\n", content.trim()),
+        "system" => Ok(format!("{content}\n")),
+        "user" => Ok(format!("User: {content}\n")),
+        "assistant" => Ok(format!("Assistant: {}\n", content.trim())),
+        other => Err(unknown_role(other)),
     };
-    messages.iter().map(line).chain(["Assistant:".to_owned()]).collect()
+    messages.iter().map(line).chain([Ok("Assistant:".to_owned())]).collect()
+}
+
+fn request(messages: &[Message]) -> Result<String> {
+    let (mut standing, mut new) = (Vec::new(), Vec::new());
+    for Message { role, content } in messages {
+        match role.as_str() {
+            "system" => standing.push(&**content),
+            "user" => new.push(&**content),
+            "assistant" => new.clear(),
+            other => return Err(unknown_role(other)),
+        }
+    }
+    if new.is_empty() {
+        return Err(Error::input("T5 answers a user's message, and the conversation does not end with one"));
+    }
+    Ok([standing, new].concat().join("\n"))
 }

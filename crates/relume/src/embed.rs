@@ -17,7 +17,7 @@ impl Model {
     /// The encoder's output, or a decoder's hidden states after its last norm, pooled for each prompt.
     pub fn embed(&self, prompts: &[&[u32]], pooling: Pooling) -> Result<Vec<Vec<f32>>> {
         prompts.iter().try_for_each(|prompt| self.check("the prompt", prompt))?;
-        let states = self.network.session().hidden_states(prompts).map_err(Error::compute)?;
+        let states = self.session().hidden_states(prompts).map_err(Error::compute)?;
         let width = self.facts().width;
         let mut rows = states.chunks_exact(width);
         let pool = |prompt: &&[u32]| {

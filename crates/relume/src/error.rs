@@ -22,6 +22,8 @@ pub enum ErrorKind {
     Hub,
     /// The machine lacks memory or threads, or the numbers overflowed.
     Compute,
+    /// The caller gave up: see [`Model::interruptible`](crate::Model::interruptible).
+    Interrupted,
 }
 
 /// A result of this library.
@@ -59,6 +61,7 @@ impl Error {
             }
             relume_compute::Error::OutOfMemory(_) => "; try --quantize q8, a smaller batch or fewer tokens",
             relume_compute::Error::Unavailable(_) => "",
+            relume_compute::Error::Interrupted => return Self::new(ErrorKind::Interrupted, error),
         };
         Self::new(ErrorKind::Compute, format!("{error}{remedy}"))
     }

@@ -117,17 +117,17 @@ impl Model {
     }
 
     fn pass(&self, ids: &[u32], decoder_ids: Option<&[u32]>) -> relume_compute::Result<Vec<(&'static str, Tensor)>> {
-        let (facts, mut session, mut results) = (self.facts(), self.network.session(), Vec::new());
+        let (facts, mut session, mut results) = (self.facts(), self.session(), Vec::new());
         if facts.kind != Kind::Decoder {
             let states = session.hidden_states(&[ids])?;
             results.push(("encoder_output", Tensor::from_f32(vec![ids.len(), facts.width], states)));
         }
         if let Some(fed) = decoder_ids.or((facts.kind == Kind::Decoder).then_some(ids)) {
-            let feed =
-                Feed { sequence: session.begin(&[ids], decoder_ids.map_or(0, <[u32]>::len))?[0], tokens: fed.len() };
+            let sequence = session.begin(&[ids], decoder_ids.map_or(0, <[u32]>::len))?[0];
+            let feed = Feed { sequence, tokens: fed.len(), outputs: fed.len() };
             let (mut logits, count) = (Vec::new(), fed.len() * facts.vocabulary);
             logits.try_reserve_exact(count).map_err(|_| relume_compute::Error::OutOfMemory(4 * count))?;
-            session.step(&[feed], fed, Output::AllLogits(&mut |row| logits.extend_from_slice(row)))?;
+            session.step(&[feed], fed, Output::Logits(&mut |row| logits.extend_from_slice(row)))?;
             results.push(("logits", Tensor::from_f32(vec![fed.len(), facts.vocabulary], logits)));
         }
         Ok(results)

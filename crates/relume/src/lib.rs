@@ -53,7 +53,9 @@ pub use embed::Pooling;
 pub use error::{Error, ErrorKind, Result};
 pub use export::ExportOptions;
 pub use forward::ForwardOptions;
-pub use generate::{Completion, Delta, FinishReason, GenerateOptions};
+pub use generate::{
+    Completion, Delta, FinishReason, GenerateOptions, Logprob, Progress, Scheduler, SchedulerOptions, Ticket, Workload,
+};
 pub use graph::{Blob, Channels, ForwardInputs, Graph, GraphReport, GraphTimings};
 pub use model::{LoadOptions, Model, Quantize, TokenizerUse};
 pub use picture::Picture;

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::thread;
 
 use relume_compute::{Cpu, CpuOptions};
-use relume_models::{Facts, Kind, LanguageModel};
+use relume_models::{Facts, Kind, LanguageModel, Session, Watch};
 use relume_tensor::Quantization;
 use relume_text::Tokenizer;
 
+use crate::generate::Speculation;
 use crate::{Checkpoint, Device, Error, ErrorKind, Event, Result};
 
 /// What matrices are turned into as they are loaded.
@@ -66,11 +67,14 @@ impl LoadOptions {
     }
 }
 
-/// A loaded model. Threads may share it; their operations then take turns on its pool.
+/// A loaded model. Clones and threads share its weights; their operations take turns on its pool.
+#[derive(Clone)]
 pub struct Model {
-    pub(crate) network: Box<dyn LanguageModel>,
+    pub(crate) network: Arc<dyn LanguageModel>,
     /// Or why there is none.
-    tokenizer: Result<Tokenizer>,
+    tokenizer: Result<Arc<Tokenizer>>,
+    watch: Watch,
+    pub(crate) speculation: Option<Speculation>,
     pub(crate) cpu: Arc<Cpu>,
 }
 
@@ -80,6 +84,11 @@ const SMALL_MODEL: u64 = 1_000_000_000;
 impl Checkpoint {
     /// Reads and packs the weights. `RELUME_ISA` in the environment caps the instruction set.
     pub fn load(&self, options: &LoadOptions) -> Result<Model> {
+        self.load_beside(None, options)
+    }
+
+    /// Two models that take turns share their threads, or those of one would spin while the other works.
+    pub(crate) fn load_beside(&self, other: Option<&Model>, options: &LoadOptions) -> Result<Model> {
         if self.interpreted().is_some() {
             self.check_language_graph()?;
         } else if let Some(problem) = self.problems().first() {
@@ -97,7 +106,7 @@ impl Checkpoint {
             _ => self.find_tokenizer(false),
         };
 
-        let cpu = options.cpu()?;
+        let cpu = other.map_or_else(|| options.cpu(), |other| Ok(other.cpu.clone()))?;
         let (network, tokenizer) = thread::scope(|scope| {
             let tokenizer = source.as_ref().map(|source| scope.spawn(|| self.read_tokenizer(source)));
             let network = self.load_network(cpu.clone(), options.quantization());
@@ -111,7 +120,8 @@ impl Checkpoint {
             }
             Err(absent) => Err(absent.clone()),
         };
-        let model = Model { network, tokenizer, cpu };
+        let (network, tokenizer) = (network.into(), tokenizer.map(Arc::new));
+        let model = Model { network, tokenizer, watch: Watch::default(), speculation: None, cpu };
         self.warnings(&model, options.quantize).iter().for_each(|note| self.options.tell(Event::Note(note)));
         Ok(model)
     }
@@ -143,7 +153,7 @@ impl Checkpoint {
             warnings.push(format!("{float_matrices} matrices stay in floats, as 32 does not divide their rows"));
         }
         // Embeddings are padded, but never by a tenth of a real vocabulary.
-        if let Some(pieces) = model.tokenizer.as_ref().ok().map(Tokenizer::len)
+        if let Some(pieces) = model.tokenizer().ok().map(Tokenizer::len)
             && (pieces > vocabulary || pieces + vocabulary / 10 + 128 < vocabulary)
         {
             warnings.push(format!(
@@ -170,6 +180,35 @@ impl Model {
         Ok(self.tokenizer()?.decode(ids))
     }
 
+    /// What an id stands for within a text, which may be part of a character. A special token gives its name.
+    pub fn token_bytes(&self, id: u32) -> Result<Vec<u8>> {
+        Ok(self.tokenizer()?.bytes(id))
+    }
+
+    /// The same model, whose calls fail with [`ErrorKind::Interrupted`] once `gives_up` says so. That is asked on the
+    /// calling thread before each pass, so within a long prompt too.
+    ///
+    /// ```
+    /// # let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/t5-x-scanned/model");
+    /// # let model = relume::Checkpoint::open(folder, &Default::default())?.load(&Default::default())?;
+    /// let deadline = std::time::Instant::now();
+    /// let hurried = model.interruptible(move || std::time::Instant::now() >= deadline);
+    /// let error = hurried.embed(&[&[17, 48, 1]], relume::Pooling::Mean).unwrap_err();
+    /// assert_eq!(error.kind(), relume::ErrorKind::Interrupted);
+    /// # Ok::<(), relume::Error>(())
+    /// ```
+    pub fn interruptible(&self, gives_up: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { watch: Watch(Some(Arc::new(gives_up))), ..self.clone() }
+    }
+
+    pub(crate) fn session(&self) -> Box<dyn Session + '_> {
+        self.session_of(&*self.network)
+    }
+
+    pub(crate) fn session_of<'n>(&self, network: &'n dyn LanguageModel) -> Box<dyn Session + 'n> {
+        network.session(self.watch.clone())
+    }
+
     /// The most tokens in a sequence. With an encoder, prompt and answer may each have as many.
     pub fn context(&self) -> usize {
         self.facts().context
@@ -180,7 +219,7 @@ impl Model {
     }
 
     pub(crate) fn tokenizer(&self) -> Result<&Tokenizer> {
-        self.tokenizer.as_ref().map_err(Error::clone)
+        self.tokenizer.as_deref().map_err(Error::clone)
     }
 
     /// The id that a decoder is fed first, if prompts go to an encoder.

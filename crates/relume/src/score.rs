@@ -81,23 +81,18 @@ impl Model {
         let inputs = batch.iter().map(|item| self.decoder_input(item)).collect::<Result<Vec<_>>>()?;
         let prompts: Vec<&[u32]> = batch.iter().map(|item| &item.prompt[..]).collect();
         let longest = batch.iter().map(|item| item.target.len()).max().unwrap_or(0);
-        let mut session = self.network.session();
+        let mut session = self.session();
         let sequences = session.begin(&prompts, longest).map_err(Error::compute)?;
-        let feeds: Vec<_> =
-            sequences.iter().zip(&inputs).map(|(&sequence, ids)| Feed { sequence, tokens: ids.len() }).collect();
+        let feed = |i: usize| Feed { sequence: sequences[i], tokens: inputs[i].len(), outputs: batch[i].target.len() };
+        let feeds: Vec<_> = (0..batch.len()).map(feed).collect();
 
-        // For each row of logits, its item, and the id that should follow if that is the target's.
-        let mut expected = batch.iter().zip(&inputs).enumerate().flat_map(|(index, (item, ids))| {
-            let given = std::iter::repeat_n(None, ids.len() - item.target.len());
-            given.chain(item.target.iter().map(move |&id| Some((index, id))))
-        });
+        let mut expected = batch.iter().enumerate().flat_map(|(i, item)| item.target.iter().map(move |&id| (i, id)));
         let mut sums = vec![0.0; batch.len()];
         let mut add = |logits: &[f32]| {
-            if let Some((index, id)) = expected.next().flatten() {
-                sums[index] += f64::from(logits[id as usize]) - log_sum_exp(logits);
-            }
+            let (index, id) = expected.next().expect("there is a row for each id of a target");
+            sums[index] += f64::from(logits[id as usize]) - log_sum_exp(logits);
         };
-        session.step(&feeds, &inputs.concat(), Output::AllLogits(&mut add)).map_err(Error::compute)?;
+        session.step(&feeds, &inputs.concat(), Output::Logits(&mut add)).map_err(Error::compute)?;
         Ok(sums.into_iter().zip(batch).map(|(sum, item)| Score::new(sum, item.target.len())).collect())
     }
 

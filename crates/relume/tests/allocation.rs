@@ -28,6 +28,7 @@ fn decoding_allocates_nothing() {
         let mut options = GenerateOptions::default();
         (options.max_tokens, options.ignore_eos, options.temperature) = (50, true, Some(temperature));
         options.seed = Some(1);
+        options.logprobs = (temperature > 0.0).then_some(0);
 
         let mut counts = Vec::with_capacity(50);
         let count = |_: relume::Delta| {

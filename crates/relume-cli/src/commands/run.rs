@@ -1,6 +1,6 @@
 use std::io;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use relume::{Completion, Delta, FinishReason, GenerateOptions, Model, TokenizerUse};
 
 use super::until_failure;
@@ -34,13 +34,16 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let options = self
-            .sampling
-            .options(|options| (options.beams, options.length_penalty) = (self.beams, self.length_penalty))?;
+        let options = self.sampling.options(|options| {
+            (options.beams, options.length_penalty, options.chat) = (self.beams, self.length_penalty, self.chat)
+        })?;
         let (model, prompts) = match &self.tokens {
             Some(ids) => (self.runtime.load(TokenizerUse::IfPresent)?, vec![ids.clone()]),
             None => {
                 let (inputs, model) = (self.texts.read()?, self.runtime.load(TokenizerUse::Required)?);
+                if self.chat && !model.has_chat_template() {
+                    bail!("the model has no chat template; give it the prompt as plain text");
+                }
                 let prompts = inputs.prepare(|prompt, _| {
                     if self.chat { model.encode_chat(&[("user", prompt)]) } else { model.encode(prompt) }
                 })?;
@@ -66,7 +69,7 @@ impl Args {
             terminal::line(&if completion.text.is_some() { String::new() } else { ids(&completion) })?;
         }
         let is_empty = completion.tokens.len() == 1 && completion.text.as_deref() == Some("");
-        if is_empty && !self.chat && self.tokens.is_none() && model.encode_chat(&[("user", "Hello")]).is_ok() {
+        if is_empty && !self.chat && self.tokens.is_none() && model.has_chat_template() {
             terminal::note("the answer is empty; this model has a chat template, which --chat applies");
         }
         self.cut_short(&completion, model, options).iter().for_each(|why| terminal::note(&format!("the answer {why}")));

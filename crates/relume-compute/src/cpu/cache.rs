@@ -125,6 +125,10 @@ impl Cache {
         Ok(())
     }
 
+    pub(super) fn release(&mut self, index: usize) {
+        self.slots[index] = None;
+    }
+
     pub(super) fn copy_slot(&mut self, from: usize, to: usize, positions: usize) {
         let Ok([Some(from), Some(to)]) = self.slots.get_disjoint_mut([from, to]) else {
             panic!("two different slots were reserved")

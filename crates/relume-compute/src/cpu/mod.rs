@@ -155,6 +155,10 @@ impl Backend for Cpu {
         cache.reserve(slot, room)
     }
 
+    fn release(&self, cache: &mut Cache, slot: usize) {
+        cache.release(slot);
+    }
+
     fn copy_slot(&self, cache: &mut Cache, from: usize, to: usize, positions: usize) {
         cache.copy_slot(from, to, positions);
     }

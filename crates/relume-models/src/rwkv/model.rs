@@ -9,7 +9,7 @@ use relume_compute::{Backend, Linear, Norm, Recurrence, Shares, Span};
 use super::Config;
 use super::naming::MIXES;
 use super::session::RwkvSession;
-use crate::language::{Facts, Kind, LanguageModel, Session};
+use crate::language::{Facts, Kind, LanguageModel, Session, Watch};
 use crate::weights::Weights;
 
 const EPSILON: f32 = 1e-5;
@@ -98,8 +98,8 @@ impl<B: Backend> LanguageModel for Rwkv<B> {
         &self.facts
     }
 
-    fn session(&self) -> Box<dyn Session + '_> {
-        Box::new(RwkvSession::new(self))
+    fn session(&self, watch: Watch) -> Box<dyn Session + '_> {
+        Box::new(RwkvSession::new(self, watch))
     }
 }
 

@@ -3,11 +3,12 @@
 use relume_compute::{Backend, Result, Span};
 
 use super::model::{Rwkv, Scratch, State};
-use crate::language::{Feed, LanguageModel, Output, Sequence, Session};
-use crate::passes::{Logits, Rows, Sink, shares};
+use crate::language::{Feed, LanguageModel, Output, Sequence, Session, Watch};
+use crate::passes::{Logits, Rows, Share, Sink, shares, whole};
 
 pub struct RwkvSession<'m, B: Backend> {
     model: &'m Rwkv<B>,
+    watch: Watch,
     /// For each slot, the tokens of its sequence, if it has one.
     lengths: Vec<Option<usize>>,
     states: Vec<State<B>>,
@@ -17,36 +18,31 @@ pub struct RwkvSession<'m, B: Backend> {
 }
 
 impl<'m, B: Backend> RwkvSession<'m, B> {
-    pub fn new(model: &'m Rwkv<B>) -> Self {
+    pub fn new(model: &'m Rwkv<B>, watch: Watch) -> Self {
         let (rows, scratch, logits) = Default::default();
-        Self { model, lengths: vec![None], states: model.states(), rows, scratch, logits }
+        Self { model, watch, lengths: vec![None], states: model.states(), rows, scratch, logits }
     }
 
-    /// Makes sure that so many slots are free.
-    fn reserve(&mut self, wanted: usize) {
-        let (old, taken) = (self.lengths.len(), self.lengths.iter().flatten().count());
-        if taken + wanted > old {
-            self.lengths.resize(taken + wanted, None);
-            let rows: Vec<_> = (0..taken + wanted).map(|slot| slot.min(old - 1) as u32).collect();
+    fn take_slot(&mut self, length: usize) -> Sequence {
+        let old = self.lengths.len();
+        let slot = self.lengths.iter().position(Option::is_none).unwrap_or(old);
+        if slot == old {
+            self.lengths.resize(2 * old, None);
+            let rows: Vec<_> = (0..2 * old).map(|slot| slot.min(old - 1) as u32).collect();
             for state in self.states.as_flattened_mut() {
                 self.model.backend.select(&std::mem::take(state), &rows, state);
             }
         }
-    }
-
-    fn open(&mut self, length: usize) -> Sequence {
-        self.reserve(1);
-        let slot = self.lengths.iter().position(Option::is_none).expect("a slot was reserved");
         self.lengths[slot] = Some(length);
         Sequence(slot)
     }
 
-    fn run<'t>(&mut self, feeds: impl Iterator<Item = (usize, &'t [u32])>, sink: &mut Sink<'_>) -> Result<()> {
+    fn run<'t>(&mut self, shares: impl Iterator<Item = Share<'t>>, sink: &mut Sink<'_>) -> Result<()> {
         self.rows.clear();
-        for (slot, mut tokens) in feeds {
-            while !tokens.is_empty() {
-                let length = self.lengths[slot].as_mut().expect("the sequence is live");
-                let Span { keys, .. } = self.rows.take(&mut tokens, slot, *length, sink);
+        for mut share in shares {
+            while !share.tokens.is_empty() {
+                let length = self.lengths[share.slot].as_mut().expect("the sequence is live");
+                let Span { keys, .. } = self.rows.take(&mut share, *length, sink);
                 *length = keys;
                 if self.rows.is_full(sink) {
                     self.pass(sink)?;
@@ -57,25 +53,25 @@ impl<'m, B: Backend> RwkvSession<'m, B> {
     }
 
     fn pass(&mut self, sink: &mut Sink<'_>) -> Result<()> {
+        self.watch.check()?;
         let Self { model, states, rows, scratch, logits, .. } = self;
-        model.forward(&rows.ids, &rows.spans, rows.wanted(sink), states, scratch);
+        model.forward(&rows.ids, &rows.spans, rows.wanted(), states, scratch);
         rows.clear();
         sink.deliver(&*model.backend, &model.head, &scratch.normed, model.facts().vocabulary, logits)
     }
 }
 
 impl<B: Backend> Session for RwkvSession<'_, B> {
-    fn begin(&mut self, prompts: &[&[u32]], _: usize) -> Result<Vec<Sequence>> {
-        self.reserve(prompts.len());
-        Ok(prompts.iter().map(|_| self.open(0)).collect())
+    fn open(&mut self, _: usize, _: usize) -> Result<Sequence> {
+        Ok(self.take_slot(0))
     }
 
     fn step(&mut self, feeds: &[Feed], tokens: &[u32], output: Output<'_>) -> Result<()> {
         self.run(shares(feeds, tokens), &mut Sink::Head(output))
     }
 
-    fn fork(&mut self, sequence: Sequence) -> Result<Sequence> {
-        let copy = self.open(self.lengths[sequence.0].expect("the sequence is live"));
+    fn fork(&mut self, sequence: Sequence, _: usize) -> Result<Sequence> {
+        let copy = self.take_slot(self.lengths[sequence.0].expect("the sequence is live"));
         for state in self.states.as_flattened_mut() {
             self.model.backend.copy_row(sequence.0, copy.0, state);
         }
@@ -87,14 +83,17 @@ impl<B: Backend> Session for RwkvSession<'_, B> {
         *self.lengths[sequence.0].insert(kept)
     }
 
+    fn is_recurrent(&self) -> bool {
+        true
+    }
+
     fn end(&mut self, sequence: Sequence) {
         self.lengths[sequence.0] = None;
     }
 
     fn hidden_states(&mut self, prompts: &[&[u32]]) -> Result<Vec<f32>> {
         let (sequences, mut states) = (self.begin(prompts, 0)?, Vec::new());
-        let feeds = sequences.iter().map(|sequence| sequence.0).zip(prompts.iter().copied());
-        self.run(feeds, &mut Sink::HiddenStates(&mut states))?;
+        self.run(whole(&sequences, prompts), &mut Sink::HiddenStates(&mut states))?;
         sequences.into_iter().for_each(|sequence| self.end(sequence));
         Ok(states)
     }

@@ -40,15 +40,27 @@ impl<B: Backend> Encoder<B> {
         }
     }
 
+    pub fn depth(&self) -> usize {
+        self.layers.len()
+    }
+
     /// From embeddings in `s.stream` to the output in `s.normed`. `cache` needs one layer.
     pub fn forward(&self, b: &B, spans: &[Span], cache: &mut B::Cache, s: &mut Scratch<B>) {
-        b.dropout(Site::Embedding, &mut s.stream);
-        for (attention, mlp) in &self.layers {
-            attention.forward(b, spans, cache, 0, s);
-            mlp.forward(b, s);
+        (0..self.depth()).for_each(|index| self.layer(b, index, spans, cache, s));
+    }
+
+    /// One layer of that. Only `s.stream` carries over to the next.
+    pub fn layer(&self, b: &B, index: usize, spans: &[Span], cache: &mut B::Cache, s: &mut Scratch<B>) {
+        let (attention, mlp) = &self.layers[index];
+        if index == 0 {
+            b.dropout(Site::Embedding, &mut s.stream);
         }
-        b.norm(&self.norm, &s.stream, &mut s.normed);
-        b.dropout(Site::Output, &mut s.normed);
+        attention.forward(b, spans, cache, 0, s);
+        mlp.forward(b, s);
+        if index + 1 == self.depth() {
+            b.norm(&self.norm, &s.stream, &mut s.normed);
+            b.dropout(Site::Output, &mut s.normed);
+        }
     }
 }
 

@@ -1,77 +1,111 @@
-//! Answers in the making, and the step that advances a batch of them.
+//! An answer in the making.
 
 use oorandom::Rand64;
-use relume_models::{Feed, Output, Sequence, Session};
 
+use super::cursor::Cursor;
+use super::rules::Rules;
 use super::sampler::{Sampler, random_source};
+use super::speculate::Guess;
 use super::text::Text;
-use super::{Completion, FinishReason, GenerateOptions};
-use crate::{Error, Model, Result};
+use super::{Completion, Delta, FinishReason, Logprob, Ticket};
 
-/// Memory is set aside for an answer of up to this length, so that decoding does not allocate.
-const USUAL_LENGTH: usize = 4096;
-
-/// What follows from a model and its options, for every prompt.
-pub struct Rules<'a> {
-    pub model: &'a Model,
-    pub options: &'a GenerateOptions,
-    start: Option<u32>,
-    pub end_tokens: Vec<u32>,
+/// A prompt that waits for its answer.
+pub struct Request<'m> {
+    pub ticket: Ticket,
+    pub prompt: Vec<u32>,
+    pub rules: Rules<'m>,
 }
 
-impl<'a> Rules<'a> {
-    pub fn new(model: &'a Model, options: &'a GenerateOptions) -> Result<Self> {
-        options.check()?;
-        let tokenizer = if options.stop.is_empty() { model.tokenizer().ok() } else { Some(model.tokenizer()?) };
-        let mut end_tokens = [&model.facts().end_tokens[..], tokenizer.map_or(&[], |t| t.end_tokens())].concat();
-        end_tokens.retain(|_| !options.ignore_eos);
-        end_tokens.sort_unstable();
-        end_tokens.dedup();
-        Ok(Self { model, options, start: model.decoder_start()?, end_tokens })
-    }
-
-    /// What the decoder is fed before its first token.
-    pub fn opening<'p>(&'p self, prompt: &'p [u32]) -> &'p [u32] {
-        self.start.as_ref().map_or(prompt, std::slice::from_ref)
-    }
-
-    /// The most tokens of an answer. The last is never fed, and so needs no place in the context.
-    pub fn limit(&self, prompt: &[u32]) -> usize {
-        self.options.max_tokens.min(self.model.context() + 1 - self.opening(prompt).len())
-    }
-
-    /// With `continues`, the text goes on from the prompt's, where the decoder has seen that.
-    pub fn text(&self, prompt: &[u32], continues: bool) -> Option<Text<'a>> {
-        let stream = self.model.tokenizer().ok()?.stream(if continues && self.start.is_none() { prompt } else { &[] });
-        Some(Text::new(stream, &self.options.stop, self.limit(prompt).min(USUAL_LENGTH)))
+impl Request<'_> {
+    /// The answer of one that never began.
+    pub fn withdraw(self) -> Completion {
+        Completion {
+            text: self.rules.text(&self.prompt).map(Text::into_string),
+            prompt_tokens: self.prompt,
+            tokens: Vec::new(),
+            finish_reason: FinishReason::Interrupted,
+            logprobs: Vec::new(),
+            prompt_logprobs: Vec::new(),
+        }
     }
 }
 
-pub struct Answer<'a> {
-    /// The prompt's place in its batch.
-    pub index: usize,
-    pub sequence: Sequence,
+pub struct Answer<'m> {
+    pub request: Request<'m>,
+    pub cursor: Cursor,
+    /// The encoder's work that is left, in tokens.
+    pub unencoded: usize,
     /// All that the decoder has been fed or is about to be.
     pub seen: Vec<u32>,
-    pub fed: usize,
     /// Where the answer starts in `seen`, and where it must end.
-    span: std::ops::Range<usize>,
-    pub text: Option<Text<'a>>,
-    random: Rand64,
+    pub span: std::ops::Range<usize>,
+    /// The most tokens that its sequence's memory held for earlier answers.
+    pub inherited: usize,
+    pub guess: Guess,
+    /// Whether it was part of a step that failed, and has yet to show that it was not the cause.
+    pub is_suspect: bool,
     pub finish: Option<FinishReason>,
+    /// How many of its tokens have been handed out.
+    told: usize,
+    text: Option<Text<'m>>,
+    random: Rand64,
+    logprobs: Vec<Logprob>,
+    prompt_logprobs: Vec<Logprob>,
 }
 
-impl<'a> Answer<'a> {
-    pub fn new(rules: &Rules<'a>, prompt: &[u32], index: usize, sequence: Sequence) -> Self {
-        let (mut seen, limit) = (rules.opening(prompt).to_vec(), rules.limit(prompt));
-        seen.reserve(limit.min(USUAL_LENGTH));
-        let (span, random) = (seen.len()..seen.len() + limit, random_source(rules.options, index));
-        Self { index, sequence, seen, fed: 0, span, text: rules.text(prompt, true), random, finish: None }
+impl<'m> Answer<'m> {
+    pub fn new(request: Request<'m>, cursor: Cursor) -> Self {
+        let Request { prompt, rules, .. } = &request;
+        let (mut seen, room) = (rules.opening(prompt).to_vec(), rules.room(prompt));
+        seen.reserve(room);
+        Self {
+            cursor,
+            unencoded: if rules.start.is_some() { prompt.len() } else { 0 },
+            span: seen.len()..seen.len() + rules.limit(prompt),
+            seen,
+            inherited: 0,
+            guess: Guess::default(),
+            is_suspect: false,
+            finish: None,
+            told: 0,
+            text: rules.text(prompt),
+            random: random_source(&rules.options),
+            logprobs: Vec::with_capacity(rules.options.logprobs.map_or(0, |_| room)),
+            prompt_logprobs: Vec::new(),
+            request,
+        }
     }
 
-    fn accept(&mut self, id: u32, rules: &Rules<'_>) {
+    pub fn tokens(&self) -> &[u32] {
+        &self.seen[self.span.start..]
+    }
+
+    /// The work before its next token, in tokens.
+    pub fn unread(&self) -> usize {
+        self.unencoded + self.seen.len() - self.cursor.fed
+    }
+
+    /// Whether a result that follows `id` at `position` decides its next token: not so after a wrong guess.
+    pub fn awaits(&self, position: usize, id: u32) -> bool {
+        self.finish.is_none() && self.seen[position.min(self.seen.len())..] == [id]
+    }
+
+    /// Takes the logits that follow `id` at `position`.
+    pub fn consider(&mut self, position: usize, id: u32, logits: &[f32], sampler: &mut Sampler) {
+        let options = &self.request.rules.options;
+        if self.awaits(position, id) {
+            let id = sampler.choose(logits, &self.seen, &self.seen[self.span.start..], options, &mut self.random);
+            self.logprobs.extend(options.logprobs.map(|top| Logprob::new(id, logits, top)));
+            self.accept(id);
+        } else if options.prompt_logprobs && position + 1 < self.span.start && position == self.prompt_logprobs.len() {
+            self.prompt_logprobs.extend(options.logprobs.map(|top| Logprob::new(self.seen[position + 1], logits, top)));
+        }
+    }
+
+    pub fn accept(&mut self, id: u32) {
         self.seen.push(id);
-        if rules.end_tokens.contains(&id) || self.text.as_mut().is_some_and(|text| text.push(id)) {
+        self.is_suspect = false;
+        if self.request.rules.end_tokens.contains(&id) || self.text.as_mut().is_some_and(|text| text.push(id)) {
             self.finish = Some(FinishReason::Stop);
         } else if self.seen.len() == self.span.end {
             self.finish = Some(FinishReason::Length);
@@ -81,48 +115,25 @@ impl<'a> Answer<'a> {
         }
     }
 
-    pub fn into_completion(self, prompt: &[u32]) -> Completion {
+    /// What is new since the last call.
+    pub fn delta(&mut self) -> Option<Delta<'_>> {
+        let told = std::mem::replace(&mut self.told, self.seen.len() - self.span.start);
+        (told < self.told).then(|| Delta {
+            tokens: &self.seen[self.span.start + told..],
+            text: self.text.as_mut().map_or("", Text::release),
+            logprobs: self.logprobs.get(told..).unwrap_or_default(),
+            prompt_logprobs: if told == 0 { &self.prompt_logprobs } else { &[] },
+        })
+    }
+
+    pub fn into_completion(self) -> Completion {
         Completion {
-            prompt_tokens: prompt.to_vec(),
-            tokens: self.seen[self.span.start..].to_vec(),
+            tokens: self.tokens().to_vec(),
+            prompt_tokens: self.request.prompt,
             text: self.text.map(Text::into_string),
             finish_reason: self.finish.unwrap_or(FinishReason::Interrupted),
+            logprobs: self.logprobs,
+            prompt_logprobs: self.prompt_logprobs,
         }
-    }
-}
-
-/// The working memory of steps.
-#[derive(Default)]
-pub struct Stepper {
-    feeds: Vec<Feed>,
-    ids: Vec<u32>,
-    chosen: Vec<u32>,
-    sampler: Sampler,
-}
-
-impl Stepper {
-    /// Gives each answer one more token.
-    pub fn step(&mut self, session: &mut dyn Session, answers: &mut [Answer<'_>], rules: &Rules<'_>) -> Result<()> {
-        let Self { feeds, ids, chosen, sampler } = self;
-        feeds.clear();
-        ids.clear();
-        chosen.clear();
-        for answer in answers.iter_mut() {
-            feeds.push(Feed { sequence: answer.sequence, tokens: answer.seen.len() - answer.fed });
-            ids.extend_from_slice(&answer.seen[answer.fed..]);
-            answer.fed = answer.seen.len();
-        }
-        let outcome = if rules.options.is_plain_greedy() {
-            session.step(feeds, ids, Output::Best(chosen))
-        } else {
-            let mut choose = |logits: &[f32]| {
-                let answer = &mut answers[chosen.len()];
-                chosen.push(sampler.choose(logits, &answer.seen, rules.options, &mut answer.random));
-            };
-            session.step(feeds, ids, Output::LastLogits(&mut choose))
-        };
-        outcome.map_err(Error::compute)?;
-        answers.iter_mut().zip(chosen).for_each(|(answer, id)| answer.accept(*id, rules));
-        Ok(())
     }
 }

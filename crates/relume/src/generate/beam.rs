@@ -2,7 +2,7 @@
 
 use relume_models::{Feed, Output, Sequence, Session};
 
-use super::answer::Rules;
+use super::rules::Rules;
 use super::sampler::penalise;
 use super::{Completion, FinishReason};
 use crate::score::log_sum_exp;
@@ -66,7 +66,8 @@ pub fn search(session: &mut dyn Session, prompt: &[u32], rules: &Rules<'_>) -> R
 fn candidates(session: &mut dyn Session, beams: &[Beam], is_first: bool, rules: &Rules<'_>) -> Result<Vec<Candidate>> {
     let wanted = rules.options.beams * (1 + rules.end_tokens.len().max(1));
     let unfed = |beam: &Beam| if is_first { beam.seen.len() } else { 1 };
-    let feeds: Vec<_> = beams.iter().map(|beam| Feed { sequence: beam.sequence, tokens: unfed(beam) }).collect();
+    let feeds: Vec<_> =
+        beams.iter().map(|beam| Feed { sequence: beam.sequence, tokens: unfed(beam), outputs: 1 }).collect();
     let ids: Vec<_> = beams.iter().flat_map(|beam| &beam.seen[beam.seen.len() - unfed(beam)..]).copied().collect();
 
     let (mut best, mut scores, mut beams) = (Vec::<Candidate>::new(), Vec::new(), beams.iter().enumerate());
@@ -84,7 +85,7 @@ fn candidates(session: &mut dyn Session, beams: &[Beam], is_first: bool, rules: 
             }
         }
     };
-    session.step(&feeds, &ids, Output::LastLogits(&mut consider)).map_err(Error::compute)?;
+    session.step(&feeds, &ids, Output::Logits(&mut consider)).map_err(Error::compute)?;
     Ok(best)
 }
 
@@ -94,7 +95,7 @@ fn conclude(prompt: &[u32], tokens: Vec<u32>, is_last: bool, rules: &Rules<'_>) 
     if !has_ended && !is_last && rules.options.stop.is_empty() {
         return None;
     }
-    let mut text = rules.text(prompt, true);
+    let mut text = rules.text(prompt);
     let spoken = &tokens[..tokens.len() - usize::from(has_ended)];
     let has_stopped = text.as_mut().is_some_and(|text| spoken.iter().any(|&id| text.push(id))) || has_ended;
     (has_stopped || is_last).then(|| Completion {
@@ -102,6 +103,8 @@ fn conclude(prompt: &[u32], tokens: Vec<u32>, is_last: bool, rules: &Rules<'_>) 
         tokens,
         text: text.map(|text| text.into_string()),
         finish_reason: if has_stopped { FinishReason::Stop } else { FinishReason::Length },
+        logprobs: Vec::new(),
+        prompt_logprobs: Vec::new(),
     })
 }
 
@@ -114,7 +117,7 @@ fn branch(session: &mut dyn Session, beams: &[Beam], survivors: &[Candidate]) ->
     }
     let child = |(rank, &Candidate { score, beam, id }): (usize, &Candidate)| {
         let (parent, is_first) = (&beams[beam], survivors[..rank].iter().all(|earlier| earlier.beam != beam));
-        let sequence = if is_first { parent.sequence } else { session.fork(parent.sequence)? };
+        let sequence = if is_first { parent.sequence } else { session.fork(parent.sequence, usize::MAX)? };
         Ok(Beam { sequence, seen: [&parent.seen[..], &[id]].concat(), score })
     };
     survivors.iter().enumerate().map(child).collect()

@@ -1,21 +1,30 @@
 //! Answers to prompts: one, streamed, or many in order.
 
-pub(crate) mod answer;
+mod answer;
 mod beam;
+mod cursor;
+mod logprob;
 mod options;
+mod prefixes;
+mod rules;
 mod sampler;
+mod scheduler;
+mod speculate;
+mod step;
 mod text;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 
-use relume_models::Session;
 use serde::Serialize;
 
-use self::answer::{Answer, Rules, Stepper};
+pub use self::logprob::Logprob;
 pub use self::options::GenerateOptions;
-use crate::{Error, Model, Result};
+use self::rules::Rules;
+pub use self::scheduler::{Progress, Scheduler, SchedulerOptions, Ticket, Workload};
+pub use self::speculate::Speculation;
+use crate::{Model, Result};
 
 /// Prompts are sorted by length within runs of so many batches, so that the first answers need not wait for the last.
 const SORTED_BATCHES: usize = 8;
@@ -32,6 +41,12 @@ pub struct Completion {
     pub text: Option<String>,
     /// Why it ends here.
     pub finish_reason: FinishReason,
+    /// One for each of `tokens`, if they were asked for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub logprobs: Vec<Logprob>,
+    /// One for each of `prompt_tokens` but the first, if they were asked for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub prompt_logprobs: Vec<Logprob>,
 }
 
 /// What a step adds to an answer.
@@ -42,6 +57,10 @@ pub struct Delta<'a> {
     pub tokens: &'a [u32],
     /// The text that they made certain, which may be none.
     pub text: &'a str,
+    /// One for each new id, if they were asked for.
+    pub logprobs: &'a [Logprob],
+    /// In an answer's first delta, [`Completion::prompt_logprobs`].
+    pub prompt_logprobs: &'a [Logprob],
 }
 
 /// Why an answer ends.
@@ -71,18 +90,15 @@ impl Model {
         options: &GenerateOptions,
         mut on_delta: impl FnMut(Delta<'_>) -> ControlFlow<()>,
     ) -> Result<Completion> {
-        let (rules, session) = (Rules::new(self, options)?, &mut *self.network.session());
-        self.check("the prompt", prompt)?;
-        if options.beams > 1 {
-            let completion = beam::search(session, prompt, &rules)?;
-            let _ =
-                on_delta(Delta { tokens: &completion.tokens, text: completion.text.as_deref().unwrap_or_default() });
-            return Ok(completion);
+        if options.beams <= 1 {
+            return self.scheduler(&SchedulerOptions::offline(1))?.answer(prompt, options, on_delta);
         }
-        let sequence = session.begin(&[prompt], rules.limit(prompt)).map_err(Error::compute)?[0];
-        let mut answer = Answer::new(&rules, prompt, 0, sequence);
-        stream(session, &mut answer, &rules, on_delta)?;
-        Ok(answer.into_completion(prompt))
+        let rules = Rules::new(self, options)?;
+        self.check("the prompt", prompt)?;
+        let completion = beam::search(&mut *self.session(), prompt, &rules)?;
+        let text = completion.text.as_deref().unwrap_or_default();
+        let _ = on_delta(Delta { tokens: &completion.tokens, text, logprobs: &[], prompt_logprobs: &[] });
+        Ok(completion)
     }
 
     /// Answers many prompts, up to `batch` at a time, and hands the answers to `on_answer` in the prompts' order.
@@ -94,9 +110,10 @@ impl Model {
         batch: NonZeroUsize,
         mut on_answer: impl FnMut(Completion) -> ControlFlow<()>,
     ) -> Result<()> {
-        let (rules, session) = (Rules::new(self, options)?, &mut *self.network.session());
+        let rules = Rules::new(self, options)?;
         prompts.iter().try_for_each(|prompt| self.check("a prompt", prompt))?;
         if options.beams > 1 {
+            let session = &mut *self.session();
             for prompt in prompts {
                 if on_answer(beam::search(session, prompt, &rules)?).is_break() {
                     break;
@@ -109,18 +126,15 @@ impl Model {
         for run in order.chunks_mut(batch.get().saturating_mul(SORTED_BATCHES)) {
             run.sort_by_key(|&index| std::cmp::Reverse(prompts[index].len()));
         }
-        let (mut waiting, mut active, mut stepper) = (&order[..], Vec::new(), Stepper::default());
-        let (mut ready, mut delivered) = (BTreeMap::new(), 0);
+        let (mut scheduler, mut waiting) =
+            (self.scheduler(&SchedulerOptions::offline(batch.get()))?, order.into_iter());
+        let (mut indices, mut ready, mut delivered) = (BTreeMap::new(), BTreeMap::new(), 0);
         while delivered < prompts.len() {
-            let admitted;
-            (admitted, waiting) = waiting.split_at(waiting.len().min(batch.get() - active.len()));
-            active.extend(begin(session, prompts, admitted, &rules)?);
-            stepper.step(session, &mut active, &rules)?;
-            for answer in active.extract_if(.., |answer| answer.finish.is_some()) {
-                session.end(answer.sequence);
-                let index = answer.index;
-                ready.insert(index, answer.into_completion(&prompts[index]));
+            for index in waiting.by_ref().take(batch.get() - indices.len()) {
+                let seed = options.seed.map(|seed| seed.wrapping_add(index as u64));
+                indices.insert(scheduler.submit(&prompts[index], &GenerateOptions { seed, ..options.clone() })?, index);
             }
+            scheduler.step_all(|ticket, completion| ready.extend(indices.remove(&ticket).zip(Some(completion))))?;
             while let Some(completion) = ready.remove(&delivered) {
                 delivered += 1;
                 if on_answer(completion).is_break() {
@@ -129,39 +143,5 @@ impl Model {
             }
         }
         Ok(())
-    }
-}
-
-/// Starts answers to the prompts at `indices`.
-pub(crate) fn begin<'a>(
-    session: &mut dyn Session,
-    prompts: &[Vec<u32>],
-    indices: &[usize],
-    rules: &Rules<'a>,
-) -> Result<Vec<Answer<'a>>> {
-    let chosen: Vec<&[u32]> = indices.iter().map(|&index| &prompts[index][..]).collect();
-    let limit = chosen.iter().map(|prompt| rules.limit(prompt)).max().unwrap_or(0);
-    let sequences = session.begin(&chosen, limit).map_err(Error::compute)?;
-    Ok(indices
-        .iter()
-        .zip(sequences)
-        .map(|(&index, sequence)| Answer::new(rules, &prompts[index], index, sequence))
-        .collect())
-}
-
-/// Runs one answer until it finishes or `on_delta` breaks it off.
-pub(crate) fn stream(
-    session: &mut dyn Session,
-    answer: &mut Answer<'_>,
-    rules: &Rules<'_>,
-    mut on_delta: impl FnMut(Delta<'_>) -> ControlFlow<()>,
-) -> Result<()> {
-    let mut stepper = Stepper::default();
-    loop {
-        stepper.step(session, std::slice::from_mut(answer), rules)?;
-        let text = answer.text.as_mut().map_or("", |text| text.release());
-        if on_delta(Delta { tokens: &answer.seen[answer.fed..], text }).is_break() || answer.finish.is_some() {
-            return Ok(());
-        }
     }
 }

@@ -2,7 +2,7 @@ use crate::{Error, Result};
 
 /// How to choose tokens, and when to stop. The default is greedy.
 ///
-/// The filters apply in transformers' order: repetition penalty, temperature, top-k, top-p, min-p.
+/// The filters apply in transformers' order: the penalties and the bias, temperature, top-k, top-p, min-p.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct GenerateOptions {
@@ -18,6 +18,12 @@ pub struct GenerateOptions {
     pub min_p: Option<f32>,
     /// Divides the positive logits, and multiplies the negative ones, of tokens that the decoder has seen.
     pub repetition_penalty: f32,
+    /// Is subtracted from the logit of each token that the answer has already.
+    pub presence_penalty: f32,
+    /// The same, for each time that it has it.
+    pub frequency_penalty: f32,
+    /// Ids, and what is added to their logits.
+    pub logit_bias: Vec<(u32, f32)>,
     /// Makes sampling repeatable. In a batch, prompt `i` draws as it would alone with `seed + i`.
     pub seed: Option<u64>,
     /// Above 1, searches with so many beams, as transformers does.
@@ -28,6 +34,13 @@ pub struct GenerateOptions {
     pub stop: Vec<String>,
     /// Goes on past the end token.
     pub ignore_eos: bool,
+    /// The prompt is from [`Model::encode_chat`](crate::Model::encode_chat), so the answer is a text of its own, which
+    /// ends with the assistant's turn.
+    pub chat: bool,
+    /// Gives each token of the answer a [`Logprob`](crate::Logprob), with so many of the likeliest tokens at its place.
+    pub logprobs: Option<usize>,
+    /// Does so for the prompt too, from its second token. Not for T5, whose decoder never sees the prompt.
+    pub prompt_logprobs: bool,
 }
 
 impl Default for GenerateOptions {
@@ -39,11 +52,17 @@ impl Default for GenerateOptions {
             top_p: None,
             min_p: None,
             repetition_penalty: 1.0,
+            presence_penalty: 0.0,
+            frequency_penalty: 0.0,
+            logit_bias: Vec::new(),
             seed: None,
             beams: 1,
             length_penalty: 1.0,
             stop: Vec::new(),
             ignore_eos: false,
+            chat: false,
+            logprobs: None,
+            prompt_logprobs: false,
         }
     }
 }
@@ -71,6 +90,16 @@ impl GenerateOptions {
                 "beam search does not sample; drop --beams or the sampling options",
             ),
             (self.stop.iter().all(|stop| !stop.is_empty()), "--stop must not be empty"),
+            (
+                self.presence_penalty.is_finite() && self.frequency_penalty.is_finite(),
+                "presence_penalty and frequency_penalty must be numbers",
+            ),
+            (self.logit_bias.iter().all(|(_, bias)| bias.is_finite()), "each logit_bias must be a number"),
+            (
+                self.beams == 1 || !(self.shifts_logits() || self.logprobs.is_some()),
+                "beam search has no logprobs, logit_bias, presence_penalty or frequency_penalty",
+            ),
+            (!self.prompt_logprobs || self.logprobs.is_some(), "prompt_logprobs needs logprobs"),
         ];
         rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(Error::input(rule)))
     }
@@ -83,6 +112,13 @@ impl GenerateOptions {
 
     /// Whether the backend can choose, so that logits need not be read.
     pub(crate) fn is_plain_greedy(&self) -> bool {
-        self.sampling_temperature().is_none() && self.repetition_penalty == 1.0
+        self.sampling_temperature().is_none()
+            && self.repetition_penalty == 1.0
+            && !self.shifts_logits()
+            && self.logprobs.is_none()
+    }
+
+    fn shifts_logits(&self) -> bool {
+        self.presence_penalty != 0.0 || self.frequency_penalty != 0.0 || !self.logit_bias.is_empty()
     }
 }

@@ -10,16 +10,19 @@ use super::GenerateOptions;
 const NEGLIGIBLE: f32 = 1e-12;
 
 /// The random numbers of one answer.
-pub fn random_source(options: &GenerateOptions, index: usize) -> Rand64 {
-    let seed = options.seed.unwrap_or_else(|| RandomState::new().hash_one(index));
-    Rand64::new(seed.wrapping_add(index as u64).into())
+pub fn random_source(options: &GenerateOptions) -> Rand64 {
+    Rand64::new(options.seed.unwrap_or_else(|| RandomState::new().hash_one(0)).into())
 }
 
 /// Lowers the scores of the tokens `seen`, once each. `original` is what `scores` was copied from.
 pub fn penalise(scores: &mut [f32], original: impl Fn(usize) -> f32, seen: &[u32], penalty: f32) {
     for id in seen.iter().map(|&id| id as usize) {
-        scores[id] = if original(id) < 0.0 { original(id) * penalty } else { original(id) / penalty };
+        scores[id] = penalised(original(id), penalty);
     }
+}
+
+fn penalised(score: f32, penalty: f32) -> f32 {
+    if score < 0.0 { score * penalty } else { score / penalty }
 }
 
 /// Working memory, which every row of a batch shares.
@@ -31,11 +34,24 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn choose(&mut self, raw: &[f32], seen: &[u32], options: &GenerateOptions, random: &mut Rand64) -> u32 {
+    /// `seen` ends with the `answer` so far.
+    pub fn choose(
+        &mut self,
+        raw: &[f32],
+        seen: &[u32],
+        answer: &[u32],
+        options: &GenerateOptions,
+        random: &mut Rand64,
+    ) -> u32 {
         let Self { logits, candidates } = self;
         logits.clear();
         logits.extend_from_slice(raw);
         penalise(logits, |id| raw[id], seen, options.repetition_penalty);
+        for id in answer.iter().map(|&id| id as usize) {
+            logits[id] = penalised(raw[id], options.repetition_penalty) - options.presence_penalty;
+        }
+        answer.iter().for_each(|&id| logits[id as usize] -= options.frequency_penalty);
+        options.logit_bias.iter().for_each(|&(id, bias)| logits[id as usize] += bias);
         let best = (0..logits.len()).fold(0, |best, id| if logits[id] > logits[best] { id } else { best });
         let Some(temperature) = options.sampling_temperature() else { return best as u32 };
 

@@ -4,7 +4,9 @@ use relume_text::TextStream;
 
 pub struct Text<'a> {
     stream: TextStream<'a>,
-    stops: &'a [String],
+    stops: Vec<String>,
+    /// Whether spaces before the first word are dropped.
+    trims: bool,
     text: String,
     /// How much has been handed out. What could still become a stop string is held back.
     released: usize,
@@ -12,13 +14,14 @@ pub struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
-    pub fn new(stream: TextStream<'a>, stops: &'a [String], tokens: usize) -> Self {
-        Self { stream, stops, text: String::with_capacity(8 * tokens), released: 0, is_closed: false }
+    pub fn new(stream: TextStream<'a>, stops: Vec<String>, trims: bool, tokens: usize) -> Self {
+        Self { stream, stops, trims, text: String::with_capacity(8 * tokens), released: 0, is_closed: false }
     }
 
     /// Returns whether a stop string has come.
     pub fn push(&mut self, id: u32) -> bool {
-        self.text.push_str(self.stream.push(id));
+        let new = self.stream.push(id);
+        self.text.push_str(if self.trims && self.text.is_empty() { new.trim_start_matches(' ') } else { new });
         let stop = self.stops.iter().filter_map(|stop| self.text[self.released..].find(stop)).min();
         if let Some(offset) = stop {
             self.text.truncate(self.released + offset);

@@ -3,7 +3,7 @@
 use relume_compute::{Error, Result};
 use relume_formats::ncnn::Graph;
 use relume_graph::{Interpreter, Plan, Program, Run};
-use relume_models::{Facts, Feed, Kind, LanguageModel, Output, Sequence, Session};
+use relume_models::{Facts, Feed, Kind, LanguageModel, Output, Sequence, Session, Watch};
 
 /// The state does not grow, so nothing limits the context but this: an id is passed as an f32.
 const EXACT_IN_F32: usize = 1 << 24;
@@ -77,13 +77,14 @@ impl LanguageModel for GraphModel {
         &self.facts
     }
 
-    fn session(&self) -> Box<dyn Session + '_> {
-        Box::new(GraphSession { model: self, run: None, slots: Vec::new() })
+    fn session(&self, watch: Watch) -> Box<dyn Session + '_> {
+        Box::new(GraphSession { model: self, watch, run: None, slots: Vec::new() })
     }
 }
 
 struct GraphSession<'m> {
     model: &'m GraphModel,
+    watch: Watch,
     /// Made at the first step, which can fail.
     run: Option<Run<'m>>,
     slots: Vec<Slot>,
@@ -97,7 +98,7 @@ struct Slot {
 }
 
 impl GraphSession<'_> {
-    fn open(&mut self) -> Result<usize> {
+    fn take_slot(&mut self) -> Result<usize> {
         let index = self.slots.iter().position(|slot| slot.length.is_none()).unwrap_or(self.slots.len());
         if index == self.slots.len() {
             let (mut state, size) = (Vec::new(), self.model.state_size);
@@ -132,19 +133,19 @@ impl GraphSession<'_> {
 }
 
 impl Session for GraphSession<'_> {
-    fn begin(&mut self, prompts: &[&[u32]], _: usize) -> Result<Vec<Sequence>> {
-        prompts.iter().map(|_| self.open().map(Sequence)).collect()
+    fn open(&mut self, _: usize, _: usize) -> Result<Sequence> {
+        self.take_slot().map(Sequence)
     }
 
     fn step(&mut self, feeds: &[Feed], mut tokens: &[u32], mut output: Output<'_>) -> Result<()> {
         for feed in feeds {
             for (&token, count) in tokens.split_off(..feed.tokens).expect("the feeds share the tokens").iter().zip(1..)
             {
+                self.watch.check()?;
                 let logits = self.advance(feed.sequence.0, token)?;
                 match &mut output {
-                    Output::AllLogits(take) => take(logits),
-                    _ if count < feed.tokens => {}
-                    Output::LastLogits(take) => take(logits),
+                    _ if count + feed.outputs <= feed.tokens => {}
+                    Output::Logits(take) => take(logits),
                     Output::Best(ids) => {
                         let first_best = |best: usize, id: usize| if logits[id] > logits[best] { id } else { best };
                         ids.push((1..logits.len()).fold(0, first_best) as u32);
@@ -155,8 +156,8 @@ impl Session for GraphSession<'_> {
         Ok(())
     }
 
-    fn fork(&mut self, sequence: Sequence) -> Result<Sequence> {
-        let index = self.open()?;
+    fn fork(&mut self, sequence: Sequence, _: usize) -> Result<Sequence> {
+        let index = self.take_slot()?;
         let [from, to] = self.slots.get_disjoint_mut([sequence.0, index]).expect("a live slot is not opened again");
         to.length = from.length;
         to.state.copy_from_slice(&from.state);
@@ -170,6 +171,10 @@ impl Session for GraphSession<'_> {
             slot.state.fill(0.0);
         }
         *slot.length.insert(kept)
+    }
+
+    fn is_recurrent(&self) -> bool {
+        true
     }
 
     fn end(&mut self, sequence: Sequence) {

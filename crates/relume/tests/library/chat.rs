@@ -36,6 +36,17 @@ fn converse(name: &str) {
 }
 
 #[test]
+fn without_a_template_turns_are_lines_and_t5_gets_the_last() {
+    let turns = [("system", "ole kiva"), ("user", "hei"), ("assistant", " on"), ("user", "kirja")];
+    let (t5, phi) = (model("t5-hf-v10-bin", &[]), model("phi-gguf-fused", &[]));
+    assert_eq!(t5.encode_chat(&turns).unwrap(), t5.encode("ole kiva\nkirja").unwrap());
+    let lines = "ole kiva\nUser: hei\nAssistant: on\nUser: kirja\nAssistant:";
+    assert_eq!(phi.encode_chat(&turns).unwrap(), phi.encode(lines).unwrap());
+    assert!(t5.encode_chat(&turns[..3]).unwrap_err().to_string().contains("does not end with one"));
+    assert!(phi.encode_chat(&[("tool", "1")]).unwrap_err().to_string().contains("not \"tool\""));
+}
+
+#[test]
 fn a_full_context_is_said_and_loses_nothing() {
     let (model, options) = (with_template("phi-lowbit-asym-int5", "40"), options(2, |_| {}));
     let mut chat = model.chat(None).unwrap();

@@ -4,5 +4,7 @@ mod chat;
 mod converting;
 mod generation;
 mod policy;
+mod scheduling;
 mod scoring;
+mod speculation;
 mod support;

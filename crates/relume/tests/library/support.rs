@@ -1,6 +1,9 @@
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use relume::{Checkpoint, GenerateOptions, LoadOptions, Model, OpenOptions};
+use relume::{
+    Checkpoint, Completion, GenerateOptions, LoadOptions, Model, OpenOptions, Progress, Result, Scheduler, Ticket,
+};
 
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures").join(name)
@@ -23,6 +26,36 @@ pub fn options(max_tokens: usize, adjust: impl FnOnce(&mut GenerateOptions)) -> 
     options.max_tokens = max_tokens;
     adjust(&mut options);
     options
+}
+
+/// One fixture for each way in which a sequence is kept.
+pub const FAMILIES: [&str; 7] = [
+    "t5-hf-v10-bin",
+    "phi-lowbit-asym-int5",
+    "llama-gguf-q8-0",
+    "llama-phi3-longrope",
+    "llama-mistral-window",
+    "rwkv6-pth",
+    "rwkv6-ncnn-edited-op",
+];
+
+/// Ids that every fixture has.
+pub fn made_up(seed: u32, length: u32) -> Vec<u32> {
+    (0..length).map(|i| 3 + (i * i + 7 * seed + i * seed) % 37).collect()
+}
+
+/// Steps until all have ended. Returns how each did, and how many tokens of its prompt were cached.
+pub fn drain(scheduler: &mut Scheduler<'_>) -> BTreeMap<Ticket, (Result<Completion>, usize)> {
+    let (mut cached, mut ended) = (BTreeMap::new(), BTreeMap::new());
+    while !scheduler.is_idle() {
+        let note = |ticket, progress: Progress<'_>| match progress {
+            Progress::Started { cached_tokens } => drop(cached.insert(ticket, cached_tokens)),
+            Progress::Ended(end) => drop(ended.insert(ticket, (end, cached.remove(&ticket).unwrap_or(0)))),
+            _ => {}
+        };
+        scheduler.step(note).unwrap();
+    }
+    ended
 }
 
 /// The prompt that transformers' figures for `t5-hf-v10-bin` were made with.
