@@ -61,6 +61,23 @@ impl OpenOptions {
 }
 
 /// Named tensors, not yet read, and what they were recognised as.
+///
+/// ```
+/// # let fixtures = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures");
+/// # let run = fixtures.join("t5-train-v11/model");
+/// let mut options = relume::OpenOptions::default();
+/// options.step = Some(7);
+/// let checkpoint = relume::Checkpoint::open(run, &options)?;
+///
+/// let report = checkpoint.report();
+/// assert_eq!((report.format, report.family, report.runnable), ("t5x", Some("t5"), true));
+/// for tensor in checkpoint.tensors().iter().filter(|tensor| !tensor.is_state) {
+///     let statistics = checkpoint.statistics(&tensor.name)?.expect("it has its data");
+///     assert_eq!(statistics.nan, 0, "{} {:?} is damaged", tensor.name, tensor.shape);
+/// }
+/// assert!(checkpoint.manifest(relume::Manifest::ModelInfo)?.contains("token_embedder"));
+/// # Ok::<(), relume::Error>(())
+/// ```
 pub struct Checkpoint {
     pub(crate) stored: relume_formats::Checkpoint,
     pub(crate) recognised: Option<Recognised>,

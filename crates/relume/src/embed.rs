@@ -15,6 +15,22 @@ pub enum Pooling {
 
 impl Model {
     /// The encoder's output, or a decoder's hidden states after its last norm, pooled for each prompt.
+    ///
+    /// ```
+    /// # let fixtures = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures");
+    /// # let mut opening = relume::OpenOptions::default();
+    /// # opening.tokenizer = Some(fixtures.join("spiece.model").display().to_string());
+    /// # let checkpoint = relume::Checkpoint::open(fixtures.join("t5-hf-v10-bin/model"), &opening)?;
+    /// let mut options = relume::LoadOptions::default();
+    /// (options.threads, options.tokenizer) = (1.try_into().ok(), relume::TokenizerUse::Required);
+    /// let model = checkpoint.load(&options)?;
+    ///
+    /// let (short, long) = (model.encode("the")?, model.encode("ja in on")?);
+    /// assert_eq!(model.decode(&long)?, "ja in on");
+    /// let vectors = model.embed(&[&short, &long], relume::Pooling::Mean)?;
+    /// assert_eq!(vectors[0].len(), vectors[1].len());
+    /// # Ok::<(), relume::Error>(())
+    /// ```
     pub fn embed(&self, prompts: &[&[u32]], pooling: Pooling) -> Result<Vec<Vec<f32>>> {
         prompts.iter().try_for_each(|prompt| self.check("the prompt", prompt))?;
         let states = self.session().hidden_states(prompts).map_err(Error::compute)?;

@@ -1,6 +1,13 @@
 use std::fmt::Display;
 
 /// A failure, as one sentence: the file, the cause and the remedy.
+///
+/// ```
+/// let error = relume::Checkpoint::open("/no/such/folder", &Default::default()).err().expect("it is absent");
+/// assert_eq!(error.kind(), relume::ErrorKind::File);
+/// assert!(error.to_string().starts_with("/no/such/folder: there is no such file"));
+/// # Ok::<(), relume::Error>(())
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {

@@ -23,7 +23,7 @@ impl Checkpoint {
     /// Writes each tensor under its own name and in its logical shape. Quantised ones become f32.
     ///
     /// `progress` is given how many tensors are done and how many there are, and may break off. The file appears whole
-    /// or not at all.
+    /// or not at all. [`Self::convert`] has an example.
     pub fn export_raw(
         &self,
         out: &Path,

@@ -1,7 +1,7 @@
 //! Opens a checkpoint exactly as its framework saved it, says what it is, and runs it fast.
 //!
-//! A [`Checkpoint`] is metadata, and opens at once. It can be described, exported, or loaded as a [`Model`] or a
-//! robot's [`Policy`].
+//! A [`Checkpoint`] is metadata, and opens at once. It can be described, converted, trained, or loaded as a language
+//! [`Model`], a robot's [`Policy`] or an ncnn [`Graph`].
 //!
 //! ```
 //! use relume::{Checkpoint, GenerateOptions, LoadOptions, OpenOptions};
@@ -18,6 +18,21 @@
 //! assert_eq!(answer.tokens, [29, 6, 76]);
 //! # Ok::<(), relume::Error>(())
 //! ```
+//!
+//! | to | see |
+//! |---|---|
+//! | describe and read | [`Checkpoint::report`], [`Checkpoint::tensors`], [`Checkpoint::read`] |
+//! | generate | [`Model::generate`], [`Model::stream`], [`Model::generate_all`], [`Chat`], [`Scheduler`] |
+//! | score and embed | [`Model::score`], [`Model::embed`] |
+//! | act | [`Policy`], [`Episode`] |
+//! | run one pass on tensors | [`Model::forward`], [`Policy::forward`], [`Graph::forward`] |
+//! | write and compare | [`Checkpoint::convert`], [`Checkpoint::diff`], [`init`] |
+//! | train | [`Training`], and [`Training::gradients`] for several workers |
+//!
+//! Options are structs that may gain fields: start from the default, and set what you need. Bad input gives an
+//! [`Error`]. Nothing is printed; an [`Observer`] is told of notes and downloads.
+//!
+//! The cargo features are `hub`, which is on by default and opens `owner/name`, `gpu`, and `parquet` for training data.
 
 mod bench;
 mod chat;
@@ -71,6 +86,15 @@ pub use tensor::Tensor;
 pub use train::Training;
 
 /// Reads prompts, and their targets if there are any, from text, JSON Lines, CSV or TSV. `-` is standard input.
+///
+/// ```
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("pairs.csv");
+/// std::fs::write(&path, "prompt,answer\n1 + 1,2\n").unwrap();
+/// let records = relume::read_records(&path, &Default::default())?;
+/// assert_eq!((&*records[0].prompt, records[0].target.as_deref()), ("1 + 1", Some("2")));
+/// # Ok::<(), relume::Error>(())
+/// ```
 pub fn read_records(path: &std::path::Path, columns: &Columns) -> Result<Vec<Record>> {
     relume_text::read_records(path, columns).map_err(Error::input)
 }

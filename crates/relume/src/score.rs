@@ -77,6 +77,20 @@ impl Model {
     }
 
     /// Scores a batch.
+    ///
+    /// ```
+    /// # let fixtures = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures");
+    /// # let mut opening = relume::OpenOptions::default();
+    /// # opening.tokenizer = Some(fixtures.join("spiece.model").display().to_string());
+    /// # let checkpoint = relume::Checkpoint::open(fixtures.join("t5-hf-v10-bin/model"), &opening)?;
+    /// let model = checkpoint.load(&Default::default())?;
+    /// let choices = [model.continuation("the", Some("on"))?, model.continuation("the", Some("ja in"))?];
+    /// let scores = model.score(&choices)?;
+    /// assert_eq!(scores[1].tokens, choices[1].target.len());
+    /// let together: relume::Score = scores.into_iter().sum();
+    /// assert!(together.perplexity > 1.0);
+    /// # Ok::<(), relume::Error>(())
+    /// ```
     pub fn score(&self, batch: &[Continuation]) -> Result<Vec<Score>> {
         let inputs = batch.iter().map(|item| self.decoder_input(item)).collect::<Result<Vec<_>>>()?;
         let prompts: Vec<&[u32]> = batch.iter().map(|item| &item.prompt[..]).collect();

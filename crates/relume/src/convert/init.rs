@@ -30,6 +30,17 @@ pub struct InitOptions {
 /// Writes a model with its framework's initialisers, as [`Checkpoint::convert`] writes one.
 ///
 /// `config` is a JSON config, a gin file, or a manifest or checkpoint whose shapes describe the model.
+///
+/// ```
+/// # let fixtures = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures");
+/// # let (config, folder) = (fixtures.join("llama-3-tied/model/config.json"), tempfile::tempdir().unwrap());
+/// # let out = folder.path().join("fresh");
+/// let mut options = relume::InitOptions::default();
+/// options.seed = 7;
+/// relume::init(&config, &out, &options, |_, _| std::ops::ControlFlow::Continue(()))?;
+/// assert!(relume::Checkpoint::open(out, &Default::default())?.report().runnable);
+/// # Ok::<(), relume::Error>(())
+/// ```
 pub fn init(
     config: &Path,
     out: &Path,

@@ -44,6 +44,27 @@ impl Checkpoint {
     ///
     /// The output is read back before it takes its name, and appears whole or not at all. `progress` is given how many
     /// steps are done and how many there are, and may break off. A setting that the format cannot record is an error.
+    ///
+    /// ```
+    /// use std::ops::ControlFlow::Continue;
+    ///
+    /// # let fixtures = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures");
+    /// # let (run, folder) = (fixtures.join("t5-train-v11/model"), tempfile::tempdir().unwrap());
+    /// # let folder = folder.path();
+    /// let original = relume::Checkpoint::open(run, &Default::default())?;
+    /// let mut options = relume::ConvertOptions::default();
+    /// options.dtype = Some("bf16".into());
+    /// original.convert(&folder.join("my-t5"), &options, |_done, _all| Continue(()))?;
+    ///
+    /// let rounded = relume::Checkpoint::open(folder.join("my-t5"), &Default::default())?;
+    /// assert!(!original.diff(&rounded, 0.0, |_, _| Continue(()))?.equal);
+    /// assert!(original.diff(&rounded, 0.01, |_, _| Continue(()))?.equal);
+    ///
+    /// // What is not a model for a framework:
+    /// original.export_raw(&folder.join("all.safetensors"), &Default::default(), |_, _| Continue(()))?;
+    /// original.write_html(&folder.join("page.html"), false, |_, _| Continue(()))?;
+    /// # Ok::<(), relume::Error>(())
+    /// ```
     pub fn convert(
         &self,
         out: &Path,

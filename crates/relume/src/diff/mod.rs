@@ -67,7 +67,7 @@ struct Side<'a> {
 }
 
 impl Checkpoint {
-    /// Compares it with `other`, across formats.
+    /// Compares it with `other`, across formats. [`Self::convert`] has an example.
     ///
     /// `progress` is given how many tensors are done and how many there are, and may break off.
     pub fn diff(
