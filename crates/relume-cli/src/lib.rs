@@ -10,6 +10,7 @@ use std::io;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{act, bench, chat, convert, devices, diff, embed, forward, init, inspect, run, score, train};
+pub use crate::terminal::observer;
 
 /// Opens a checkpoint exactly as its framework saved it, says what it is, and runs it fast.
 #[derive(Parser)]

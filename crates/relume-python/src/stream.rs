@@ -1,0 +1,137 @@
+//! Answers that are read while they grow, and conversations.
+
+use std::ops::ControlFlow;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex};
+
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use relume::{Completion, Delta, GenerateOptions, Logprob};
+use serde::Serialize;
+
+use crate::failure::{Failure, Outcome};
+use crate::model::{Model, Prompt};
+use crate::work::{self, Notes, Stop, Threaded, guarded, lock};
+use crate::{json, options};
+
+/// Whether it is the last, and the JSON of a delta or, if so, of the completion.
+type Piece = (bool, String);
+
+#[derive(Serialize)]
+struct Added<'a> {
+    tokens: &'a [u32],
+    text: &'a str,
+    logprobs: &'a [Logprob],
+}
+
+/// The end of a stream that the work writes to. It never waits for the reader.
+struct Writer {
+    pieces: Sender<Outcome<Piece>>,
+    stop: Stop,
+}
+
+impl Writer {
+    fn write(self, answer: impl FnOnce(&mut dyn FnMut(Delta<'_>) -> ControlFlow<()>) -> Outcome<Completion>) {
+        let mut on_delta = |Delta { tokens, text, logprobs, .. }: Delta<'_>| {
+            let _ = self.pieces.send(Ok((false, json(&Added { tokens, text, logprobs }))));
+            ControlFlow::Continue(())
+        };
+        let _ = self.pieces.send(guarded(|| Ok((true, json(&answer(&mut on_delta)?)))));
+    }
+}
+
+#[pyclass(frozen, module = "relume._native")]
+pub struct Stream {
+    pieces: Threaded<Mutex<Receiver<Outcome<Piece>>>>,
+    stop: Stop,
+}
+
+impl Stream {
+    fn open() -> (Self, Writer) {
+        let ((pieces, receiver), stop) = (channel(), Stop::default());
+        (Self { pieces: Threaded::new(Mutex::new(receiver)), stop: stop.clone() }, Writer { pieces, stop })
+    }
+}
+
+#[pymethods]
+impl Stream {
+    #[new]
+    fn new(model: &Model, prompt: &Bound<'_, PyAny>, is_chat: bool, options: &Bound<'_, PyDict>) -> PyResult<Self> {
+        let (prompt, mut options, (stream, writer)) = (Prompt::new(prompt)?, options::generate(options)?, Self::open());
+        let model = stream.stop.govern(model.language()?);
+        options.chat = is_chat;
+        work::spawn(move || writer.write(|on_delta| Ok(model.stream(&prompt.ids(&model)?, &options, on_delta)?)))?;
+        Ok(stream)
+    }
+
+    fn next(&self, py: Python<'_>) -> PyResult<Option<Piece>> {
+        let busy = |_| Failure::input("another thread is reading this stream");
+        let mut pieces = self.pieces.get()?.try_lock().map_err(busy)?;
+        let piece = work::receive(py, &Notes::default(), &mut pieces).inspect_err(|_| self.close())?;
+        Ok(piece.filter(|_| !self.stop.is_set()).transpose()?)
+    }
+
+    fn close(&self) {
+        self.stop.set();
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+enum Turn {
+    Send(String, Box<GenerateOptions>, Writer),
+    Clear,
+}
+
+/// The library's conversation borrows its model, so it lives on a thread that takes the turns in order.
+#[pyclass(frozen, module = "relume._native")]
+pub struct Chat(Threaded<Sender<Turn>>);
+
+#[pymethods]
+impl Chat {
+    #[new]
+    fn new(py: Python<'_>, model: &Model, system: Option<String>) -> PyResult<Self> {
+        let stop = Arc::new(Mutex::new(Stop::default()));
+        let of_this_turn = stop.clone();
+        let talker = model.language()?.interruptible(move || lock(&of_this_turn).is_set());
+        let ((turns, queue), (started, mut start)) = (channel(), channel());
+        work::spawn(move || {
+            let mut chat = match guarded(|| Ok(talker.chat(system.as_deref())?)) {
+                Ok(chat) => chat,
+                Err(failure) => return drop(started.send(failure)),
+            };
+            drop(started);
+            for turn in queue {
+                match turn {
+                    Turn::Clear => chat.clear(),
+                    Turn::Send(text, options, writer) => {
+                        *lock(&stop) = writer.stop.clone();
+                        writer.write(|on_delta| Ok(chat.send(&text, &options, on_delta)?));
+                    }
+                }
+            }
+        })?;
+        work::receive(py, &model.notes, &mut start)?
+            .map_or(Ok(Self(Threaded::new(turns))), |failure| Err(failure.into()))
+    }
+
+    fn send(&self, text: String, options: &Bound<'_, PyDict>) -> PyResult<Stream> {
+        let (stream, writer) = Stream::open();
+        self.take(Turn::Send(text, Box::new(options::generate(options)?), writer))?;
+        Ok(stream)
+    }
+
+    fn clear(&self) -> PyResult<()> {
+        Ok(self.take(Turn::Clear)?)
+    }
+}
+
+impl Chat {
+    fn take(&self, turn: Turn) -> Outcome<()> {
+        self.0.get()?.send(turn).map_err(|_| Failure::new("InternalError", "the conversation's thread has ended"))
+    }
+}

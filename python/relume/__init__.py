@@ -1,0 +1,82 @@
+"""Opens a checkpoint exactly as its framework saved it, says what it is, and runs it fast.
+
+    import relume
+
+    model = relume.load("google/flan-t5-small")
+    print(model.generate("Translate English to German: The house is wonderful.").text)
+
+Every call releases the GIL and answers Ctrl-C. Notes and warnings go to the logger "relume".
+"""
+
+from ._checkpoint import Checkpoint, open
+from ._converting import convert, diff, init
+from ._errors import (
+    ComputeError,
+    ContextFullError,
+    Error,
+    FileError,
+    ForkError,
+    HubError,
+    InputError,
+    InternalError,
+)
+from ._model import Model, devices, load
+from ._native import __version__
+from ._options import ConvertOptions, EpisodeOptions, GenerateOptions, LoadOptions, OpenOptions, TrainOptions
+from ._policy import Episode
+from ._results import (
+    Actions,
+    Comparison,
+    Completion,
+    Delta,
+    Device,
+    Evaluation,
+    Logprob,
+    Report,
+    Score,
+    TensorInfo,
+    TrainStep,
+)
+from ._streaming import Chat, Stream
+from ._training import train
+
+__all__ = [
+    "Actions",
+    "Chat",
+    "Checkpoint",
+    "Comparison",
+    "Completion",
+    "ComputeError",
+    "ContextFullError",
+    "ConvertOptions",
+    "Delta",
+    "Device",
+    "Episode",
+    "EpisodeOptions",
+    "Error",
+    "Evaluation",
+    "FileError",
+    "ForkError",
+    "GenerateOptions",
+    "HubError",
+    "InputError",
+    "InternalError",
+    "LoadOptions",
+    "Logprob",
+    "Model",
+    "OpenOptions",
+    "Report",
+    "Score",
+    "Stream",
+    "TensorInfo",
+    "TrainOptions",
+    "TrainStep",
+    "__version__",
+    "convert",
+    "devices",
+    "diff",
+    "init",
+    "load",
+    "open",
+    "train",
+]

@@ -1,0 +1,74 @@
+"""The exceptions, and how the library's sentences reach a Python user."""
+
+import logging
+import re
+
+logger = logging.getLogger("relume")
+
+
+class Error(Exception):
+    """Any failure of relume's. Its message gives the file, the cause and the remedy."""
+
+
+class FileError(Error, OSError):
+    """A file is missing, damaged, of a kind that is not supported, or cannot be written."""
+
+
+class HubError(Error, OSError):
+    """A download failed."""
+
+
+class InputError(Error, ValueError):
+    """A prompt, an array or an option does not suit the model."""
+
+
+class ContextFullError(InputError):
+    """A prompt or a conversation is longer than the model's context."""
+
+
+class ComputeError(Error, RuntimeError):
+    """The machine lacks memory, threads or the device, or the numbers overflowed."""
+
+
+class ForkError(Error, RuntimeError):
+    """A model was used in a forked child of the process that loaded it."""
+
+
+class InternalError(Error, RuntimeError):
+    """relume has a bug. The model that raised this should be loaded again."""
+
+
+_KINDS: list[type[Error]] = [Error, ContextFullError, *Error.__subclasses__()]
+_CLASSES = {kind.__name__: kind for kind in _KINDS}
+for _kind in _KINDS:
+    _kind.__module__ = "relume"
+
+# Whole commands and quoted names stay as they are, and so does a `--` within a path.
+_FLAG = re.compile(
+    r"""`[^`]*`|"[^"]*"|(?<![^ (])--(?:
+        set\ (?P<field>\w+)=(?P<value>[\w.]*\w)
+      | (?P<choice>quantize|device|to)\ (?P<chosen>q[48]|cpu|gpu|hf|t5x)\b
+      | (?P<name>[a-z]+(?:-[a-z]+)*)
+    )""",
+    re.VERBOSE,
+)
+
+
+def _as_keyword(flag: re.Match[str]) -> str:
+    if flag["field"]:
+        return f'overrides={{"{flag["field"]}": {flag["value"]}}}'
+    if flag["choice"]:
+        return f'{flag["choice"]}="{flag["chosen"]}"'
+    if flag["name"]:
+        return {"set": "overrides", "from": "format"}.get(flag["name"], flag["name"].replace("-", "_")) + "="
+    return flag[0]
+
+
+def make(kind: str, message: str) -> Error:
+    """The library names the command's flags, which here are keywords."""
+    return _CLASSES[kind](_FLAG.sub(_as_keyword, message))
+
+
+def log(note: str) -> None:
+    text = note.removeprefix("warning: ")
+    logger.log(logging.INFO if text == note else logging.WARNING, "%s", _FLAG.sub(_as_keyword, text))

@@ -1,0 +1,166 @@
+"""A loaded model."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, NoReturn, cast, overload
+
+from . import _native
+from ._arrays import normalized, pack
+from ._checkpoint import Checkpoint, opened
+from ._errors import InputError
+from ._options import EpisodeOptions, GenerateOptions, LoadOptions, OpenAndLoadOptions, OpenOptions, Path
+from ._policy import Episode
+from ._prompts import Ids, Messages, Prompt, listed, one, rendered
+from ._results import Actions, Completion, Device, Report, Score, build, completion
+from ._streaming import Chat, Stream
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+    from typing_extensions import Unpack
+
+    from ._arrays import Floats
+    from ._policy import Images
+
+
+class Model:
+    """A language model, a robot policy or an ncnn graph. `relume.load` makes one.
+
+    A prompt is a text, a list of ids, or a list of {"role": …, "content": …} for the model's chat template. A method
+    that does not suit the model raises InputError. Threads may share a model; a forked child must load its own.
+    """
+
+    report: Report
+    """That of its checkpoint."""
+
+    def __init__(self, checkpoint: Checkpoint, **options: Unpack[LoadOptions]) -> None:
+        reads_text, draft = checkpoint._options.get("tokenizer") is not False, options.get("draft")
+        loading = {**options, "draft": None if draft is None else opened(draft)._native}
+        self._native = _native.Model(checkpoint._native, reads_text, loading)
+        self.report = checkpoint.report
+
+    @property
+    def context(self) -> int:
+        """The most tokens in a sequence. With an encoder, prompt and answer may each have as many."""
+        return self._native.context()
+
+    def encode(self, prompt: str | Messages) -> list[int]:
+        """The ids that the model is given for a prompt, with its start or end token."""
+        [ids], _ = rendered(self._native, [one(prompt)])
+        return self._native.encode(ids) if isinstance(ids, str) else list(ids)
+
+    def decode(self, ids: Ids) -> str:
+        """The text of some ids."""
+        return self._native.decode(list(ids))
+
+    @overload
+    def generate(self, prompt: Prompt, *, batch: int = 16, **options: Unpack[GenerateOptions]) -> Completion: ...  # type: ignore[overload-overlap]
+    @overload
+    def generate(
+        self, prompt: Iterable[Prompt], *, batch: int = 16, **options: Unpack[GenerateOptions]
+    ) -> list[Completion]: ...
+    def generate(
+        self, prompt: Prompt | Iterable[Prompt], *, batch: int = 16, **options: Unpack[GenerateOptions]
+    ) -> Completion | list[Completion]:
+        """Answers a prompt, or each of many in their order, `batch` at a time. Each gets what it would get alone."""
+        prompts, is_one = listed(prompt)
+        prompts, is_chat = rendered(self._native, prompts)
+        answers = [completion(values) for values in json.loads(self._native.generate(prompts, is_chat, batch, options))]
+        return answers[0] if is_one else answers
+
+    def stream(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Stream:
+        """Answers a prompt piece by piece. Beam search gives one piece, at its end."""
+        [ready], is_chat = rendered(self._native, [one(prompt)])
+        return Stream(_native.Stream(self._native, ready, is_chat, options))
+
+    def chat(self, system: str | None = None) -> Chat:
+        """Starts a conversation, after a system message if one is given."""
+        return Chat(_native.Chat(self._native, system))
+
+    @overload
+    def score(self, text: str | Ids, target: str | Ids | None = None, *, batch: int = 16) -> Score: ...  # type: ignore[overload-overlap]
+    @overload
+    def score(
+        self, text: Iterable[str | Ids], target: str | Ids | Iterable[str | Ids] | None = None, *, batch: int = 16
+    ) -> list[Score]: ...
+    def score(
+        self,
+        text: str | Ids | Iterable[str | Ids],
+        target: str | Ids | Iterable[str | Ids] | None = None,
+        *,
+        batch: int = 16,
+    ) -> Score | list[Score]:
+        """How likely `target` is after `text`, or without one, all of `text` after its first token. T5 needs a target.
+
+        Many texts have a target each, or share one.
+        """
+        texts, is_one = listed(text)
+        targets, is_shared = ([None], True) if target is None else listed(target)
+        targets = targets * len(texts) if is_shared else targets
+        if len(targets) != len(texts):
+            raise InputError(f"there are {len(targets)} targets for {len(texts)} texts; give one, or one for each")
+        scores = [Score(*score) for score in self._native.score(list(zip(texts, targets, strict=True)), batch)]
+        return scores[0] if is_one else scores
+
+    def embed(
+        self,
+        text: str | Ids | Iterable[str | Ids],
+        *,
+        pooling: Literal["mean", "last"] = "mean",
+        normalize: bool = False,
+        batch: int = 16,
+    ) -> Floats:
+        """The encoder's output or the last hidden states, pooled: [width] for one text, [texts, width] for many."""
+        texts, is_one = listed(text)
+        rows = self._native.embed(texts, pooling, batch)
+        rows = normalized(rows) if normalize else rows
+        return rows[0] if is_one else rows
+
+    def forward(self, inputs: Mapping[str, ArrayLike], *, dataset: str | None = None) -> dict[str, Floats]:
+        """One pass, with named arrays in and out.
+
+        `input_ids` [T] gives `logits` [T, V]. For T5 it gives `encoder_output`, and `decoder_input_ids` then give
+        `logits`. A policy takes Octo's batch, with its paths joined by "/". An ncnn graph takes and gives its blobs.
+        """
+        return dict(self._native.forward([(name, pack(name, values)) for name, values in inputs.items()], dataset))
+
+    def episode(
+        self, instruction: str | None = None, *, goal: Images | None = None, **options: Unpack[EpisodeOptions]
+    ) -> Episode:
+        """Starts a robot on a task: an instruction, images of the goal, or both."""
+        return Episode(self._native, instruction, goal, options)
+
+    def act(
+        self,
+        images: Images,
+        instruction: str | None = None,
+        *,
+        goal: Images | None = None,
+        proprio: ArrayLike | None = None,
+        **options: Unpack[EpisodeOptions],
+    ) -> Actions:
+        """The actions for one observation alone, as `relume act` gives them. A control loop wants an `episode`."""
+        episode = self.episode(instruction, goal=goal, **options)
+        return episode.predict([images], None if proprio is None else [proprio])
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a loaded model cannot be pickled; send its path or its Checkpoint, and load it there")
+
+    def __repr__(self) -> str:
+        return f"<relume.Model {self.report.path!r}: {self.report.family}>"
+
+
+def load(model: Path | Checkpoint, **options: Unpack[OpenAndLoadOptions]) -> Model:
+    """Reads and packs the weights of a file, a folder, a Hugging Face "owner/name" or an open checkpoint."""
+    running = cast(LoadOptions, dict(options))
+    if not isinstance(model, Checkpoint):
+        opening = {name: value for name, value in options.items() if name in OpenOptions.__optional_keys__}
+        running = cast(LoadOptions, {name: value for name, value in options.items() if name not in opening})
+        model = Checkpoint(model, **cast(OpenOptions, opening))
+    return Model(model, **running)
+
+
+def devices() -> Sequence[Device]:
+    """The processor, then the GPUs from the best down."""
+    return [build(Device, values) for values in json.loads(_native.devices())]

@@ -1,0 +1,174 @@
+"""The keyword arguments. Each is named as the command's flag is, and None stands for its default."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
+
+if TYPE_CHECKING:
+    from ._checkpoint import Checkpoint
+
+Path: TypeAlias = str | os.PathLike[str]
+
+
+class OpenOptions(TypedDict, total=False):
+    """How to find and understand a checkpoint."""
+
+    step: int | None
+    """The step of a training run, if not its newest finished one."""
+    format: str | None
+    """The container to read, where a folder holds several. The command calls it `--from`."""
+    revision: str | None
+    """A hub model's branch, tag or commit."""
+    overrides: Mapping[str, object] | None
+    """Fields of the report's `config`, and the values to use for them. The command calls it `--set`."""
+    tokenizer: Path | Literal[False] | None
+    """The path or hub name of a tokenizer, if not the checkpoint's own. With False, `load` looks for none."""
+    interpret: bool
+    """Runs an ncnn graph layer by layer even if it is exactly a known model."""
+    optimizer_state: bool
+    """Downloads a hub model's optimizer state too."""
+
+
+class LoadOptions(TypedDict, total=False):
+    """How a model is to run."""
+
+    threads: int | None
+    """By default, the physical cores that this process may use."""
+    device: str | None
+    """One of `relume.devices()`: "cpu", which is the default, "gpu" or "gpu:N"."""
+    quantize: Literal["q8", "q4"] | None
+    """Quantises the matrices as they are loaded. By default they keep their stored precision."""
+    exact: bool
+    """Keeps activations in f32 even where weights are quantised. Slow; for checking."""
+    draft: "Path | Checkpoint | None"
+    """A smaller model of the same vocabulary, whose guesses speed decoding up. No answer changes."""
+    lookup: bool
+    """The same, with guesses from the text so far. It helps where text is copied."""
+
+
+class OpenAndLoadOptions(OpenOptions, LoadOptions, total=False):
+    """Both, for `relume.load`."""
+
+
+class GenerateOptions(TypedDict, total=False):
+    """How to choose tokens, and when to stop. The default is greedy."""
+
+    max_tokens: int | None
+    """The most tokens in an answer. By default 512."""
+    stop: str | Sequence[str] | None
+    """Texts that end an answer, and are left out of it."""
+    ignore_eos: bool
+    """Goes on past the end token."""
+    temperature: float | None
+    """Samples, with the logits divided by this. By default 0, which is greedy, or 1 with one of the next three."""
+    top_k: int | None
+    """Samples among so many of the likeliest tokens."""
+    top_p: float | None
+    """Samples among the likeliest tokens that have this much probability together."""
+    min_p: float | None
+    """Samples among the tokens that have this share of the likeliest one's probability."""
+    repetition_penalty: float | None
+    """Above 1, makes tokens that have occurred less likely, as in transformers."""
+    presence_penalty: float | None
+    """Is taken off the logit of each token that the answer has."""
+    frequency_penalty: float | None
+    """The same, for each time that it has it."""
+    logit_bias: dict[int, float] | None
+    """Is added to the logits of these ids."""
+    seed: int | None
+    """Makes sampling repeatable. Of many prompts, number i draws as it would alone with `seed + i`."""
+    beams: int | None
+    """Above 1, searches with so many beams."""
+    length_penalty: float | None
+    """A finished beam's log-likelihood is divided by its length to this power."""
+    logprobs: int | None
+    """Reports each token's log-probability, with so many of the likeliest alternatives."""
+    prompt_logprobs: bool
+    """Does so for the prompt too, from its second token. Not for T5."""
+
+
+class EpisodeOptions(TypedDict, total=False):
+    """How a robot's episode is run."""
+
+    dataset: str | None
+    """Whose statistics give the units. It must be named if the checkpoint has several."""
+    seed: int | None
+    """Of a diffusion head's noise, as `jax.random.PRNGKey` takes it. By default 0."""
+    execute: int | None
+    """How many actions of a chunk are carried out before the model is asked again. By default 1."""
+    ensemble: float | None
+    """Averages what every chunk foresaw for a step. Chunk i, from the oldest, weighs `exp(-ensemble * i)`."""
+    crop: bool
+    """Whether the primary camera is zoomed to the middle 90% of its area, as in training. By default it is."""
+
+
+class ConvertOptions(TypedDict, total=False):
+    """What `convert` and `init` write."""
+
+    to: Literal["hf", "gguf", "t5x", "ipex-low-bit", "ncnn", "orbax", "pytorch"] | None
+    """By default as the output's extension says; or else "hf", and for `init` the family's own."""
+    dtype: Literal["f32", "f16", "bf16"] | None
+    """By default, one that changes no value."""
+    quantize: str | None
+    """Either "q4" or "q8", or a block type of GGUF's or IPEX-LLM's."""
+    shard_size: int | None
+    """The most bytes of weights in one file."""
+    params_only: bool
+    """Leaves optimizer state out."""
+    force: bool
+    """Replaces an earlier output."""
+
+
+class TrainOptions(TypedDict, total=False):
+    """How to train. What is not given comes from the model's `config.gin`, or else is usual for fine-tuning."""
+
+    steps: int | None
+    """Ends so many steps past the model's own."""
+    eval: Path | None
+    """Held-out examples, of the same kind as the data."""
+    eval_every: int | None
+    """Evaluates at multiples of this step. By default, whenever a checkpoint is due."""
+    save_every: int | None
+    """Saves at multiples of this step, and at the last. By default 100."""
+    keep: int | None
+    """How many of the newest checkpoints stay. By default 2."""
+    threads: int | None
+    """By default, the physical cores that this process may use."""
+    learning_rate: float | None
+    """A constant rate, in place of the schedule."""
+    dropout: float | None
+    """The share of values to drop."""
+    z_loss: float | None
+    """The weight of the term that keeps the logits small."""
+    label_smoothing: float | None
+    """The share of each target to spread over the other tokens."""
+    reset_optimizer: bool
+    """Starts Adafactor from zeros, and not from the model's state."""
+    seed: int | None
+    """Decides the order of the data, its noise and the dropout."""
+    column: str | None
+    """The column or key that holds the inputs."""
+    target_column: str | None
+    """The column or key that holds the targets."""
+    span_corruption: bool
+    """Pre-trains on the inputs' text, as is done with a .txt file."""
+    batch: int | None
+    """The rows of a batch. By default 16."""
+    input_length: int | None
+    """The most tokens in a row's input."""
+    target_length: int | None
+    """The most tokens in a row's target."""
+    pack: bool | None
+    """Fills each row with as many examples as fit."""
+    shuffle: bool | None
+    """Gives each pass over the data a new order."""
+    microbatch_tokens: int | None
+    """Accumulates a batch's gradient over parts of so many tokens. By default 2048."""
+
+
+def for_opening(options: OpenOptions) -> dict[str, object]:
+    """As the native half takes them."""
+    fields = (options.get("overrides") or {}).items()
+    overrides = [(field, value if isinstance(value, str) else json.dumps(value)) for field, value in fields]
+    return {**options, "overrides": overrides, "tokenizer": options.get("tokenizer") or None}

@@ -1,0 +1,77 @@
+"""Training, and the loop that one machine and a cluster share."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from contextlib import closing
+from typing import TYPE_CHECKING, Protocol, TypeAlias
+
+from . import _native
+from ._checkpoint import Checkpoint, opened
+from ._errors import logger
+from ._options import Path, TrainOptions
+from ._results import Evaluation, TrainStep, build
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+OnStep: TypeAlias = Callable[[TrainStep], object]
+
+
+class Run(Protocol):
+    """What trains. The texts are the library's JSON."""
+
+    def plan(self) -> str: ...
+    def evaluate(self) -> str: ...
+    def step(self) -> str: ...
+    def save(self) -> int: ...
+
+
+def train(
+    model: Path | Checkpoint, data: Path, out: Path, *, on_step: OnStep | None = None, **options: Unpack[TrainOptions]
+) -> list[TrainStep]:
+    """Trains a T5 on the file `data`, into the T5X folder `out`, and returns the steps that it made.
+
+    If `out` holds the same run, it goes on from there. `on_step` is given each step. If that raises, or on Ctrl-C, the
+    present step is finished and saved first; a second Ctrl-C does not wait.
+    """
+    steps: list[TrainStep] = []
+    with closing(start(model, data, out, (0, 1), options)) as run:
+        follow(run, steps, on_step)
+    return steps
+
+
+def start(
+    model: Path | Checkpoint, data: Path, out: Path, share: tuple[int, int], options: TrainOptions
+) -> _native.Training:
+    checkpoint = opened(model, optimizer_state=not options.get("reset_optimizer"))
+    return _native.Training(checkpoint._native, data, out, share, options)
+
+
+def follow(run: Run, steps: list[TrainStep], on_step: OnStep | None) -> None:
+    """Makes the steps that are left, and adds them to `steps`, in place of any that are made again."""
+    plan = json.loads(run.plan())
+    steps[:] = [step for step in steps if step.step <= plan["step"]]
+    if plan["step"] >= plan["last_step"]:
+        logger.info("the run is already at step %d; raise steps= to go on", plan["step"])
+        return
+    logger.info("training from step %(step)d to %(last_step)d, at a learning rate of %(learning_rate)g", plan)
+    if evaluation := json.loads(run.evaluate()):
+        logger.info("step %d: %s", plan["step"], build(Evaluation, evaluation))
+
+    is_stopped_by_caller = False
+    try:
+        while values := json.loads(run.step()):
+            evaluation = values.get("evaluation")
+            steps.append(build(TrainStep, values, evaluation=evaluation and build(Evaluation, evaluation)))
+            if on_step:
+                is_stopped_by_caller = True
+                on_step(steps[-1])
+                is_stopped_by_caller = False
+    except BaseException as cause:
+        # A step that failed has left nothing to save.
+        if is_stopped_by_caller or not isinstance(cause, Exception):
+            logger.warning("stopping after this step, to save it; the same call goes on from there")
+            run.save()
+        raise

@@ -1,0 +1,173 @@
+"""Batch inference: each actor of a Ray Data stage loads the model once, and adds columns to the rows that it gets."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
+
+import pyarrow as pa
+from ray.data import ActorPoolStrategy, Dataset
+
+from .. import _native
+from .._checkpoint import Checkpoint, anchored
+from .._errors import InputError
+from .._model import Model, load
+from .._options import GenerateOptions, LoadOptions, Path
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+# From the model and a list of texts for each input column, to a tuple of outputs for each row.
+Work: TypeAlias = Callable[..., list[tuple[Any, ...]]]
+
+
+class StageOptions(TypedDict, total=False):
+    """How a stage runs."""
+
+    workers: int | tuple[int, int] | None
+    """The actors, or the fewest and the most of them. By default Ray adds actors while there is work and room."""
+    load: LoadOptions | None
+    """How each actor loads the model. Its `threads`, by default 1, are also the CPUs that the actor reserves."""
+    rows: int
+    """How many rows an actor is given at once. By default 64."""
+    error_column: str | None
+    """A row that does not suit the model gets its error here and nulls for outputs, and does not fail the job."""
+    ray_remote_args: Mapping[str, Any] | None
+    """More for `Dataset.map_batches`, such as `resources` or `num_gpus`."""
+
+
+class GenerateStageOptions(StageOptions, GenerateOptions, total=False):
+    """Both, for `generate`."""
+
+
+def generate(
+    dataset: Dataset,
+    model: Path | Checkpoint,
+    *,
+    column: str = "prompt",
+    output_column: str = "answer",
+    **options: Unpack[GenerateStageOptions],
+) -> Dataset:
+    """Adds the answer to each row's prompt, and its `finish_reason`."""
+    generation = {name: value for name, value in options.items() if name not in StageOptions.__optional_keys__}
+    _native.check_generation(generation)
+    if generation.get("seed") is not None:
+        raise InputError("a seed cannot make a stage repeatable, as Ray cuts the batches anew each time; leave it out")
+    if generation.get("logprobs") is not None or generation.get("prompt_logprobs"):
+        raise InputError("this stage has no column for logprobs; follow it with relume.ray.score")
+    outputs = {output_column: pa.string(), "finish_reason": pa.string()}
+    stage = {name: value for name, value in options.items() if name not in generation}
+    return _add(dataset, model, [column], outputs, partial(_answers, generation), stage)
+
+
+def score(
+    dataset: Dataset,
+    model: Path | Checkpoint,
+    *,
+    column: str = "prompt",
+    target_column: str | None = None,
+    **options: Unpack[StageOptions],
+) -> Dataset:
+    """Adds `log_likelihood`, `tokens` and `perplexity`: of each row's target, or without one, of its text."""
+    outputs = {"log_likelihood": pa.float64(), "tokens": pa.int64(), "perplexity": pa.float64()}
+    return _add(dataset, model, [column, target_column] if target_column else [column], outputs, _scores, options)
+
+
+def embed(
+    dataset: Dataset,
+    model: Path | Checkpoint,
+    *,
+    column: str = "prompt",
+    output_column: str = "embedding",
+    pooling: Literal["mean", "last"] = "mean",
+    normalize: bool = False,
+    **options: Unpack[StageOptions],
+) -> Dataset:
+    """Adds each row's vector, as a list of float32."""
+    work = partial(_vectors, {"pooling": pooling, "normalize": normalize})
+    return _add(dataset, model, [column], {output_column: pa.list_(pa.float32())}, work, options)
+
+
+def _answers(options: dict[str, Any], model: Model, prompts: list[str]) -> list[tuple[Any, ...]]:
+    return [(answer.text, answer.finish_reason) for answer in model.generate(prompts, **options)]
+
+
+def _scores(model: Model, texts: list[str], targets: list[str] | None = None) -> list[tuple[Any, ...]]:
+    return [(score.log_likelihood, score.tokens, score.perplexity) for score in model.score(texts, targets)]
+
+
+def _vectors(options: dict[str, Any], model: Model, texts: list[str]) -> list[tuple[Any, ...]]:
+    return [(vector,) for vector in model.embed(texts, **options)]
+
+
+def _add(
+    dataset: Dataset,
+    model: Path | Checkpoint,
+    inputs: list[str],
+    outputs: dict[str, pa.DataType],
+    work: Work,
+    options: Mapping[str, Any],
+) -> Dataset:
+    if unknown := options.keys() - StageOptions.__optional_keys__:
+        raise TypeError(f"there is no option {min(unknown)} here; there are {', '.join(StageOptions.__annotations__)}")
+    loading = dict(options.get("load") or {})
+    loading["threads"] = loading.get("threads") or 1
+    if isinstance(draft := loading.get("draft"), str | os.PathLike):
+        loading["draft"] = anchored(draft)
+    workers = options.get("workers")
+    fewest, most = (workers, workers) if isinstance(workers, int) else workers or (1, None)
+    source = model if isinstance(model, Checkpoint) else anchored(model)
+    resources = {"num_cpus": loading["threads"], "num_gpus": int(str(loading.get("device")).startswith("gpu"))}
+    return dataset.map_batches(
+        Stage,
+        fn_constructor_args=(source, loading, inputs, outputs, work, options.get("error_column")),
+        batch_size=options.get("rows", 64),
+        batch_format="pyarrow",
+        compute=ActorPoolStrategy(min_size=fewest, max_size=most),
+        **(resources | dict(options.get("ray_remote_args") or {})),
+    )
+
+
+class Stage:
+    """One actor's model. It keeps nothing between batches, so Ray may give a lost batch to any other."""
+
+    def __init__(
+        self,
+        model: Path | Checkpoint,
+        loading: LoadOptions,
+        inputs: list[str],
+        outputs: dict[str, pa.DataType],
+        work: Work,
+        error_column: str | None,
+    ) -> None:
+        self.model = load(model, **loading)
+        self.inputs, self.outputs, self.work, self.error_column = inputs, outputs, work, error_column
+
+    def __call__(self, table: pa.Table) -> pa.Table:
+        added = self.outputs | ({self.error_column: pa.string()} if self.error_column else {})
+        if missing := [name for name in self.inputs if name not in table.column_names]:
+            raise InputError(f"the dataset has no column {missing[0]!r}; it has {', '.join(table.column_names)}")
+        if taken := [name for name in added if name in table.column_names]:
+            raise InputError(f"the dataset already has a column {taken[0]!r}; rename or drop it first")
+        rows = self._run([table[name].to_pylist() for name in self.inputs])
+        for index, (name, kind) in enumerate(added.items()):
+            table = table.append_column(name, pa.array([row[index] for row in rows], kind))
+        return table
+
+    def _run(self, columns: list[list[Any]]) -> list[tuple[Any, ...]]:
+        """Each row's outputs, and then its error."""
+        try:
+            for name, values in zip(self.inputs, columns, strict=True):
+                if strays := [value for value in values if not isinstance(value, str | list)]:
+                    raise InputError(f"the column {name!r} holds {strays[0]!r}, which is no prompt")
+            return [(*row, None) for row in self.work(self.model, *columns)]
+        except InputError as error:
+            if not self.error_column:
+                raise
+            if len(columns[0]) == 1:
+                return [(*[None] * len(self.outputs), str(error))]
+        # Prompts are checked before any runs, so halving finds the bad rows at little cost.
+        half = len(columns[0]) // 2
+        return self._run([values[:half] for values in columns]) + self._run([values[half:] for values in columns])
