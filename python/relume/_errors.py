@@ -47,7 +47,7 @@ for _kind in _KINDS:
 _FLAG = re.compile(
     r"""`[^`]*`|"[^"]*"|(?<![^ (])--(?:
         set\ (?P<field>\w+)=(?P<value>[\w.]*\w)
-      | (?P<choice>quantize|device|to)\ (?P<chosen>q[48]|cpu|gpu|hf|t5x)\b
+      | (?P<choice>quantize|device|dtype|to)\ (?P<chosen>[a-z_]+\d\w*|cpu|gpu|hf)\b
       | (?P<name>[a-z]+(?:-[a-z]+)*)
     )""",
     re.VERBOSE,

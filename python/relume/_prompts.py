@@ -50,4 +50,5 @@ def _turn(message: object) -> tuple[str, str]:
 def _items(given: object) -> list[Any]:
     if isinstance(given, bytes | bytearray | Mapping | set) or not isinstance(given, Iterable):
         raise TypeError(f"a prompt is a text, a list of ids or a list of messages, and not {type(given).__name__}")
-    return list(given)
+    # The items of another library's array would be arrays themselves.
+    return list(given.tolist() if hasattr(given, "tolist") else given)

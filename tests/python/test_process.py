@@ -99,12 +99,15 @@ def test_a_forked_child_is_told_to_load_its_own_and_can() -> None:
     checkpoint = relume.open(path_of("llama-3-tied"), overrides={"context": 1_000_000})
     model = relume.load(checkpoint, threads=2)
     expected, busy = model.generate([5], max_tokens=4), model.stream([5], **ENDLESS)
+    relume.devices()
     if not (child := os.fork()):
         try:
             with pytest.raises(relume.ForkError, match="relume.load in the child"):
                 model.generate([5])
             with pytest.raises(relume.ForkError):
                 next(busy)
+            with pytest.raises(relume.ForkError, match="spawn"):
+                relume.load(checkpoint, device="gpu")
             del model, busy
             os._exit(relume.load(checkpoint, threads=2).generate([5], max_tokens=4) != expected)
         finally:

@@ -102,6 +102,8 @@ def test_a_fault_is_told_as_it_is_on_one_machine(tmp_path: Path) -> None:
         relume.ray.generate(rows, t5(), top_p=2)
     with pytest.raises(Exception, match="/no/model: there is no such file"):
         relume.ray.generate(rows, "/no/model", workers=1).take_all()
+    with pytest.raises(Exception, match="T5 scores an answer"):
+        relume.ray.score(rows, t5(), workers=1, error_column="error").take_all()
     with pytest.raises(relume.Error, match="absent.jsonl"):
         relume.ray.train(trainable(), tmp_path / "absent.jsonl", tmp_path / "run", workers=2, steps=1)
     assert list(tmp_path.iterdir()) == []

@@ -50,6 +50,7 @@ fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 
 #[pyfunction]
 fn devices(py: Python<'_>) -> PyResult<String> {
+    work::claim_gpus()?;
     work::run(py, &Notes::default(), |_| Ok(json(&relume::devices())))
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
-use relume::{Continuation, Pooling, TokenizerUse};
+use relume::{Continuation, Device, Pooling, TokenizerUse};
 
 use crate::arrays::{self, Array, Packed};
 use crate::checkpoint::Checkpoint;
@@ -110,6 +110,9 @@ impl Model {
     fn new(py: Python<'_>, checkpoint: &Checkpoint, reads_text: bool, options: &Bound<'_, PyDict>) -> PyResult<Self> {
         let mut loading = options::load(options)?;
         loading.options.tokenizer = if reads_text { TokenizerUse::IfPresent } else { TokenizerUse::Never };
+        if loading.options.device != Device::Cpu {
+            work::claim_gpus()?;
+        }
         let loaded = checkpoint.run(py, move |checkpoint, _| Loaded::new(checkpoint, loading))?;
         Ok(Self { loaded: Threaded::new(loaded), notes: checkpoint.notes.clone() })
     }

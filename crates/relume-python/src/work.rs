@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 use std::{process, thread};
 
@@ -132,6 +132,13 @@ pub fn run_tidily(
         Ok(outcome) => Ok(outcome?),
         Err(interruption) => task.wait(py, notes).and(Err(interruption)),
     }
+}
+
+/// Fails in a forked child of a process that has used a GPU, whose drivers do not survive a fork.
+pub fn claim_gpus() -> Outcome<()> {
+    static FIRST_USER: OnceLock<u32> = OnceLock::new();
+    let message = "the parent of this forked process has used a GPU driver; start processes with \"spawn\" instead";
+    if *FIRST_USER.get_or_init(process::id) == process::id() { Ok(()) } else { Err(Failure::new("ForkError", message)) }
 }
 
 /// Something that has threads, which a fork does not copy. A child process neither uses it nor drops it.

@@ -144,6 +144,7 @@ class Stage:
     ) -> None:
         self.model = load(model, **loading)
         self.inputs, self.outputs, self.work, self.error_column = inputs, outputs, work, error_column
+        self.is_proven = False
 
     def __call__(self, table: pa.Table) -> pa.Table:
         added = self.outputs | ({self.error_column: pa.string()} if self.error_column else {})
@@ -156,6 +157,12 @@ class Stage:
             table = table.append_column(name, pa.array([row[index] for row in rows], kind))
         return table
 
+    def _rule_out_a_fault_of_the_job(self) -> None:
+        """A missing tokenizer or a wrong option would fail every row, and must not be set aside as a row's fault."""
+        if not self.is_proven:
+            self.work(self.model, *[["a plain row"]] * len(self.inputs))
+            self.is_proven = True
+
     def _run(self, columns: list[list[Any]]) -> list[tuple[Any, ...]]:
         """Each row's outputs, and then its error."""
         try:
@@ -166,6 +173,7 @@ class Stage:
         except InputError as error:
             if not self.error_column:
                 raise
+            self._rule_out_a_fault_of_the_job()
             if len(columns[0]) == 1:
                 return [(*[None] * len(self.outputs), str(error))]
         # Prompts are checked before any runs, so halving finds the bad rows at little cost.

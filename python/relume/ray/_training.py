@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 SECONDS_BEFORE_A_WARNING = 10
+SECONDS_TO_CLOSE = 1
 
 
 def train(
@@ -110,8 +111,12 @@ class Team:
         return int(self._all("save")[0])
 
     def close(self) -> None:
-        for actor in filter(None, [*self.workers, self.directory]):
+        for actor in filter(None, [*self.workers[1:], self.directory]):
             ray.kill(actor)
+        # A kill takes a moment, and whoever comes next needs the folder's lock.
+        for first in self.workers[:1]:
+            ray.wait([first.close.remote()], timeout=SECONDS_TO_CLOSE)
+            ray.kill(first)
         remove_placement_group(self.places)
 
     def _all(self, method: str, *arguments: object) -> list[Any]:
@@ -161,3 +166,7 @@ class Worker:
 
     def save(self) -> int:
         return self.run.save()
+
+    def close(self) -> None:
+        if hasattr(self, "run"):
+            self.run.close()
