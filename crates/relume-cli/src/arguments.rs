@@ -26,7 +26,7 @@ impl std::error::Error for UsageError {}
 #[derive(Args)]
 pub struct Source {
     /// A file, a folder, or a Hugging Face owner/name
-    model: PathBuf,
+    pub model: PathBuf,
     /// The step of a training folder [default: the newest finished one]
     #[arg(long, value_name = "N", help_heading = "Checkpoint")]
     step: Option<u64>,
@@ -111,6 +111,31 @@ impl Runtime {
     pub fn load(&self, tokenizer: TokenizerUse) -> Result<Model> {
         let options = self.options(tokenizer)?;
         Ok(self.source.open()?.load(&options)?)
+    }
+}
+
+/// Where guesses come from, if they are wanted.
+#[derive(Args)]
+pub struct Speculation {
+    /// Go faster where an answer copies its prompt, by guessing that it does; no answer changes
+    #[arg(long, help_heading = "Running")]
+    lookup: bool,
+    /// Go faster by checking the guesses of this smaller model, which has the same vocabulary; no answer changes
+    #[arg(long, value_name = "MODEL", conflicts_with = "lookup", help_heading = "Running")]
+    draft: Option<PathBuf>,
+}
+
+impl Speculation {
+    pub fn is_wanted(&self) -> bool {
+        self.lookup || self.draft.is_some()
+    }
+
+    /// A draft model runs as the other does, but is opened without its flags.
+    pub fn apply(&self, model: Model, runtime: &Runtime) -> Result<Model> {
+        let Some(draft) = &self.draft else { return Ok(if self.lookup { model.with_lookup() } else { model }) };
+        let mut open = OpenOptions::default();
+        open.observer = Some(terminal::observer());
+        Ok(model.with_draft(&Checkpoint::open(draft, &open)?, &runtime.options(TokenizerUse::IfPresent)?)?)
     }
 }
 

@@ -49,6 +49,9 @@ enum Command {
     Init(init::Args),
     /// Fine-tune or pre-train a T5, or carry on a T5X run
     Train(train::Args),
+    /// Answer OpenAI's clients, or a robot, over HTTP and WebSocket
+    #[cfg(feature = "serve")]
+    Serve(commands::serve::Args),
     /// Time a model on this machine
     Bench(bench::Args),
     /// List the processor and the GPUs that --device can name
@@ -72,6 +75,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Diff(args) => args.run().map(|verdict| code = verdict),
         Command::Init(args) => args.run(),
         Command::Train(args) => args.run(),
+        #[cfg(feature = "serve")]
+        Command::Serve(args) => args.run(),
         Command::Bench(args) => args.run(),
         Command::Devices(args) => args.run(),
     };

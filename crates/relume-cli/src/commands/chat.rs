@@ -8,13 +8,15 @@ use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
 use super::until_failure;
-use crate::arguments::{Runtime, Sampling};
+use crate::arguments::{Runtime, Sampling, Speculation};
 use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     runtime: Runtime,
+    #[command(flatten)]
+    speculation: Speculation,
     /// A system message to start with
     #[arg(long, value_name = "TEXT")]
     system: Option<String>,
@@ -30,7 +32,7 @@ static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 impl Args {
     pub fn run(self) -> Result<()> {
         let options = self.sampling.options(|options| options.max_tokens = usize::MAX)?;
-        let model = self.runtime.load(TokenizerUse::Required)?;
+        let model = self.speculation.apply(self.runtime.load(TokenizerUse::Required)?, &self.runtime)?;
         let mut chat = model.chat(self.system.as_deref())?;
         if !chat.has_template() {
             terminal::note("this model has no chat template, so turns are written as `User:` and `Assistant:` lines");

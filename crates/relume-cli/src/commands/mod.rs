@@ -12,6 +12,8 @@ pub mod init;
 pub mod inspect;
 pub mod run;
 pub mod score;
+#[cfg(feature = "serve")]
+pub mod serve;
 pub mod train;
 
 use std::io;

@@ -4,13 +4,15 @@ use anyhow::{Result, bail};
 use relume::{Completion, Delta, FinishReason, GenerateOptions, Model, TokenizerUse};
 
 use super::until_failure;
-use crate::arguments::{Runtime, Sampling, Texts};
+use crate::arguments::{Runtime, Sampling, Speculation, Texts, UsageError};
 use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     runtime: Runtime,
+    #[command(flatten)]
+    speculation: Speculation,
     #[command(flatten)]
     texts: Texts,
     /// The prompt as ids, which needs no tokenizer
@@ -37,6 +39,9 @@ impl Args {
         let options = self.sampling.options(|options| {
             (options.beams, options.length_penalty, options.chat) = (self.beams, self.length_penalty, self.chat)
         })?;
+        if self.beams > 1 && self.speculation.is_wanted() {
+            bail!(UsageError("beam search does not guess; drop --beams, or --lookup and --draft".into()));
+        }
         let (model, prompts) = match &self.tokens {
             Some(ids) => (self.runtime.load(TokenizerUse::IfPresent)?, vec![ids.clone()]),
             None => {
@@ -50,6 +55,7 @@ impl Args {
                 (model, prompts)
             }
         };
+        let model = self.speculation.apply(model, &self.runtime)?;
         if self.texts.input.is_some() {
             self.answer_all(&model, &prompts, &options)
         } else {

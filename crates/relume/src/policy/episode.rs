@@ -112,6 +112,12 @@ impl Episode {
         Ok(())
     }
 
+    /// Draws its noise from here on as an episode with this seed would from its start. The history stays.
+    pub fn reseed(&mut self, seed: u64) {
+        self.options.seed = seed;
+        self.progress.key = Key::new(seed, self.policy.0.facts.partitionable);
+    }
+
     /// One control step: adds the observation to the history, and says what to do. A step that fails changes nothing.
     pub fn step(&mut self, observation: &Observation) -> Result<Actions> {
         let (frame, mut progress) = (self.frame(observation)?, self.progress.clone());

@@ -1,0 +1,87 @@
+//! Why a request was not answered.
+
+use std::fmt::Display;
+
+use axum::Extension;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use relume::ErrorKind;
+use serde_json::{Value, json};
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub status: StatusCode,
+    pub message: String,
+    /// The field of the request that is at fault.
+    param: Option<String>,
+    code: Option<&'static str>,
+}
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+/// A message quotes at most so many characters of what a client sent.
+const QUOTED: usize = 64;
+
+/// A client's word, made fit for a message.
+pub fn quoted(word: &str) -> String {
+    let cut = if word.chars().count() > QUOTED { "…" } else { "" };
+    word.chars().take(QUOTED).flat_map(char::escape_debug).chain(cut.chars()).collect()
+}
+
+impl Failure {
+    pub fn new(status: StatusCode, message: impl Display) -> Self {
+        Self { status, message: message.to_string(), param: None, code: None }
+    }
+
+    pub fn invalid(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    /// A sentence that starts with the name of a field.
+    pub fn about(param: &str, rest: impl Display) -> Self {
+        let param = quoted(param);
+        Self { param: Some(param.clone()), ..Self::invalid(format!("{param} {rest}")) }
+    }
+
+    pub fn busy(cause: &str) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, format!("{cause}; try again shortly")).coded("rate_limit_exceeded")
+    }
+
+    pub fn internal() -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the server failed; its log says how")
+    }
+
+    pub fn coded(self, code: &'static str) -> Self {
+        Self { code: Some(code), ..self }
+    }
+
+    pub fn for_openai(&self) -> Value {
+        let kind = match self.status.as_u16() {
+            429 => "rate_limit_error",
+            500.. => "server_error",
+            _ => "invalid_request_error",
+        };
+        json!({ "error": { "message": self.message, "type": kind, "param": self.param, "code": self.code } })
+    }
+}
+
+impl From<relume::Error> for Failure {
+    fn from(error: relume::Error) -> Self {
+        // The library names an option by its flag.
+        if let Some((flag, rest)) = error.to_string().strip_prefix("--").and_then(|rest| rest.split_once(' ')) {
+            return Self::about(&flag.replace('-', "_"), rest);
+        }
+        match error.kind() {
+            ErrorKind::ContextFull => Self::invalid(error).coded("context_length_exceeded"),
+            ErrorKind::Input | ErrorKind::File => Self::invalid(error),
+            _ => Self::new(StatusCode::INTERNAL_SERVER_ERROR, error),
+        }
+    }
+}
+
+impl IntoResponse for Failure {
+    /// Its body is left to the outermost layer, which knows the protocol.
+    fn into_response(self) -> Response {
+        (self.status, Extension(self)).into_response()
+    }
+}

@@ -1,0 +1,212 @@
+//! The model's thread: it feeds the library's scheduler, and drops what is no longer wanted between steps.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+
+use relume::{FinishReason, GenerateOptions, Logprob, Model, Progress, Scheduler, Ticket, Workload};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::oneshot;
+
+use super::request::Generation;
+use crate::failure::{Failure, Result};
+use crate::metrics::Metrics;
+use crate::shared::{Place, Shared};
+
+/// Some of one choice, or all of it if the reply is not streamed.
+#[derive(Default)]
+pub struct Piece {
+    pub index: usize,
+    pub text: String,
+    pub logprobs: Vec<Logprob>,
+    pub prompt_logprobs: Vec<Logprob>,
+    pub end: Option<End>,
+}
+
+#[derive(Clone, Copy)]
+pub struct End {
+    pub reason: FinishReason,
+    pub tokens: usize,
+    pub cached_tokens: usize,
+}
+
+/// Dropping it cancels the request.
+pub struct Pieces(UnboundedReceiver<Result<Piece>>);
+
+impl Pieces {
+    pub async fn next(&mut self) -> Result<Piece> {
+        self.0.recv().await.unwrap_or_else(|| Err(Failure::internal()))
+    }
+}
+
+struct Job {
+    client: Client,
+    prompts: Vec<Vec<u32>>,
+    n: usize,
+    options: GenerateOptions,
+    accepted: oneshot::Sender<Result<()>>,
+}
+
+struct Client {
+    place: Place,
+    is_streamed: bool,
+    pieces: UnboundedSender<Result<Piece>>,
+}
+
+/// An answer in the scheduler.
+struct Choice {
+    client: Rc<Client>,
+    index: usize,
+    prompt_tokens: usize,
+    cached_tokens: usize,
+    has_begun: bool,
+}
+
+/// Its thread ends when it is dropped.
+pub struct Engine(mpsc::Sender<Job>);
+
+impl Engine {
+    pub fn start(model: Model, shared: Arc<Shared>) -> io::Result<Self> {
+        let (sender, jobs) = mpsc::channel();
+        // A bug then costs the answers under way, and not the server.
+        let run = move || while catch_unwind(AssertUnwindSafe(|| run(&model, &shared, &jobs))).is_err() {};
+        std::thread::Builder::new().name("relume-engine".into()).spawn(run)?;
+        Ok(Self(sender))
+    }
+
+    /// Returns once the scheduler has found nothing wrong with the request.
+    pub async fn submit(&self, place: Place, prompts: Vec<Vec<u32>>, asked: &Generation) -> Result<Pieces> {
+        let ((pieces, receiver), (accepted, verdict)) = (unbounded_channel(), oneshot::channel());
+        let client = Client { place, is_streamed: asked.stream, pieces };
+        let job = Job { client, prompts, n: asked.n, options: asked.options.clone(), accepted };
+        self.0.send(job).map_err(|_| Failure::internal())?;
+        verdict.await.map_err(|_| Failure::internal())?.map(|()| Pieces(receiver))
+    }
+}
+
+fn run(model: &Model, shared: &Shared, jobs: &mpsc::Receiver<Job>) {
+    let Ok(scheduler) = model.scheduler(&shared.options.scheduling) else { return };
+    let mut batch = Batch { scheduler, choices: BTreeMap::new(), shared, published: Workload::default() };
+    while let Ok(job) = jobs.recv() {
+        batch.admit(job);
+        while !batch.scheduler.is_idle() {
+            jobs.try_iter().for_each(|job| batch.admit(job));
+            batch.drop_unwanted();
+            batch.step();
+        }
+    }
+}
+
+struct Batch<'a> {
+    scheduler: Scheduler<'a>,
+    choices: BTreeMap<Ticket, Choice>,
+    shared: &'a Shared,
+    /// What the metrics were last told.
+    published: Workload,
+}
+
+impl Batch<'_> {
+    fn admit(&mut self, Job { client, prompts, n, mut options, accepted }: Job) {
+        let (client, seed, mut tickets) = (Rc::new(client), options.seed, Vec::new());
+        let outcome = (0..prompts.len() * n).try_for_each(|index| {
+            options.seed = seed.map(|seed| seed.wrapping_add(index as u64));
+            let (prompt, client) = (&prompts[index / n], client.clone());
+            let ticket = self.scheduler.submit(prompt, &options)?;
+            self.choices.insert(
+                ticket,
+                Choice { client, index, prompt_tokens: prompt.len(), cached_tokens: 0, has_begun: false },
+            );
+            tickets.push(ticket);
+            Ok(())
+        });
+        for ticket in tickets.into_iter().filter(|_| outcome.is_err()) {
+            self.scheduler.cancel(ticket);
+            self.choices.remove(&ticket);
+        }
+        drop(client);
+        let _ = accepted.send(outcome);
+    }
+
+    fn drop_unwanted(&mut self) {
+        self.choices.retain(|&ticket, Choice { client, .. }| {
+            let end = match self.shared.check_time(client.place.since) {
+                _ if client.pieces.is_closed() => "abandoned",
+                Ok(()) => return true,
+                Err(failure) => {
+                    let _ = client.pieces.send(Err(failure));
+                    "timeout"
+                }
+            };
+            self.scheduler.cancel(ticket);
+            self.shared.metrics.answers.with_label_values(&[end]).inc();
+            false
+        });
+    }
+
+    fn step(&mut self) {
+        let (choices, metrics, mut ended) = (&mut self.choices, &self.shared.metrics, Vec::new());
+        let outcome = self.scheduler.step(|ticket, progress| match progress {
+            Progress::Ended(completion) => ended.extend(choices.remove(&ticket).zip(Some(completion))),
+            progress => choices.get_mut(&ticket).into_iter().for_each(|choice| choice.advance(&progress, metrics)),
+        });
+        outcome.expect("the server's model is never interrupted");
+
+        // Before the last pieces go, so that a client which has its answer finds it counted.
+        let now = self.scheduler.workload();
+        let before = std::mem::replace(&mut self.published, now);
+        metrics.running.set(now.running as i64);
+        metrics.waiting.set(now.waiting as i64);
+        metrics.cache.set(now.cached_tokens as i64);
+        metrics.guessed_tokens.inc_by(now.guessed_tokens - before.guessed_tokens);
+        metrics.confirmed_tokens.inc_by(now.confirmed_tokens - before.confirmed_tokens);
+        ended.into_iter().for_each(|(choice, completion)| choice.end(completion, metrics));
+    }
+}
+
+impl Choice {
+    fn advance(&mut self, progress: &Progress<'_>, metrics: &Metrics) {
+        match *progress {
+            Progress::Started { cached_tokens } => {
+                self.cached_tokens = cached_tokens;
+                metrics.prompt_tokens.inc_by(self.prompt_tokens as u64);
+                metrics.reused_tokens.inc_by(cached_tokens as u64);
+            }
+            Progress::Grew(delta) => {
+                metrics.generated_tokens.inc_by(delta.tokens.len() as u64);
+                if !std::mem::replace(&mut self.has_begun, true) {
+                    metrics.first_token.observe(self.client.place.since.elapsed().as_secs_f64());
+                }
+                if self.client.is_streamed {
+                    let (logprobs, prompt_logprobs) = (delta.logprobs.to_vec(), delta.prompt_logprobs.to_vec());
+                    let piece =
+                        Piece { index: self.index, text: delta.text.into(), logprobs, prompt_logprobs, end: None };
+                    let _ = self.client.pieces.send(Ok(piece));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn end(self, completion: relume::Result<relume::Completion>, metrics: &Metrics) {
+        let Self { client, index, cached_tokens, .. } = self;
+        let end = completion.as_ref().map_or("error", |completion| finish_reason(completion.finish_reason));
+        metrics.answers.with_label_values(&[end]).inc();
+        metrics.answer.observe(client.place.since.elapsed().as_secs_f64());
+        let piece =
+            completion.map(|relume::Completion { tokens, text, finish_reason, logprobs, prompt_logprobs, .. }| {
+                let end = Some(End { reason: finish_reason, tokens: tokens.len(), cached_tokens });
+                let whole = Piece { index, text: text.unwrap_or_default(), logprobs, prompt_logprobs, end };
+                if client.is_streamed { Piece { index, end, ..Piece::default() } } else { whole }
+            });
+        // The place is free before the client can ask again.
+        let pieces = client.pieces.clone();
+        drop(client);
+        let _ = pieces.send(piece.map_err(Failure::from));
+    }
+}
+
+pub fn finish_reason(reason: FinishReason) -> &'static str {
+    if reason == FinishReason::Stop { "stop" } else { "length" }
+}

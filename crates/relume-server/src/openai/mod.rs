@@ -1,0 +1,121 @@
+//! OpenAI's routes, for a language model.
+
+mod embed;
+mod engine;
+mod logprobs;
+mod reply;
+pub mod request;
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::Uri;
+use axum::response::sse::{Event, KeepAlive};
+use axum::response::{IntoResponse, Response, Sse};
+use axum::routing::{get, post};
+use futures_util::{StreamExt, stream};
+use relume::Model;
+use serde_json::{Value, json};
+
+use self::engine::{Engine, Pieces};
+use self::reply::Reply;
+use self::request::{Generation, Prompt};
+use crate::failure::{Failure, Result};
+use crate::page;
+use crate::routes::{json_reply, not_found};
+use crate::shared::{Shared, aside};
+
+/// A text with more bytes for each token of the context is refused without the cost of tokenising it.
+const BYTES_PER_TOKEN: usize = 64;
+
+struct Language {
+    shared: Arc<Shared>,
+    model: Model,
+    /// Or why the model cannot generate.
+    engine: Result<Engine>,
+}
+
+/// With what `/v1/models` says of the model.
+pub fn routes(shared: Arc<Shared>, model: Model) -> io::Result<(Router, Value)> {
+    let engine = match model.scheduler(&shared.options.scheduling) {
+        Ok(_) => Ok(Engine::start(model.clone(), shared.clone())?),
+        Err(_) => Err(Failure::invalid("the model has no decoder, so it can only embed: use /v1/embeddings")),
+    };
+    let abilities =
+        json!({ "context": model.context(), "generates": engine.is_ok(), "chat_template": model.has_chat_template() });
+    let known = "a language model has /v1/completions, /v1/chat/completions, /v1/embeddings and /v1/models";
+    let router = Router::new()
+        .route("/", get(async || page::page()))
+        .route("/v1/completions", post(|state, request| generate(state, request, Generation::completion)))
+        .route("/v1/chat/completions", post(|state, request| generate(state, request, Generation::chat)))
+        .route("/v1/embeddings", post(embed::embed))
+        .fallback(async move |uri: Uri| not_found(&uri, known));
+    Ok((router.with_state(Arc::new(Language { shared, model, engine })), abilities))
+}
+
+fn encode(model: &Model, prompt: &Prompt) -> Result<Vec<u32>> {
+    let fits = |bytes: usize| {
+        let context = model.context();
+        let message = format!("the text has {bytes} bytes, and the model's context is {context} tokens; shorten it");
+        (bytes / BYTES_PER_TOKEN <= context)
+            .then_some(())
+            .ok_or(Failure::invalid(message).coded("context_length_exceeded"))
+    };
+    Ok(match prompt {
+        Prompt::Tokens(ids) => ids.clone(),
+        Prompt::Text(text) => fits(text.len()).map(|()| model.encode(text))??,
+        Prompt::Messages(messages) => {
+            fits(messages.iter().map(|(role, content)| role.len() + content.len()).sum())?;
+            model.encode_chat(&Vec::from_iter(messages.iter().map(|(role, content)| (*role, &**content))))?
+        }
+    })
+}
+
+async fn generate(
+    State(language): State<Arc<Language>>,
+    request: Request,
+    parse: fn(&[u8]) -> Result<Generation>,
+) -> Result<Response> {
+    let engine = language.engine.as_ref().map_err(Failure::clone)?;
+    let ((place, body), model) = (language.shared.receive(request).await?, language.model.clone());
+    // The place goes with the work, which cannot be dropped when its client leaves.
+    let (place, asked, prompts) = aside(move || {
+        let asked = parse(&body)?;
+        let prompts = asked.prompts.iter().map(|prompt| encode(&model, prompt)).collect::<Result<Vec<_>>>()?;
+        Ok((place, asked, prompts))
+    })
+    .await?;
+    let mut pieces = engine.submit(place, prompts.clone(), &asked).await?;
+    let is_streamed = asked.stream;
+    let mut reply = Reply::new(&language.model, &language.shared.options.name, asked, prompts);
+    if is_streamed {
+        return Ok(events(reply, pieces));
+    }
+    let mut choices = Vec::new();
+    while !reply.is_whole() {
+        choices.push(pieces.next().await?);
+        reply.count(choices.last().expect("it was just pushed"));
+    }
+    choices.sort_by_key(|piece| piece.index);
+    aside(move || Ok(json_reply(&reply.whole(&choices)))).await
+}
+
+/// The status has been sent, so a failure is the last event.
+fn events(reply: Reply, pieces: Pieces) -> Response {
+    let batches = stream::unfold(Some((reply, pieces)), async |open| {
+        let (mut reply, mut pieces) = open?;
+        let piece = match pieces.next().await {
+            Ok(piece) => piece,
+            Err(failure) => return Some((vec![failure.for_openai().to_string()], None)),
+        };
+        reply.count(&piece);
+        let mut lines: Vec<_> = reply.chunks(&piece).iter().map(Value::to_string).collect();
+        lines.extend(reply.is_whole().then(|| "[DONE]".to_owned()));
+        Some((lines, (!reply.is_whole()).then_some((reply, pieces))))
+    });
+    let events = batches.flat_map(stream::iter).map(|line| Ok::<_, Infallible>(Event::default().data(line)));
+    Sse::new(events).keep_alive(KeepAlive::default()).into_response()
+}

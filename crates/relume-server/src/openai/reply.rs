@@ -1,0 +1,110 @@
+//! Choices as OpenAI words them, whole or in chunks.
+
+use relume::Model;
+use serde_json::{Value, json};
+
+use super::engine::{Piece, finish_reason};
+use super::logprobs;
+use super::request::{Generation, Prompt};
+use crate::shared::{random, unix_time};
+
+pub struct Reply {
+    model: Model,
+    asked: Generation,
+    prompts: Vec<Vec<u32>>,
+    /// What every chunk starts with.
+    head: Value,
+    /// For each choice that has begun, the characters of its tokens so far.
+    offsets: Vec<Option<usize>>,
+    ended: usize,
+    completion_tokens: usize,
+    cached_tokens: usize,
+}
+
+impl Reply {
+    pub fn new(model: &Model, name: &str, asked: Generation, prompts: Vec<Vec<u32>>) -> Self {
+        let (prefix, object) = match (asked.options.chat, asked.stream) {
+            (true, true) => ("chatcmpl", "chat.completion.chunk"),
+            (true, false) => ("chatcmpl", "chat.completion"),
+            (false, _) => ("cmpl", "text_completion"),
+        };
+        let head = json!({ "id": format!("{prefix}-{:016x}", random()), "object": object, "created": unix_time(), "model": name });
+        let offsets = vec![None; prompts.len() * asked.n];
+        Self { model: model.clone(), asked, prompts, head, offsets, ended: 0, completion_tokens: 0, cached_tokens: 0 }
+    }
+
+    pub fn count(&mut self, piece: &Piece) {
+        let Some(end) = piece.end else { return };
+        self.ended += 1;
+        self.completion_tokens += if self.asked.is_echo_only { 0 } else { end.tokens };
+        // A prompt counts once, however many answers it has.
+        self.cached_tokens += if piece.index.is_multiple_of(self.asked.n) { end.cached_tokens } else { 0 };
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.ended == self.offsets.len()
+    }
+
+    pub fn whole(&mut self, pieces: &[Piece]) -> Value {
+        let choices = pieces.iter().map(|piece| self.choice(piece)).collect();
+        self.object(choices, Some(self.usage()))
+    }
+
+    /// The chunk of a piece, if it has anything to tell, and after the last, that of the usage.
+    pub fn chunks(&mut self, piece: &Piece) -> Vec<Value> {
+        let is_silent = piece.text.is_empty() && piece.logprobs.is_empty() && piece.end.is_none();
+        let choice = (!is_silent || self.offsets[piece.index].is_none()).then(|| self.choice(piece));
+        let include_usage = self.asked.include_usage;
+        let chunk = choice.map(|choice| self.object(vec![choice], include_usage.then_some(Value::Null)));
+        let usage = (include_usage && self.is_whole()).then(|| self.object(Vec::new(), Some(self.usage())));
+        chunk.into_iter().chain(usage).collect()
+    }
+
+    fn object(&self, choices: Vec<Value>, usage: Option<Value>) -> Value {
+        let mut object = self.head.clone();
+        object["choices"] = choices.into();
+        usage.into_iter().for_each(|usage| object["usage"] = usage);
+        object
+    }
+
+    fn usage(&self) -> Value {
+        let prompt_tokens: usize = self.prompts.iter().map(Vec::len).sum();
+        json!({
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": self.completion_tokens,
+            "total_tokens": prompt_tokens + self.completion_tokens,
+            "prompt_tokens_details": { "cached_tokens": self.cached_tokens },
+        })
+    }
+
+    fn choice(&mut self, piece: &Piece) -> Value {
+        let Self { model, asked, prompts, offsets, .. } = self;
+        let (is_first, offset) = (offsets[piece.index].is_none(), offsets[piece.index].get_or_insert(0));
+        let reason = piece.end.map(|end| if asked.is_echo_only { "length" } else { finish_reason(end.reason) });
+        let mut choice = json!({ "index": piece.index, "logprobs": null, "finish_reason": reason });
+        if asked.options.chat {
+            choice[if asked.stream { "delta" } else { "message" }] = match &*piece.text {
+                text if is_first => json!({ "role": "assistant", "content": text }),
+                "" => json!({}),
+                text => json!({ "content": text }),
+            };
+            asked.options.logprobs.inspect(|_| choice["logprobs"] = logprobs::for_chat(model, &piece.logprobs));
+            return choice;
+        }
+
+        let (ids, echoes) = (&prompts[piece.index / asked.n], asked.echo && is_first);
+        let mut text = match &asked.prompts[piece.index / asked.n] {
+            _ if !echoes => String::new(),
+            Prompt::Text(text) => text.clone(),
+            _ => model.decode(ids).unwrap_or_default(),
+        };
+        let (new, generated) = if asked.is_echo_only { ("", &[][..]) } else { (&*piece.text, &piece.logprobs[..]) };
+        text.push_str(new);
+        if asked.options.logprobs.is_some() {
+            let scored = piece.prompt_logprobs.iter().chain(generated);
+            choice["logprobs"] = logprobs::for_completion(model, echoes.then_some(ids[0]), scored, &text, offset);
+        }
+        choice["text"] = text.into();
+        choice
+    }
+}

@@ -1,0 +1,52 @@
+use std::time::Duration;
+
+use relume::{EpisodeOptions, SchedulerOptions};
+
+/// Who may ask, and for how much.
+#[derive(Clone)]
+pub struct ServerOptions {
+    /// What the model is called in replies.
+    pub name: String,
+    /// What a request must carry, except one for the page or the health.
+    pub api_key: Option<String>,
+    /// The other sites whose pages may call the server, or `*`.
+    pub origins: Vec<String>,
+    /// The further names under which it may be reached, or `*`.
+    pub hosts: Vec<String>,
+    /// How many requests may wait, beyond a batch of them.
+    pub queue: usize,
+    /// The most bytes in a body or a message. By default 4 MiB, or 32 MiB for a policy.
+    pub max_body: Option<usize>,
+    /// The longest that a request may take, its wait included.
+    pub timeout: Duration,
+    /// How a language model's answers share it.
+    pub scheduling: SchedulerOptions,
+}
+
+impl Default for ServerOptions {
+    fn default() -> Self {
+        Self {
+            name: "model".into(),
+            api_key: None,
+            origins: Vec::new(),
+            hosts: Vec::new(),
+            queue: 64,
+            max_body: None,
+            timeout: Duration::from_secs(600),
+            scheduling: SchedulerOptions::default(),
+        }
+    }
+}
+
+/// What a robot need not say.
+#[derive(Clone, Debug, Default)]
+pub struct PolicyOptions {
+    /// How episodes are run, but for their seed.
+    pub episode: EpisodeOptions,
+    /// That of every episode. By default each draws its own.
+    pub seed: Option<u64>,
+    /// For a request that has no task.
+    pub instruction: Option<String>,
+    /// Cameras, and the keys under which this robot sends their pictures.
+    pub cameras: Vec<(String, String)>,
+}

@@ -1,0 +1,66 @@
+//! A robot policy's routes: openpi's WebSocket on any path, and `POST /act`.
+
+pub mod act;
+mod array;
+mod openpi;
+pub mod query;
+mod robots;
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::routing::{get, post};
+use relume::{Actions, Policy};
+use serde_json::{Value, json};
+
+use self::query::{Keys, Query};
+use self::robots::{Handle, Robots};
+use crate::PolicyOptions;
+use crate::failure::Result;
+use crate::shared::{Place, Shared};
+
+struct Control {
+    shared: Arc<Shared>,
+    policy: Policy,
+    options: PolicyOptions,
+    keys: Keys,
+    /// What the policy takes and gives, and under which keys.
+    description: Value,
+    robots: Robots,
+}
+
+/// With what `/v1/models` says of the policy.
+pub fn routes(shared: Arc<Shared>, policy: Policy, options: PolicyOptions) -> io::Result<(Router, Value)> {
+    let interface = policy.interface();
+    options.cameras.iter().try_for_each(|(camera, _)| interface.camera(camera).map(drop)).map_err(io::Error::other)?;
+    if let Some(dataset) = options.episode.dataset.as_ref().filter(|dataset| !interface.datasets.contains(dataset)) {
+        let names = if interface.datasets.is_empty() { "none by name".into() } else { interface.datasets.join(", ") };
+        return Err(io::Error::other(format!("the policy has no dataset {dataset:?}; it has {names}")));
+    }
+    let keys = Keys::new(interface.cameras.iter().map(|camera| &*camera.name), interface.proprio > 0, &options.cameras);
+    let description = json!({ "policy": interface, "keys": keys, "dataset": options.episode.dataset });
+    let control =
+        Control { shared, policy, options, keys, description: description.clone(), robots: Robots::default() };
+    let router = Router::new()
+        .route("/", get(openpi::connect))
+        .route("/act", post(act::act))
+        .route("/reset", post(act::reset))
+        .fallback(openpi::connect);
+    Ok((router.with_state(Arc::new(control)), description))
+}
+
+impl Control {
+    /// With the time that the model took.
+    async fn act(self: &Arc<Self>, place: Place, robot: Handle, query: Query) -> Result<(Actions, Duration)> {
+        let (control, mut robot) = (self.clone(), robot.lock_owned().await);
+        let act = move || {
+            let start = Instant::now();
+            Ok((robot.act(&control.policy, &control.options, query)?, start.elapsed()))
+        };
+        let outcome = self.shared.in_turn(place.since, act).await?;
+        self.shared.metrics.action.observe(place.since.elapsed().as_secs_f64());
+        Ok(outcome)
+    }
+}

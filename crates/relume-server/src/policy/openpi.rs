@@ -1,0 +1,152 @@
+//! openpi's protocol: over a WebSocket, the server describes itself, and then answers each observation in MessagePack.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Extension;
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::extract::ws::rejection::WebSocketUpgradeRejection;
+use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
+use axum::http::Uri;
+use axum::response::Response;
+use serde::Serialize;
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::Control;
+use super::array::Floats;
+use super::query::flatten;
+use super::robots::Handle;
+use crate::failure::{Failure, Result};
+use crate::listen::Connection;
+use crate::page;
+use crate::routes::not_found;
+use crate::shared::{Phase, aside};
+use crate::value::Value;
+
+/// A robot that is silent for so long is pinged, and is gone if it stays silent for as long again.
+const SILENCE: Duration = Duration::from_secs(30);
+
+#[derive(Serialize)]
+struct Reply {
+    actions: Floats,
+    policy_timing: serde_json::Value,
+    server_timing: serde_json::Value,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    unused_keys: String,
+}
+
+fn packed(value: &impl Serialize) -> Message {
+    Message::binary(rmp_serde::to_vec_named(value).expect("a vector takes any value"))
+}
+
+pub(super) async fn connect(
+    State(control): State<Arc<Control>>,
+    Extension(connection): Extension<Arc<Connection>>,
+    uri: Uri,
+    upgrade: std::result::Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+) -> Result<Response> {
+    let upgrade = match upgrade {
+        Ok(upgrade) => upgrade.max_message_size(control.shared.max_body).max_frame_size(control.shared.max_body),
+        Err(_) if uri.path() == "/" => return Ok(page::page()),
+        Err(_) => return Err(not_found(&uri, "a robot policy has POST /act, POST /reset and openpi's WebSocket")),
+    };
+    let robot = control.robots.find(&connection, None)?;
+    Ok(upgrade.on_upgrade(async move |socket| {
+        let mut link = Link { control, robot, socket };
+        if let Some(code) = link.converse().await {
+            let _ = link.socket.send(Message::Close(Some(CloseFrame { code, reason: "".into() }))).await;
+        }
+        // The episode is this connection's until here.
+        drop((link, connection));
+    }))
+}
+
+struct Link {
+    control: Arc<Control>,
+    robot: Handle,
+    socket: WebSocket,
+}
+
+type Received = Option<std::result::Result<Message, axum::Error>>;
+
+impl Link {
+    /// Returns the code to close with, unless the robot has gone.
+    async fn converse(&mut self) -> Option<u16> {
+        self.socket.send(packed(&self.control.description)).await.ok()?;
+        let (shared, mut early, mut previous) = (self.control.shared.clone(), None, None);
+        loop {
+            let received = tokio::select! {
+                biased;
+                () = shared.reached(Phase::Draining) => return Some(close_code::AWAY),
+                received = self.listen(early.take()) => received?,
+            };
+            let start = Instant::now();
+            let reply = match received {
+                Ok(Message::Binary(bytes)) => self.answer(bytes, previous, &mut early).await?,
+                Ok(Message::Text(_)) => {
+                    Err(Failure::invalid("an observation must be a binary message, in MessagePack"))
+                }
+                // Reading on sends the answer to a ping or a close.
+                Ok(_) => continue,
+                Err(error) => {
+                    let limit = format!("a message may have {} bytes (--max-body)", shared.max_body);
+                    self.socket
+                        .send(Message::text(format!("the connection cannot go on: {error}; {limit}")))
+                        .await
+                        .ok()?;
+                    return Some(close_code::POLICY);
+                }
+            };
+            self.socket.send(reply.unwrap_or_else(|failure| Message::text(failure.message))).await.ok()?;
+            previous = Some(start.elapsed());
+        }
+    }
+
+    async fn listen(&mut self, early: Received) -> Received {
+        if early.is_some() {
+            return early;
+        }
+        if let Ok(received) = timeout(SILENCE, self.socket.recv()).await {
+            return received;
+        }
+        self.socket.send(Message::Ping(Bytes::new())).await.ok()?;
+        timeout(SILENCE, self.socket.recv()).await.ok()?
+    }
+
+    /// Goes on reading meanwhile, to answer pings and to notice a robot that leaves. Another message is kept as `early`.
+    async fn answer(
+        &mut self,
+        bytes: Bytes,
+        previous: Option<Duration>,
+        early: &mut Received,
+    ) -> Option<Result<Message>> {
+        let mut work = pin!(infer(self.control.clone(), self.robot.clone(), bytes, previous));
+        loop {
+            tokio::select! {
+                reply = &mut work => return Some(reply),
+                received = self.socket.recv(), if early.is_none() => match received? {
+                    Ok(Message::Ping(_) | Message::Pong(_) | Message::Close(_)) => {}
+                    other => *early = Some(other),
+                },
+            }
+        }
+    }
+}
+
+async fn infer(control: Arc<Control>, robot: Handle, bytes: Bytes, previous: Option<Duration>) -> Result<Message> {
+    let (place, reader) = (control.shared.admit()?, control.clone());
+    let (place, mut query) =
+        aside(move || Ok((place, reader.keys.read(flatten(Value::from_msgpack(&bytes)?)?)?))).await?;
+    let (since, unused_keys) = (place.since, std::mem::take(&mut query.unused));
+    let (mut actions, computing) = control.act(place, robot, query).await?;
+    // With an ensemble, the action for now is the average.
+    actions.chunk[0] = actions.next;
+    let milliseconds = |time: Duration| 1e3 * time.as_secs_f64();
+    let mut server_timing = json!({ "infer_ms": milliseconds(since.elapsed()) });
+    previous.into_iter().for_each(|total| server_timing["prev_total_ms"] = milliseconds(total).into());
+    let policy_timing = json!({ "infer_ms": milliseconds(computing) });
+    Ok(packed(&Reply { actions: Floats::table(&actions.chunk), policy_timing, server_timing, unused_keys }))
+}

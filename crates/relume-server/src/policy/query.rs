@@ -1,0 +1,161 @@
+//! From the keys that a robot sends to the policy's cameras, state and task.
+
+use std::collections::BTreeMap;
+
+use relume::{Observation, Task};
+use serde::Serialize;
+
+use super::array::{Array, MARKS, unwrap_scalar};
+use crate::failure::{Failure, Result, quoted};
+use crate::value::{Fields, Value};
+
+/// What LIBERO, DROID, ALOHA and OpenVLA's clients call the two usual cameras.
+const PRIMARY: [&str; 4] = ["image", "exterior_image_1_left", "images/cam_high", "full_image"];
+const WRIST: [&str; 2] = ["wrist_image", "wrist_image_left"];
+const STATE: [&str; 2] = ["state", "proprio"];
+/// DROID's state comes in parts.
+const STATE_PARTS: [&str; 2] = ["joint_position", "gripper_position"];
+/// It may stand before any key.
+const OBSERVATION: &str = "observation/";
+/// Keys are copied for each entry below them.
+const LONGEST_KEY: usize = 256;
+/// A message names at most so many keys.
+const LISTED_KEYS: usize = 16;
+
+/// Where a policy's inputs are looked for.
+#[derive(Serialize)]
+pub struct Keys {
+    cameras: BTreeMap<String, Vec<String>>,
+    state: &'static [&'static str],
+}
+
+pub struct Query {
+    /// One, unless the client keeps the history.
+    pub frames: Vec<Observation>,
+    pub has_history: bool,
+    pub task: Task,
+    pub dataset: Option<String>,
+    pub seed: Option<u64>,
+    pub reset: bool,
+    /// The keys that mean nothing to the policy.
+    pub unused: String,
+}
+
+/// The fields of a request, with nested maps as paths.
+pub fn flatten(value: Value) -> Result<Fields> {
+    let Value::Map(entries) = value else { return Fields::of(value, "") };
+    let (mut flat, mut open) = (BTreeMap::new(), Vec::from_iter(entries));
+    while let Some((path, value)) = open.pop() {
+        match value {
+            _ if path.len() > LONGEST_KEY => return Err(Failure::about(&path, "is too long a key")),
+            Value::Map(entries) if !MARKS.iter().any(|mark| entries.contains_key(*mark)) => {
+                open.extend(entries.into_iter().map(|(key, value)| (format!("{path}/{key}"), value)));
+            }
+            leaf => {
+                if flat.insert(short(&path).to_owned(), unwrap_scalar(leaf)).is_some() {
+                    return Err(Failure::about(short(&path), "comes twice"));
+                }
+            }
+        }
+    }
+    Ok(Fields::new(flat, ""))
+}
+
+fn short(key: &str) -> &str {
+    key.strip_prefix(OBSERVATION).unwrap_or(key)
+}
+
+/// The one of several names for a field that the request uses.
+fn find<'k>(fields: &Fields, names: &'k [impl AsRef<str>]) -> Result<Option<&'k str>> {
+    let mut present = names.iter().map(AsRef::as_ref).filter(|&name| fields.names().any(|sent| sent == name));
+    match (present.next(), present.next()) {
+        (Some(first), Some(second)) => Err(Failure::about(first, format!("and {second} mean the same; send one"))),
+        (first, _) => Ok(first),
+    }
+}
+
+fn text(fields: &mut Fields, names: &[&str]) -> Result<Option<String>> {
+    find(fields, names)?.map_or(Ok(None), |name| fields.text(name))
+}
+
+fn array(fields: &mut Fields, names: &[impl AsRef<str>]) -> Result<Option<Array>> {
+    find(fields, names)?.and_then(|name| Some(Array::read(name, fields.take(name)?))).transpose()
+}
+
+impl Keys {
+    /// `given` are cameras with the only keys that they are to have.
+    pub fn new<'a>(cameras: impl Iterator<Item = &'a str>, takes_state: bool, given: &[(String, String)]) -> Self {
+        let keys = |camera: &str| {
+            if let Some((_, key)) = given.iter().find(|(named, _)| named == camera) {
+                return vec![short(key).into()];
+            }
+            let usual: &[&str] = match camera {
+                "primary" => &PRIMARY,
+                "wrist" => &WRIST,
+                _ => &[],
+            };
+            let all =
+                usual.iter().map(|&key| key.into()).chain([format!("image_{camera}"), format!("images/{camera}")]);
+            all.filter(|key| given.iter().all(|(_, taken)| short(taken) != key)).collect()
+        };
+        let cameras = cameras.map(|camera| (camera.into(), keys(camera))).collect();
+        Self { cameras, state: if takes_state { &STATE } else { &[] } }
+    }
+
+    pub fn read(&self, mut fields: Fields) -> Result<Query> {
+        let mut task = Task::default();
+        task.instruction = text(&mut fields, &["prompt", "instruction"])?.filter(|text| !text.is_empty());
+        let (mut images, mut has_history) = (Vec::new(), false);
+        for (camera, keys) in &self.cameras {
+            if let Some((pictures, has_axis)) = array(&mut fields, keys)?.map(Array::pictures).transpose()? {
+                has_history |= has_axis;
+                images.push((camera, pictures));
+            }
+            let goal = format!("goal/{camera}");
+            match array(&mut fields, &[&goal])?.map(Array::pictures).transpose()? {
+                Some((mut pictures, false)) => {
+                    task.goals.extend(pictures.pop().map(|picture| (camera.clone(), picture)))
+                }
+                Some(_) => return Err(Failure::about(&goal, "must be one picture")),
+                None => {}
+            }
+        }
+        let states = self.states(&mut fields)?;
+        let dataset = text(&mut fields, &["dataset", "unnorm_key"])?;
+        let (seed, reset) = (fields.seed()?, fields.flag("reset")?.unwrap_or(false));
+        let unused = Vec::from_iter(fields.names().take(LISTED_KEYS).map(quoted)).join(", ");
+        if let Some((camera, keys)) = self.cameras.first_key_value().filter(|_| images.is_empty()) {
+            let (wanted, sent) = (keys.join(", "), if unused.is_empty() { "no other key" } else { &unused });
+            return Err(Failure::invalid(format!(
+                "the request has no picture, and {sent}; send one of {wanted}, or name its key with --camera {camera}=KEY"
+            )));
+        }
+
+        let lengths = || images.iter().map(|(_, pictures)| pictures.len()).chain(states.iter().map(Vec::len));
+        let mut frames = vec![Observation::default(); lengths().max().unwrap_or(1)];
+        if lengths().any(|length| length != frames.len()) {
+            return Err(Failure::invalid("the pictures and the state must all have the same number of frames"));
+        }
+        for (camera, pictures) in images {
+            frames
+                .iter_mut()
+                .zip(pictures)
+                .for_each(|(frame, picture)| frame.images.extend([(camera.clone(), picture)]));
+        }
+        for part in states {
+            frames.iter_mut().zip(part).for_each(|(frame, numbers)| frame.proprio.extend(numbers));
+        }
+        Ok(Query { has_history: has_history || frames.len() > 1, frames, task, dataset, seed, reset, unused })
+    }
+
+    /// The parts of the state, each with a row for every frame.
+    fn states(&self, fields: &mut Fields) -> Result<Vec<Vec<Vec<f32>>>> {
+        let parts = match array(fields, self.state)? {
+            None if !self.state.is_empty() => {
+                STATE_PARTS.iter().map(|key| array(fields, &[key])).collect::<Result<_>>()?
+            }
+            whole => vec![whole],
+        };
+        parts.into_iter().flatten().map(Array::rows).collect()
+    }
+}

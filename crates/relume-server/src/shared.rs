@@ -1,0 +1,146 @@
+//! What all requests share, and the bounds that each must keep.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use axum::extract::Request;
+use axum::http::StatusCode;
+use futures_util::StreamExt;
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, watch};
+
+use crate::failure::{Failure, Result};
+use crate::metrics::Metrics;
+use crate::{Served, ServerOptions};
+
+/// The longest that a client may take to send a request, or may leave a reply unread.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Phase {
+    Serving,
+    /// What is under way may finish.
+    Draining,
+    /// It may not.
+    Ending,
+}
+
+pub struct Shared {
+    pub options: ServerOptions,
+    pub is_policy: bool,
+    pub is_loopback: bool,
+    pub max_body: usize,
+    pub metrics: Metrics,
+    /// In seconds since 1970.
+    pub started: u64,
+    places: Arc<Semaphore>,
+    /// Work that is not batched takes turns, in order.
+    turn: Arc<Mutex<()>>,
+    phase: watch::Sender<Phase>,
+}
+
+/// A request's place in the queue, and its clock.
+pub struct Place {
+    _permit: OwnedSemaphorePermit,
+    pub since: Instant,
+}
+
+pub fn unix_time() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+/// Another on each call.
+pub fn random() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0)
+}
+
+/// Runs work that would hold up the networking.
+pub async fn aside<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(Failure::internal()))
+}
+
+impl Shared {
+    pub fn new(options: ServerOptions, address: SocketAddr, served: &Served) -> Self {
+        let is_policy = matches!(served, Served::Policy(..));
+        let places = options.scheduling.batch.get().saturating_add(options.queue).min(Semaphore::MAX_PERMITS);
+        Self {
+            is_policy,
+            is_loopback: address.ip().is_loopback(),
+            max_body: options.max_body.unwrap_or(if is_policy { 32 << 20 } else { 4 << 20 }),
+            metrics: Metrics::new(),
+            started: unix_time(),
+            places: Arc::new(Semaphore::new(places)),
+            turn: Arc::default(),
+            phase: watch::Sender::new(Phase::Serving),
+            options,
+        }
+    }
+
+    pub fn enter(&self, phase: Phase) {
+        self.phase.send_replace(phase);
+    }
+
+    pub async fn reached(&self, phase: Phase) {
+        let _ = self.phase.subscribe().wait_for(|&now| now >= phase).await;
+    }
+
+    pub fn patience(&self) -> Duration {
+        PATIENCE.min(self.options.timeout)
+    }
+
+    pub fn admit(&self) -> Result<Place> {
+        let permit = self.places.clone().try_acquire_owned().map_err(|_| Failure::busy("the queue is full"))?;
+        Ok(Place { _permit: permit, since: Instant::now() })
+    }
+
+    /// Admits a request before reading it, so that the queue bounds the memory of bodies too.
+    pub async fn receive(&self, request: Request) -> Result<(Place, Vec<u8>)> {
+        let place = self.admit()?;
+        let (mut chunks, mut body) = (request.into_body().into_data_stream(), Vec::new());
+        let read = async {
+            let mut announced = axum::body::HttpBody::size_hint(&chunks).lower();
+            while announced <= self.max_body as u64 {
+                let Some(chunk) = chunks.next().await else { return Ok(()) };
+                body.extend_from_slice(&chunk.map_err(|_| Failure::invalid("the body is cut short"))?);
+                announced = body.len() as u64;
+            }
+            Err(self.too_large())
+        };
+        let late = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time");
+        tokio::time::timeout(self.patience(), read).await.map_err(late)??;
+        Ok((place, body))
+    }
+
+    pub fn too_large(&self) -> Failure {
+        let message = format!("the request has more than {} bytes; send less, or raise --max-body", self.max_body);
+        Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message)
+    }
+
+    /// Fails once a request that came at `since` may not go on.
+    pub fn check_time(&self, since: Instant) -> Result<()> {
+        if *self.phase.borrow() == Phase::Ending {
+            return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the server is shutting down"));
+        }
+        if since.elapsed() > self.options.timeout {
+            let seconds = self.options.timeout.as_secs_f64();
+            let message = format!("the request took more than {seconds} s; ask for less, or raise --timeout");
+            return Err(Failure::new(StatusCode::GATEWAY_TIMEOUT, message));
+        }
+        Ok(())
+    }
+
+    /// Runs the model outside the batch. A request that is dropped before its turn costs nothing.
+    pub async fn in_turn<T: Send + 'static>(
+        &self,
+        since: Instant,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let turn = self.turn.clone().lock_owned().await;
+        self.check_time(since)?;
+        aside(move || {
+            let _turn = turn;
+            work()
+        })
+        .await
+    }
+}
