@@ -38,9 +38,8 @@ impl Array {
     pub fn read(name: &str, value: Value) -> Result<Self> {
         let (shape, data) = match value {
             Value::Map(entries) => packed(Fields::new(entries, name))?,
-            lists => {
-                nested(&lists).ok_or_else(|| Failure::about(name, "must be an array, or even lists of numbers"))?
-            }
+            lists => nested(&lists)
+                .ok_or_else(|| Failure::about(name, "must be an array, or lists of numbers of equal lengths"))?,
         };
         Ok(Self { name: name.into(), shape, data })
     }

@@ -19,6 +19,8 @@ const STATE_PARTS: [&str; 2] = ["joint_position", "gripper_position"];
 const OBSERVATION: &str = "observation/";
 /// Keys are copied for each entry below them.
 const LONGEST_KEY: usize = 256;
+/// A policy reads a sentence, but all of an instruction is tokenised first.
+const LONGEST_TEXT: usize = 4096;
 /// A message names at most so many keys.
 const LISTED_KEYS: usize = 16;
 
@@ -75,7 +77,9 @@ fn find<'k>(fields: &Fields, names: &'k [impl AsRef<str>]) -> Result<Option<&'k 
 }
 
 fn text(fields: &mut Fields, names: &[&str]) -> Result<Option<String>> {
-    find(fields, names)?.map_or(Ok(None), |name| fields.text(name))
+    let read = |value: Value| value.into_text().filter(|text| text.len() <= LONGEST_TEXT);
+    let must_be = format!("a string of up to {LONGEST_TEXT} bytes");
+    find(fields, names)?.map_or(Ok(None), |name| fields.read(name, &must_be, read))
 }
 
 fn array(fields: &mut Fields, names: &[impl AsRef<str>]) -> Result<Option<Array>> {

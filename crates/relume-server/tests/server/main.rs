@@ -1,0 +1,7 @@
+//! A real server on loopback. The real clients meet it in `tests/interop`.
+
+mod access;
+mod faults;
+mod limits;
+mod robots;
+mod support;
