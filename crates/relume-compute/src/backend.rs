@@ -14,10 +14,18 @@ pub enum Error {
     /// An allocation was refused.
     #[error("there is not enough memory for another {0} bytes")]
     OutOfMemory(usize),
+    /// An allocation was refused on a device with memory of its own.
+    #[error("there is not enough memory on the GPU {device} for another {bytes} bytes")]
+    DeviceFull {
+        /// Its name.
+        device: String,
+        /// What was asked for.
+        bytes: usize,
+    },
     /// A result that was to be read is NaN or infinite.
     #[error("the model computed NaN or infinity")]
     NotFinite,
-    /// The backend cannot start as asked.
+    /// The backend cannot start as asked, or cannot go on.
     #[error("{0}")]
     Unavailable(String),
     /// The caller gave up between two passes.

@@ -74,8 +74,8 @@ impl Model {
             decode_tokens_per_s: (decoded > 0).then(|| decoded as f64 / median(|&(first, all)| all - first)),
             latency_ms: 1e3 * median(|&(_, all)| all),
             runs: samples.len(),
-            threads: self.cpu.threads(),
-            isa: self.cpu.isa().to_string(),
+            threads: self.engine.threads(),
+            isa: self.engine.hardware(),
         })
     }
 

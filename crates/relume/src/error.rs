@@ -66,7 +66,9 @@ impl Error {
             relume_compute::Error::NotFinite => {
                 "; `relume inspect --stats` finds damaged weights, and a quantised model may need --exact"
             }
-            relume_compute::Error::OutOfMemory(_) => "; try --quantize q8, a smaller batch or fewer tokens",
+            relume_compute::Error::OutOfMemory(_) | relume_compute::Error::DeviceFull { .. } => {
+                "; try --quantize q8, a smaller batch or fewer tokens"
+            }
             relume_compute::Error::Unavailable(_) => "",
             relume_compute::Error::Interrupted => return Self::new(ErrorKind::Interrupted, error),
         };

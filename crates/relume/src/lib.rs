@@ -41,6 +41,7 @@ mod convert;
 mod device;
 mod diff;
 mod embed;
+mod engine;
 mod error;
 mod export;
 mod forward;

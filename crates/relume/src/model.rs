@@ -9,6 +9,7 @@ use relume_models::{Facts, Kind, LanguageModel, Session, Watch};
 use relume_tensor::Quantization;
 use relume_text::Tokenizer;
 
+use crate::engine::Engine;
 use crate::generate::Speculation;
 use crate::{Checkpoint, Device, Error, ErrorKind, Event, Result};
 
@@ -53,9 +54,6 @@ pub struct LoadOptions {
 
 impl LoadOptions {
     pub(crate) fn cpu(&self) -> Result<Arc<Cpu>> {
-        if self.device != Device::Cpu {
-            return Err(crate::device::not_built());
-        }
         let isa = std::env::var("RELUME_ISA").ok().filter(|name| !name.is_empty());
         let isa =
             isa.map(|name| name.parse()).transpose().map_err(|error| Error::input(format!("RELUME_ISA: {error}")))?;
@@ -75,7 +73,7 @@ pub struct Model {
     tokenizer: Result<Arc<Tokenizer>>,
     watch: Watch,
     pub(crate) speculation: Option<Speculation>,
-    pub(crate) cpu: Arc<Cpu>,
+    pub(crate) engine: Engine,
 }
 
 /// Below this, four bits cost a model much of its quality.
@@ -106,10 +104,10 @@ impl Checkpoint {
             _ => self.find_tokenizer(false),
         };
 
-        let cpu = other.map_or_else(|| options.cpu(), |other| Ok(other.cpu.clone()))?;
+        let engine = other.map_or_else(|| self.engine(options), |other| Ok(other.engine.clone()))?;
         let (network, tokenizer) = thread::scope(|scope| {
             let tokenizer = source.as_ref().map(|source| scope.spawn(|| self.read_tokenizer(source)));
-            let network = self.load_network(cpu.clone(), options.quantization());
+            let network = self.load_network(&engine, options);
             (network, tokenizer.map(|thread| thread.join().expect("the tokenizer's reader does not panic")))
         });
         let network = network?;
@@ -121,15 +119,9 @@ impl Checkpoint {
             Err(absent) => Err(absent.clone()),
         };
         let (network, tokenizer) = (network.into(), tokenizer.map(Arc::new));
-        let model = Model { network, tokenizer, watch: Watch::default(), speculation: None, cpu };
+        let model = Model { network, tokenizer, watch: Watch::default(), speculation: None, engine };
         self.warnings(&model, options.quantize).iter().for_each(|note| self.options.tell(Event::Note(note)));
         Ok(model)
-    }
-
-    fn load_network(&self, cpu: Arc<Cpu>, quantize: Option<Quantization>) -> Result<Box<dyn LanguageModel>> {
-        let Some(recognised) = &self.recognised else { return self.load_language_graph(cpu, quantize) };
-        let packing = relume_models::LoadOptions { quantize, threads: cpu.threads() };
-        recognised.load(&self.stored, cpu, &packing).map_err(Error::loading)
     }
 
     fn warnings(&self, model: &Model, quantize: Option<Quantize>) -> Vec<String> {

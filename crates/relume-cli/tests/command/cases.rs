@@ -34,6 +34,41 @@ impl Case {
         process.args(self.facts["args"].as_array().into_iter().flatten().map(|flag| flag.as_str().unwrap()));
         process
     }
+
+    #[track_caller]
+    fn check_outputs(&self, device: &str, isa: &str) {
+        for (key, flags) in [("tolerance", &[][..]), ("exact_tolerance", &["--exact"])] {
+            let Some(tolerance) = self.facts[key].as_f64() else { continue };
+            let scratch = tempfile::tempdir().unwrap();
+            let (inputs, outputs) = (self.folder.join("inputs.safetensors"), scratch.path().join("out"));
+            let mut command = self.command("forward", flags);
+            command
+                .args(["--device", device])
+                .env("RELUME_ISA", isa)
+                .arg("--inputs")
+                .arg(inputs)
+                .arg("--outputs")
+                .arg(&outputs)
+                .text();
+            let got = tensors(&outputs);
+            for (name, expected) in tensors(&self.folder.join("expected.safetensors")) {
+                assert_eq!(got[&name].shape(), expected.shape());
+                let (got, expected) = (got[&name].to_f32(), expected.to_f32());
+                let limit = tolerance as f32 * expected.iter().fold(1.0, |most, value| value.abs().max(most));
+                let is_close = got.iter().zip(&expected).all(|(got, expected)| (got - expected).abs() <= limit);
+                assert!(is_close, "{name} of {} on {device} {isa} {flags:?}", self.folder.display());
+            }
+        }
+    }
+
+    #[track_caller]
+    fn check_greedy(&self, device: &str) {
+        let (prompt, expected) = (self.facts["greedy"]["prompt"].to_string(), &self.facts["greedy"]["expected"]);
+        let (prompt, length) = (prompt.trim_matches(['[', ']']), expected.as_array().unwrap().len().to_string());
+        let flags =
+            ["--tokens", prompt, "--max-tokens", &length, "--ignore-eos", "--exact", "--json", "--device", device];
+        assert_eq!(&self.command("run", &flags).json()["tokens"], expected, "{}", self.folder.display());
+    }
 }
 
 fn read_json(path: &Path) -> Value {
@@ -47,33 +82,25 @@ fn tensors(path: &Path) -> BTreeMap<String, Tensor> {
 #[test]
 fn outputs_match_on_every_instruction_set() {
     for case in Case::having("expected.safetensors") {
-        for isa in ["portable", "avx2", "avx512"] {
-            for (key, flags) in [("tolerance", &[][..]), ("exact_tolerance", &["--exact"])] {
-                let Some(tolerance) = case.facts[key].as_f64() else { continue };
-                let scratch = tempfile::tempdir().unwrap();
-                let (inputs, outputs) = (case.folder.join("inputs.safetensors"), scratch.path().join("out"));
-                let mut command = case.command("forward", flags);
-                command.env("RELUME_ISA", isa).arg("--inputs").arg(inputs).arg("--outputs").arg(&outputs).text();
-                let got = tensors(&outputs);
-                for (name, expected) in tensors(&case.folder.join("expected.safetensors")) {
-                    assert_eq!(got[&name].shape(), expected.shape());
-                    let (got, expected) = (got[&name].to_f32(), expected.to_f32());
-                    let limit = tolerance as f32 * expected.iter().fold(1.0, |most, value| value.abs().max(most));
-                    let is_close = got.iter().zip(&expected).all(|(got, expected)| (got - expected).abs() <= limit);
-                    assert!(is_close, "{name} of {} on {isa} {flags:?}", case.folder.display());
-                }
-            }
-        }
+        ["portable", "avx2", "avx512"].iter().for_each(|isa| case.check_outputs("cpu", isa));
     }
 }
 
 #[test]
 fn greedy_answers_match() {
-    for case in Case::having("").into_iter().filter(|case| case.facts["greedy"].is_object()) {
-        let (prompt, expected) = (case.facts["greedy"]["prompt"].to_string(), &case.facts["greedy"]["expected"]);
-        let (prompt, length) = (prompt.trim_matches(['[', ']']), expected.as_array().unwrap().len().to_string());
-        let flags = ["--tokens", prompt, "--max-tokens", &length, "--ignore-eos", "--exact", "--json"];
-        assert_eq!(&case.command("run", &flags).json()["tokens"], expected, "{}", case.folder.display());
+    Case::having("").iter().filter(|case| case.facts["greedy"].is_object()).for_each(|case| case.check_greedy("cpu"));
+}
+
+#[test]
+fn every_family_matches_on_a_gpu() {
+    let Some(_) = crate::device::gpu() else { return };
+    for case in Case::having("expected.safetensors") {
+        if relume("inspect", case.model(), &["--json"]).json()["family"] != "graph" {
+            case.check_outputs("gpu", "");
+            if case.facts["greedy"].is_object() {
+                case.check_greedy("gpu");
+            }
+        }
     }
 }
 

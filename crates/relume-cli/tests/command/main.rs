@@ -3,6 +3,7 @@
 mod act;
 mod cases;
 mod convert;
+mod device;
 mod diff;
 mod faults;
 mod graph;

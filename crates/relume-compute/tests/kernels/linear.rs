@@ -148,7 +148,7 @@ fn a_row_is_the_same_in_any_batch() {
             let all = Product::of(plain(tensor), x.clone()).run(cpu);
             for row in [0, 263, 264, rows - 1] {
                 let alone = Product::of(plain(tensor), x[row * inputs..][..inputs].to_vec()).run(cpu);
-                assert_eq!(alone, all[row * 70..][..70], "{} {}", cpu.isa(), tensor.dtype());
+                assert_eq!(alone, all[row * 70..][..70], "{} {}", name(cpu), tensor.dtype());
             }
         }
     }
@@ -177,7 +177,7 @@ fn a_nan_is_not_quantised_away() {
             let (mut x, mut out) = (noise(1, 64), Default::default());
             x[place] = f32::NAN;
             cpu.linear(&linear(cpu, &[plain(&tensor)], None), &buffer(cpu, &x, 64), Epilogue::Store(&mut out));
-            assert!(matches!(cpu.read(&out, &mut Vec::new()), Err(Error::NotFinite)), "{}", cpu.isa());
+            assert!(matches!(cpu.read(&out, &mut Vec::new()), Err(Error::NotFinite)), "{}", name(cpu));
         }
     }
 }

@@ -1,10 +1,14 @@
 //! Every operation of the CPU, on each instruction set that this machine has, against the reference.
+//!
+//! `relume-gpu` runs the same files, so they name no backend but through `subjects`.
 
 mod attention;
 mod best;
+mod convolution;
 mod elements;
 mod feed_forward;
 mod linear;
 mod recurrence;
 mod rows;
+mod subjects;
 mod support;

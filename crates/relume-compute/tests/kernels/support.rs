@@ -1,11 +1,10 @@
-use std::num::NonZeroUsize;
-use std::sync::LazyLock;
-
 use half::{bf16, f16};
 use oorandom::Rand32;
 use proptest::test_runner::{Config, RngSeed};
-use relume_compute::{Backend, Cpu, CpuOptions, Isa, Linear, Part, Reference, Weights};
+use relume_compute::{Backend, Linear, Part, Reference, Weights};
 use relume_tensor::{BlockType, Bytes, DType, Tensor};
+
+pub use crate::subjects::{name, processors};
 
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
@@ -16,17 +15,7 @@ pub trait Scenario {
     fn run<B: Backend>(&self, b: &B) -> Vec<f32>;
 }
 
-/// For each instruction set, one thread and three.
-pub fn processors(exact: bool) -> &'static [[Cpu; 2]] {
-    static ALL: LazyLock<[Vec<[Cpu; 2]>; 2]> = LazyLock::new(|| {
-        let cpu = |isa, threads, exact| CpuOptions { threads: NonZeroUsize::new(threads), isa: Some(isa), exact };
-        let pair = |isa, exact| [1, 3].map(|threads| Cpu::new(cpu(isa, threads, exact)).unwrap());
-        [false, true].map(|exact| Isa::available().map(|isa| pair(isa, exact)).collect())
-    });
-    &ALL[usize::from(exact)]
-}
-
-/// Holds each processor within `tolerance` times the reference's largest value, and its threads to the same bits.
+/// Holds each processor within `tolerance` times the reference's largest value, and its twin to the same bits.
 #[track_caller]
 pub fn agree(scenario: &impl Scenario, exact: bool, tolerance: f32) {
     let expected = scenario.run(&Reference);
@@ -35,9 +24,9 @@ pub fn agree(scenario: &impl Scenario, exact: bool, tolerance: f32) {
         let got = scenario.run(alone);
         assert_eq!(got.len(), expected.len());
         for (i, (got, expected)) in got.iter().zip(&expected).enumerate() {
-            assert!((got - expected).abs() <= limit, "{}: value {i} is {got}, not {expected}", alone.isa());
+            assert!((got - expected).abs() <= limit, "{}: value {i} is {got}, not {expected}", name(alone));
         }
-        assert!(got == scenario.run(together), "{}: the threads changed the result", alone.isa());
+        assert!(got == scenario.run(together), "{}: dividing the work changed the result", name(alone));
     }
 }
 

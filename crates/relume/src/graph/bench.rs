@@ -52,7 +52,7 @@ impl Checkpoint {
             shape.or_else(|| layer.declared_shape()).ok_or_else(|| Error::input(self.about(&lack())))
         });
         let shapes = known.collect::<Result<Vec<_>>>()?;
-        let cpu = options.cpu()?;
+        let cpu = self.graph_cpu(options)?;
         let program = compile(self.plan(&interpreter, &shapes)?, cpu.clone(), options.quantization())?;
         let mut run = program.start().map_err(out_of_memory)?;
         let load_ms = 1e3 * start.elapsed().as_secs_f64();

@@ -44,7 +44,7 @@ impl Checkpoint {
         self.interpreter()?;
         Ok(Graph {
             checkpoint: Self { stored: self.stored.clone(), recognised: None, options: self.options.clone() },
-            cpu: options.cpu()?,
+            cpu: self.graph_cpu(options)?,
             quantize: options.quantization(),
             latest: Mutex::default(),
         })

@@ -49,7 +49,7 @@ impl Policy {
         };
         (0..interface.window).try_for_each(|step| time(step).map(drop))?;
         let samples = repeat(runs, BUDGET, |index| time(interface.window + index))?;
-        let (runs, cpu) = (samples.len(), &self.0.cpu);
-        Ok(PolicyTimings { latency_ms: median(samples), runs, threads: cpu.threads(), isa: cpu.isa().to_string() })
+        let (runs, engine) = (samples.len(), &self.0.engine);
+        Ok(PolicyTimings { latency_ms: median(samples), runs, threads: engine.threads(), isa: engine.hardware() })
     }
 }

@@ -10,7 +10,6 @@ mod resize;
 
 use std::sync::Arc;
 
-use relume_compute::Cpu;
 use relume_models::policy::{self, Facts, PolicyModel};
 use relume_text::Tokenizer;
 use serde::Serialize;
@@ -20,6 +19,7 @@ use self::datasets::Datasets;
 pub use self::episode::{Actions, Episode, EpisodeOptions};
 pub use self::plot::plot_actions;
 pub use self::prepare::{Observation, Task};
+use crate::engine::Engine;
 use crate::{Checkpoint, Error, Event, LoadOptions, OpenOptions, Quantize, Result, TokenizerUse};
 
 /// A loaded policy. Its weights never change, and clones share them; all that does change is in an [`Episode`].
@@ -54,7 +54,7 @@ struct Shared {
     datasets: Datasets,
     /// Or why there is none.
     tokenizer: Result<Tokenizer>,
-    cpu: Arc<Cpu>,
+    engine: Engine,
     opened_with: OpenOptions,
 }
 
@@ -138,14 +138,13 @@ impl Checkpoint {
             TokenizerUse::Required => Ok(self.find_tokenizer(true)?),
             TokenizerUse::IfPresent => self.find_tokenizer(true),
         };
-        let (cpu, was_found) = (options.cpu()?, source.is_ok());
-        let packing = relume_models::LoadOptions { quantize: options.quantization(), threads: cpu.threads() };
+        let (engine, was_found) = (self.engine(options)?, source.is_ok());
         let (network, tokenizer) = std::thread::scope(|scope| {
             let tokenizer = source.map(|source| scope.spawn(move || self.read_tokenizer(&source)));
-            let network = recognised.load_policy(&self.stored, cpu.clone(), &packing);
+            let network = self.load_policy_network(recognised, &engine, options);
             (network, tokenizer.and_then(|thread| thread.join().expect("the tokenizer's reader does not panic")))
         });
-        let network = network.map_err(Error::loading)?;
+        let network = network?;
         let tokenizer =
             if was_found && options.tokenizer == TokenizerUse::Required { Ok(tokenizer?) } else { tokenizer };
         if options.quantize == Some(Quantize::Q4) {
@@ -154,7 +153,7 @@ impl Checkpoint {
         }
         let datasets = Datasets::of(self, &facts)?;
         let (interface, opened_with) = (PolicyInterface::new(&facts, Some(&datasets)), self.options.clone());
-        Ok(Policy(Arc::new(Shared { network, facts, interface, datasets, tokenizer, cpu, opened_with })))
+        Ok(Policy(Arc::new(Shared { network, facts, interface, datasets, tokenizer, engine, opened_with })))
     }
 
     pub(crate) fn policy_facts(&self) -> Option<Facts> {

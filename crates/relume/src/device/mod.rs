@@ -1,11 +1,15 @@
 //! Where a model runs: naming a device, and listing those that there are.
 
+#[cfg_attr(not(feature = "gpu"), path = "no_gpu.rs")]
+mod gpu;
+
 use std::fmt;
 use std::str::FromStr;
 
 use relume_compute::{Cpu, CpuOptions};
 use serde::Serialize;
 
+pub(crate) use self::gpu::start as start_gpu;
 use crate::{Error, Result};
 
 /// Where a model runs. As text it is `cpu`, `gpu` or `gpu:N`.
@@ -65,9 +69,6 @@ pub struct DeviceInfo {
 pub fn devices() -> Vec<DeviceInfo> {
     let isa = Cpu::new(CpuOptions { threads: 1.try_into().ok(), ..CpuOptions::default() }).map(|cpu| cpu.isa());
     let driver = isa.map_or_else(|error| error.to_string(), |isa| isa.to_string());
-    vec![DeviceInfo { device: Device::Cpu, name: std::env::consts::ARCH.into(), kind: "processor", driver }]
-}
-
-pub(crate) fn not_built() -> Error {
-    Error::input("this relume was built without GPU support; install it with `--features gpu`, or use --device cpu")
+    let processor = DeviceInfo { device: Device::Cpu, name: std::env::consts::ARCH.into(), kind: "processor", driver };
+    [processor].into_iter().chain(gpu::list()).collect()
 }

@@ -1,0 +1,155 @@
+//! Attention's keys and values. Sequences take pages from a shared stock as they grow, so that one dispatch serves a
+//! whole batch and nothing is set aside for an answer that may never come. A layer larger than a binding is split by
+//! heads.
+
+use std::ops::Range;
+
+use relume_compute::{CacheShape, Error, Result, Room};
+
+use crate::Gpu;
+use crate::buffer::{View, chunks};
+use crate::memory::Memory;
+
+/// The positions in a page.
+pub const PAGE: usize = 32;
+/// The widest head whose queries fit workgroup memory.
+const WIDEST_HEAD: usize = 512;
+/// When the stock must grow, each sequence is expected to go this much further.
+const FORESIGHT: usize = 256;
+
+/// What a cache holds for each position and head.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Entries {
+    pub head_size: usize,
+    pub are_halves: bool,
+}
+
+impl Entries {
+    pub fn quads(self) -> usize {
+        self.head_size.div_ceil(4)
+    }
+
+    /// The 32-bit words of one head in one page.
+    fn page_words(self) -> usize {
+        2 * PAGE * self.quads() * if self.are_halves { 2 } else { 4 }
+    }
+}
+
+#[derive(Clone, Default)]
+struct Slot {
+    pages: Vec<u32>,
+    /// The pages that it is likely to reach.
+    expected: usize,
+    /// The size of a refused allocation that spoilt its contents.
+    refused: Option<usize>,
+}
+
+/// Some heads of every page of a layer.
+pub struct Piece {
+    pub memory: Memory,
+    pub heads: Range<usize>,
+}
+
+/// The keys and values of every layer.
+pub struct Cache {
+    pub(crate) shape: CacheShape,
+    pub(crate) entries: Entries,
+    slots: Vec<Slot>,
+    free: Vec<u32>,
+    /// Free or not.
+    pages: usize,
+    pub(crate) layers: Vec<Vec<Piece>>,
+}
+
+impl Cache {
+    pub(crate) fn new(shape: CacheShape, exact: bool) -> Self {
+        let entries = Entries { head_size: shape.head_size, are_halves: shape.compact && !exact };
+        Self { shape, entries, slots: Vec::new(), free: Vec::new(), pages: 0, layers: Vec::new() }
+    }
+
+    pub(crate) fn pages(&self, slot: usize) -> &[u32] {
+        &self.slots[slot].pages
+    }
+
+    pub(crate) fn refused(&self, slot: usize) -> Option<usize> {
+        self.slots[slot].refused
+    }
+
+    pub(crate) fn spoil(&mut self, slot: usize, refused: usize) {
+        self.slots[slot].refused = Some(refused);
+    }
+
+    /// Frees all but the first so many positions of a slot.
+    pub(crate) fn truncate(&mut self, slot: usize, positions: usize) {
+        self.slots.resize(self.slots.len().max(slot + 1), Slot::default());
+        let slot = &mut self.slots[slot];
+        self.free.extend(slot.pages.drain(positions.div_ceil(PAGE).min(slot.pages.len())..).rev());
+        if positions == 0 {
+            (slot.expected, slot.refused) = (0, None);
+        }
+    }
+}
+
+impl Gpu {
+    pub(crate) fn make_room(&self, cache: &mut Cache, slot: usize, room: Room) -> Result<()> {
+        if cache.shape.head_size > WIDEST_HEAD {
+            let size = cache.shape.head_size;
+            return Err(Error::Unavailable(format!(
+                "the model's heads are {size} wide, and a GPU takes at most {WIDEST_HEAD}; use --device cpu"
+            )));
+        }
+        cache.truncate(slot, room.held);
+        cache.slots[slot].expected = room.possible.min(room.certain + FORESIGHT).div_ceil(PAGE);
+        self.extend(cache, slot, room.certain).map_err(|bytes| self.full(bytes))
+    }
+
+    /// Gives a slot pages for so many positions, or says how many bytes were refused.
+    pub(crate) fn extend(&self, cache: &mut Cache, slot: usize, positions: usize) -> std::result::Result<(), usize> {
+        let wanted = positions.div_ceil(PAGE).saturating_sub(cache.slots[slot].pages.len());
+        if wanted > cache.free.len() {
+            let least = cache.pages + wanted - cache.free.len();
+            let expected = cache.slots.iter().map(|slot| slot.expected.max(slot.pages.len())).sum();
+            self.grow(cache, least.max(expected).max(cache.pages * 3 / 2)).or_else(|_| self.grow(cache, least))?;
+        }
+        cache.slots[slot].pages.extend(cache.free.drain(cache.free.len() - wanted..).rev());
+        Ok(())
+    }
+
+    /// Moves every layer to memory for so many pages. If that is refused, the cache stays as it was.
+    fn grow(&self, cache: &mut Cache, pages: usize) -> std::result::Result<(), usize> {
+        let (CacheShape { layers, heads, .. }, words) = (cache.shape, cache.entries.page_words());
+        let step = (self.piece_bytes / (4 * words * pages)).max(1);
+        let piece = |heads: Range<usize>| {
+            let memory = self.allocate(4 * words * pages * heads.len());
+            memory.refused().map_or(Ok(Piece { memory, heads }), Err)
+        };
+        let layer = |_| chunks(0..heads, step).map(piece).collect();
+        let grown: Vec<Vec<Piece>> = (0..layers).map(layer).collect::<std::result::Result<_, usize>>()?;
+
+        for (old, new) in cache.layers.iter().zip(&grown).filter(|_| cache.free.len() < cache.pages) {
+            for (old, new) in old.iter().flat_map(|old| new.iter().map(move |new| (old, new))) {
+                let shared = old.heads.start.max(new.heads.start)..old.heads.end.min(new.heads.end);
+                if !shared.is_empty() {
+                    let [from, to] = [old, new].map(|Piece { memory, heads }| {
+                        View::new(memory, (shared.start - heads.start) * words, heads.len() * words)
+                    });
+                    self.copy(from, to, [cache.pages, shared.len() * words]);
+                }
+            }
+        }
+        cache.free.splice(..0, (cache.pages as u32..pages as u32).rev());
+        (cache.layers, cache.pages) = (grown, pages);
+        Ok(())
+    }
+
+    pub(crate) fn copy_pages(&self, cache: &mut Cache, from: usize, to: usize, positions: usize) {
+        if let Some(bytes) = cache.refused(from).or_else(|| self.extend(cache, to, positions).err()) {
+            return cache.spoil(to, bytes);
+        }
+        let pairs = cache.pages(from).iter().zip(cache.pages(to)).take(positions.div_ceil(PAGE));
+        let pairs = Vec::from_iter(pairs.map(|(&from, &to)| [from, to]));
+        for piece in cache.layers.iter().flatten() {
+            self.duplicate(&piece.memory, &pairs, piece.heads.len() * cache.entries.page_words());
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! What comes back from the device: values, or only the id of the best.
+
+use bytemuck::{Pod, Zeroable};
+use relume_compute::{Error, Result};
+
+use crate::Gpu;
+use crate::buffer::{Buffer, runs};
+use crate::gpu::Launch;
+use crate::kernel::Kernel;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Best {
+    x: [u32; 2],
+    out: [u32; 2],
+    width: u32,
+}
+
+impl Gpu {
+    /// Appends the words of `x`, and returns those.
+    fn download<'a, T: Pod>(&self, x: &Buffer, out: &'a mut Vec<T>) -> Result<&'a mut [T]> {
+        self.device.check()?;
+        if let Some(bytes) = x.refused() {
+            return Err(self.full(bytes));
+        }
+        let (start, count) = (out.len(), x.rows * x.width);
+        out.try_reserve(count).map_err(|_| Error::OutOfMemory(4 * count))?;
+        let pieces = Vec::from_iter(x.pieces().map(|rows| (x.view(rows.start).memory, 4 * rows.len() * x.width)));
+        self.queue().download(&pieces, |bytes| out.extend_from_slice(bytemuck::cast_slice(bytes)))?;
+        Ok(&mut out[start..])
+    }
+
+    pub(crate) fn read_values(&self, x: &Buffer, out: &mut Vec<f32>) -> Result<()> {
+        let are_finite = self.download(x, out)?.iter().fold(true, |all, value| all & value.is_finite());
+        if are_finite { Ok(()) } else { Err(Error::NotFinite) }
+    }
+
+    pub(crate) fn read_best(&self, scores: &Buffer, out: &mut Vec<u32>) -> Result<()> {
+        let winners = self.buffer([scores.rows, 1]);
+        for rows in runs([scores, &winners]) {
+            let (x, out) = (scores.view(rows.start), winners.view(rows.start));
+            let launch =
+                Launch { kernel: Kernel::Best, reads: &[x.memory], writes: &[out.memory], grid: [rows.len(), 1] };
+            self.run(launch, Best { x: x.at, out: out.at, width: scores.width as u32 });
+        }
+        for winner in self.download(&winners, out)? {
+            *winner = winner.checked_sub(1).ok_or(Error::NotFinite)?;
+        }
+        Ok(())
+    }
+}

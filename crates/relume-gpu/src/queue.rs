@@ -1,0 +1,193 @@
+//! The work that waits for the next submission, and the way back for its results.
+
+use std::collections::HashMap;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Instant;
+
+use relume_compute::{Error, Result};
+use wgpu::BufferUsages;
+
+use crate::device::{Device, IMMEDIATE_BYTES};
+use crate::kernel::Pipeline;
+use crate::memory::{self, Memory, Pool};
+use crate::profile::Profile;
+
+/// The words that the host can send with one submission: pixels, ids, spans and pages.
+pub const UPLOAD_WORDS: usize = 2 << 20;
+/// The most dispatches in one submission, which a step of the largest models stays under.
+pub const DISPATCHES: usize = 4000;
+/// More bind groups than any step needs, so mostly those of shapes that have passed.
+const BIND_GROUPS: usize = 1 << 14;
+
+/// What has passed between the host and the device since a backend was made, apart from weights.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    /// Batches of work.
+    pub submissions: u64,
+    /// The bytes that were read back.
+    pub bytes_read: u64,
+    /// Allocations on the device, those for weights too.
+    pub allocations: u64,
+    /// Bind groups that were made.
+    pub bind_groups: u64,
+    /// The most bytes that a kernel was given as one tensor.
+    pub largest_binding: u64,
+}
+
+struct Dispatch {
+    pipeline: Arc<Pipeline>,
+    bindings: wgpu::BindGroup,
+    parameters: ([u8; IMMEDIATE_BYTES], usize),
+    grid: [u32; 3],
+}
+
+pub struct Queue {
+    device: Arc<Device>,
+    pool: Arc<Pool>,
+    dispatches: Vec<Dispatch>,
+    /// Words for `upload_buffer`, which kernels know as `lists`.
+    uploads: Vec<u32>,
+    upload_buffer: wgpu::Buffer,
+    /// By how many are read, and the ids of all.
+    bind_groups: HashMap<(usize, [u64; 8]), wgpu::BindGroup>,
+    /// One for each piece of a result.
+    downloads: Vec<wgpu::Buffer>,
+    profile: Option<Profile>,
+    pub traffic: Traffic,
+}
+
+impl Queue {
+    pub fn new(device: Arc<Device>, pool: Arc<Pool>, upload_buffer: wgpu::Buffer, profile: Option<Profile>) -> Self {
+        let (dispatches, uploads, bind_groups, downloads, traffic) = Default::default();
+        Self { device, pool, dispatches, uploads, upload_buffer, bind_groups, downloads, profile, traffic }
+    }
+
+    /// Makes room for one dispatch, and says where its `words` will be.
+    pub fn admit(&mut self, words: &[u32]) -> u32 {
+        assert!(words.len() <= UPLOAD_WORDS, "a list fits the uploads");
+        if self.uploads.len() + words.len() > UPLOAD_WORDS || self.dispatches.len() == DISPATCHES {
+            self.submit(&[]);
+        }
+        self.uploads.extend_from_slice(words);
+        (self.uploads.len() - words.len()) as u32
+    }
+
+    pub fn push(&mut self, pipeline: Arc<Pipeline>, [reads, writes]: [&[&Memory]; 2], given: &[u8], grid: [u32; 3]) {
+        let (all, mut ids) = (reads.iter().chain(writes), [0; 8]);
+        ids.iter_mut().zip(all.clone()).for_each(|(id, memory)| *id = memory.id());
+        let bindings = self.bind_groups.entry((reads.len(), ids)).or_insert_with(|| {
+            let tensors = all.clone().map(|memory| memory.buffer()).filter(|&buffer| *buffer != self.upload_buffer);
+            self.traffic.largest_binding = tensors.map(wgpu::Buffer::size).fold(self.traffic.largest_binding, u64::max);
+            self.traffic.bind_groups += 1;
+            let entries = (0..).zip(all).map(|(binding, memory)| wgpu::BindGroupEntry {
+                binding,
+                resource: memory.buffer().as_entire_binding(),
+            });
+            let descriptor =
+                wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &Vec::from_iter(entries) };
+            self.device.handle.create_bind_group(&descriptor)
+        });
+        let mut parameters = ([0; IMMEDIATE_BYTES], given.len());
+        parameters.0[..given.len()].copy_from_slice(given);
+        self.dispatches.push(Dispatch { pipeline, bindings: bindings.clone(), parameters, grid });
+    }
+
+    /// Starts the queued work, then copies so many bytes of each of `results` to `downloads`. Does not wait.
+    pub fn submit(&mut self, results: &[(&Memory, usize)]) {
+        if (!self.dispatches.is_empty() || !results.is_empty()) && self.device.check().is_ok() {
+            self.compile();
+            let start = Instant::now();
+            if !self.uploads.is_empty() {
+                self.device.queue.write_buffer(&self.upload_buffer, 0, bytemuck::cast_slice(&self.uploads));
+            }
+            let mut encoder = self.encode();
+            for (&(memory, bytes), download) in results.iter().zip(&self.downloads) {
+                encoder.copy_buffer_to_buffer(memory.buffer(), 0, download, 0, bytes as u64);
+            }
+            self.device.queue.submit([encoder.finish()]);
+            self.traffic.submissions += 1;
+            if let Some(profile) = &mut self.profile {
+                let kernels = self.dispatches.iter().map(|dispatch| (dispatch.pipeline.kernel, dispatch.grid));
+                profile.record(&self.device, kernels, start.elapsed());
+            }
+        }
+        self.dispatches.clear();
+        self.uploads.clear();
+        let freed = self.pool.take_freed();
+        if self.bind_groups.len() > BIND_GROUPS {
+            self.bind_groups.clear();
+        } else if !freed.is_empty() {
+            self.bind_groups.retain(|(_, ids), _| ids.iter().all(|id| freed.binary_search(id).is_err()));
+        }
+    }
+
+    /// Compiles the kernels that are new, side by side: it is most of a first step's time.
+    fn compile(&self) {
+        let mut new: Vec<&Arc<Pipeline>> = Vec::new();
+        for Dispatch { pipeline, .. } in &self.dispatches {
+            if !pipeline.is_compiled() && !new.iter().any(|&known| Arc::ptr_eq(known, pipeline)) {
+                new.push(pipeline);
+            }
+        }
+        let device = &self.device.handle;
+        // One that gets no thread is compiled as it is encoded.
+        thread::scope(|scope| {
+            new.iter().skip(1).for_each(|new| _ = thread::Builder::new().spawn_scoped(scope, || new.compiled(device)));
+            new.first().map(|first| first.compiled(device));
+        });
+    }
+
+    fn encode(&self) -> wgpu::CommandEncoder {
+        let mut encoder = self.device.handle.create_command_encoder(&Default::default());
+        let mut pass = encoder.begin_compute_pass(&Default::default());
+        self.profile.iter().for_each(|profile| profile.mark(&mut pass, 0));
+        for (index, Dispatch { pipeline, bindings, parameters, grid: [x, y, z] }) in self.dispatches.iter().enumerate()
+        {
+            pass.set_pipeline(pipeline.compiled(&self.device.handle));
+            pass.set_bind_group(0, bindings, &[]);
+            pass.set_immediates(0, &parameters.0[..parameters.1]);
+            pass.dispatch_workgroups(*x, *y, *z);
+            self.profile.iter().for_each(|profile| profile.mark(&mut pass, index + 1));
+        }
+        drop(pass);
+        encoder
+    }
+
+    /// Runs the queued work, and gives `take` the first so many bytes of each of `results`.
+    pub fn download(&mut self, results: &[(&Memory, usize)], mut take: impl FnMut(&[u8])) -> Result<()> {
+        for (index, &(_, bytes)) in results.iter().enumerate() {
+            if self.downloads.get(index).is_none_or(|download| download.size() < bytes as u64) {
+                let download =
+                    memory::create(&self.device.handle, bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
+                self.downloads.truncate(index);
+                self.downloads.push(download.ok_or(Error::OutOfMemory(bytes))?);
+            }
+        }
+        self.submit(results);
+        for (&(_, bytes), download) in results.iter().zip(&self.downloads) {
+            fetch(&self.device, download, bytes, &mut take)?;
+            self.traffic.bytes_read += bytes as u64;
+        }
+        self.device.check()
+    }
+}
+
+/// Waits for a buffer that the host can map, and gives `take` its first `bytes`.
+pub fn fetch(device: &Device, buffer: &wgpu::Buffer, bytes: usize, take: impl FnOnce(&[u8])) -> Result<()> {
+    device.check()?;
+    let (sender, receiver) = mpsc::channel();
+    buffer.map_async(wgpu::MapMode::Read, ..bytes as u64, move |outcome| _ = sender.send(outcome));
+    device.wait()?;
+    match receiver
+        .recv()
+        .ok()
+        .and_then(|mapped| mapped.ok())
+        .and_then(|()| buffer.get_mapped_range(..bytes as u64).ok())
+    {
+        Some(view) => take(&view),
+        None => device.fail("did not hand a result back; load the model again".into()),
+    }
+    buffer.unmap();
+    device.check()
+}

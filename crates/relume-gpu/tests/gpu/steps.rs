@@ -1,0 +1,133 @@
+//! Whole models: what a step sends to the device and reads back, and that splitting tensors changes nothing.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+
+use relume_compute::{Backend, Epilogue};
+use relume_formats::Checkpoint;
+use relume_gpu::{Gpu, GpuOptions, Traffic};
+use relume_models::policy::{Frame, Key, Noise, Task};
+use relume_models::{Feed, LanguageModel, LoadOptions, Output, Recognised, Watch};
+use relume_tensor::{DType, Tensor};
+
+use crate::subjects::{SMALL_PIECES, device};
+use crate::support::*;
+
+const LANGUAGE_MODELS: [&str; 4] = ["t5-x-scanned", "phi-gguf-fused", "llama-gguf-q8-0", "rwkv6-pth"];
+const LOADING: LoadOptions = LoadOptions { quantize: None, threads: 2 };
+
+fn backend(piece_bytes: Option<usize>) -> Option<Arc<Gpu>> {
+    Some(Gpu::new(device()?, GpuOptions { piece_bytes, ..GpuOptions::default() }).unwrap().into())
+}
+
+fn fixture(name: &str) -> (Checkpoint, Recognised) {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures").join(name);
+    let case = std::fs::read_to_string(folder.join("case.json")).unwrap();
+    let model =
+        serde_json::from_str::<serde_json::Value>(&case).unwrap()["model"].as_str().map(|model| folder.join(model));
+    let mut stored = relume_formats::open(&model.unwrap(), &Default::default()).unwrap();
+    let recognised = relume_models::recognise(&mut stored, &[]).unwrap();
+    (stored, recognised)
+}
+
+fn load(name: &str, gpu: &Arc<Gpu>) -> Box<dyn LanguageModel> {
+    let (stored, recognised) = fixture(name);
+    recognised.load(&stored, gpu.clone(), &LOADING).unwrap()
+}
+
+/// The submissions, the bytes read back, and the allocations and bind groups of some work.
+fn cost(gpu: &Gpu, work: impl FnOnce()) -> [u64; 4] {
+    let counts = |t: Traffic| [t.submissions, t.bytes_read, t.allocations, t.bind_groups];
+    let before = counts(gpu.traffic());
+    work();
+    let after = counts(gpu.traffic());
+    std::array::from_fn(|index| after[index] - before[index])
+}
+
+/// The logits after each of three prompts.
+fn logits(model: &dyn LanguageModel) -> Vec<f32> {
+    let prompts = [40, 3, 17].map(|length| Vec::from_iter((0..length).map(|i| 3 + 7 * i % 60)));
+    let (mut session, mut logits) = (model.session(Watch::default()), Vec::new());
+    let sequences = session.begin(&prompts.each_ref().map(Vec::as_slice), 0).unwrap();
+    let feeds = sequences.iter().zip(&prompts).map(|(&sequence, ids)| Feed { sequence, tokens: ids.len(), outputs: 1 });
+    session.step(&Vec::from_iter(feeds), &prompts.concat(), Output::Logits(&mut |row| logits.extend(row))).unwrap();
+    logits
+}
+
+#[test]
+fn a_step_is_one_submission_and_reads_back_only_what_was_asked_for() {
+    for name in LANGUAGE_MODELS {
+        let Some(gpu) = backend(None) else { return };
+        let model = load(name, &gpu);
+        let (mut session, mut ids) = (model.session(Watch::default()), Vec::new());
+        let sequences = session.begin(&[&[5, 6, 7], &[8, 9, 10]], 20).unwrap();
+        let feeds = |tokens| Vec::from_iter(sequences.iter().map(|&sequence| Feed { sequence, tokens, outputs: 1 }));
+        let prompt = cost(&gpu, || session.step(&feeds(3), &[5, 6, 7, 8, 9, 10], Output::Best(&mut ids)).unwrap());
+        assert_eq!(prompt[..2], [1, 2 * 4], "{name}");
+
+        let mut step = || cost(&gpu, || session.step(&feeds(1), &[4, 4], Output::Best(&mut ids)).unwrap());
+        let costs = [(); 6].map(|()| step());
+        assert!(costs.iter().all(|cost| cost[..2] == [1, 2 * 4]), "{name}: {costs:?}");
+        assert_eq!(costs[5][2..], [0, 0], "{name} makes something anew in a steady step");
+
+        let asked = cost(&gpu, || session.step(&feeds(1)[..1], &[4], Output::Logits(&mut |_| {})).unwrap());
+        assert_eq!(asked[..2], [1, 4 * model.facts().vocabulary as u64], "{name}");
+    }
+}
+
+#[test]
+fn a_control_step_is_one_submission_and_reads_back_only_the_actions() {
+    let Some(gpu) = backend(None) else { return };
+    let (stored, recognised) = fixture("octo-15-wrist-goal-padded");
+    let (facts, mut rollout) =
+        (recognised.policy().unwrap(), recognised.load_policy(&stored, gpu.clone(), &LOADING).unwrap().rollout());
+    rollout.begin(&Task::default()).unwrap();
+    let frame = || {
+        let grey = |shape: &Vec<usize>| Tensor::from_f32(shape.clone(), vec![90.0; shape.iter().product()]);
+        let inputs = facts.observations.iter().map(|input| (input.name.clone(), grey(&input.shape))).collect();
+        Arc::new(Frame { inputs, is_real: true, masked: Default::default() })
+    };
+    let frames = [(); 8].map(|()| frame());
+    let step = |window| {
+        cost(&gpu, || {
+            rollout.look(window, None).unwrap();
+            rollout.sample(Noise { key: Key::new(0, false), row: 0, rows: 1 }, facts.action_dim).unwrap();
+        })
+    };
+    let costs = Vec::from_iter(frames.windows(facts.window).map(step));
+    assert!(costs.iter().all(|cost| cost[..2] == [1, 4 * (facts.horizon * facts.action_dim) as u64]), "{costs:?}");
+    assert_eq!(costs.last().unwrap()[2], 0, "a steady step allocates");
+}
+
+#[test]
+fn small_bindings_give_the_same_bits() {
+    for name in LANGUAGE_MODELS {
+        let Some((whole, split)) = backend(None).zip(backend(Some(SMALL_PIECES / 4))) else { return };
+        assert!(logits(&*load(name, &whole)) == logits(&*load(name, &split)), "{name}");
+        let [whole, split] = [whole, split].map(|gpu| gpu.traffic().largest_binding);
+        assert!(split < whole, "{name}: {split} and {whole}");
+    }
+}
+
+#[test]
+fn no_binding_exceeds_the_limit() {
+    let Some(gpu) = backend(Some(SMALL_PIECES)) else { return };
+    let (tensor, mut out) = (floats(DType::F16, [600, 96], &noise(1, 600 * 96)), Default::default());
+    let mut x = Default::default();
+    gpu.gather(&gpu.table(tensor.clone()), &Vec::from_iter((0..100).map(|i| 599 - 6 * i)), &mut x);
+    gpu.linear(&linear(&*gpu, &[plain(&tensor)], None), &x, Epilogue::Store(&mut out));
+    assert_eq!(values(&*gpu, &out).len(), 100 * 600);
+    assert_eq!(gpu.traffic().submissions, 1);
+    assert!(gpu.traffic().largest_binding <= SMALL_PIECES as u64);
+}
+
+#[test]
+fn threads_may_share_a_model() {
+    let Some(gpu) = backend(None) else { return };
+    let model = load("llama-gguf-q8-0", &gpu);
+    let alone = logits(&*model);
+    thread::scope(|scope| {
+        (0..3).for_each(|_| drop(scope.spawn(|| (0..3).for_each(|_| assert!(logits(&*model) == alone)))))
+    });
+}

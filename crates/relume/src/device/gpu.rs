@@ -1,0 +1,44 @@
+//! Listing and starting GPUs, in a build that has them.
+
+use std::sync::Arc;
+
+use relume_gpu::{AdapterKind, Gpu, GpuOptions};
+
+use super::{Device, DeviceInfo};
+use crate::engine::Engine;
+use crate::{Checkpoint, Error, ErrorKind, Event, LoadOptions, Result};
+
+pub(super) fn list() -> Vec<DeviceInfo> {
+    let describe = |(number, adapter): (usize, relume_gpu::Adapter)| {
+        let kind = match adapter.kind {
+            AdapterKind::Discrete => "discrete",
+            AdapterKind::Integrated => "integrated",
+            AdapterKind::Virtual => "virtual",
+            AdapterKind::Other => "other",
+            AdapterKind::Software => "software",
+        };
+        DeviceInfo { device: Device::Gpu(number), name: adapter.name, kind, driver: adapter.driver }
+    };
+    relume_gpu::adapters().into_iter().enumerate().map(describe).collect()
+}
+
+pub(crate) fn start(checkpoint: &Checkpoint, number: usize, options: &LoadOptions) -> Result<Engine> {
+    let adapters = relume_gpu::adapters();
+    let adapter = adapters.get(number).ok_or_else(|| match adapters.len() {
+        0 => Error::new(
+            ErrorKind::Compute,
+            "no GPU was found; install its driver for Vulkan, Metal or Direct3D 12, or use --device cpu",
+        ),
+        count => Error::input(format!("there is no gpu:{number}; `relume devices` lists the {count} that were found")),
+    })?;
+    if adapter.kind == AdapterKind::Software {
+        let name = &adapter.name;
+        let note = format!("warning: {name} is no GPU but a software driver, which is far slower than --device cpu");
+        checkpoint.options.tell(Event::Note(&note));
+    }
+    let profile = std::env::var_os("RELUME_GPU_PROFILE").is_some_and(|value| !value.is_empty());
+    let device = Arc::new(relume_gpu::Device::open(adapter).map_err(Error::compute)?);
+    let gpu = Gpu::new(device, GpuOptions { exact: options.exact, profile, ..GpuOptions::default() });
+    let threads = options.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from);
+    Ok(Engine::Gpu(Arc::new(gpu.map_err(Error::compute)?), threads))
+}

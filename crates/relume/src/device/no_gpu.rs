@@ -1,0 +1,13 @@
+//! What stands for `gpu.rs` in a build without GPUs.
+
+use super::DeviceInfo;
+use crate::engine::Engine;
+use crate::{Checkpoint, Error, LoadOptions, Result};
+
+pub(super) fn list() -> Vec<DeviceInfo> {
+    Vec::new()
+}
+
+pub(crate) fn start(_: &Checkpoint, _: usize, _: &LoadOptions) -> Result<Engine> {
+    Err(Error::input("this relume was built without GPUs; install it with `--features gpu`, or use --device cpu"))
+}

@@ -1,0 +1,94 @@
+//! The backend behind a [`Device`]. This is the one place where the families are bound to each.
+
+use std::sync::Arc;
+
+use relume_compute::Cpu;
+use relume_models::policy::PolicyModel;
+use relume_models::{LanguageModel, Recognised};
+
+use crate::{Checkpoint, Device, Error, LoadOptions, Result};
+
+/// A started backend. Clones share it.
+#[derive(Clone)]
+pub(crate) enum Engine {
+    Cpu(Arc<Cpu>),
+    /// With the threads that load its weights.
+    #[cfg(feature = "gpu")]
+    Gpu(Arc<relume_gpu::Gpu>, usize),
+}
+
+impl Checkpoint {
+    pub(crate) fn engine(&self, options: &LoadOptions) -> Result<Engine> {
+        match options.device {
+            Device::Gpu(number) if self.interpreted().is_none() => crate::device::start_gpu(self, number, options),
+            _ => self.graph_cpu(options).map(Engine::Cpu),
+        }
+    }
+
+    /// For a graph that is interpreted.
+    pub(crate) fn graph_cpu(&self, options: &LoadOptions) -> Result<Arc<Cpu>> {
+        if options.device == Device::Cpu { options.cpu() } else { Err(self.needs_cpu()) }
+    }
+
+    fn needs_cpu(&self) -> Error {
+        Error::input(self.about("it is an interpreted ncnn graph, and those do not run on a GPU; use --device cpu"))
+    }
+
+    pub(crate) fn load_network(&self, engine: &Engine, options: &LoadOptions) -> Result<Box<dyn LanguageModel>> {
+        let packing = &engine.packing(options);
+        engine.checked(match (engine, &self.recognised) {
+            (Engine::Cpu(cpu), None) => return self.load_language_graph(cpu.clone(), packing.quantize),
+            (Engine::Cpu(cpu), Some(recognised)) => recognised.load(&self.stored, cpu.clone(), packing),
+            #[cfg(feature = "gpu")]
+            (Engine::Gpu(..), None) => return Err(self.needs_cpu()),
+            #[cfg(feature = "gpu")]
+            (Engine::Gpu(gpu, _), Some(recognised)) => recognised.load(&self.stored, gpu.clone(), packing),
+        })
+    }
+
+    pub(crate) fn load_policy_network(
+        &self,
+        recognised: &Recognised,
+        engine: &Engine,
+        options: &LoadOptions,
+    ) -> Result<Arc<dyn PolicyModel>> {
+        let packing = &engine.packing(options);
+        engine.checked(match engine {
+            Engine::Cpu(cpu) => recognised.load_policy(&self.stored, cpu.clone(), packing),
+            #[cfg(feature = "gpu")]
+            Engine::Gpu(gpu, _) => recognised.load_policy(&self.stored, gpu.clone(), packing),
+        })
+    }
+}
+
+impl Engine {
+    pub fn threads(&self) -> usize {
+        match self {
+            Self::Cpu(cpu) => cpu.threads(),
+            #[cfg(feature = "gpu")]
+            Self::Gpu(_, threads) => *threads,
+        }
+    }
+
+    /// The instruction set, or the GPU's name.
+    pub fn hardware(&self) -> String {
+        match self {
+            Self::Cpu(cpu) => cpu.isa().to_string(),
+            #[cfg(feature = "gpu")]
+            Self::Gpu(gpu, _) => gpu.device().adapter().name.clone(),
+        }
+    }
+
+    fn packing(&self, options: &LoadOptions) -> relume_models::LoadOptions {
+        relume_models::LoadOptions { quantize: options.quantization(), threads: self.threads() }
+    }
+
+    fn checked<T>(&self, loaded: std::result::Result<T, relume_models::Error>) -> Result<T> {
+        let loaded = loaded.map_err(Error::loading)?;
+        #[cfg(feature = "gpu")]
+        if let Self::Gpu(gpu, _) = self {
+            gpu.check_loaded().map_err(Error::compute)?;
+        }
+        Ok(loaded)
+    }
+}
