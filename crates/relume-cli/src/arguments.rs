@@ -89,6 +89,9 @@ pub struct Runtime {
     /// Keep activations in f32 even where weights are quantised (slow; for checking)
     #[arg(long, help_heading = "Running")]
     exact: bool,
+    /// Multiply float matrices in bf16: half the memory, faster where the processor has bf16, and less exact
+    #[arg(long, conflicts_with = "exact", help_heading = "Running")]
+    bf16: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -104,6 +107,7 @@ impl Runtime {
         options.threads = self.threads.and_then(|threads| NonZeroUsize::new(threads.into()));
         options.quantize = self.quantize.map(|bits| if bits == Bits::Q4 { Quantize::Q4 } else { Quantize::Q8 });
         options.exact = self.exact;
+        options.bf16 = self.bf16;
         options.tokenizer = tokenizer;
         Ok(options)
     }

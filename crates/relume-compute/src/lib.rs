@@ -10,7 +10,7 @@ mod reference;
 mod window;
 
 pub use backend::{Backend, Error, Result};
-pub use cpu::{Cpu, CpuOptions, Isa, array, learn};
+pub use cpu::{Cpu, CpuOptions, Isa, array, learn, profile};
 pub use operands::*;
 pub use reference::Reference;
 pub use window::{Convolution, Slide};

@@ -23,6 +23,9 @@ pub trait Rollout: Send {
     /// `readouts` is given `[window, readout tokens, width]`, which is more work than the actions need.
     fn look(&mut self, window: &[Arc<Frame>], readouts: Option<&mut Vec<f32>>) -> Result<()>;
 
+    /// Does the work that the next window needs for its first frames, if it starts with these and has one more.
+    fn prepare(&mut self, frames: &[Arc<Frame>]) -> Result<()>;
+
     /// `[horizon, action_dim]` for the last window, of whose dimensions the first `live` are in use.
     fn sample(&mut self, noise: Noise, live: usize) -> Result<Vec<f32>>;
 }

@@ -62,6 +62,14 @@ impl Checkpoint {
 }
 
 impl Engine {
+    pub fn cpu(&self) -> Option<&Cpu> {
+        match self {
+            Self::Cpu(cpu) => Some(cpu),
+            #[cfg(feature = "gpu")]
+            Self::Gpu(..) => None,
+        }
+    }
+
     pub fn threads(&self) -> usize {
         match self {
             Self::Cpu(cpu) => cpu.threads(),

@@ -59,7 +59,7 @@ mod tensor;
 mod train;
 mod vocabulary;
 
-pub use bench::{BenchOptions, Timings};
+pub use bench::{BenchOptions, OperationProfile, Profile, Timings};
 pub use chat::Chat;
 pub use checkpoint::{Checkpoint, Event, Observer, OpenOptions};
 pub use convert::{ConvertOptions, InitOptions, Manifest, init};
@@ -72,12 +72,10 @@ pub use forward::ForwardOptions;
 pub use generate::{
     Completion, Delta, FinishReason, GenerateOptions, Logprob, Progress, Scheduler, SchedulerOptions, Ticket, Workload,
 };
-pub use graph::{Blob, Channels, ForwardInputs, Graph, GraphReport, GraphTimings};
+pub use graph::{Blob, Channels, ForwardInputs, Graph, GraphReport};
 pub use model::{LoadOptions, Model, Quantize, TokenizerUse};
 pub use picture::Picture;
-pub use policy::{
-    Actions, Camera, Episode, EpisodeOptions, Observation, Policy, PolicyInterface, PolicyTimings, Task, plot_actions,
-};
+pub use policy::{Actions, Camera, Episode, EpisodeOptions, Observation, Policy, PolicyInterface, Task, plot_actions};
 pub use relume_text::{Columns, Record};
 pub use relume_train::{Evaluation, Gradients, Share, TrainOptions, TrainPlan, TrainStep};
 pub use report::{Optimizer, Report, TensorInfo};

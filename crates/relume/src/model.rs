@@ -48,6 +48,8 @@ pub struct LoadOptions {
     pub quantize: Option<Quantize>,
     /// Keeps activations in f32 even where weights are quantised. Much slower there.
     pub exact: bool,
+    /// Rounds float matrices, and the activations that they multiply, to bf16. Sums stay in f32.
+    pub bf16: bool,
     /// How much a tokenizer is needed.
     pub tokenizer: TokenizerUse,
 }
@@ -57,7 +59,12 @@ impl LoadOptions {
         let isa = std::env::var("RELUME_ISA").ok().filter(|name| !name.is_empty());
         let isa =
             isa.map(|name| name.parse()).transpose().map_err(|error| Error::input(format!("RELUME_ISA: {error}")))?;
-        Cpu::new(CpuOptions { threads: self.threads, isa, exact: self.exact }).map(Arc::new).map_err(Error::compute)
+        if self.exact && self.bf16 {
+            return Err(Error::input("--exact keeps activations in f32, and --bf16 rounds them; choose one"));
+        }
+        Cpu::new(CpuOptions { threads: self.threads, isa, exact: self.exact, bf16: self.bf16 })
+            .map(Arc::new)
+            .map_err(Error::compute)
     }
 
     pub(crate) fn quantization(&self) -> Option<Quantization> {

@@ -1,13 +1,15 @@
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use indicatif::HumanBytes;
-use relume::{BenchOptions, GraphTimings, PolicyTimings, Timings, TokenizerUse};
-use serde::Serialize;
+use relume::{BenchOptions, Profile, Timings, TokenizerUse};
 
 use crate::arguments::Runtime;
 use crate::terminal;
+
+/// Operations that take less of the run than this are shown together.
+const SMALLEST_SHARE: f64 = 0.004;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,6 +30,9 @@ pub struct Args {
     /// How often to repeat the request [default: for about three seconds]
     #[arg(long, value_name = "N", value_parser = up_to(1 << 24))]
     runs: Option<usize>,
+    /// Also show the time of each operation, beside the least that this machine could take for it
+    #[arg(long)]
+    profile: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -43,95 +48,69 @@ fn named_shape(text: &str) -> Result<(Option<String>, Vec<usize>), &'static str>
     Ok((name, sizes.collect::<Result<_, _>>()?))
 }
 
-#[derive(Serialize)]
-struct GraphFigures {
-    #[serde(flatten)]
-    timings: GraphTimings,
-    peak_memory_bytes: Option<u64>,
-}
-
-#[derive(Serialize)]
-struct Figures<T> {
-    load_ms: f64,
-    #[serde(flatten)]
-    timings: T,
-    peak_memory_bytes: Option<u64>,
-}
-
 impl Args {
     pub fn run(self) -> Result<()> {
         let start = Instant::now();
         let (loading, checkpoint) = (self.runtime.options(TokenizerUse::Never)?, self.runtime.source.open()?);
-        if checkpoint.is_plain_graph() {
-            ensure!(self.batch == 1, "a graph has no batch axis; leave out --batch");
-            let opening_ms = 1e3 * start.elapsed().as_secs_f64();
-            let mut timings = checkpoint.bench_graph(&self.shape, self.runs, &loading)?;
-            timings.load_ms += opening_ms;
-            return self.print_graph(GraphFigures { timings, peak_memory_bytes: peak_memory() });
-        }
-        ensure!(self.shape.is_empty(), "--shape is for ncnn graphs that are no language models");
-        if checkpoint.policy_interface().is_some() {
-            ensure!(self.batch == 1, "a policy acts for one robot at a time; leave out --batch");
-            let policy = checkpoint.load_policy(&loading)?;
-            let (load_ms, timings) = (1e3 * start.elapsed().as_secs_f64(), policy.bench(self.runs)?);
-            return self.print_policy(Figures { load_ms, timings, peak_memory_bytes: peak_memory() });
-        }
-        let model = checkpoint.load(&loading)?;
-        let load_ms = 1e3 * start.elapsed().as_secs_f64();
+        let opening_ms = 1e3 * start.elapsed().as_secs_f64();
         let mut options = BenchOptions::default();
-        (options.prompt_tokens, options.new_tokens) = (self.prompt_tokens, self.new_tokens);
-        (options.batch, options.runs) = (self.batch, self.runs);
-        let figures = Figures { load_ms, timings: model.bench(&options)?, peak_memory_bytes: peak_memory() };
+        (options.prompt_tokens, options.new_tokens, options.batch) = (self.prompt_tokens, self.new_tokens, self.batch);
+        (options.shapes, options.runs, options.profile) = (self.shape, self.runs, self.profile);
+        let mut timings = checkpoint.bench(&loading, &options)?;
+        timings.load_ms += opening_ms;
         if self.json {
-            return Ok(terminal::json_line(&figures)?);
+            return Ok(terminal::json_line(&timings)?);
         }
-
-        let Timings { prefill_tokens_per_s, decode_tokens_per_s, latency_ms, runs, threads, isa, .. } = figures.timings;
-        let (prompt, new, batch) = (self.prompt_tokens, self.new_tokens, self.batch);
-        let lines = [
-            Some(format!("{prompt} tokens in, {new} out, batch {batch}; {threads} threads, {isa}; median of {runs}")),
-            Some(format!("load         {load_ms:.0} ms")),
-            Some(format!("prefill      {prefill_tokens_per_s:.1} tokens/s")),
-            decode_tokens_per_s.map(|rate| format!("decode       {rate:.1} tokens/s")),
-            Some(format!("latency      {latency_ms:.1} ms")),
-            figures.peak_memory_bytes.map(|bytes| format!("peak memory  {}", HumanBytes(bytes))),
-        ];
-        Ok(lines.into_iter().flatten().try_for_each(|line| terminal::line(&line))?)
-    }
-
-    fn print_policy(&self, figures: Figures<PolicyTimings>) -> Result<()> {
-        if self.json {
-            return Ok(terminal::json_line(&figures)?);
-        }
-        let PolicyTimings { latency_ms, runs, threads, isa, .. } = figures.timings;
-        let lines = [
-            Some(format!("one control step; {threads} threads, {isa}; median of {runs}")),
-            Some(format!("load         {:.0} ms", figures.load_ms)),
-            Some(format!("latency      {latency_ms:.1} ms ({:.1} steps/s)", 1e3 / latency_ms)),
-            figures.peak_memory_bytes.map(|bytes| format!("peak memory  {}", HumanBytes(bytes))),
-        ];
-        Ok(lines.into_iter().flatten().try_for_each(|line| terminal::line(&line))?)
-    }
-
-    fn print_graph(&self, figures: GraphFigures) -> Result<()> {
-        if self.json {
-            return Ok(terminal::json_line(&figures)?);
-        }
-        let GraphTimings { shapes, load_ms, latency_ms, runs, threads, isa, .. } = figures.timings;
-        let shapes: Vec<_> = shapes.iter().map(|shape| format!("{shape:?}")).collect();
-        let lines = [
-            Some(format!("{} in; {threads} threads, {isa}; median of {runs}", shapes.join(", "))),
-            Some(format!("load         {load_ms:.0} ms")),
-            Some(format!("latency      {latency_ms:.2} ms")),
-            figures.peak_memory_bytes.map(|bytes| format!("peak memory  {}", HumanBytes(bytes))),
-        ];
-        Ok(lines.into_iter().flatten().try_for_each(|line| terminal::line(&line))?)
+        let mut lines = summary(&timings).chain(timings.profile.iter().flat_map(table));
+        Ok(lines.try_for_each(|line| terminal::line(&line))?)
     }
 }
 
-/// The peak resident size, where the system tells it as Linux does.
-fn peak_memory() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
-    Some(1024 * kibibytes.parse::<u64>().ok()?)
+fn summary(timings: &Timings) -> impl Iterator<Item = String> {
+    let Timings { job, threads, isa, runs, .. } = timings;
+    let lines = [
+        Some(format!("{job}; {threads} threads, {isa}; median of {runs}")),
+        Some(format!("load         {:.0} ms", timings.load_ms)),
+        timings.prefill_tokens_per_s.map(|rate| format!("prefill      {rate:.1} tokens/s")),
+        timings.decode_tokens_per_s.map(|rate| format!("decode       {rate:.1} tokens/s")),
+        Some(format!("latency      {:.2} ms", timings.latency_ms)),
+        timings.prepared_latency_ms.map(|ms| format!("if prepared  {ms:.2} ms")),
+        timings.peak_memory_bytes.map(|bytes| format!("peak memory  {}", HumanBytes(bytes))),
+    ];
+    lines.into_iter().flatten()
+}
+
+fn table(profile: &Profile) -> Vec<String> {
+    let Profile { memory_gb_per_s: memory, float_gflop_per_s: floats, integer_gop_per_s: integers, .. } = profile;
+    let row = |name: &str, calls: &str, ms: f64, roofline: f64, limit: &str| {
+        let times = format!("{name:38} {calls:>7} {ms:10.2} {:5.1}%", 100.0 * ms / profile.ms);
+        if roofline == 0.0 { times } else { format!("{times} {roofline:10.2} {:7.0}%  {limit}", 100.0 * roofline / ms) }
+    };
+    let mut lines = vec![
+        format!(
+            "\nThis machine reads {memory:.1} GB/s, and peaks at {floats:.0} GFLOP/s in f32 and {integers:.0} GOP/s in int8.\n"
+        ),
+        format!(
+            "{:38} {:>7} {:>10} {:>6} {:>10} {:>8}  limit",
+            "operation", "calls", "ms", "share", "roofline", "reached"
+        ),
+    ];
+    let (mut small, mut roofline) = (0.0, 0.0);
+    for operation in &profile.operations {
+        let least = operation.arithmetic_ms.max(operation.memory_ms);
+        roofline += least;
+        if operation.ms < SMALLEST_SHARE * profile.ms {
+            small += operation.ms;
+            continue;
+        }
+        let shape = operation.shape.map(|[inputs, outputs]| format!(", {inputs} to {outputs}")).unwrap_or_default();
+        let name = format!("{} of {}{shape}", operation.name, operation.rows);
+        let limit = if operation.arithmetic_ms > operation.memory_ms { "arithmetic" } else { "memory" };
+        lines.push(row(&name, &operation.calls.to_string(), operation.ms, least, limit));
+    }
+    let between = profile.ms - profile.operations.iter().map(|operation| operation.ms).sum::<f64>();
+    lines.push(row("smaller ones", "", small, 0.0, ""));
+    lines.push(row("between operations", "", between, 0.0, ""));
+    lines.push(row("all", "", profile.ms, roofline, "").trim_end().into());
+    lines
 }

@@ -1,6 +1,7 @@
 //! The real binary, as a user meets it.
 
 mod act;
+mod bench;
 mod cases;
 mod convert;
 mod device;

@@ -10,7 +10,7 @@ use super::float::FloatProduct;
 use super::memory::Buffer;
 use super::pool::Disjoint;
 use super::simd::{LANES, Simd, inlined, kernel};
-use super::tiles::{Sums, multiply};
+use super::tiles::{Pass, Sums, multiply};
 use super::{Cpu, Engine, Local, rows};
 use crate::{Attention, CacheShape, PositionBias, Span};
 
@@ -23,6 +23,7 @@ pub struct Tile {
     /// The row of the batch that the span, cut down to this tile, starts at.
     row: usize,
     head: usize,
+    is_first: bool,
 }
 
 pub struct Layer<'a> {
@@ -44,7 +45,7 @@ impl Layer<'_> {
             for head in 0..heads {
                 tiles.extend((0..span.rows).step_by(per_tile).map(|skipped| {
                     let (rows, position) = (per_tile.min(span.rows - skipped), span.position + skipped);
-                    Tile { span: Span { rows, position, ..*span }, row: row + skipped, head }
+                    Tile { span: Span { rows, position, ..*span }, row: row + skipped, head, is_first: skipped == 0 }
                 }));
             }
             row += span.rows;
@@ -86,7 +87,15 @@ impl Layer<'_> {
         }
         // Sized for the whole slot, so that it does not grow from step to step.
         let scores = &mut local.scores.take::<Sums>(count * head.capacity / LANES)[..count * panels.len()];
-        multiply(s, FloatProduct::dense(head.keys, scaled, head_size), panels.clone(), 0..count, scores);
+        // A span's later tiles find the head in cache.
+        let pass = |region, panels| match tile.is_first {
+            true => Pass::whole::<S, FloatProduct<E>>(region, panels, count),
+            false => Pass::IN_CACHE,
+        };
+        let scored = FloatProduct::dense(head.keys, scaled, head_size);
+        let keys_region = scored.region(panels.start);
+        local.foresight.read(keys_region.start, keys_region.bytes * panels.len());
+        multiply(s, scored, panels.clone(), 0..count, pass(keys_region, panels.len()), scores);
 
         let rows_and_totals = scores.chunks_exact_mut(panels.len()).zip(&mut *totals).enumerate();
         kernel!(s, {
@@ -112,7 +121,7 @@ impl Layer<'_> {
             depth: seen.end - first_key,
         };
         let sums = local.sums.take(count * value_panels);
-        multiply(s, weighted, 0..value_panels, 0..count, sums);
+        multiply(s, weighted, 0..value_panels, 0..count, pass(weighted.region(0), value_panels), sums);
         let outputs = outputs.flat_map(|heads| heads.chunks_exact_mut(head_size));
         kernel!(s, {
             for ((out, sums), total) in outputs.zip(sums.chunks_exact(value_panels)).zip(totals) {

@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use relume_tensor::{BlockType, GROUP};
 
 use super::Engine;
+use super::activations;
 use super::float::Element;
-use super::integer;
-use super::layout::{CODE_VECTOR, Packer};
+use super::layout::{CODE_VECTOR, Packer, byte_zero};
 use super::linear::{Part, linear};
-use super::matrix::{Input, Matrix, Packed};
+use super::matrix::{Input, Matrix, Packed, Rounding};
 use super::memory::{Arena, Buffer, Scratch};
 use super::rows;
 use super::simd::math::ROUNDER;
@@ -22,12 +22,12 @@ use crate::{Epilogue, Error, Result};
 /// A smaller vocabulary is not worth a screen.
 const FEWEST_OUTPUTS: usize = 1024;
 /// With more rows than this, reading the floats is no longer the cost.
-const MOST_ROWS: usize = 8;
+pub const MOST_ROWS: usize = 8;
 /// If more than one panel in so many could win, all threads score them all.
 const SIEVE: usize = 8;
 
 pub struct Screen {
-    matrix: Matrix,
+    pub matrix: Matrix,
     /// For each output, a bound on the error of its score, over the length of the input.
     spread: Vec<f32>,
 }
@@ -43,7 +43,7 @@ impl Screen {
         if outputs < FEWEST_OUTPUTS || !inputs.is_multiple_of(GROUP) {
             return Ok(None);
         }
-        let packer = Packer::new(BlockType::Q8_0).expect("bytes have a layout");
+        let packer = Packer::new::<S>(BlockType::Q8_0).expect("bytes have a layout");
         let mut pages = arena.allocate(floats.len() / GROUP * packer.layout.block_bytes())?;
         let mut blocks = pages.get_mut().chunks_exact_mut(packer.layout.block_bytes());
         let mut spread = vec![0.0; outputs.next_multiple_of(LANES)];
@@ -96,7 +96,7 @@ impl Screen {
 
         let mut best_of = |panel: usize, mut best: (f32, usize)| {
             let mut sums = [[0.0; LANES]];
-            let input = Input { floats: x, stride: x.len(), quantized: &[] };
+            let input = Input { floats: x, stride: x.len(), rounded: &[] };
             matrix.multiply(s, input, panel..panel + 1, 0..1, &mut sums, scratch);
             for (output, sum) in (panel * LANES..matrix.outputs).zip(sums[0]) {
                 let score = bias.map_or(sum, |bias| sum + bias[output]);
@@ -133,13 +133,13 @@ fn round_block<S: Simd, E: Element>(s: S, weights: &[[E; LANES]; GROUP], block: 
     }
     s.store_f16(s.mul(largest, s.splat(1.0 / 127.0)), stored_scale);
     let scale = s.load_f16(stored_scale);
-    let step = s.div(s.splat(1.0), scale);
+    let (step, rounder) = (s.div(s.splat(1.0), scale), s.splat(ROUNDER + f32::from(byte_zero::<S>())));
     for (four, codes) in weights.as_chunks::<4>().0.iter().zip(bytemuck::cast_slice_mut(codes)) {
         let mut bytes = s.splat_bits(0);
         for i in 0..4 {
             let weight = E::widen(s, &four[i]);
-            let rounded = s.mul_add(weight, step, s.splat(ROUNDER + 128.0));
-            let error = s.mul_add(s.sub(s.splat(ROUNDER + 128.0), rounded), scale, weight);
+            let rounded = s.mul_add(weight, step, rounder);
+            let error = s.mul_add(s.sub(rounder, rounded), scale, weight);
             *squares = [s.mul_add(error, error, squares[0]), s.mul_add(weight, weight, squares[1])];
             bytes = s.or(bytes, s.shift_left(s.and(s.to_bits(rounded), s.splat_bits(255)), 8 * i as u32));
         }
@@ -150,20 +150,20 @@ fn round_block<S: Simd, E: Element>(s: S, weights: &[[E; LANES]; GROUP], block: 
 pub fn best<S: Simd>(s: S, engine: &mut Engine, head: Part<'_>, x: &Buffer, out: &mut Vec<u32>) -> Result<()> {
     if let Some(screen) = head.0.screen.as_deref().filter(|_| x.rows <= MOST_ROWS) {
         // An input rounded to int8 is too coarse for T5's outliers, so what rounding loses is scored as well.
-        let Engine { workers, quantized, scores, terms, .. } = engine;
-        let layout = screen.matrix.layout().expect("a screen is quantised");
+        let Engine { workers, rounded, scores, terms, .. } = engine;
+        let Some(Rounding::Blocks(layout)) = screen.matrix.rounding() else { unreachable!("a screen is quantised") };
         for (row, terms) in terms.reshape(2 * x.rows, x.width).chunks_exact_mut(2 * x.width).enumerate() {
             let (whole, lost) = terms.split_at_mut(x.width);
             whole.copy_from_slice(x.row(row));
-            integer::rounding_errors(s, layout, whole, lost);
+            activations::rounding_errors(s, layout, whole, lost);
         }
-        linear(s, workers, quantized, std::iter::once((&screen.matrix, None)), terms, Epilogue::Store(scores));
+        linear(s, workers, rounded, std::iter::once((&screen.matrix, None)), terms, Epilogue::Store(scores));
         if choose(engine, x.rows, out, |row, scores, scratch| screen.confirm(s, head, x.row(row), scores, scratch)) {
             return Ok(());
         }
     }
-    let Engine { workers, quantized, scores, .. } = engine;
-    linear(s, workers, quantized, std::iter::once(head), x, Epilogue::Store(scores));
+    let Engine { workers, rounded, scores, .. } = engine;
+    linear(s, workers, rounded, std::iter::once(head), x, Epilogue::Store(scores));
     if choose(engine, x.rows, out, |_, scores, _| rows::argmax(s, scores)) { Ok(()) } else { Err(Error::NotFinite) }
 }
 

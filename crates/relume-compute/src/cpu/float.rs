@@ -3,8 +3,9 @@
 use bytemuck::{Pod, cast_mut, cast_ref};
 use half::{bf16, f16};
 
+use super::fetch::{Ahead, Region};
 use super::simd::{LANES, Simd};
-use super::tiles::{Ahead, Product};
+use super::tiles::Product;
 
 /// The inputs in one turn of the inner loop, which has one set of prefetches and counters.
 const TURN: usize = 4;
@@ -68,17 +69,29 @@ impl<'a, E> FloatProduct<'a, E> {
     pub fn dense(panels: &'a [[E; LANES]], x: &'a [f32], depth: usize) -> Self {
         Self { panels, panel_stride: depth, x, x_stride: depth, depth }
     }
+
+    /// What it reads, from this panel on.
+    pub fn region(&self, panel: usize) -> Region {
+        let whole = Region::of(self.panels, self.panel_stride).skip_panels(panel);
+        Region { bytes: self.depth * size_of::<[E; LANES]>(), ..whole }
+    }
 }
 
 impl<S: Simd, E: Element> Product<S> for FloatProduct<'_, E> {
     const PANELS: &'static [usize] = if S::ROOMY { &[4, 4, 4, 4, 4, 4] } else { &[4, 2, 2, 1, 1, 1] };
 
-    fn bytes(self) -> (usize, usize) {
-        (self.panel_stride * size_of::<[E; LANES]>(), TURN * size_of::<[E; LANES]>())
+    fn turns(self) -> usize {
+        self.depth.div_ceil(TURN)
     }
 
     #[inline(always)]
-    fn tile<const P: usize, const T: usize>(self, s: S, panel: usize, token: usize, ahead: Ahead) -> [[S::F; P]; T] {
+    fn tile<const P: usize, const T: usize>(
+        self,
+        s: S,
+        [panel, token]: [usize; 2],
+        ahead: &mut Ahead,
+        sums: &mut [[S::F; P]; T],
+    ) {
         let depth = self.depth;
         let (mut panels, mut rows) = ([&self.panels[..depth]; P], [&self.x[..depth]; T]);
         for p in 0..P {
@@ -88,9 +101,8 @@ impl<S: Simd, E: Element> Product<S> for FloatProduct<'_, E> {
             rows[t] = &self.x[(token + t) * self.x_stride..][..depth];
         }
 
-        let mut sums = [[s.splat(0.0); P]; T];
         for turn in 0..depth / TURN {
-            ahead.fetch(s, panels, turn, TURN * size_of::<[E; LANES]>());
+            ahead.fetch(panels, turn, TURN * size_of::<[E; LANES]>());
             let (mut w, mut x) = ([&panels[0][..0]; P], [&rows[0][..0]; T]);
             for p in 0..P {
                 w[p] = &panels[p].as_chunks::<TURN>().0[turn];
@@ -99,13 +111,12 @@ impl<S: Simd, E: Element> Product<S> for FloatProduct<'_, E> {
                 x[t] = &rows[t].as_chunks::<TURN>().0[turn];
             }
             for k in 0..TURN {
-                add_input(s, w, x, k, &mut sums);
+                add_input(s, w, x, k, sums);
             }
         }
         for k in depth - depth % TURN..depth {
-            add_input(s, panels, rows, k, &mut sums);
+            add_input(s, panels, rows, k, sums);
         }
-        sums
     }
 }
 

@@ -2,74 +2,14 @@
 
 use std::ops::Range;
 
-use bytemuck::{Pod, Zeroable, cast_mut};
 use relume_tensor::GROUP;
 
-use super::layout::{Codes, Layout, Packer, Scales};
-use super::simd::math::ROUNDER;
-use super::simd::{LANES, Simd, kernel};
-use super::tiles::{self, Ahead, Product, Sums};
-
-/// 32 activations of one token, made for one [`Layout`].
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Activations {
-    /// Four signed bytes each.
-    codes: [u32; GROUP / 4],
-    /// In f32, because T5's activations overflow f16. Its two lowest bits are clear, so that `unbias` is exact.
-    scale: f32,
-    /// `-ROUNDER · scale`, or `-ROUNDER` where multiply-adds are not fused.
-    unbias: f32,
-    /// What the integer sum of each half starts at: the bits of `ROUNDER`, less the layout's zero times the codes.
-    /// The sum is then a float as it stands, which saves converting it. An affine layout needs only the first, and
-    /// has the activations' total in the second.
-    starts: [f32; 2],
-}
-
-/// Rounds a row of activations.
-pub fn quantize<S: Simd>(s: S, layout: Layout, x: &[f32], out: &mut [Activations]) {
-    // Two unsigned bytes times two signed ones can overflow the 16 bits that AVX2 sums them in. They cannot if the
-    // signed pair's sum is a byte too. That widens the step by a quarter, and saves moving signs in every product.
-    let bound_pairs = S::PAIRS_SATURATE && matches!(layout.codes, Codes::Bytes | Codes::Indices);
-    let start = move |codes: f32| ROUNDER - layout.zero() * codes;
-    kernel!(s, {
-        for (x, out) in x.as_chunks::<LANES>().0.as_chunks::<2>().0.iter().zip(out) {
-            let mut halves = [s.load(&x[0]), s.load(&x[1])];
-            let mut reach = s.max(s.abs(halves[0]), s.abs(halves[1]));
-            if bound_pairs {
-                for half in halves {
-                    reach = s.max(reach, s.abs(s.add(half, s.swap_pairs(half))));
-                }
-            }
-            let scale = (s.largest(reach) * (1.0 / 127.0)).max(f32::MIN_POSITIVE);
-            let scale = f32::from_bits(scale.to_bits() & !3);
-            let codes: &mut [[u8; LANES]; 2] = cast_mut(&mut out.codes);
-            for half in 0..2 {
-                let rounded = s.mul_add(halves[half], s.splat(scale.recip()), s.splat(ROUNDER));
-                s.store_u8(s.to_bits(rounded), &mut codes[half]);
-                halves[half] = s.sub(rounded, s.splat(ROUNDER));
-            }
-            let total = s.sum(s.add(halves[0], halves[1]));
-            // A NaN among the activations reaches the result by way of the total.
-            (out.scale, out.unbias) = (scale, 0.0 * total - ROUNDER * if S::FUSES { scale } else { 1.0 });
-            out.starts = match layout.scales {
-                Scales::Symmetric => [start(total), 0.0],
-                Scales::Halves => [start(s.sum(halves[0])), start(s.sum(halves[1]))],
-                Scales::Affine => [ROUNDER, scale * total],
-            };
-        }
-    });
-}
-
-/// What [`quantize`] loses of `x`.
-pub fn rounding_errors<S: Simd>(s: S, layout: Layout, x: &[f32], out: &mut [f32]) {
-    for (x, out) in x.chunks_exact(GROUP).zip(out.chunks_exact_mut(GROUP)) {
-        let mut block = [Activations::zeroed()];
-        quantize(s, layout, x, &mut block);
-        let (codes, scale): ([i8; GROUP], _) = (bytemuck::cast(block[0].codes), block[0].scale);
-        out.iter_mut().zip(x).zip(codes).for_each(|((out, x), code)| *out = x - f32::from(code) * scale);
-    }
-}
+use super::activations::Activations;
+use super::fetch::{Ahead, Region};
+use super::layout::{CODE_VECTOR, Codes, Layout, Packer, Scales};
+use super::memory::Scratch;
+use super::simd::{Simd, kernel};
+use super::tiles::{Pass, Product, Sums, multiply};
 
 /// Packed weights, and activations quantised for their layout.
 #[derive(Clone, Copy)]
@@ -82,26 +22,115 @@ pub struct Operands<'a> {
 }
 
 impl Operands<'_> {
-    /// As [`tiles::multiply`].
-    pub fn multiply<S: Simd>(self, s: S, panels: Range<usize>, tokens: Range<usize>, out: &mut [Sums]) {
-        match self.packer.layout.index() {
-            0 => tiles::multiply(s, IntegerProduct::<0>(self), panels, tokens, out),
-            1 => tiles::multiply(s, IntegerProduct::<1>(self), panels, tokens, out),
-            2 => tiles::multiply(s, IntegerProduct::<2>(self), panels, tokens, out),
-            3 => tiles::multiply(s, IntegerProduct::<3>(self), panels, tokens, out),
-            4 => tiles::multiply(s, IntegerProduct::<4>(self), panels, tokens, out),
-            _ => tiles::multiply(s, IntegerProduct::<5>(self), panels, tokens, out),
+    /// Fills `out`, which is `[tokens, panels]`.
+    pub fn multiply<S: Simd>(
+        self,
+        s: S,
+        panels: Range<usize>,
+        tokens: Range<usize>,
+        out: &mut [Sums],
+        scratch: &mut Scratch,
+    ) {
+        let in_layout = [
+            Self::in_layout::<S, 0>,
+            Self::in_layout::<S, 1>,
+            Self::in_layout::<S, 2>,
+            Self::in_layout::<S, 3>,
+            Self::in_layout::<S, 4>,
+            Self::in_layout::<S, 5>,
+        ];
+        in_layout[self.packer.layout.index()](self, s, panels, tokens, out, scratch);
+    }
+
+    /// A few tokens take the blocks as they lie. For more, each stretch is first unpacked to whole, aligned vectors,
+    /// so that a tile has nothing to do but load and multiply.
+    fn in_layout<S: Simd, const L: usize>(
+        self,
+        s: S,
+        panels: Range<usize>,
+        tokens: Range<usize>,
+        out: &mut [Sums],
+        scratch: &mut Scratch,
+    ) {
+        let Self { packer: Packer { table, .. }, x, blocks, .. } = self;
+        let (count, panel_bytes) = (panels.len(), blocks * Layout::ALL[L].block_bytes());
+        let packed = IntegerProduct::<L, false> {
+            table,
+            panels: &self.panels[panels.start * panel_bytes..],
+            blocks,
+            x,
+            x_stride: blocks,
+        };
+        let own = Region::of(packed.panels, panel_bytes);
+        if tokens.len() <= <IntegerProduct<L, false> as Product<S>>::PANELS.len() {
+            let pass = Pass::whole::<S, IntegerProduct<L, false>>(own, count, tokens.len());
+            return multiply(s, packed, 0..count, tokens, pass, out);
+        }
+        for (stretch, pass) in Pass::stretches(own, count, blocks, Pass::longest_stretch(tokens.len()) / GROUP) {
+            let panels = scratch.take(count * stretch.len() * IntegerProduct::<L, true>::BLOCK);
+            packed.unpack(s, stretch.clone(), panels);
+            let unpacked = IntegerProduct::<L, true> {
+                table,
+                panels,
+                blocks: stretch.len(),
+                x: &x[stretch.start..],
+                x_stride: blocks,
+            };
+            multiply(s, unpacked, 0..count, tokens.clone(), pass, out);
         }
     }
 }
 
-/// `L` is an index into [`Layout::ALL`].
+/// `L` is an index into [`Layout::ALL`]. An `UNPACKED` block has a byte for each code, and its scales in f32.
 #[derive(Clone, Copy)]
-struct IntegerProduct<'a, const L: usize>(Operands<'a>);
+struct IntegerProduct<'a, const L: usize, const UNPACKED: bool> {
+    table: &'a [u8; 16],
+    panels: &'a [u8],
+    /// In a panel.
+    blocks: usize,
+    x: &'a [Activations],
+    x_stride: usize,
+}
 
-impl<const L: usize> IntegerProduct<'_, L> {
+impl<const L: usize, const UNPACKED: bool> IntegerProduct<'_, L, UNPACKED> {
     const LAYOUT: Layout = Layout::ALL[L];
-    const BLOCK: usize = Self::LAYOUT.block_bytes();
+    const BLOCK: usize =
+        if UNPACKED { (8 + Self::LAYOUT.scale_vectors()) * CODE_VECTOR } else { Self::LAYOUT.block_bytes() };
+
+    #[inline(always)]
+    fn codes<S: Simd>(self, s: S, block: &[u8], half: usize, step: usize) -> S::I {
+        match UNPACKED {
+            true => s.load_bytes(&block.as_chunks().0[4 * half + step]),
+            false => Self::LAYOUT.code_vector(s, block, self.table, half, step),
+        }
+    }
+
+    #[inline(always)]
+    fn scales<S: Simd>(s: S, block: &[u8], which: usize) -> S::F {
+        match UNPACKED {
+            true => s.as_float(s.load_bytes(&block.as_chunks().0[8 + which])),
+            false => Self::LAYOUT.scale_vector(s, block, which),
+        }
+    }
+
+    /// Unpacks a stretch of as many panels as `out` holds.
+    fn unpack<S: Simd>(self, s: S, stretch: Range<usize>, out: &mut [u8]) {
+        kernel!(s, {
+            let vectors = 8 + Self::LAYOUT.scale_vectors();
+            for (panel, out) in bytemuck::cast_slice_mut(out).chunks_exact_mut(stretch.len() * vectors).enumerate() {
+                let blocks =
+                    self.panels[(panel * self.blocks + stretch.start) * Self::BLOCK..].chunks_exact(Self::BLOCK);
+                for (block, out) in blocks.zip(out.chunks_exact_mut(vectors)) {
+                    for i in 0..8 {
+                        s.store(s.as_float(self.codes(s, block, i / 4, i % 4)), &mut out[i]);
+                    }
+                    for which in 0..vectors - 8 {
+                        s.store(Self::scales(s, block, which), &mut out[8 + which]);
+                    }
+                }
+            }
+        });
+    }
 
     /// Adds the products of one half of a block to `dots`.
     #[inline(always)]
@@ -116,7 +145,7 @@ impl<const L: usize> IntegerProduct<'_, L> {
         let mut codes = [s.splat_bits(0); P];
         for step in 0..4 {
             for p in 0..P {
-                codes[p] = Self::LAYOUT.code_vector(s, w[p], &self.0.packer.table, half, step);
+                codes[p] = self.codes(s, w[p], half, step);
             }
             for t in 0..T {
                 let four = s.splat_bits(x[t].codes[4 * half + step]);
@@ -153,51 +182,67 @@ impl<const L: usize> IntegerProduct<'_, L> {
     ) {
         let mut scales = [s.splat(0.0); P];
         for p in 0..P {
-            scales[p] = Self::LAYOUT.scale_vector(s, w[p], which);
+            scales[p] = Self::scales(s, w[p], which);
         }
         for t in 0..T {
+            let (scale, unbias) = (s.splat(x[t].scale), s.splat(x[t].unbias));
             for p in 0..P {
                 let dot = match Self::LAYOUT.codes {
                     Codes::Nibbles => s.total_nibbles(dots[t][p], s.to_bits(s.splat(x[t].starts[which]))),
                     _ => dots[t][p],
                 };
-                let (dot, scale, unbias) = (s.as_float(dot), s.splat(x[t].scale), s.splat(x[t].unbias));
+                let dot = s.as_float(dot);
                 let product = if S::FUSES { s.mul_add(dot, scale, unbias) } else { s.mul(s.add(dot, unbias), scale) };
                 sums[t][p] = s.mul_add(product, scales[p], sums[t][p]);
                 if matches!(Self::LAYOUT.scales, Scales::Affine) {
-                    sums[t][p] = s.mul_add(s.splat(x[t].starts[1]), Self::LAYOUT.scale_vector(s, w[p], 1), sums[t][p]);
+                    sums[t][p] = s.mul_add(s.splat(x[t].starts[1]), Self::scales(s, w[p], 1), sums[t][p]);
                 }
-                sums[t][p] = s.as_float(s.pin(s.to_bits(sums[t][p])));
             }
         }
     }
 }
 
-impl<S: Simd, const L: usize> Product<S> for IntegerProduct<'_, L> {
-    const PANELS: &'static [usize] = if S::ROOMY { &[4, 4, 2, 2, 2, 2] } else { &[2, 1, 1, 1] };
+impl<S: Simd, const L: usize, const UNPACKED: bool> Product<S> for IntegerProduct<'_, L, UNPACKED> {
+    // A tile has two registers for each sum. Among those of twelve sums, 4 × 3 needs the fewest loads.
+    const PANELS: &'static [usize] = match (S::ROOMY, UNPACKED) {
+        (true, true) => &[4, 4, 4],
+        (true, false) => &[4, 4, 2, 2, 2, 2],
+        (false, true) => &[1, 1, 1, 1],
+        (false, false) => &[2, 1, 1, 1],
+    };
 
-    fn bytes(self) -> (usize, usize) {
-        (self.0.blocks * Self::BLOCK, Self::BLOCK)
+    fn turns(self) -> usize {
+        self.blocks
     }
 
     #[inline(always)]
-    fn tile<const P: usize, const T: usize>(self, s: S, panel: usize, token: usize, ahead: Ahead) -> [[S::F; P]; T] {
-        let blocks = self.0.blocks;
-        let (mut panels, mut rows) = ([self.0.panels; P], [&self.0.x[..blocks]; T]);
+    fn tile<const P: usize, const T: usize>(
+        self,
+        s: S,
+        [panel, token]: [usize; 2],
+        ahead: &mut Ahead,
+        sums: &mut [[S::F; P]; T],
+    ) {
+        let blocks = self.blocks;
+        let (mut panels, mut rows) = ([self.panels; P], [&self.x[..blocks]; T]);
         for p in 0..P {
-            panels[p] = &self.0.panels[(panel + p) * blocks * Self::BLOCK..];
+            panels[p] = &self.panels[(panel + p) * blocks * Self::BLOCK..][..blocks * Self::BLOCK];
         }
         for t in 0..T {
-            rows[t] = &self.0.x[(token + t) * blocks..][..blocks];
+            rows[t] = &self.x[(token + t) * self.x_stride..][..blocks];
         }
 
-        let mut sums = [[s.splat(0.0); P]; T];
         for block in 0..blocks {
             let (mut w, mut x) = (panels, [&rows[0][block]; T]);
             for p in 0..P {
-                w[p] = &panels[p][block * Self::BLOCK..][..Self::BLOCK];
+                // SAFETY: each panel was cut to so many blocks.
+                w[p] = unsafe { panels[p].get_unchecked(block * Self::BLOCK..(block + 1) * Self::BLOCK) };
             }
-            ahead.fetch(s, panels, block, Self::BLOCK);
+            if UNPACKED {
+                ahead.next()
+            } else {
+                ahead.along(panels, block, Self::BLOCK)
+            }
             for t in 0..T {
                 x[t] = &rows[t][block];
             }
@@ -205,12 +250,11 @@ impl<S: Simd, const L: usize> Product<S> for IntegerProduct<'_, L> {
             let mut dots = Self::start(s, x, 0);
             self.dot_half(s, w, x, 0, &mut dots);
             if has_halves {
-                Self::settle(s, w, x, 0, &dots, &mut sums);
+                Self::settle(s, w, x, 0, &dots, sums);
                 dots = Self::start(s, x, 1);
             }
             self.dot_half(s, w, x, 1, &mut dots);
-            Self::settle(s, w, x, has_halves.into(), &dots, &mut sums);
+            Self::settle(s, w, x, has_halves.into(), &dots, sums);
         }
-        sums
     }
 }

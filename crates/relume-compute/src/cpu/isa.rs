@@ -10,6 +10,8 @@ use super::simd;
 pub enum Isa {
     /// Whatever the compiler makes of plain loops.
     Portable,
+    /// AArch64's vectors, with the dot-product instructions.
+    Neon,
     /// AVX2, FMA and F16C.
     Avx2,
     /// AVX-512 F, BW, VL and VNNI.
@@ -19,7 +21,9 @@ pub enum Isa {
 impl Isa {
     /// Those that this processor has, from worst to best.
     pub fn available() -> impl Iterator<Item = Self> {
-        [Self::Portable, Self::Avx2, Self::Avx512].into_iter().filter(|&isa| Kernels::up_to(isa).isa() == isa)
+        [Self::Portable, Self::Neon, Self::Avx2, Self::Avx512]
+            .into_iter()
+            .filter(|&isa| Kernels::up_to(isa).isa() == isa)
     }
 }
 
@@ -34,8 +38,8 @@ impl FromStr for Isa {
 
     fn from_str(name: &str) -> Result<Self, String> {
         match name.to_lowercase().as_str() {
-            // NEON is AArch64's baseline, so the portable kernels are compiled to it.
-            "portable" | "neon" => Ok(Self::Portable),
+            "portable" => Ok(Self::Portable),
+            "neon" => Ok(Self::Neon),
             "avx2" => Ok(Self::Avx2),
             "avx512" => Ok(Self::Avx512),
             _ => Err(format!("{name:?} is not an instruction set; use portable, avx2, avx512 or neon")),
@@ -47,6 +51,8 @@ impl FromStr for Isa {
 #[derive(Clone, Copy, Debug)]
 pub enum Kernels {
     Portable(simd::Portable),
+    #[cfg(target_arch = "aarch64")]
+    Neon(simd::Neon),
     #[cfg(target_arch = "x86_64")]
     Avx2(simd::Avx2),
     #[cfg(target_arch = "x86_64")]
@@ -61,6 +67,8 @@ impl Kernels {
             simd::Avx512::detect().map(Self::Avx512),
             #[cfg(target_arch = "x86_64")]
             simd::Avx2::detect().map(Self::Avx2),
+            #[cfg(target_arch = "aarch64")]
+            simd::Neon::detect().map(Self::Neon),
             Some(Self::Portable(simd::Portable)),
         ];
         best_first.into_iter().flatten().find(|kernels| kernels.isa() <= cap).expect("no cap is below portable")
@@ -69,6 +77,8 @@ impl Kernels {
     pub fn isa(self) -> Isa {
         match self {
             Self::Portable(_) => Isa::Portable,
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(_) => Isa::Neon,
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => Isa::Avx2,
             #[cfg(target_arch = "x86_64")]
@@ -82,6 +92,8 @@ macro_rules! dispatch {
     ($kernels:expr, $s:ident => $expression:expr) => {
         match $kernels {
             $crate::cpu::isa::Kernels::Portable($s) => $expression,
+            #[cfg(target_arch = "aarch64")]
+            $crate::cpu::isa::Kernels::Neon($s) => $expression,
             #[cfg(target_arch = "x86_64")]
             $crate::cpu::isa::Kernels::Avx2($s) => $expression,
             #[cfg(target_arch = "x86_64")]

@@ -2,7 +2,8 @@
 //!
 //! A panel is a run of blocks, each holding 32 inputs of its 16 outputs: some vectors of codes, in which a lane has
 //! the codes of four consecutive inputs, then one or two vectors of f16. Codes are unsigned, as x86 multiplies
-//! unsigned bytes by signed ones; what that adds to a sum is known from the activations alone.
+//! unsigned bytes by signed ones; what that adds to a sum is known from the activations alone. Where the processor
+//! multiplies signed ones, codes that fill a byte are signed.
 
 use bytemuck::cast;
 use half::f16;
@@ -41,6 +42,11 @@ pub struct Layout {
     pub scales: Scales,
 }
 
+/// The byte that stands for zero.
+pub const fn byte_zero<S: Simd>() -> u8 {
+    if S::SIGNED_WEIGHTS { 0 } else { 128 }
+}
+
 impl Layout {
     pub const ALL: [Self; 6] = [
         Self { codes: Codes::Nibbles, scales: Scales::Symmetric },
@@ -70,11 +76,11 @@ impl Layout {
     }
 
     /// The code that stands for zero, where the scales are not affine.
-    pub const fn zero(self) -> f32 {
+    pub const fn zero<S: Simd>(self) -> f32 {
         match self.codes {
             Codes::Nibbles => 8.0,
             Codes::SixBits => 32.0,
-            Codes::Indices | Codes::Bytes => 128.0,
+            Codes::Indices | Codes::Bytes => byte_zero::<S>() as f32,
         }
     }
 
@@ -86,8 +92,12 @@ impl Layout {
         }
     }
 
+    pub const fn scale_vectors(self) -> usize {
+        if matches!(self.scales, Scales::Symmetric) { 1 } else { 2 }
+    }
+
     pub const fn block_bytes(self) -> usize {
-        self.code_bytes() + if matches!(self.scales, Scales::Symmetric) { SCALE_VECTOR } else { 2 * SCALE_VECTOR }
+        self.code_bytes() + self.scale_vectors() * SCALE_VECTOR
     }
 
     /// The first (0) or second (1) vector of f16 in a block.
@@ -129,13 +139,13 @@ pub struct Packer {
 }
 
 impl Packer {
-    pub fn new(blocks: BlockType) -> Option<Self> {
+    pub fn new<S: Simd>(blocks: BlockType) -> Option<Self> {
         let plain = Self { layout: Layout::of(blocks)?, table: [0; 16], gain: 1.0, zero: 0.0 };
         Some(match blocks.levels() {
             Levels::Symmetric { bits } => Self { zero: (1 << (bits - 1)) as f32, ..plain },
             Levels::Table(levels) => {
                 let stretch = best_stretch(levels);
-                let table = levels.map(|level| ((level * stretch).round() + 128.0) as u8);
+                let table = levels.map(|level| byte_zero::<S>().wrapping_add_signed((level * stretch).round() as i8));
                 Self { table, gain: stretch.recip(), ..plain }
             }
             _ => plain,
@@ -157,7 +167,9 @@ impl Packer {
                     Scales::Affine => group.min - self.zero * group.scales[0],
                     _ => group.scales[1],
                 };
-                write_lane(layout.codes, cast(group.codes), lane, codes);
+                let moves_zero = layout.codes == Codes::Bytes && S::SIGNED_WEIGHTS;
+                let bytes = if moves_zero { group.codes.map(|code| code ^ 128) } else { group.codes };
+                write_lane(layout.codes, cast(bytes), lane, codes);
             }
             for (scales, out) in scales.iter().zip(bytemuck::cast_slice_mut(halves)) {
                 s.store_f16(s.load(scales), out);

@@ -2,31 +2,25 @@
 
 use std::ops::Range;
 
-use relume_tensor::GROUP;
-
 use super::epilogue::{Output, Piece};
-use super::integer::{self, Activations};
-use super::layout::Layout;
-use super::matrix::{Input, Matrix};
+use super::matrix::{Input, Matrix, Rounding};
 use super::memory::{Buffer, Scratch};
 use super::simd::{LANES, Simd};
 use super::tiles::GROUP_PANELS;
 use super::{Cpu, Workers};
 use crate::{Activation, Epilogue};
 
-/// A task's panels stay in L2 while its tokens pass, beside the next task's, which are on their way.
-const GROUP_BYTES: usize = 160 << 10;
 /// The most tokens in a task.
 const TOKEN_BLOCK: usize = 264;
 
 /// A matrix and its bias.
 pub type Part<'a> = (&'a Matrix, Option<&'a [f32]>);
 
-/// The input of the current layer, quantised: once for each layout, or for each part that has an input of its own.
+/// The input of the current layer, rounded: once for each way, or for each part that has an input of its own.
 #[derive(Default)]
-pub struct Quantized(Vec<Scratch>);
+pub struct Rounded(Vec<Scratch>);
 
-impl Quantized {
+impl Rounded {
     /// Fills a slot with the columns of `x` that `matrix` reads, from `first` on.
     fn prepare<S: Simd>(
         &mut self,
@@ -37,19 +31,20 @@ impl Quantized {
         x: &Buffer,
         first: usize,
     ) {
-        let (Some(layout), blocks) = (matrix.layout(), matrix.inputs / GROUP) else { return };
+        let Some(rounding) = matrix.rounding() else { return };
+        let (bytes, work) = (rounding.row_bytes(matrix.inputs), 4 * x.rows * matrix.inputs);
         self.0.resize_with(self.0.len().max(slot + 1), Scratch::default);
-        workers.run_rows(self.0[slot].take(x.rows * blocks), blocks, 4 * x.rows * matrix.inputs, |row, out, _| {
-            integer::quantize(s, layout, &x.row(row)[first..][..matrix.inputs], out);
+        workers.run_rows(self.0[slot].take(x.rows * bytes), bytes, work, |row, out, _| {
+            rounding.round(s, &x.row(row)[first..][..matrix.inputs], out);
         });
     }
 
     fn input<'a>(&'a self, slot: usize, matrix: &Matrix, x: &'a Buffer, first: usize) -> Input<'a> {
-        let quantized = matrix.layout().map(|_| self.0[slot].get::<Activations>(x.rows * matrix.inputs / GROUP));
+        let rounded = matrix.rounding().map(|rounding| self.0[slot].get(x.rows * rounding.row_bytes(matrix.inputs)));
         Input {
             floats: x.values().get(first..).unwrap_or_default(),
             stride: x.width,
-            quantized: quantized.unwrap_or_default(),
+            rounded: rounded.unwrap_or_default(),
         }
     }
 }
@@ -65,27 +60,27 @@ struct Stage<'a> {
 pub fn linear<'a, S: Simd>(
     s: S,
     workers: &mut Workers,
-    quantized: &mut Quantized,
+    rounded: &mut Rounded,
     parts: impl Iterator<Item = Part<'a>> + Clone + Sync,
     x: &Buffer,
     epilogue: Epilogue<'_, Cpu>,
 ) {
-    let slot = |matrix: &Matrix| matrix.layout().map_or(0, Layout::index);
+    let slot = |matrix: &Matrix| matrix.rounding().map_or(0, Rounding::index);
     for (index, (matrix, _)) in parts.clone().enumerate() {
         assert_eq!(matrix.inputs, x.width);
-        if parts.clone().take(index).all(|(earlier, _)| earlier.layout() != matrix.layout()) {
-            quantized.prepare(s, workers, slot(matrix), matrix, x, 0);
+        if parts.clone().take(index).all(|(earlier, _)| earlier.rounding() != matrix.rounding()) {
+            rounded.prepare(s, workers, slot(matrix), matrix, x, 0);
         }
     }
     let out = Output::new(epilogue, x.rows, parts.clone().map(|(matrix, _)| matrix.outputs));
-    let stages = parts.map(|(matrix, bias)| Stage { matrix, bias, x: quantized.input(slot(matrix), matrix, x, 0) });
+    let stages = parts.map(|(matrix, bias)| Stage { matrix, bias, x: rounded.input(slot(matrix), matrix, x, 0) });
     run(s, workers, stages, x.rows, &out);
 }
 
 pub fn apart<'a, S: Simd>(
     s: S,
     workers: &mut Workers,
-    quantized: &mut Quantized,
+    rounded: &mut Rounded,
     parts: impl Iterator<Item = Part<'a>> + Clone + Sync,
     activations: &[Activation],
     x: &Buffer,
@@ -94,14 +89,11 @@ pub fn apart<'a, S: Simd>(
     let placed = parts.scan(0, |next, part| Some((std::mem::replace(next, *next + part.0.inputs), part))).enumerate();
     for (slot, (first, (matrix, _))) in placed.clone() {
         assert!(first + matrix.inputs <= x.width);
-        quantized.prepare(s, workers, slot, matrix, x, first);
+        rounded.prepare(s, workers, slot, matrix, x, first);
     }
     let out = Output::new(Epilogue::Store(out), x.rows, placed.clone().map(|(_, (_, (matrix, _)))| matrix.outputs));
-    let stages = placed.map(|(slot, (first, (matrix, bias)))| Stage {
-        matrix,
-        bias,
-        x: quantized.input(slot, matrix, x, first),
-    });
+    let stages =
+        placed.map(|(slot, (first, (matrix, bias)))| Stage { matrix, bias, x: rounded.input(slot, matrix, x, first) });
     run(s, workers, stages, x.rows, &out.activating(activations));
 }
 
@@ -117,14 +109,10 @@ fn run<'a, S: Simd>(
     let matrices = stages.clone().map(|stage| stage.matrix);
     let side_by_side = matrices.clone().take(beside);
 
-    let panel_bytes = matrices.clone().map(Matrix::panel_bytes).max().unwrap_or(1);
     let groups = |group: usize| side_by_side.clone().map(|matrix| matrix.panels().div_ceil(group)).sum::<usize>();
     let longest_share = |group: usize| groups(group).div_ceil(workers.threads()) * group;
-    let group = match rows {
-        1 if 8 * longest_share(GROUP_PANELS / 2) < 7 * longest_share(GROUP_PANELS) => GROUP_PANELS / 2,
-        _ if S::ROOMY || rows < 4 => GROUP_PANELS,
-        _ => (GROUP_BYTES / panel_bytes).clamp(1, GROUP_PANELS),
-    };
+    let halves_share_better = rows == 1 && 8 * longest_share(GROUP_PANELS / 2) < 7 * longest_share(GROUP_PANELS);
+    let group = if halves_share_better { GROUP_PANELS / 2 } else { GROUP_PANELS };
     let groups = groups(group);
     let block = rows.div_ceil(rows.div_ceil(TOKEN_BLOCK).max(1)).next_multiple_of(12);
     let work = rows * matrices.map(|matrix| matrix.inputs * matrix.outputs).sum::<usize>();
@@ -134,6 +122,8 @@ fn run<'a, S: Simd>(
         let (first_part, first_column, panels) = locate(side_by_side.clone(), group, task % groups);
         for (part, Stage { matrix, bias, x }) in stages.clone().enumerate().skip(first_part).take(factors) {
             let sums = local.sums.take(tokens.len() * panels.len());
+            let region = matrix.region(panels.start);
+            local.foresight.read(region.start, region.bytes * panels.len());
             matrix.multiply(s, x, panels.clone(), tokens.clone(), sums, &mut local.widened);
             let columns = panels.start * LANES..matrix.outputs.min(panels.end * LANES);
             // SAFETY: no other task has these columns of these tokens.

@@ -3,6 +3,7 @@
 // Loops over small constant ranges are how a tile stays in registers.
 #![allow(clippy::needless_range_loop)]
 
+mod activations;
 pub mod array;
 mod attention;
 mod best;
@@ -10,6 +11,7 @@ mod cache;
 mod convolution;
 mod epilogue;
 mod feed_forward;
+mod fetch;
 mod float;
 mod groups;
 mod integer;
@@ -20,8 +22,10 @@ mod linear;
 mod matrix;
 mod memory;
 mod pack;
+mod pairs;
 mod patch;
 mod pool;
+pub mod profile;
 mod recurrence;
 mod rows;
 mod simd;
@@ -39,6 +43,7 @@ pub use self::isa::Isa;
 use self::isa::{Kernels, dispatch};
 use self::matrix::Matrix;
 use self::memory::{Arena, Buffer, Scratch};
+use self::profile::Work;
 use self::simd::{Simd, inlined, kernel, math};
 use crate::{
     Activation, Attention, Backend, CacheShape, Convolution, Epilogue, Error, FeedForward, Linear, Norm, Part,
@@ -54,20 +59,23 @@ pub struct CpuOptions {
     pub isa: Option<Isa>,
     /// Keeps activations and caches in f32 even where the weights are quantised.
     pub exact: bool,
+    /// Rounds float matrices, and the activations that they multiply, to bf16.
+    pub bf16: bool,
 }
 
 /// The processor, on packed weights and a pool of threads. Operations run at once, one at a time.
 pub struct Cpu {
     kernels: Kernels,
-    exact: bool,
+    options: CpuOptions,
     arena: Arena,
+    recorder: profile::Recorder,
     engine: Mutex<Engine>,
 }
 
 /// The threads, and what an operation keeps between its stages.
 struct Engine {
     workers: Workers,
-    quantized: linear::Quantized,
+    rounded: linear::Rounded,
     tiles: Vec<attention::Tile>,
     scores: Buffer,
     terms: Buffer,
@@ -83,6 +91,17 @@ struct Local {
     widened: Scratch,
     patches: Scratch,
     rounded: Scratch,
+    foresight: fetch::Foresight,
+}
+
+impl pool::Workplace for Local {
+    fn begin(&mut self) {
+        self.foresight.begin_operation();
+    }
+
+    fn pass_time(&mut self) -> bool {
+        self.foresight.fetch()
+    }
 }
 
 impl Cpu {
@@ -91,10 +110,10 @@ impl Cpu {
         let threads = options.threads.map_or_else(default_threads, NonZeroUsize::get);
         let workers = Workers::new(threads)
             .map_err(|error| Error::Unavailable(format!("cannot start {threads} threads: {error}")))?;
-        let (quantized, tiles, scores, terms) = Default::default();
-        let engine = Engine { workers, quantized, tiles, scores, terms };
+        let (rounded, tiles, scores, terms) = Default::default();
+        let engine = Engine { workers, rounded, tiles, scores, terms };
         let kernels = Kernels::up_to(options.isa.unwrap_or(Isa::Avx512));
-        Ok(Self { kernels, exact: options.exact, arena: Arena::default(), engine: Mutex::new(engine) })
+        Ok(Self { kernels, options, arena: Arena::default(), recorder: Default::default(), engine: Mutex::new(engine) })
     }
 
     /// The instruction set in use.
@@ -144,11 +163,11 @@ impl Backend for Cpu {
     }
 
     fn matrix(&self, weights: &Weights<'_>) -> Result<Matrix> {
-        dispatch!(self.kernels, s => pack::pack(s, weights, self.exact, &self.arena))
+        dispatch!(self.kernels, s => pack::pack(s, weights, &self.options, &self.arena))
     }
 
     fn cache(&self, shape: CacheShape) -> Cache {
-        Cache::new(CacheShape { compact: shape.compact && !self.exact, ..shape })
+        Cache::new(CacheShape { compact: shape.compact && !self.options.exact, ..shape })
     }
 
     fn reserve(&self, cache: &mut Cache, slot: usize, room: Room) -> Result<()> {
@@ -168,6 +187,7 @@ impl Backend for Cpu {
     }
 
     fn gather(&self, table: &Tensor, ids: &[u32], out: &mut Buffer) {
+        let _timer = self.time(|| Work::rows("gather", ids.len()));
         out.reshape(ids.len(), table.shape()[1]);
         self.each_row(out, 4, |index, row| {
             dispatch!(self.kernels, s => kernel!(s, { table.dtype().decode(table.row(ids[index] as usize), row) }));
@@ -175,6 +195,7 @@ impl Backend for Cpu {
     }
 
     fn select(&self, x: &Buffer, rows: &[u32], out: &mut Buffer) {
+        let _timer = self.time(|| Work::rows("select", rows.len()));
         out.reshape(rows.len(), x.width);
         self.each_row(out, 1, |index, row| row.copy_from_slice(x.row(rows[index] as usize)));
     }
@@ -189,6 +210,7 @@ impl Backend for Cpu {
     }
 
     fn add(&self, factor: f32, x: &Buffer, out: &mut Buffer) {
+        let _timer = self.time(|| Work::rows("add", x.rows));
         assert_eq!((x.rows, x.width), (out.rows, out.width));
         self.each_row(out, 2, |index, row| row.iter_mut().zip(x.row(index)).for_each(|(out, x)| *out += factor * x));
     }
@@ -199,6 +221,7 @@ impl Backend for Cpu {
     }
 
     fn activate(&self, activation: Activation, x: &mut Buffer) {
+        let _timer = self.time(|| Work::rows("activate", x.rows));
         self.each_row(x, 8, |_, row| {
             dispatch!(self.kernels, s => kernel!(s, { s.update(row, [], inlined!(|v, _| math::activate(s, activation, v))) }));
         });
@@ -209,6 +232,7 @@ impl Backend for Cpu {
     }
 
     fn norm(&self, norm: &Norm<Self>, x: &Buffer, out: &mut Buffer) {
+        let _timer = self.time(|| Work::rows("norm", x.rows));
         out.reshape(x.rows, x.width);
         self.each_row(out, 4, |index, row| {
             row.copy_from_slice(x.row(index));
@@ -217,6 +241,7 @@ impl Backend for Cpu {
     }
 
     fn norm_heads(&self, norm: &Norm<Self>, columns: Range<usize>, x: &mut Buffer) {
+        let _timer = self.time(|| Work::rows("norm", x.rows));
         self.each_row(x, 2, |_, row| {
             for head in row[columns.clone()].chunks_exact_mut(norm.scale.len()) {
                 dispatch!(self.kernels, s => rows::normalise(s, norm, 0, head));
@@ -225,38 +250,45 @@ impl Backend for Cpu {
     }
 
     fn norm_groups(&self, norm: &Norm<Self>, groups: usize, activation: Activation, x: &mut Buffer) {
+        let _timer = self.time(|| Work::rows("group norm", x.rows));
         dispatch!(self.kernels, s => groups::normalise(s, &mut self.engine().workers, norm, groups, activation, x));
     }
 
     fn linear(&self, linear: &Linear<Self>, x: &Buffer, epilogue: Epilogue<'_, Self>) {
-        let Engine { workers, quantized, .. } = &mut *self.engine();
-        dispatch!(self.kernels, s => linear::linear(s, workers, quantized, linear.parts.iter().map(operand), x, epilogue));
+        let _timer = self.time(|| Work::product("linear", x.rows, &linear.parts));
+        let Engine { workers, rounded, .. } = &mut *self.engine();
+        dispatch!(self.kernels, s => linear::linear(s, workers, rounded, linear.parts.iter().map(operand), x, epilogue));
     }
 
     fn feed_forward(&self, mlp: &FeedForward<Self>, x: &mut Buffer, scratch: [&mut Buffer; 2]) {
         if x.rows < feed_forward::BLOCK * self.threads() {
             return mlp.in_steps(self, x, scratch);
         }
+        let _timer = self.time(|| Work::product("mlp", x.rows, mlp.up.parts.iter().chain(&mlp.down.parts)));
         dispatch!(self.kernels, s => feed_forward::feed_forward(s, &mut self.engine().workers, mlp, x));
     }
 
     fn convolve(&self, convolution: &Convolution, linear: &Linear<Self>, x: &Buffer, epilogue: Epilogue<'_, Self>) {
+        let _timer = self.time(|| Work::convolution(convolution, x.rows, linear));
         let workers = &mut self.engine().workers;
         dispatch!(self.kernels, s => convolution::convolve(s, workers, (convolution, linear), x, epilogue));
     }
 
     fn linear_apart(&self, linear: &Linear<Self>, activations: &[Activation], x: &Buffer, out: &mut Buffer) {
-        let (Engine { workers, quantized, .. }, parts) = (&mut *self.engine(), linear.parts.iter().map(operand));
-        dispatch!(self.kernels, s => linear::apart(s, workers, quantized, parts, activations, x, out));
+        let _timer = self.time(|| Work::product("linear", x.rows, &linear.parts));
+        let (Engine { workers, rounded, .. }, parts) = (&mut *self.engine(), linear.parts.iter().map(operand));
+        dispatch!(self.kernels, s => linear::apart(s, workers, rounded, parts, activations, x, out));
     }
 
     fn rotate(&self, angles: &Buffer, heads: usize, head_size: usize, x: &mut Buffer) {
+        let _timer = self.time(|| Work::rows("rotate", x.rows));
         self.each_row(x, 1, |index, row| {
             dispatch!(self.kernels, s => rows::rotate(s, angles.row(index), head_size, &mut row[..heads * head_size]));
         });
     }
 
     fn remember(&self, x: &Buffer, spans: &[Span], cache: &mut Cache, layer: usize) {
+        let _timer = self.time(|| Work::rows("remember", x.rows));
         let workers = &mut self.engine().workers;
         match cache.shape.compact {
             true => dispatch!(self.kernels, s => cache.remember::<_, f16>(s, workers, x, spans, layer)),
@@ -273,6 +305,7 @@ impl Backend for Cpu {
         layer: usize,
         out: &mut Buffer,
     ) {
+        let _timer = self.time(|| Work::attention(attention, spans, cache.shape));
         let (engine, layer) = (&mut *self.engine(), attention::Layer { attention, cache, layer });
         match cache.shape.compact {
             true => dispatch!(self.kernels, s => layer.attend::<_, f16>(s, engine, x, spans, out)),
@@ -281,6 +314,7 @@ impl Backend for Cpu {
     }
 
     fn shift(&self, x: &Buffer, spans: &[Span], carried: &mut Buffer, out: &mut Buffer) {
+        let _timer = self.time(|| Work::rows("shift", x.rows));
         let (width, mut x, mut out) = (x.width, x.values(), out.reshape(x.rows, x.width));
         for span in spans {
             let (Some(x), Some(out)) = (x.split_off(..span.rows * width), out.split_off_mut(..span.rows * width))
@@ -299,6 +333,7 @@ impl Backend for Cpu {
     }
 
     fn blend(&self, from: &Buffer, to: &Buffer, shares: Shares<'_, Self>, out: &mut Buffer) {
+        let _timer = self.time(|| Work::rows("blend", from.rows));
         let (shares, width, stride) = match shares {
             Shares::Fixed(shares) => (&shares[..], shares.len(), 0),
             Shares::Rows(shares) => (shares.values(), shares.width, shares.width),
@@ -318,17 +353,20 @@ impl Backend for Cpu {
         state: &mut Buffer,
         out: &mut Buffer,
     ) {
+        let _timer = self.time(|| Work::recurrence(with, spans, decay.width));
         let workers = &mut self.engine().workers;
         dispatch!(self.kernels, s => recurrence::recur(s, workers, with, (x, decay), spans, (state, out)));
     }
 
     fn read(&self, x: &Buffer, out: &mut Vec<f32>) -> Result<()> {
+        let _timer = self.time(|| Work::rows("read", x.rows));
         out.try_reserve(x.values().len()).map_err(|_| Error::OutOfMemory(size_of_val(x.values())))?;
         out.extend_from_slice(x.values());
         if dispatch!(self.kernels, s => rows::is_finite(s, x.values())) { Ok(()) } else { Err(Error::NotFinite) }
     }
 
     fn best(&self, head: &Linear<Self>, x: &Buffer, out: &mut Vec<u32>) -> Result<()> {
+        let _timer = self.time(|| Work::choice(x.rows, head));
         let [part] = &head.parts[..] else { panic!("a head has one part") };
         dispatch!(self.kernels, s => best::best(s, &mut self.engine(), operand(part), x, out))
     }

@@ -6,18 +6,25 @@ use bytemuck::{cast_slice, cast_slice_mut, pod_read_unaligned};
 use half::{bf16, f16};
 use relume_tensor::{BlockType, Bytes, DType, GROUP, Group, Tensor};
 
+use super::CpuOptions;
 use super::best::Screen;
 use super::float::Element;
 use super::layout::Packer;
 use super::matrix::{Matrix, Packed};
 use super::memory::{Arena, Pages, Scratch};
+use super::pairs::{self, Pairs};
 use super::simd::{LANES, Simd, kernel};
 use crate::{Result, Weights};
 
-/// With `exact`, blocks are kept as they are, to be multiplied with f32 activations.
-pub fn pack<S: Simd>(s: S, weights: &Weights<'_>, exact: bool, arena: &Arena) -> Result<Matrix> {
-    let [outputs, inputs] = weights.shape();
+/// If the options are `exact`, blocks are kept as they are, to be multiplied with f32 activations.
+pub fn pack<S: Simd>(s: S, weights: &Weights<'_>, options: &CpuOptions, arena: &Arena) -> Result<Matrix> {
+    let ([outputs, inputs], exact) = (weights.shape(), options.exact);
+    // A head is read faster through its screen, and decides the tokens.
+    let in_pairs = options.bf16 && !weights.is_head;
     let packed = match (weights.tensor.dtype(), weights.quantization()) {
+        (DType::F32, None) if in_pairs => Packed::Pairs(paired::<S, f32>(s, weights, arena)?),
+        (DType::F16, None) if in_pairs => Packed::Pairs(paired::<S, f16>(s, weights, arena)?),
+        (DType::BF16, None) if in_pairs => Packed::Pairs(paired::<S, bf16>(s, weights, arena)?),
         (DType::F32, None) => Packed::F32(floats::<S, f32>(s, weights, arena)?),
         (DType::F16, None) => Packed::F16(floats::<S, f16>(s, weights, arena)?),
         (DType::BF16, None) => Packed::BF16(floats::<S, bf16>(s, weights, arena)?),
@@ -27,7 +34,7 @@ pub fn pack<S: Simd>(s: S, weights: &Weights<'_>, exact: bool, arena: &Arena) ->
         }
         _ => {
             let tensor = &Tensor::from_f32(weights.tensor.shape().to_vec(), weights.tensor.to_f32());
-            return pack(s, &Weights { tensor, ..*weights }, exact, arena);
+            return pack(s, &Weights { tensor, ..*weights }, options, arena);
         }
     };
     let screen = match &packed {
@@ -49,6 +56,17 @@ fn floats<S: Simd, E: Element>(s: S, weights: &Weights<'_>, arena: &Arena) -> Re
     let source = Grid::of(weights.tensor);
     for (panel, out) in pages.get_mut().chunks_exact_mut(inputs).enumerate() {
         float_panel::<S, E>(s, source, weights.transposed, panel, out);
+    }
+    Ok(pages)
+}
+
+fn paired<S: Simd, E: Element>(s: S, weights: &Weights<'_>, arena: &Arena) -> Result<Pages> {
+    let [outputs, inputs] = weights.shape();
+    let mut pages = arena.allocate(outputs.div_ceil(LANES) * inputs.div_ceil(2) * size_of::<Pairs>())?;
+    let (source, mut floats) = (Grid::of(weights.tensor), vec![[E::zeroed(); LANES]; inputs]);
+    for (panel, out) in pages.get_mut().chunks_exact_mut(inputs.div_ceil(2)).enumerate() {
+        float_panel(s, source, weights.transposed, panel, &mut floats);
+        pairs::pack(s, &floats, out);
     }
     Ok(pages)
 }
@@ -182,7 +200,7 @@ fn each_panel<S: Simd>(s: S, weights: &Weights<'_>, mut take: impl FnMut(usize, 
 
 fn blocks<S: Simd>(s: S, weights: &Weights<'_>, blocks: BlockType, exact: bool, arena: &Arena) -> Result<Packed> {
     let [outputs, inputs] = weights.shape();
-    let Some(packer) = Packer::new(blocks).filter(|_| !exact) else {
+    let Some(packer) = Packer::new::<S>(blocks).filter(|_| !exact) else {
         if weights.quantization().is_none() {
             return Ok(Packed::Stored(weights.tensor.clone()));
         }

@@ -23,6 +23,15 @@ const WORTH_SHARING: usize = 16_000;
 
 type Job<'a, L> = &'a (dyn Fn(usize, &mut L) + Sync);
 
+/// What a thread works in.
+pub trait Workplace: Default + 'static {
+    /// Called before the thread's first task of a job.
+    fn begin(&mut self);
+
+    /// Something brief to do while waiting. False if there is nothing.
+    fn pass_time(&mut self) -> bool;
+}
+
 /// Threads that each own an `L` to work in.
 pub struct Pool<L> {
     shared: Arc<Shared>,
@@ -53,7 +62,7 @@ struct Signal {
 #[repr(align(128))]
 struct Padded<T>(T);
 
-impl<L: Default + 'static> Pool<L> {
+impl<L: Workplace> Pool<L> {
     /// `threads` counts the caller.
     pub fn new(threads: usize) -> io::Result<Self> {
         let queues = (0..threads).map(|_| Padded::default()).collect();
@@ -75,6 +84,7 @@ impl<L: Default + 'static> Pool<L> {
         if tasks > 1 && work >= WORTH_SHARING && !self.workers.is_empty() {
             self.share(tasks, &task);
         } else {
+            self.local.begin();
             (0..tasks).for_each(|index| task(index, &mut self.local));
         }
     }
@@ -113,7 +123,7 @@ impl<L: Default + 'static> Pool<L> {
         }
 
         self.shared.work(0, &mut self.local);
-        while !spin_until(|| unfinished.load(Acquire) == 0) {
+        while !spin_until(&mut self.local, || unfinished.load(Acquire) == 0) {
             thread::yield_now();
         }
         assert!(!signal.panicked.load(Relaxed), "a kernel panicked");
@@ -133,7 +143,7 @@ impl<L> Drop for Pool<L> {
 }
 
 impl Shared {
-    fn serve<L: Default>(&self, thread: usize) {
+    fn serve<L: Workplace>(&self, thread: usize) {
         let mut local = L::default();
         loop {
             let epoch = self.signal.0.epoch.load(SeqCst);
@@ -141,14 +151,14 @@ impl Shared {
                 return;
             }
             self.work(thread, &mut local);
-            self.wait_past(epoch);
+            self.wait_past(epoch, &mut local);
         }
     }
 
-    fn wait_past(&self, epoch: usize) {
+    fn wait_past(&self, epoch: usize, local: &mut impl Workplace) {
         let signal = &self.signal.0;
         let is_past = || signal.epoch.load(SeqCst) != epoch;
-        if spin_until(is_past) {
+        if spin_until(local, is_past) {
             return;
         }
         let start = Instant::now();
@@ -165,7 +175,8 @@ impl Shared {
         }
     }
 
-    fn work<L>(&self, thread: usize, local: &mut L) {
+    fn work<L: Workplace>(&self, thread: usize, local: &mut L) {
+        local.begin();
         let mut finished = 0;
         for offset in 0..self.queues.len() {
             let queue = &self.queues[(thread + offset) % self.queues.len()].0;
@@ -196,13 +207,16 @@ fn claim(queue: &AtomicU64, own: bool) -> Option<usize> {
     Some(if own { next } else { end - 1 })
 }
 
-fn spin_until(done: impl Fn() -> bool) -> bool {
-    (0..SPINS).any(|_| {
-        done() || {
-            hint::spin_loop();
-            false
+fn spin_until(local: &mut impl Workplace, done: impl Fn() -> bool) -> bool {
+    for _ in 0..SPINS {
+        if done() {
+            return true;
         }
-    })
+        if !local.pass_time() {
+            hint::spin_loop();
+        }
+    }
+    false
 }
 
 /// A slice whose parts are written by different tasks.

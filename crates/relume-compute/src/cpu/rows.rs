@@ -66,7 +66,15 @@ pub fn exponentiate<S: Simd>(s: S, scores: &mut [[f32; LANES]]) -> f32 {
 
 #[inline(always)]
 fn largest<S: Simd>(s: S, x: &[f32]) -> f32 {
-    s.largest(s.fold(x, f32::NEG_INFINITY, s.splat(f32::NEG_INFINITY), inlined!(|most, v| s.max(v, most))))
+    // Four at a time, or each would wait for the last.
+    let (fours, rest) = x.as_chunks::<{ 4 * LANES }>();
+    let mut most = s.fold(rest, f32::NEG_INFINITY, s.splat(f32::NEG_INFINITY), inlined!(|most, v| s.max(v, most)));
+    for four in fours {
+        let four = four.as_chunks().0;
+        let pairs = [s.max(s.load(&four[0]), s.load(&four[1])), s.max(s.load(&four[2]), s.load(&four[3]))];
+        most = s.max(s.max(pairs[0], pairs[1]), most);
+    }
+    s.largest(most)
 }
 
 pub fn is_finite<S: Simd>(s: S, x: &[f32]) -> bool {

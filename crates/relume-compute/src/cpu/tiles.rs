@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::fetch::{Ahead, Fetch, Region};
 use super::simd::{LANES, Simd, kernel};
 
 /// The sums of one panel for one token.
@@ -13,46 +14,60 @@ pub type Sums = [f32; LANES];
 /// The panels of the widest tile.
 pub const GROUP_PANELS: usize = 4;
 
-/// How far ahead a lone tile reads, in bytes.
-const STREAM_AHEAD: usize = 1536;
-
 /// A micro-kernel and its operands.
 pub trait Product<S: Simd>: Copy {
     /// For tiles of 1, 2, … tokens, how many panels fit in the registers: 1, 2 or 4.
     const PANELS: &'static [usize];
 
-    /// The bytes of a panel's weights, and of what one turn of the inner loop reads of them.
-    fn bytes(self) -> (usize, usize);
+    /// How often the inner loop prefetches.
+    fn turns(self) -> usize;
 
-    /// The tile that starts at this panel and token.
-    fn tile<const P: usize, const T: usize>(self, s: S, panel: usize, token: usize, ahead: Ahead) -> [[S::F; P]; T];
+    /// Adds to `sums` the tile that starts at this panel and token.
+    fn tile<const P: usize, const T: usize>(self, s: S, at: [usize; 2], ahead: &mut Ahead, sums: &mut [[S::F; P]; T]);
 }
 
-/// What a tile prefetches: at turn `i`, `step` bytes from `offset + i * step` in each of its panels.
+/// One sweep of tiles over a stretch of the inputs.
 #[derive(Clone, Copy)]
-pub struct Ahead {
-    offset: usize,
-    step: usize,
-    /// Past this many bytes, a stream goes on in its own panel of the next tile, and not in its neighbour.
-    end: usize,
+pub struct Pass {
+    /// Whether it goes on from the sums of the stretch before. That gives the same bits as one long sweep.
+    pub resumes: bool,
+    pub fetch: Fetch,
 }
 
-impl Ahead {
-    /// A turn reads `bytes` of each panel.
-    #[inline(always)]
-    pub fn fetch<S: Simd, T, const P: usize>(self, s: S, panels: [&[T]; P], turn: usize, bytes: usize) {
-        let at = self.offset + turn * self.step;
-        let at = if at < self.end { at } else { at + (P - 1) * self.end };
-        for panel in panels {
-            s.prefetch(panel.as_ptr().cast::<u8>().wrapping_add(at));
-        }
-        if self.step > 64 {
-            for panel in panels {
-                for line in 1..bytes.div_ceil(64) {
-                    s.prefetch(panel.as_ptr().cast::<u8>().wrapping_add(at + 64 * line));
-                }
-            }
-        }
+impl Pass {
+    pub const IN_CACHE: Self = Self { resumes: false, fetch: Fetch::Nothing };
+
+    /// The only pass of so many tokens, over `panels` panels that start at `own` and are followed by more.
+    pub fn whole<S: Simd, K: Product<S>>(own: Region, panels: usize, tokens: usize) -> Self {
+        let fetch =
+            if tokens <= K::PANELS.len() { Fetch::Along(own.stride) } else { Fetch::Next(own.skip_panels(panels)) };
+        Self { resumes: false, fetch }
+    }
+
+    /// In inputs. For a few tokens memory sets the pace, and short stretches keep it busy from the start. For many,
+    /// a stretch and the next must fit in L2 beside the activations.
+    pub fn longest_stretch(tokens: usize) -> usize {
+        if tokens <= 24 { 256 } else { 1024 }
+    }
+
+    /// Cuts the `depth` of such panels into equal stretches of at most `most`, which can stay in cache while many
+    /// tokens pass. Each fetches the next.
+    pub fn stretches(
+        own: Region,
+        panels: usize,
+        depth: usize,
+        most: usize,
+    ) -> impl Iterator<Item = (Range<usize>, Self)> {
+        let (length, unit) = (depth.div_ceil(depth.div_ceil(most)).next_multiple_of(4), own.bytes / depth);
+        (0..depth).step_by(length).map(move |first| {
+            let end = depth.min(first + length);
+            let (next, left) = match depth - end {
+                0 => (own.skip_panels(panels), depth),
+                left => (Region { start: own.start + end * unit, ..own }, left),
+            };
+            let fetch = Fetch::Next(Region { bytes: left.min(length) * unit, ..next });
+            (first..end, Self { resumes: first > 0, fetch })
+        })
     }
 }
 
@@ -62,82 +77,97 @@ pub fn multiply<S: Simd, K: Product<S>>(
     product: K,
     panels: Range<usize>,
     tokens: Range<usize>,
+    pass: Pass,
     out: &mut [Sums],
 ) {
-    let tiles = tokens.len().div_ceil(K::PANELS.len());
-    let (panel_bytes, turn_bytes) = product.bytes();
-    let mut token = tokens.start;
-    for tile in 0..tiles {
-        let ahead = match tiles {
-            1 => Ahead { offset: STREAM_AHEAD.min(panel_bytes), step: turn_bytes, end: panel_bytes },
-            // Each tile fetches its share of the next panels, so that memory is busy while all of them compute.
-            _ => Ahead {
-                offset: panel_bytes * panels.len() + panel_bytes * tile / tiles,
-                step: turn_bytes.div_ceil(tiles),
-                end: usize::MAX,
-            },
-        };
-        // Equal tiles: 6 + 5 + 5 keeps the multipliers busier than 6 + 6 + 4.
-        let count = (tokens.end - token).div_ceil(tiles - tile);
-        let strip = Strip { panels: panels.clone(), token, ahead };
-        let out = &mut out[(token - tokens.start) * panels.len()..];
-        match count {
-            1 => strip.cover::<S, K, 1>(s, product, out),
-            2 => strip.cover::<S, K, 2>(s, product, out),
-            3 => strip.cover::<S, K, 3>(s, product, out),
-            4 => strip.cover::<S, K, 4>(s, product, out),
-            5 => strip.cover::<S, K, 5>(s, product, out),
-            _ => strip.cover::<S, K, 6>(s, product, out),
-        }
-        token += count;
-    }
+    let strips = tokens.len().div_ceil(K::PANELS.len());
+    // Equal tiles: 6 + 5 + 5 keeps the multipliers busier than 6 + 6 + 4.
+    let (short, longer) = (tokens.len() / strips.max(1), tokens.len() % strips.max(1));
+    let tiles =
+        |count: usize, height: usize| count * panels.len().div_ceil(K::PANELS[height.clamp(1, K::PANELS.len()) - 1]);
+    let turns = (tiles(longer, short + 1) + tiles(strips - longer, short)) * product.turns();
+    let ahead = Ahead::new(pass.fetch, panels.len(), turns);
+    let mut run = Strips { panels, token: tokens.start, count: longer, ahead, resumes: pass.resumes };
+    let (first, rest) = out.split_at_mut(longer * (short + 1) * run.panels.len());
+    run.cover(s, product, short + 1, first);
+    (run.token, run.count) = (run.token + longer * (short + 1), strips - longer);
+    run.cover(s, product, short, rest);
 }
 
-/// A row of tiles.
-struct Strip {
+/// Rows of tiles that are all as tall.
+struct Strips {
     panels: Range<usize>,
     token: usize,
+    count: usize,
     ahead: Ahead,
+    resumes: bool,
 }
 
-impl Strip {
-    fn cover<S: Simd, K: Product<S>, const T: usize>(&self, s: S, product: K, out: &mut [Sums]) {
+impl Strips {
+    fn cover<S: Simd, K: Product<S>>(&mut self, s: S, product: K, height: usize, out: &mut [Sums]) {
+        match height {
+            _ if self.count == 0 => {}
+            1 => self.of_height::<S, K, 1>(s, product, out),
+            2 => self.of_height::<S, K, 2>(s, product, out),
+            3 => self.of_height::<S, K, 3>(s, product, out),
+            4 => self.of_height::<S, K, 4>(s, product, out),
+            5 => self.of_height::<S, K, 5>(s, product, out),
+            _ => self.of_height::<S, K, 6>(s, product, out),
+        }
+    }
+
+    fn of_height<S: Simd, K: Product<S>, const T: usize>(&mut self, s: S, product: K, out: &mut [Sums]) {
         // Constant conditions keep the tiles that cannot occur from being compiled.
         if const { T <= K::PANELS.len() } {
             let mut done = 0;
             if const { T <= K::PANELS.len() && K::PANELS[T - 1] == 4 } {
                 done = self.whole_tiles::<S, K, 4, T>(s, product, done, out);
             }
-            if const { T <= K::PANELS.len() && (T == 1 || K::PANELS[T - 1] == 2) } && done + 2 <= self.panels.len() {
+            if const { T <= K::PANELS.len() && (K::PANELS[T - 1] == 2 || K::PANELS[T - 1] == 4) } {
                 done = self.whole_tiles::<S, K, 2, T>(s, product, done, out);
             }
-            if done < self.panels.len() {
-                self.whole_tiles::<S, K, 1, T>(s, product, done, out);
-            }
+            self.whole_tiles::<S, K, 1, T>(s, product, done, out);
         }
     }
 
     /// Goes on from `done` panels as far as tiles of `P` reach, and returns how far that is.
     fn whole_tiles<S: Simd, K: Product<S>, const P: usize, const T: usize>(
-        &self,
+        &mut self,
         s: S,
         product: K,
-        mut done: usize,
+        done: usize,
         out: &mut [Sums],
     ) -> usize {
-        kernel!(s, {
-            let width = self.panels.len();
-            while done + P <= width {
-                let sums = product.tile::<P, T>(s, self.panels.start + done, self.token, self.ahead);
-                for t in 0..T {
-                    let out = &mut out[t * width + done..][..P];
-                    for p in 0..P {
-                        s.store(sums[t][p], &mut out[p]);
+        let width = self.panels.len();
+        let end = width - (width - done) % P;
+        if done == end {
+            return end;
+        }
+        let Self { panels: Range { start: first, .. }, token, count, mut ahead, resumes } = *self;
+        self.ahead = kernel!(s, {
+            for (strip, out) in out.chunks_exact_mut(T * width).take(count).enumerate() {
+                for panel in (done..end).step_by(P) {
+                    let mut sums = [[s.splat(0.0); P]; T];
+                    if resumes {
+                        for t in 0..T {
+                            let out = &out[t * width + panel..][..P];
+                            for p in 0..P {
+                                sums[t][p] = s.load(&out[p]);
+                            }
+                        }
+                    }
+                    let at = [first + panel, token + strip * T];
+                    product.tile::<P, T>(s, at, &mut ahead, &mut sums);
+                    for t in 0..T {
+                        let out = &mut out[t * width + panel..][..P];
+                        for p in 0..P {
+                            s.store(sums[t][p], &mut out[p]);
+                        }
                     }
                 }
-                done += P;
             }
-            done
-        })
+            ahead
+        });
+        end
     }
 }

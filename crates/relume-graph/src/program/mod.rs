@@ -5,7 +5,6 @@ mod memory;
 mod operation;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use relume_compute::Cpu;
 use relume_compute::array::{Array, Runner};
@@ -76,17 +75,6 @@ impl Run<'_> {
     /// Computes the outputs from the inputs.
     pub fn execute(&mut self) {
         self.program.instructions.iter().for_each(|instruction| self.step(instruction));
-    }
-
-    /// The same, with the time that each of the program's steps took.
-    pub fn execute_timed(&mut self) -> Vec<Duration> {
-        let program = self.program;
-        let time = |instruction| {
-            let start = Instant::now();
-            self.step(instruction);
-            start.elapsed()
-        };
-        program.instructions.iter().map(time).collect()
     }
 
     fn step(&mut self, instruction: &Instruction) {

@@ -25,7 +25,7 @@ impl Net {
 
     pub fn compile_for(&self, shape: &[usize], isa: Option<Isa>, threads: usize) -> Program {
         assert_eq!(self.checkpoint.problems, [""; 0]);
-        let cpu = Cpu::new(CpuOptions { threads: threads.try_into().ok(), isa, exact: false }).unwrap();
+        let cpu = Cpu::new(CpuOptions { threads: threads.try_into().ok(), isa, ..CpuOptions::default() }).unwrap();
         let plan = Interpreter::new(&self.checkpoint).unwrap().plan(&[shape.to_vec()]).unwrap();
         plan.compile(Arc::new(cpu), None).unwrap()
     }

@@ -26,10 +26,18 @@ impl<B: Backend> Keys<B> {
     pub fn reserve(&mut self, b: &B, positions: usize) -> Result<()> {
         b.reserve(&mut self.cache, 0, Room { held: 0, certain: positions, possible: positions })
     }
+
+    /// Puts what is known for a block at the start of the cache, and returns the position after it.
+    fn recall(&mut self, b: &B, known: &[&KnownKeys<B>], block: usize) -> usize {
+        known.iter().fold(0, |position, KnownKeys { tokens, by_block }| {
+            b.remember(&by_block[block], &[span(*tokens, position, position + tokens)], &mut self.cache, 0);
+            position + tokens
+        })
+    }
 }
 
-/// The task's tokens see only each other, so their keys and values last as long as it does.
-pub struct TaskKeys<B: Backend> {
+/// The keys and values of tokens that see nothing after them: a task's, or those of a window's first frames.
+pub struct KnownKeys<B: Backend> {
     pub tokens: usize,
     by_block: Vec<B::Buffer>,
 }
@@ -121,36 +129,40 @@ impl<B: Backend> Blocks<B> {
         Self { blocks: (0..c.layers).map(&mut block).collect(), norm: w.layer_norm("norm", EPSILON) }
     }
 
-    /// For the task's `tokens` in `s.stream`.
-    pub fn read_task(&self, b: &B, tokens: usize, keys: &mut Keys<B>, s: &mut Scratch<B>) -> Result<TaskKeys<B>> {
-        keys.reserve(b, tokens)?;
-        let (plan, mut by_block) = (Plan { spans: vec![span(tokens, 0, tokens)], asides: Vec::new() }, Vec::new());
-        for block in &self.blocks {
-            block.make_keys(b, tokens, 0, keys, s);
+    /// For the tokens in `s.stream`, which come after the `known` ones and attend as `plan` says.
+    pub fn know(
+        &self,
+        b: &B,
+        known: &[&KnownKeys<B>],
+        plan: &Plan,
+        keys: &mut Keys<B>,
+        s: &mut Scratch<B>,
+    ) -> Result<KnownKeys<B>> {
+        let (tokens, mut by_block) = (plan.spans.iter().map(|span| span.rows).sum(), Vec::new());
+        keys.reserve(b, known.iter().map(|known| known.tokens).sum::<usize>() + tokens)?;
+        for (index, block) in self.blocks.iter().enumerate() {
+            block.make_keys(b, tokens, keys.recall(b, known, index), keys, s);
             by_block.push(std::mem::take(&mut keys.rows));
-            if by_block.len() < self.blocks.len() {
-                block.update(b, &plan, keys, s);
+            if index + 1 < self.blocks.len() {
+                block.update(b, plan, keys, s);
             }
         }
-        Ok(TaskKeys { tokens, by_block })
+        Ok(KnownKeys { tokens, by_block })
     }
 
     /// From the sequence's tokens in `s.stream` to its wanted outputs in `s.normed`.
     pub fn forward(
         &self,
         b: &B,
-        task: Option<&TaskKeys<B>>,
+        known: &[&KnownKeys<B>],
         sequence: &Sequence,
         keys: &mut Keys<B>,
         s: &mut Scratch<B>,
     ) -> Result<()> {
-        let (first, (for_all, for_wanted)) = (task.map_or(0, |task| task.tokens), sequence.plans());
-        keys.reserve(b, first + sequence.rows())?;
+        let (for_all, for_wanted) = sequence.plans();
+        keys.reserve(b, known.iter().map(|known| known.tokens).sum::<usize>() + sequence.rows())?;
         for (index, block) in self.blocks.iter().enumerate() {
-            if let Some(task) = task {
-                b.remember(&task.by_block[index], &[span(first, 0, first)], &mut keys.cache, 0);
-            }
-            block.make_keys(b, sequence.rows(), first, keys, s);
+            block.make_keys(b, sequence.rows(), keys.recall(b, known, index), keys, s);
             let is_last = index + 1 == self.blocks.len();
             if is_last {
                 for buffer in [&mut s.stream, &mut s.normed] {

@@ -6,11 +6,11 @@ use relume_compute::Epilogue::AddTo;
 use relume_compute::{Backend, Linear};
 use relume_tensor::Quantization;
 
-use super::blocks::{Blocks, Keys, TaskKeys};
+use super::blocks::{Blocks, Keys, KnownKeys};
 use super::config::{Config, Group, Language, POOLING_HEADS, REPORTED_READOUT};
 use super::head::{Draw, Head, Pool};
 use super::inputs;
-use super::sequence::{Sequence, span};
+use super::sequence::{IsReal, Plan, Sequence, span};
 use super::tokens::{Arrays, Observer};
 use crate::policy::{Error, Frame, Instruction, Noise, PolicyModel, Result, Rollout, Task};
 use crate::t5;
@@ -99,6 +99,7 @@ impl<B: Backend> PolicyModel for Octo<B> {
             goals: Arrays::new(),
             goal_shares: Vec::new(),
             seen: Vec::new(),
+            prepared: None,
             pooled: None,
             keys: Keys::new(b, c.heads, c.width / c.heads),
             pool_keys: Keys::new(b, POOLING_HEADS, c.width / POOLING_HEADS),
@@ -117,6 +118,8 @@ struct State<B: Backend> {
     goal_shares: Vec<(usize, Option<B::Buffer>)>,
     /// Tokens by frame and observer, without their positions. They last while the frame is in the window.
     seen: Vec<(Arc<Frame>, usize, B::Buffer)>,
+    /// The first frames of the next window, with their keys.
+    prepared: Option<(Vec<Arc<Frame>>, KnownKeys<B>)>,
     /// The head's input, and the length of the window that it is from.
     pooled: Option<(B::Buffer, usize)>,
     keys: Keys<B>,
@@ -128,7 +131,7 @@ struct Read<B: Backend> {
     instruction: Instruction,
     /// Made only if something will look at them.
     tokens: Option<B::Buffer>,
-    keys: Option<TaskKeys<B>>,
+    keys: Option<KnownKeys<B>>,
 }
 
 impl<B: Backend> State<B> {
@@ -141,7 +144,8 @@ impl<B: Backend> State<B> {
             let (tokens, count) = (reader.forward(b, instruction, &mut self.scratch)?, instruction.ids.len());
             if instruction.is_real {
                 b.select(&tokens, &Vec::from_iter(0..count as u32), &mut self.scratch.stream);
-                read.keys = Some(blocks.read_task(b, count, &mut self.keys, &mut self.scratch)?);
+                let plan = Plan { spans: vec![span(count, 0, count)], asides: Vec::new() };
+                read.keys = Some(blocks.know(b, &[], &plan, &mut self.keys, &mut self.scratch)?);
             }
             read.tokens = Some(tokens);
         }
@@ -162,6 +166,18 @@ impl<B: Backend> State<B> {
         observer.forward(b, &frame.inputs, self.goal_shares[share].1.as_ref(), s, &mut tokens);
         self.seen.push((frame.clone(), index, tokens));
         self.seen.len() - 1
+    }
+
+    fn task_keys(&self) -> usize {
+        self.read.as_ref().and_then(|read| read.keys.as_ref()).map_or(0, |keys| keys.tokens)
+    }
+
+    fn is_real(&self, window: &[Arc<Frame>]) -> impl IsReal {
+        |group, slot: usize| match group {
+            Group::Observed(index) => inputs::is_real(&self.model.config.observations[index], &window[slot]),
+            Group::TaskCopy => self.read.as_ref().map(|read| read.instruction.is_real),
+            Group::Readout(_) => Some(true),
+        }
     }
 
     /// Fills the stream.
@@ -196,6 +212,7 @@ impl<B: Backend> Rollout for State<B> {
             self.read = task.instruction.as_ref().map(|instruction| self.read(instruction)).transpose()?;
         }
         (self.goals, self.goal_shares, self.seen, self.pooled) = (task.goals.clone(), Vec::new(), Vec::new(), None);
+        self.prepared = None;
         Ok(())
     }
 
@@ -204,20 +221,19 @@ impl<B: Backend> Rollout for State<B> {
         let (b, c) = (&*model.backend, &model.config);
         self.pooled = None;
         inputs::check_window(c, window).map_err(Error::Input)?;
-        let is_real = |group, slot: usize| match group {
-            Group::Observed(index) => inputs::is_real(&c.observations[index], &window[slot]),
-            Group::TaskCopy => self.read.as_ref().map(|read| read.instruction.is_real),
-            Group::Readout(_) => Some(true),
-        };
+        // A readout that is reported may be among the shared tokens, whose outputs are not kept.
+        let fits = |frames: &[_]| readouts.is_none() && are_same(frames, &window[..window.len() - 1]);
+        let prepared = self.prepared.take().filter(|(frames, _)| fits(frames));
         let reported = c.readouts.iter().position(|readout| readout.name == REPORTED_READOUT && readouts.is_some());
-        let task_keys = self.read.as_ref().and_then(|read| read.keys.as_ref()).map_or(0, |keys| keys.tokens);
-        let sequence =
-            Sequence::new(c, window.len(), task_keys, is_real, reported.map(Group::Readout)).map_err(Error::Input)?;
+        let frames = (window.len(), prepared.as_ref().map_or(0, |(frames, _)| frames.len()));
+        let sequence = Sequence::new(c, frames, self.task_keys(), self.is_real(window), reported.map(Group::Readout));
+        let sequence = sequence.map_err(Error::Input)?;
 
         self.seen.retain(|(seen, ..)| window.iter().any(|frame| Arc::ptr_eq(seen, frame)));
         self.embed(&sequence, window);
         let (task, s) = (self.read.as_ref().and_then(|read| read.keys.as_ref()), &mut self.scratch);
-        model.blocks.forward(b, task, &sequence, &mut self.keys, s)?;
+        let known = Vec::from_iter(task.into_iter().chain(prepared.as_ref().map(|(_, keys)| keys)));
+        model.blocks.forward(b, &known, &sequence, &mut self.keys, s)?;
         if let Some(readouts) = readouts {
             let mut outputs = Vec::new();
             b.read(&s.normed, &mut outputs)?;
@@ -229,9 +245,30 @@ impl<B: Backend> Rollout for State<B> {
         Ok(())
     }
 
+    fn prepare(&mut self, frames: &[Arc<Frame>]) -> Result<()> {
+        let model = self.model.clone();
+        if frames.is_empty() || self.prepared.as_ref().is_some_and(|(prepared, _)| are_same(prepared, frames)) {
+            return Ok(());
+        }
+        inputs::check_window(&model.config, frames).map_err(Error::Input)?;
+        let sequence = Sequence::shared(&model.config, frames.len(), self.task_keys(), self.is_real(frames));
+        if sequence.rows() > 0 {
+            self.embed(&sequence, frames);
+            let (task, plan) =
+                (Vec::from_iter(self.read.as_ref().and_then(|read| read.keys.as_ref())), sequence.plans().0);
+            let keys = model.blocks.know(&model.backend, &task, &plan, &mut self.keys, &mut self.scratch)?;
+            self.prepared = Some((frames.to_vec(), keys));
+        }
+        Ok(())
+    }
+
     fn sample(&mut self, noise: Noise, live: usize) -> Result<Vec<f32>> {
         let Octo { backend, config, head, .. } = &*self.model;
         let (pooled, window) = self.pooled.as_ref().ok_or_else(|| Error::Input("no frame has been seen".into()))?;
         Ok(head.sample(backend, config, pooled, Draw { noise, window: *window, live }, &mut self.scratch)?)
     }
+}
+
+fn are_same(first: &[Arc<Frame>], second: &[Arc<Frame>]) -> bool {
+    first.iter().map(Arc::as_ptr).eq(second.iter().map(Arc::as_ptr))
 }

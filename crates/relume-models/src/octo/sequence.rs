@@ -35,6 +35,11 @@ impl Run {
     }
 }
 
+/// Whether a group of a frame is real, or `None` if it has no tokens.
+pub trait IsReal: Fn(Group, usize) -> Option<bool> {}
+
+impl<F: Fn(Group, usize) -> Option<bool>> IsReal for F {}
+
 pub struct Sequence {
     pub runs: Vec<Run>,
     /// The runs whose output is wanted: first the head's, then the reported ones.
@@ -62,14 +67,16 @@ pub struct Aside {
 }
 
 impl Sequence {
-    /// `is_real` answers `None` for a group that has no tokens. `task_keys` come before the stream's.
-    pub fn new(
-        c: &Config,
-        window: usize,
-        task_keys: usize,
-        is_real: impl Fn(Group, usize) -> Option<bool>,
-        reported: Option<Group>,
-    ) -> Result<Self, String> {
+    /// The tokens of so many `frames` that all later ones see. None of them depends on a later frame.
+    pub fn shared(c: &Config, frames: usize, task_keys: usize, is_real: impl IsReal) -> Self {
+        let mut runs = Self::all_runs(c, frames, is_real);
+        runs.retain(|run| run.audience == Audience::All);
+        let shared = shared_keys(&runs, frames, task_keys);
+        give_rows(&mut runs);
+        Self { runs, wanted: Vec::new(), head_rows: 0, shared }
+    }
+
+    fn all_runs(c: &Config, window: usize, is_real: impl IsReal) -> Vec<Run> {
         let mut runs = Vec::new();
         for slot in 0..window {
             for group in c.groups() {
@@ -85,6 +92,20 @@ impl Sequence {
                 }
             }
         }
+        runs.retain(|run| !run.tokens.is_empty());
+        runs
+    }
+
+    /// `task_keys` come before the stream's. So do the [shared](Self::shared) tokens of the first `known` frames.
+    pub fn new(
+        c: &Config,
+        (window, known): (usize, usize),
+        task_keys: usize,
+        is_real: impl IsReal,
+        reported: Option<Group>,
+    ) -> Result<Self, String> {
+        let mut runs = Self::all_runs(c, window, is_real);
+        let shared = shared_keys(&runs, window, task_keys);
         // A plain mean counts tokens that are not real; pooling by attention does not.
         let is_read = |run: &Run| {
             run.slot + 1 == window
@@ -92,29 +113,20 @@ impl Sequence {
                 && !(c.attention_pooling && run.audience == Audience::Nobody)
         };
         let is_reported = |run: &Run| Some(run.group) == reported;
-        runs.retain(|run| !run.tokens.is_empty());
         let heard: Vec<_> =
             runs.iter().filter(|run| is_read(run) || is_reported(run)).map(|run| run.audience).collect();
         runs.retain(|run| match run.audience {
-            Audience::All => true,
+            Audience::All => run.slot >= known,
             Audience::Readout(_) => heard.contains(&run.audience),
             Audience::Nobody => is_read(run),
         });
 
-        let mut order: Vec<_> = runs.iter_mut().collect();
-        order.sort_by_key(|run| run.audience);
-        order.into_iter().fold(0, |row, run| {
-            run.row = row;
-            row + run.tokens.len()
-        });
+        give_rows(&mut runs);
         let mut wanted: Vec<_> = runs.iter().filter(|run| is_read(run)).cloned().collect();
         let head_rows = wanted.iter().map(|run| run.tokens.len()).sum();
         wanted.extend(runs.iter().filter(|run| is_reported(run)).cloned());
         runs.sort_by_key(|run| run.row);
 
-        let seen_from = |slot| runs.iter().filter(move |run| run.audience == Audience::All && run.slot <= slot);
-        let shared: Vec<usize> =
-            (0..window).map(|slot| task_keys + seen_from(slot).map(|run| run.tokens.len()).sum::<usize>()).collect();
         let is_blind = shared[window - 1] == 0 && runs.iter().any(|run| run.audience == Audience::Nobody);
         if head_rows == 0 || is_blind {
             return Err(format!("the head reads {}, and the last frame has no such token that is real", c.readout_key));
@@ -154,6 +166,21 @@ impl Sequence {
         asides.sort_by_key(|&(slot, _)| std::cmp::Reverse(slot));
         Plan { spans, asides: asides.into_iter().map(|(_, aside)| aside).collect() }
     }
+}
+
+/// Numbers the rows in the order of the audiences, and leaves the runs in theirs.
+fn give_rows(runs: &mut [Run]) {
+    let mut order: Vec<_> = runs.iter_mut().collect();
+    order.sort_by_key(|run| run.audience);
+    order.into_iter().fold(0, |row, run| {
+        run.row = row;
+        row + run.tokens.len()
+    });
+}
+
+fn shared_keys(runs: &[Run], window: usize, task_keys: usize) -> Vec<usize> {
+    let seen_from = |slot| runs.iter().filter(move |run| run.audience == Audience::All && run.slot <= slot);
+    (0..window).map(|slot| task_keys + seen_from(slot).map(|run| run.tokens.len()).sum::<usize>()).collect()
 }
 
 /// The cache has one slot.

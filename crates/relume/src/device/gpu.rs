@@ -23,6 +23,9 @@ pub(super) fn list() -> Vec<DeviceInfo> {
 }
 
 pub(crate) fn start(checkpoint: &Checkpoint, number: usize, options: &LoadOptions) -> Result<Engine> {
+    if options.bf16 {
+        return Err(Error::input("--bf16 is for the CPU; leave it out, or use --device cpu"));
+    }
     let adapters = relume_gpu::adapters();
     let adapter = adapters.get(number).ok_or_else(|| match adapters.len() {
         0 => Error::new(

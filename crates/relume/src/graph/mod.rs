@@ -8,7 +8,6 @@ mod report;
 
 use std::sync::Arc;
 
-pub use bench::GraphTimings;
 pub use inputs::{Channels, ForwardInputs};
 pub use plain::Graph;
 use relume_compute::Cpu;

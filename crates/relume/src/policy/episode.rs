@@ -141,6 +141,17 @@ impl Episode {
         Ok(Actions { next, chunk })
     }
 
+    /// Does now what the next step needs of the frames that are known already, which is about half of its work.
+    /// Call it while the robot moves. It is optional, and changes no action.
+    pub fn prepare(&mut self) -> Result<()> {
+        match &self.progress {
+            Progress { window, waits: 0, .. } if !window.is_empty() => {
+                self.rollout.prepare(&window[1..]).map_err(failure)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// A chunk for exactly these frames, oldest first, as Octo's `sample_actions` gives it for the seed's own key.
     /// It is for callers that keep their own history, and leaves the episode's alone.
     pub fn predict(&mut self, window: &[Observation]) -> Result<Actions> {

@@ -14,7 +14,6 @@ use relume_models::policy::{self, Facts, PolicyModel};
 use relume_text::Tokenizer;
 use serde::Serialize;
 
-pub use self::bench::PolicyTimings;
 use self::datasets::Datasets;
 pub use self::episode::{Actions, Episode, EpisodeOptions};
 pub use self::plot::plot_actions;

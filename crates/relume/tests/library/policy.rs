@@ -220,3 +220,28 @@ fn only_the_primary_camera_is_cropped() {
         assert_eq!(act(true) != act(false), is_cropped);
     }
 }
+
+#[test]
+fn preparing_changes_no_action() {
+    let names = [DIFFUSION, PROPRIO, "octo-mean-of-obs", "octo-old-readouts"];
+    for (name, execute) in names.into_iter().flat_map(|name| [(name, 1), (name, 2)]) {
+        let policy = load(name);
+        let interface = policy.interface();
+        let mut task = if name == PROPRIO { shown(&policy, 9) } else { Task::default() };
+        task.instruction = interface.instruction_tokens.map(|_| "the cat".into());
+        let options =
+            options(|options| (options.dataset, options.execute) = (interface.datasets.first().cloned(), execute));
+        let [mut plain, mut eager] = [(); 2].map(|()| policy.episode(&task, &options).unwrap());
+        for step in 0..7 {
+            eager.prepare().unwrap();
+            match step {
+                2 => eager.prepare().unwrap(),
+                3 => drop(eager.predict(&[observation(&policy, 20)]).unwrap()),
+                5 => [&mut plain, &mut eager].into_iter().for_each(|episode| episode.reset(&task).unwrap()),
+                _ => {}
+            }
+            let seen = observation(&policy, step);
+            assert_eq!(eager.step(&seen).unwrap(), plain.step(&seen).unwrap(), "{name}, step {step}");
+        }
+    }
+}

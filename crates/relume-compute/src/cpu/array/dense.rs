@@ -6,6 +6,7 @@ use super::product::{Product, ROWS, Strips};
 use super::storage::image;
 use super::{Array, Source, Target, Window, winograd};
 use crate::cpu::isa::dispatch;
+use crate::cpu::profile::Work;
 use crate::cpu::simd::{LANES, Simd, kernel};
 use crate::cpu::{Cpu, Workers};
 use crate::{Result, Slide};
@@ -65,6 +66,12 @@ impl Filters {
     /// Whether they came from [`Self::transformed`].
     pub fn is_transformed(&self) -> bool {
         self.is_transformed
+    }
+
+    /// Winograd's method is held to the products of the plain sum, and so can pass their limit.
+    pub(super) fn work(&self, pixels: usize) -> Work {
+        let name = if self.is_transformed { "winograd" } else { "convolution" };
+        Work::floats(name, pixels, [self.kernel[0] * self.kernel[1] * self.channels, self.strips.columns])
     }
 
     /// From the weights of a strip on.

@@ -5,6 +5,7 @@ use super::storage::image;
 use super::{Array, Source, Target, Window, function};
 use crate::cpu::Workers;
 use crate::cpu::patch::Image;
+use crate::cpu::profile::Work;
 use crate::cpu::simd::{LANES, Simd, kernel};
 use crate::{Result, Slide};
 
@@ -17,6 +18,10 @@ pub struct ChannelFilters {
 }
 
 impl ChannelFilters {
+    pub(super) fn work(&self, pixels: usize) -> Work {
+        Work::floats("depthwise", pixels, [self.kernel[0] * self.kernel[1], self.channels])
+    }
+
     /// `weights` are `[bias.len(), kernel rows, kernel columns]`.
     pub fn new(weights: &[f32], kernel: [usize; 2], bias: &[f32]) -> Result<Self> {
         let (channels, taps) = (bias.len(), kernel[0] * kernel[1]);

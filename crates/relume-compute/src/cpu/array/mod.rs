@@ -27,6 +27,7 @@ pub use view::View;
 use super::Cpu;
 use super::isa::dispatch;
 use super::memory::Buffer;
+use super::profile::Work;
 use crate::{Backend, Epilogue, Linear, Slide};
 
 /// The kernels of a [`Cpu`], with the working memory of one caller.
@@ -53,11 +54,13 @@ impl<'a> Runner<'a> {
 
     /// `out = x`, in any layouts.
     pub fn copy(&self, x: Source<'_>, out: Target<'_>) {
+        let _timer = self.cpu.time(|| Work::rows("copy", out.rows()));
         dispatch!(self.cpu.kernels, s => elementwise::run(s, &mut self.cpu.engine().workers, None, [x, x], out));
     }
 
     /// `out = a ∘ b`, in any layouts.
     pub fn combine(&self, operator: Operator, a: Source<'_>, b: Source<'_>, out: Target<'_>) {
+        let _timer = self.cpu.time(|| Work::rows("combine", out.rows()));
         let workers = &mut self.cpu.engine().workers;
         dispatch!(self.cpu.kernels, s => elementwise::run(s, workers, Some(operator), [a, b], out));
     }
@@ -75,31 +78,41 @@ impl<'a> Runner<'a> {
 
     /// `out[…, m, n] = Σ a[…, m, k] · b[…, k, n]`. The last axis of each is adjacent.
     pub fn multiply(&self, a: Source<'_>, b: Source<'_>, out: Target<'_>) {
+        let _timer = self.cpu.time(|| Work::floats("multiply", out.rows(), [a.view, out.view].map(last_axis)));
         dispatch!(self.cpu.kernels, s => product::batched(s, &mut self.cpu.engine().workers, a, b, out));
     }
 
     /// Convolves an image, with every output reading every channel.
     pub fn convolve(&self, filters: &Filters, window: &Window, x: Source<'_>, out: Target<'_>) {
+        let _timer = self.cpu.time(|| filters.work(out.rows()));
         dispatch!(self.cpu.kernels, s => filters.convolve(s, &mut self.cpu.engine().workers, window, x, out));
     }
 
     /// Convolves each channel of an image by itself.
     pub fn convolve_channels(&self, filters: &ChannelFilters, window: &Window, x: Source<'_>, out: Target<'_>) {
+        let _timer = self.cpu.time(|| filters.work(out.rows()));
         dispatch!(self.cpu.kernels, s => filters.convolve(s, &mut self.cpu.engine().workers, window, x, out));
     }
 
     /// Blends the pixels of an image that the taps of a row and of a column pick: pooling, and resizing.
     pub fn resample(&self, blend: Blend, taps: &[Taps; 2], x: Source<'_>, out: Target<'_>) {
+        let _timer = self.cpu.time(|| Work::rows("resample", out.rows()));
         dispatch!(self.cpu.kernels, s => resample::run(s, &mut self.cpu.engine().workers, blend, taps, x, out));
     }
 
     /// Normalises along the last axis. Both operands are dense.
     pub fn normalise(&self, normalisation: Normalisation, x: Source<'_>, out: Target<'_>) {
+        let _timer = self.cpu.time(|| Work::rows("normalise", out.rows()));
         dispatch!(self.cpu.kernels, s => rows::normalise(s, &mut self.cpu.engine().workers, normalisation, x, out));
     }
 
     /// Folds the last axis away. Both operands are dense.
     pub fn fold(&self, fold: Fold, x: Source<'_>, out: Target<'_>) {
+        let _timer = self.cpu.time(|| Work::rows("fold", out.rows()));
         dispatch!(self.cpu.kernels, s => rows::fold(s, &mut self.cpu.engine().workers, fold, x, out));
     }
+}
+
+fn last_axis(view: &View) -> usize {
+    view.shape().last().copied().unwrap_or(1)
 }

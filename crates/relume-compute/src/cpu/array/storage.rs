@@ -118,6 +118,11 @@ impl<'a> Target<'a> {
         Self { cells: Cells::new(&mut values[view.offset()..]), view, functions }
     }
 
+    /// All its axes but the last, together.
+    pub(super) fn rows(&self) -> usize {
+        self.view.shape().iter().rev().skip(1).product()
+    }
+
     pub(super) fn dense(&mut self) -> &mut [f32] {
         assert!(self.view.is_dense());
         // SAFETY: `self` is borrowed mutably.

@@ -9,7 +9,7 @@ use crate::cpu::isa::dispatch;
 use crate::cpu::memory::Scratch;
 use crate::cpu::pool::Disjoint;
 use crate::cpu::simd::{LANES, Simd, inlined, kernel};
-use crate::cpu::tiles::{Ahead, Product, Sums, multiply};
+use crate::cpu::tiles::{Pass, Sums, multiply};
 use crate::cpu::{Local, Workers};
 
 /// The columns of a task: the widest tile.
@@ -107,7 +107,7 @@ impl Desk<'_> {
             let count = width.div_ceil(LANES);
             let panels = self.panels.take(count * panel_stride);
             b.columns(column..column + width).copy(s, panels, 1, panel_stride);
-            let product = InCache(FloatProduct { panels, panel_stride, x: a.values, x_stride: a.stride, depth });
+            let product = FloatProduct { panels, panel_stride, x: a.values, x_stride: a.stride, depth };
             let sums = self.sums.take::<Sums>(STRIP * count);
             kernel!(s, {
                 for first in (0..a.rows).step_by(STRIP) {
@@ -120,7 +120,7 @@ impl Desk<'_> {
                     for out in out.clone() {
                         out.chunks(LANES).for_each(inlined!(|line: &[f32]| s.prefetch(line.as_ptr().cast())));
                     }
-                    multiply(s, product, 0..count, rows, sums);
+                    multiply(s, product, 0..count, rows, Pass::IN_CACHE, sums);
                     for (out, sums) in out.zip(sums.chunks_exact(count)) {
                         match adds {
                             true => s.update(out, [sums.as_flattened()], inlined!(|out, [y]: [S::F; 1]| s.add(out, y))),
@@ -130,22 +130,5 @@ impl Desk<'_> {
                 }
             });
         }
-    }
-}
-
-/// Panels that were just packed: there is nothing after them to fetch.
-#[derive(Clone, Copy)]
-struct InCache<'a>(FloatProduct<'a, f32>);
-
-impl<'a, S: Simd> Product<S> for InCache<'a> {
-    const PANELS: &'static [usize] = <FloatProduct<'a, f32> as Product<S>>::PANELS;
-
-    fn bytes(self) -> (usize, usize) {
-        (0, 0)
-    }
-
-    #[inline(always)]
-    fn tile<const P: usize, const T: usize>(self, s: S, panel: usize, token: usize, ahead: Ahead) -> [[S::F; P]; T] {
-        self.0.tile(s, panel, token, ahead)
     }
 }

@@ -61,6 +61,13 @@ fn pinned(mut sum: __m256i) -> __m256i {
     sum
 }
 
+/// Two lanes of every four, in their order.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn picked<const WHICH: i32>([low, high]: F) -> __m256 {
+    cast(_mm256_permute4x64_pd::<0xd8>(cast(_mm256_shuffle_ps::<WHICH>(low, high))))
+}
+
 /// Transposes the 8×8 block that is half `half` of `rows`.
 #[inline]
 #[target_feature(enable = "avx2")]
@@ -126,6 +133,9 @@ impl Simd for Avx2 {
     #[inline(always)] fn max(self, a: F, b: F) -> F { both!(_mm256_max_ps, a, b) }
     #[inline(always)] fn min(self, a: F, b: F) -> F { both!(_mm256_min_ps, a, b) }
     #[inline(always)] fn swap_pairs(self, v: F) -> F { both!(_mm256_permute_ps::<0xb1>, v) }
+    #[inline(always)] fn unzip(self, a: F, b: F) -> [F; 2] {
+        proven!([[picked::<0x88>(a), picked::<0x88>(b)], [picked::<0xdd>(a), picked::<0xdd>(b)]])
+    }
     #[inline(always)] fn sum(self, v: F) -> f32 { reduce!(_mm256_add_ps, _mm_add_ps, v) }
     #[inline(always)] fn largest(self, v: F) -> f32 { reduce!(_mm256_max_ps, _mm_max_ps, v) }
     #[inline(always)] fn transpose(self, rows: &mut [F; LANES]) {
@@ -175,8 +185,4 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)] fn pin(self, v: I) -> I { both!(pinned, v) }
-    #[inline(always)] fn prefetch(self, address: *const u8) {
-        // SAFETY: a prefetch cannot fault.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
-    }
 }

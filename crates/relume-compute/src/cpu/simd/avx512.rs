@@ -10,7 +10,10 @@ use super::{Avx2, LANES, Simd};
 
 /// What only runs once per row, or at load, is left to AVX2.
 #[derive(Clone, Copy, Debug)]
-pub struct Avx512(Avx2);
+pub struct Avx512 {
+    narrow: Avx2,
+    has_bf16: bool,
+}
 
 impl Avx512 {
     pub fn detect() -> Option<Self> {
@@ -18,7 +21,9 @@ impl Avx512 {
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512vl")
             && is_x86_feature_detected!("avx512vnni");
-        Avx2::detect().filter(|_| present).map(Self)
+        Avx2::detect()
+            .filter(|_| present)
+            .map(|narrow| Self { narrow, has_bf16: is_x86_feature_detected!("avx512bf16") })
     }
 }
 
@@ -39,6 +44,17 @@ fn pinned(mut sum: I) -> I {
     sum
 }
 
+/// As an intrinsic, it would need a second copy of every kernel, compiled for processors that have it.
+#[inline]
+#[target_feature(enable = "avx512f")]
+unsafe fn dpbf16(mut sums: F, w: I, x: I) -> F {
+    // SAFETY: it touches only these registers, and the caller knows that the processor has it.
+    unsafe {
+        asm!("vdpbf16ps {}, {}, {}", inout(zmm_reg) sums, in(zmm_reg) w, in(zmm_reg) x, options(pure, nomem, nostack));
+    }
+    sums
+}
+
 #[rustfmt::skip]
 impl Simd for Avx512 {
     type F = F;
@@ -46,6 +62,7 @@ impl Simd for Avx512 {
 
     const ROOMY: bool = true;
     const PAIRS_SATURATE: bool = false;
+    const MAY_HAVE_BF16: bool = true;
 
     #[inline(always)] fn enter<R>(self, kernel: impl FnOnce() -> R) -> R { proven!(enter(kernel)) }
 
@@ -75,9 +92,13 @@ impl Simd for Avx512 {
     #[inline(always)] fn max(self, a: F, b: F) -> F { proven!(_mm512_max_ps(a, b)) }
     #[inline(always)] fn min(self, a: F, b: F) -> F { proven!(_mm512_min_ps(a, b)) }
     #[inline(always)] fn swap_pairs(self, v: F) -> F { proven!(_mm512_permute_ps::<0xb1>(v)) }
-    #[inline(always)] fn sum(self, v: F) -> f32 { self.0.sum(cast(v)) }
-    #[inline(always)] fn largest(self, v: F) -> f32 { self.0.largest(cast(v)) }
-    #[inline(always)] fn transpose(self, rows: &mut [F; LANES]) { self.0.transpose(bytemuck::cast_mut(rows)) }
+    #[inline(always)] fn unzip(self, a: F, b: F) -> [F; 2] {
+        let even: I = cast([0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30]);
+        proven!([_mm512_permutex2var_ps(a, even, b), _mm512_permutex2var_ps(a, self.or(even, self.splat_bits(1)), b)])
+    }
+    #[inline(always)] fn sum(self, v: F) -> f32 { self.narrow.sum(cast(v)) }
+    #[inline(always)] fn largest(self, v: F) -> f32 { self.narrow.largest(cast(v)) }
+    #[inline(always)] fn transpose(self, rows: &mut [F; LANES]) { self.narrow.transpose(bytemuck::cast_mut(rows)) }
 
     #[inline(always)] fn to_bits(self, v: F) -> I { cast(v) }
     #[inline(always)] fn as_float(self, bits: I) -> F { cast(bits) }
@@ -93,7 +114,10 @@ impl Simd for Avx512 {
     #[inline(always)] fn look_up(self, table: &[u8; 16], v: I) -> I { proven!(_mm512_shuffle_epi8(cast([*table; 4]), v)) }
 
     #[inline(always)] fn dot_bytes(self, sums: I, w: I, x: I) -> I { proven!(_mm512_dpbusd_epi32(sums, w, x)) }
+    #[inline(always)] fn has_bf16(self) -> bool { self.has_bf16 }
+    #[inline(always)] fn dot_pairs(self, sums: F, w: I, x: I) -> F {
+        if self.has_bf16 { proven!(dpbf16(sums, w, x)) } else { self.widen_pairs(sums, w, x) }
+    }
 
     #[inline(always)] fn pin(self, v: I) -> I { proven!(pinned(v)) }
-    #[inline(always)] fn prefetch(self, address: *const u8) { self.0.prefetch(address) }
 }

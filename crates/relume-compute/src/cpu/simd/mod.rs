@@ -4,7 +4,7 @@
 //! registers a vector takes, and so how large a tile can be.
 
 /// Intrinsics that take values and no pointers.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! proven {
     ($intrinsics:expr) => {
         // SAFETY: `self` exists only if the processor has the instructions.
@@ -17,9 +17,13 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 pub mod math;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 
 use half::f16;
+#[cfg(target_arch = "aarch64")]
+pub use neon::Neon;
 pub use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
@@ -43,6 +47,10 @@ pub trait Simd: Copy + Send + Sync {
     const FUSES: bool = true;
     /// Whether [`Simd::dot_bytes`] needs each pair of products to fit 16 bits.
     const PAIRS_SATURATE: bool;
+    /// Whether [`Simd::dot_bytes`] takes the bytes of `w` as signed too.
+    const SIGNED_WEIGHTS: bool = false;
+    /// Whether [`Simd::has_bf16`] is true on any processor.
+    const MAY_HAVE_BF16: bool = false;
 
     /// Runs `kernel` in a function of its own that is compiled for this instruction set.
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -65,6 +73,8 @@ pub trait Simd: Copy + Send + Sync {
     fn min(self, a: Self::F, b: Self::F) -> Self::F;
     /// Exchanges lanes 0 and 1, 2 and 3, and so on.
     fn swap_pairs(self, v: Self::F) -> Self::F;
+    /// The even lanes of `a` and then of `b`, and the odd ones.
+    fn unzip(self, a: Self::F, b: Self::F) -> [Self::F; 2];
     /// Adds the upper half of the lanes to the lower, until one is left.
     fn sum(self, v: Self::F) -> f32;
     fn largest(self, v: Self::F) -> f32;
@@ -109,6 +119,26 @@ pub trait Simd: Copy + Send + Sync {
         partial
     }
 
+    /// Whether [`Simd::dot_pairs`] is an instruction.
+    #[inline(always)]
+    fn has_bf16(self) -> bool {
+        false
+    }
+
+    /// Adds to each lane the two products of its bf16s in `w` and in `x`.
+    #[inline(always)]
+    fn dot_pairs(self, sums: Self::F, w: Self::I, x: Self::I) -> Self::F {
+        self.widen_pairs(sums, w, x)
+    }
+
+    /// [`Simd::dot_pairs`] by way of f32, in the order of x86's instruction.
+    #[inline(always)]
+    fn widen_pairs(self, sums: Self::F, w: Self::I, x: Self::I) -> Self::F {
+        let high = self.splat_bits(0xffff_0000);
+        let sums = self.mul_add(self.as_float(self.and(w, high)), self.as_float(self.and(x, high)), sums);
+        self.mul_add(self.as_float(self.shift_left(w, 16)), self.as_float(self.shift_left(x, 16)), sums)
+    }
+
     /// `v`, computed here and not later. Left alone, the optimiser regroups a tile's sums, gathers its loads at the
     /// top, and spills them.
     #[inline(always)]
@@ -118,7 +148,9 @@ pub trait Simd: Copy + Send + Sync {
 
     /// A hint, for any address at all.
     #[inline(always)]
-    fn prefetch(self, _address: *const u8) {}
+    fn prefetch(self, address: *const u8) {
+        prefetch(address.addr());
+    }
 
     #[inline(always)]
     fn abs(self, v: Self::F) -> Self::F {
@@ -145,6 +177,18 @@ pub trait Simd: Copy + Send + Sync {
         let mut padded = [0.0; LANES];
         self.store(v, &mut padded);
         to.copy_from_slice(&padded[..to.len()]);
+    }
+
+    /// Brings each vector down to one lane of the result.
+    #[inline(always)]
+    fn reduce_each(self, mut vectors: [Self::F; LANES], join: impl Fn(Self::F, Self::F) -> Self::F) -> Self::F {
+        for count in [8, 4, 2, 1] {
+            for i in 0..count {
+                let [even, odd] = self.unzip(vectors[2 * i], vectors[2 * i + 1]);
+                vectors[i] = join(even, odd);
+            }
+        }
+        vectors[0]
     }
 
     /// Folds the vectors of `x`, the last padded with `fill`.
@@ -181,6 +225,22 @@ pub trait Simd: Copy + Send + Sync {
             }
             self.store_some(f(self.load_some(rest, 0.0), operands), rest);
         }
+    }
+}
+
+/// Asks for a line to be brought to L2.
+#[inline(always)]
+pub fn prefetch(_address: usize) {
+    // SAFETY: a prefetch cannot fault.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(std::ptr::without_provenance(_address));
+    }
+    // SAFETY: a prefetch cannot fault.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) _address, options(nostack, readonly, preserves_flags));
     }
 }
 

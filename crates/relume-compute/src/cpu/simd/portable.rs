@@ -64,6 +64,7 @@ impl Simd for Portable {
         if Self::FUSES { from_fn(|i| a[i].mul_add(b[i], c[i])) } else { self.add(self.mul(a, b), c) }
     }
     #[inline(always)] fn swap_pairs(self, v: F) -> F { from_fn(|lane| v[lane ^ 1]) }
+    #[inline(always)] fn unzip(self, a: F, b: F) -> [F; 2] { from_fn(|odd| from_fn(|i| [a, b].as_flattened()[2 * i + odd])) }
     #[inline(always)] fn sum(self, v: F) -> f32 { reduce(v, |a, b| a + b) }
     #[inline(always)] fn largest(self, v: F) -> f32 { reduce(v, f32::max) }
     #[inline(always)] fn transpose(self, rows: &mut [F; LANES]) { *rows = from_fn(|i| from_fn(|j| rows[j][i])) }
