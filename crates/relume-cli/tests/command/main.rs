@@ -13,6 +13,8 @@ mod init;
 mod inspect;
 mod run;
 mod rwkv;
+#[cfg(feature = "serve")]
+mod serve;
 mod support;
 mod train;
 mod train_faults;

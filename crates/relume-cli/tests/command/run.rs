@@ -43,6 +43,18 @@ fn scripts_find_their_fields() {
 }
 
 #[test]
+fn guesses_change_no_answer() {
+    let (phi, draft) = (model("phi-gguf-fused"), format!("--draft={}", model("phi-gguf-fused").display()));
+    for command in ["run", "chat"] {
+        let answer =
+            |flag| relume(command, &phi, &["--max-tokens=30", flag]).with_tokenizer().write_stdin("hei hei").text();
+        assert_eq!([answer("--lookup"), answer(&draft)], [(); 2].map(|()| answer("--threads=1")));
+    }
+    relume("run", &phi, &["--tokens=5", "--lookup", "--beams=2"]).assert().code(2);
+    relume("run", model("rwkv6-pth"), &["--tokens=5", &draft]).refuses(&["cannot draft", "its vocabulary has"]);
+}
+
+#[test]
 fn a_chat_can_be_piped() {
     let mut chat = relume("chat", model("phi-gguf-fused"), &["--max-tokens=6"]);
     let answers = chat.with_tokenizer().write_stdin("hei\n/clear\nhei\n/exit\nhei\n").text();

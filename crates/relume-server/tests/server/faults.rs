@@ -136,7 +136,7 @@ fn an_encoder_only_embeds() {
 }
 
 fn observation() -> Value {
-    json!({ "image": pixel(9), "state": [0, 0.5, 0, 0, 1], "prompt": "hei" })
+    json!({ "image": pixel(9), "state": vec![0.5; 14], "prompt": "hei" })
 }
 
 /// Faults of both robot protocols. `array` writes so many zero bytes as an array of a type and a shape.
@@ -160,15 +160,15 @@ fn of_observations(array: impl Fn(usize, &str, Value) -> Value) -> Vec<(Value, &
         (image(3, "|u1", json!([1, 1, 1, 1, 3])), "image.shape must be a list of up to 4 sizes"),
         (image(6, "|u1", json!([2, 1, 1, 3])), "must all have the same number of frames"),
         (image(900, "|u1", json!([300, 1, 1, 3])), "image has 300 frames"),
-        (with(image(12, "|u1", json!([4, 1, 1, 3])), json!({ "state": vec![[0; 5]; 4] })), "up to 3 frames at once"),
-        (json!({ "state": null }), "takes 5 numbers of proprio, and was given 0"),
-        (json!({ "state": [1, 2] }), "takes 5 numbers of proprio, and was given 2"),
+        (with(image(12, "|u1", json!([4, 1, 1, 3])), json!({ "state": vec![[0; 14]; 4] })), "up to 2 frames at once"),
+        (json!({ "state": null }), "takes 14 numbers of proprio, and was given 0"),
+        (json!({ "state": [1, 2] }), "takes 14 numbers of proprio, and was given 2"),
         (json!({ "state": [] }), "state has the shape [0]"),
-        (json!({ "state": [0, 0, 0, 0, 1e300] }), "NaN or infinity"),
+        (json!({ "state": vec![1e300; 14] }), "NaN or infinity"),
         (json!({ "prompt": null }), "the policy needs a task"),
         (json!({ "prompt": 7 }), "prompt must be a string"),
         (json!({ "prompt": "a".repeat(5000) }), "prompt must be a string of up to 4096 bytes"),
-        (json!({ "goal": { "wrist": pixel(9) } }), "no goal image for the camera wrist"),
+        (json!({ "goal": { "primary": [pixel(9)] } }), "goal/primary must be one picture"),
         (json!({ "unnorm_key": "mars" }), "no \"mars\""),
         (json!({ "seed": "one" }), "seed must be a whole number"),
         (json!({ "reset": 1 }), "reset must be true or false"),

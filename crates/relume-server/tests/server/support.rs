@@ -34,9 +34,9 @@ pub fn language(name: &str, adjust: impl FnOnce(&mut ServerOptions)) -> Server {
     start(Served::Language(open(name).load(&Default::default()).unwrap()), adjust)
 }
 
-/// It has two cameras, and takes five numbers of state.
+/// It has one camera, and takes 14 numbers of state.
 pub fn policy() -> Policy {
-    open("octo-stacked-bins").load_policy(&Default::default()).unwrap()
+    open("octo-10-proprio-l1-goal").load_policy(&Default::default()).unwrap()
 }
 
 /// It has a diffusion head, and several datasets.
