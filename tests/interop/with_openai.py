@@ -11,7 +11,7 @@ import openai
 from serving import TOKENIZER, Server, ServerCase, running
 from support import model, relume
 
-T5, PHI, RWKV = "t5-hf-v10-bin", "phi-gguf-fused", "rwkv6-pth"
+T5, PHI, RWKV = "t5-hf-v10-bin", "phi-lowbit-asym-int5", "rwkv6-pth"
 PROMPTS = ["the kirja on uusi", "hei", "ja sininen talo"]
 HELLO = [{"role": "user", "content": "hei"}]
 
@@ -52,8 +52,9 @@ class OpenAI(ServerCase):
 
     def test_a_stream_adds_up_to_the_whole(self) -> None:
         api = self.connect(PHI)
-        plain = api.completions.create(model="", prompt=PROMPTS[0], max_tokens=20).choices[0].text
-        asked = {"model": "", "prompt": PROMPTS, "max_tokens": 20, "stop": plain[9:13], "echo": True, "logprobs": 2}
+        asked: dict[str, Any] = {"model": "", "prompt": PROMPTS, "max_tokens": 20, "extra_body": {"ignore_eos": True}}
+        plain = api.completions.create(**asked).choices[0].text
+        asked |= {"stop": plain[9:13], "echo": True, "logprobs": 2}
         whole = api.completions.create(**asked)
         self.assertEqual(whole.choices[0].text, PROMPTS[0] + plain[: plain.index(plain[9:13])])
         self.assertEqual(whole.choices[0].finish_reason, "stop")
@@ -95,7 +96,8 @@ class OpenAI(ServerCase):
 
                 parts = [{"role": "user", "content": [{"type": "text", "text": "hei"}]}]
                 with chat.stream(model="", messages=parts, max_tokens=6) as stream:
-                    self.assertEqual(stream.get_final_completion().choices[0].message.content, message.content)
+                    streamed = stream.until_done().current_completion_snapshot
+                self.assertEqual(streamed.choices[0].message.content, message.content)
                 turns = [{"role": "developer", "content": "ole"}, *HELLO, message, *HELLO]
                 self.assertEqual(len(chat.create(model="", messages=turns, max_tokens=2, n=2).choices), 2)
 
@@ -105,7 +107,7 @@ class OpenAI(ServerCase):
             # Left to itself, the client asks for base64.
             for more in [{}, {"encoding_format": "float"}]:
                 vectors = [entry.embedding for entry in api.embeddings.create(model="", input=PROMPTS, **more).data]
-                np.testing.assert_array_equal(np.float32(vectors), np.float32([each["embedding"] for each in alone]))
+                np.testing.assert_array_equal(*np.array([vectors, [each["embedding"] for each in alone]], np.float32))
 
     def test_models_keys_and_errors(self) -> None:
         server = self.serve(T5, "--name", "owner/tiny", "--api-key", "sesame")

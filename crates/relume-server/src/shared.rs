@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use axum::extract::Request;
 use axum::http::StatusCode;
 use futures_util::StreamExt;
-use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore, watch};
 
 use crate::failure::{Failure, Result};
 use crate::metrics::Metrics;
@@ -57,6 +57,18 @@ pub fn random() -> u64 {
 /// Runs work that would hold up the networking.
 pub async fn aside<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(Failure::internal()))
+}
+
+/// The turn lasts as long as the work, even if nobody waits for that any more.
+async fn in_the_turn<T: Send + 'static>(
+    turn: OwnedMutexGuard<()>,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    aside(move || {
+        let _turn = turn;
+        work()
+    })
+    .await
 }
 
 impl Shared {
@@ -129,6 +141,16 @@ impl Shared {
         Ok(())
     }
 
+    /// Starts work that is only worth doing if no request waits for its turn.
+    pub fn if_idle(&self, work: impl FnOnce() + Send + 'static) {
+        if let Ok(turn) = self.turn.clone().try_lock_owned() {
+            tokio::spawn(in_the_turn(turn, move || {
+                work();
+                Ok(())
+            }));
+        }
+    }
+
     /// Runs the model outside the batch. A request that is dropped before its turn costs nothing.
     pub async fn in_turn<T: Send + 'static>(
         &self,
@@ -137,10 +159,6 @@ impl Shared {
     ) -> Result<T> {
         let turn = self.turn.clone().lock_owned().await;
         self.check_time(since)?;
-        aside(move || {
-            let _turn = turn;
-            work()
-        })
-        .await
+        in_the_turn(turn, work).await
     }
 }

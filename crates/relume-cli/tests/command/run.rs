@@ -44,7 +44,7 @@ fn scripts_find_their_fields() {
 
 #[test]
 fn guesses_change_no_answer() {
-    let (phi, draft) = (model("phi-gguf-fused"), format!("--draft={}", model("phi-gguf-fused").display()));
+    let (phi, draft) = (model("phi-lowbit-asym-int5"), format!("--draft={}", model("phi-lowbit-asym-int5").display()));
     for command in ["run", "chat"] {
         let answer =
             |flag| relume(command, &phi, &["--max-tokens=30", flag]).with_tokenizer().write_stdin("hei hei").text();

@@ -52,15 +52,16 @@ pub fn routes(shared: Arc<Shared>, policy: Policy, options: PolicyOptions) -> io
 }
 
 impl Control {
-    /// With the time that the model took.
+    /// With the time that the model took. While the robot moves, its next step is prepared.
     async fn act(self: &Arc<Self>, place: Place, robot: Handle, query: Query) -> Result<(Actions, Duration)> {
         let (control, mut robot) = (self.clone(), robot.lock_owned().await);
         let act = move || {
             let start = Instant::now();
-            Ok((robot.act(&control.policy, &control.options, query)?, start.elapsed()))
+            Ok((robot.act(&control.policy, &control.options, query)?, start.elapsed(), robot))
         };
-        let outcome = self.shared.in_turn(place.since, act).await?;
+        let (actions, time, mut robot) = self.shared.in_turn(place.since, act).await?;
         self.shared.metrics.action.observe(place.since.elapsed().as_secs_f64());
-        Ok(outcome)
+        self.shared.if_idle(move || robot.prepare());
+        Ok((actions, time))
     }
 }

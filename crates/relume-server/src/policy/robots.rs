@@ -25,6 +25,8 @@ pub struct Robot {
     task: Option<Task>,
     /// For the next window that the client keeps itself.
     seed: u64,
+    /// Whether the last request added to an earlier one's history, as the next then will.
+    is_under_way: bool,
 }
 
 pub type Handle = Arc<tokio::sync::Mutex<Robot>>;
@@ -47,7 +49,7 @@ impl Robot {
                 (&mut other.insert((policy.episode(&task, &options)?, dataset)).0, true)
             }
         };
-        self.task = Some(task);
+        (self.task, self.is_under_way) = (Some(task), !is_new && !query.has_history);
         if let Some(seed) = query.seed.or(is_new.then(|| options.seed.unwrap_or_else(random))) {
             self.seed = seed;
             episode.reseed(seed);
@@ -58,6 +60,13 @@ impl Robot {
         episode.reseed(self.seed);
         self.seed = self.seed.wrapping_add(1);
         Ok(episode.predict(&query.frames)?)
+    }
+
+    /// Does ahead what it can of the next step. If that fails, so will the step, which has a client to tell.
+    pub fn prepare(&mut self) {
+        if let (Some((episode, _)), true) = (&mut self.episode, self.is_under_way) {
+            let _ = episode.prepare();
+        }
     }
 
     pub fn forget(&mut self) {
