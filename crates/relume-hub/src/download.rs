@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ring::digest::{Context, SHA256};
+use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
 use crate::cache::{Cache, create_parent};
 use crate::error::{Failure, Outcome};
@@ -41,13 +41,19 @@ struct Partial {
     file: File,
     len: u64,
     hash: Context,
+    /// The hash before any content.
+    start: Context,
 }
 
 impl Partial {
-    fn open(path: &Path) -> io::Result<Self> {
+    fn open(path: &Path, blob: &Blob) -> io::Result<Self> {
+        let mut start = Context::new(if blob.is_git_hash { &SHA1_FOR_LEGACY_USE_ONLY } else { &SHA256 });
+        if blob.is_git_hash {
+            start.update(format!("blob {}\0", blob.size).as_bytes());
+        }
         create_parent(path)?;
         let file = File::options().create(true).truncate(false).read(true).write(true).open(path)?;
-        let mut partial = Self { file, len: 0, hash: Context::new(&SHA256) };
+        let mut partial = Self { file, len: 0, hash: start.clone(), start };
         let mut buffer = vec![0; BUFFER];
         while let count @ 1.. = partial.file.read(&mut buffer)? {
             partial.count(&buffer[..count]);
@@ -66,13 +72,13 @@ impl Partial {
     }
 
     fn clear(&mut self) -> io::Result<()> {
-        (self.len, self.hash) = (0, Context::new(&SHA256));
+        (self.len, self.hash) = (0, self.start.clone());
         self.file.set_len(0).and_then(|()| self.file.rewind())
     }
 
     fn is(&self, blob: &Blob) -> bool {
         let hex = || self.hash.clone().finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<String>();
-        self.len == blob.size && (!is_sha256(&blob.etag) || hex() == blob.etag)
+        self.len == blob.size && (!(blob.is_git_hash || is_sha256(&blob.etag)) || hex() == blob.etag)
     }
 }
 
@@ -109,7 +115,7 @@ impl Download<'_> {
 
     fn fetch_blob(&mut self) -> Outcome<()> {
         let path = self.partial_path();
-        let mut partial = Partial::open(&path).map_err(Failure::cache(&path))?;
+        let mut partial = Partial::open(&path, self.blob).map_err(Failure::cache(&path))?;
         self.fill(&mut partial)?;
         if !partial.is(self.blob) {
             // The fault may lie in what an earlier run left.

@@ -17,6 +17,8 @@ const MAX_LISTING: u64 = 64 << 20;
 pub(crate) struct Blob {
     pub etag: String,
     pub size: u64,
+    /// Whether the listing gave `etag` as Git's hash of it. A mirror's ETag of the same length could be anything.
+    pub is_git_hash: bool,
 }
 
 pub(crate) struct Listing {
@@ -98,7 +100,7 @@ impl Remote<'_> {
         let etag = header("x-linked-etag", "etag").map(|etag| etag.trim_start_matches("W/").trim_matches('"'));
         let size = header("x-linked-size", "content-length").and_then(|size| size.parse().ok());
         let etag = etag.filter(|etag| is_plain(etag)).ok_or_else(|| lacks("ETag"))?.to_owned();
-        let blob = Blob { etag, size: size.ok_or_else(|| lacks("size"))? };
+        let blob = Blob { etag, size: size.ok_or_else(|| lacks("size"))?, is_git_hash: false };
         Ok(Some((commit.ok_or_else(|| lacks("commit"))?.to_owned(), blob)))
     }
 
@@ -127,7 +129,8 @@ fn listing(answer: &Value) -> Option<Listing> {
             Value::Null => file["blobId"].as_str().filter(|id| is_commit(id)),
             large => large["sha256"].as_str().filter(|hash| is_sha256(hash)),
         };
-        Some(Blob { etag: etag?.to_owned(), size: file["lfs"]["size"].as_u64().or_else(|| file["size"].as_u64())? })
+        let size = file["lfs"]["size"].as_u64().or_else(|| file["size"].as_u64())?;
+        Some(Blob { etag: etag?.to_owned(), size, is_git_hash: file["lfs"].is_null() })
     };
     let entry =
         |file: &Value| Some((file["rfilename"].as_str().filter(|name| stays_inside(name))?.to_owned(), blob(file)));

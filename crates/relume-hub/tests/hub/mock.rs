@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use relume_hub::{Hub, Result, Settings, Want};
+use ring::digest;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -18,6 +19,8 @@ pub const SMALL: [&str; 4] = ["config.json", "model.safetensors", "tokenizer.jso
 #[derive(Clone, Copy)]
 pub enum Fault {
     Status(u16),
+    /// Too many requests, for a second.
+    Wait,
     CutAfter(usize),
     Stall,
     Garble,
@@ -32,6 +35,8 @@ pub struct State {
     pub cannot_list: bool,
     /// The listing has names only, as some mirrors' has.
     pub bare_listing: bool,
+    /// The listing gives Git's hashes, as the hub's does for small files.
+    pub lists_git_hashes: bool,
     /// A status and `X-Error-Code` for every request.
     pub refusal: Option<(u16, &'static str)>,
     /// Files are redirected to this server.
@@ -56,7 +61,15 @@ pub fn content(name: &str) -> Vec<u8> {
 }
 
 fn sha256(bytes: &[u8]) -> String {
-    ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    hash(&digest::SHA256, bytes)
+}
+
+fn git_hash(bytes: &[u8]) -> String {
+    hash(&digest::SHA1_FOR_LEGACY_USE_ONLY, &[format!("blob {}\0", bytes.len()).as_bytes(), bytes].concat())
+}
+
+fn hash(algorithm: &'static digest::Algorithm, bytes: &[u8]) -> String {
+    digest::digest(algorithm, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 impl Mock {
@@ -156,6 +169,7 @@ impl State {
         match self.faults.get_mut(&*name).and_then(VecDeque::pop_front) {
             None => reply(status, &range, rest.len(), rest),
             Some(Fault::Status(status)) => reply(status, "retry-after: 0\r\n", 0, b""),
+            Some(Fault::Wait) => reply(429, "retry-after: 1\r\n", 0, b""),
             Some(Fault::CutAfter(count)) => reply(status, &range, rest.len(), &rest[..count]),
             Some(Fault::Stall) => None,
             Some(Fault::Garble) => reply(status, &range, rest.len(), &vec![0; rest.len()]),
@@ -167,6 +181,9 @@ impl State {
     fn listing(&self) -> Value {
         let entry = |(name, bytes): (&String, &Vec<u8>)| match self.bare_listing {
             true => json!({"rfilename": name}),
+            false if self.lists_git_hashes => {
+                json!({"rfilename": name, "blobId": git_hash(bytes), "size": bytes.len()})
+            }
             false => json!({"rfilename": name, "lfs": {"sha256": sha256(bytes), "size": bytes.len()}}),
         };
         json!({"sha": self.commit, "siblings": self.files.iter().map(entry).collect::<Value>()})

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use relume_hub::Hub;
 
@@ -31,6 +31,59 @@ fn lasting_faults_end_in_an_error_and_leave_no_file() {
         mock.fail(WEIGHTS, &[fault; 5]);
         assert_says(mock.fetch(), &[REPO, word]);
         assert!(!mock.repo_folder().join("snapshots").exists());
+    }
+}
+
+#[test]
+fn a_cut_download_goes_on_from_where_it_stopped() {
+    let mock = Mock::new(&[WEIGHTS]);
+    mock.fail(WEIGHTS, &[CutAfter(100), CutAfter(250)]);
+    assert_eq!(files_in(&mock.fetch().unwrap()), [WEIGHTS]);
+    let requests = mock.requests();
+    assert!(requests.len() == 4 && requests[2].contains("bytes=100-") && requests[3].contains("bytes=350-"));
+}
+
+#[test]
+fn a_small_file_is_held_against_its_git_hash() {
+    for (garbled, is_overcome) in [(1, true), (2, false)] {
+        let mock = Mock::new(&SMALL);
+        mock.state().lists_git_hashes = true;
+        mock.fail("config.json", &vec![Garble; garbled]);
+        match is_overcome {
+            true => assert_eq!(files_in(&mock.fetch().unwrap()), SMALL),
+            false => assert_says(mock.fetch(), &["config.json", "checksum"]),
+        }
+    }
+}
+
+#[test]
+fn a_busy_hub_is_given_the_time_it_asks_for() {
+    let (mock, start) = (Mock::new(&[WEIGHTS]), Instant::now());
+    mock.fail(WEIGHTS, &[Wait, Status(502), Status(504)]);
+    assert_eq!(files_in(&mock.fetch().unwrap()), [WEIGHTS]);
+    assert!(start.elapsed() >= Duration::from_secs(1));
+}
+
+#[test]
+fn no_message_holds_the_token() {
+    let with_token = || {
+        let mut mock = Mock::new(&[WEIGHTS]);
+        mock.settings.token = Some("hf_secret".into());
+        mock
+    };
+    let failures: [fn(&Mock); 6] = [
+        |mock| mock.state().refusal = Some((401, "GatedRepo")),
+        |mock| mock.state().refusal = Some((403, "hf_secret")),
+        |mock| mock.state().refusal = Some((500, "")),
+        |mock| mock.state().storage = Some("ftp://localhost/hf_secret".into()),
+        |mock| mock.fail(WEIGHTS, &[CutAfter(0); 5]),
+        |mock| mock.fail(WEIGHTS, &[Garble; 2]),
+    ];
+    for fail in failures {
+        let mock = with_token();
+        fail(&mock);
+        let error = mock.fetch().unwrap_err();
+        assert!(!format!("{error} {error:?} {:?}", mock.settings).contains("hf_secret"), "{error}");
     }
 }
 
