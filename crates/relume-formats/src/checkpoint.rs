@@ -1,7 +1,8 @@
 //! What every container opens to.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use crate::ncnn::Graph;
 use crate::settings::{EXAMPLE_BATCH, STATISTICS};
@@ -35,6 +36,8 @@ pub struct Checkpoint {
     /// Those of the problems that lie in a side file, and not in the tensors.
     pub side_file_problems: Vec<String>,
     pub(crate) is_manifest: bool,
+    /// Where each tensor was when one was first asked for. Only a hint, as `tensors` may change.
+    pub(crate) places: OnceLock<HashMap<String, usize>>,
 }
 
 impl Checkpoint {
@@ -53,12 +56,15 @@ impl Checkpoint {
             problems: Vec::new(),
             side_file_problems: Vec::new(),
             is_manifest: false,
+            places: OnceLock::new(),
         }
     }
 
     /// The tensor of this name.
     pub fn get(&self, name: &str) -> Option<&StoredTensor> {
-        self.tensors.iter().find(|tensor| tensor.name == name)
+        let places = self.places.get_or_init(|| self.tensors.iter().map(|it| it.name.clone()).zip(0..).collect());
+        let hinted = places.get(name).and_then(|&place| self.tensors.get(place));
+        hinted.into_iter().chain(&self.tensors).find(|tensor| tensor.name == name)
     }
 
     /// The tensors that are not training state.

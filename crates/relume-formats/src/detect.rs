@@ -7,7 +7,8 @@ use crate::containers::{CONTAINERS, Container, Manifest, orbax, unsupported};
 use crate::encodings::zarr;
 use crate::error::{At, Parsed};
 use crate::files::folder::{Folder, Glimpse};
-use crate::files::{impostor, paths};
+use crate::files::{impostor, links, paths};
+use crate::stored::Source;
 use crate::{Checkpoint, Error, Format, Result, read_text};
 
 /// Choices among what a folder holds.
@@ -21,6 +22,10 @@ pub struct OpenOptions {
 
 /// Opens the checkpoint that `path` is, holds, or is a file of. Only metadata is read.
 pub fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
+    links::confined(path, || open_any(path, options))
+}
+
+fn open_any(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
     let is_folder = path.metadata().at(path)?.is_dir();
     let folder = if is_folder { path.to_owned() } else { paths::parent(path) };
     let checkpoint = if let Some(tree) = orbax::layout::tree_around(&folder) {
@@ -149,6 +154,15 @@ fn check(checkpoint: &Checkpoint, options: &OpenOptions) -> Parsed<()> {
     let mut names = HashSet::new();
     if let Some(repeated) = checkpoint.tensors.iter().find(|tensor| !names.insert(&tensor.name)) {
         return Err(format!("it has two tensors named {:?}", repeated.name));
+    }
+    // Each would be checked and decoded anew, so a small file could ask for any amount of work.
+    let mut arrays = HashSet::new();
+    for tensor in &checkpoint.tensors {
+        if let Source::Zarr(location) = &tensor.source
+            && !arrays.insert(location.store.name())
+        {
+            return Err(format!("tensor {:?} names the array of another tensor", tensor.name));
+        }
     }
     let is_empty = names.is_empty() && checkpoint.graph.is_none();
     if is_empty && checkpoint.problems.is_empty() { Err("it holds no tensors".into()) } else { Ok(()) }

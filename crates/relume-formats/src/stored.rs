@@ -9,6 +9,7 @@ use crate::encodings::low_bit::LowBit;
 use crate::encodings::{strided, zarr};
 use crate::error::{At, Parsed};
 use crate::files::buffer::Buffer;
+use crate::files::impostor::CUT_SHORT;
 use crate::{Error, Result, limits};
 
 /// One tensor of a [`Checkpoint`](crate::Checkpoint), not yet read.
@@ -48,6 +49,19 @@ pub(crate) enum Source {
     Zarr(zarr::Location),
     /// In quantised blocks whose type follows from a shape that is not stored.
     Unshaped(Bytes, LowBit),
+}
+
+impl Source {
+    /// The bytes of a tensor, or `None` where the file ends before they do.
+    pub(crate) fn unless_cut(name: &str, bytes: Option<Bytes>) -> Self {
+        let cut = || Self::Absent(format!("tensor {name:?} reaches past the end, so {CUT_SHORT}").into());
+        bytes.map_or_else(cut, Self::Whole)
+    }
+}
+
+/// Why the first tensor without data has none.
+pub(crate) fn first_absence(tensors: &[StoredTensor]) -> Option<Error> {
+    tensors.iter().find(|tensor| matches!(tensor.source, Source::Absent(_)))?.read().err()
 }
 
 impl StoredTensor {

@@ -13,7 +13,7 @@ mod program;
 
 pub use interpreter::Interpreter;
 pub use plan::Plan;
-pub use program::{Error, Program, Run};
+pub use program::{Program, Run};
 
 /// A result whose error is a sentence, to which the caller adds the layer or the file.
 type Checked<T> = Result<T, String>;

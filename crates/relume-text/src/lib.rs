@@ -5,6 +5,7 @@
 
 mod chat;
 mod error;
+mod guard;
 mod literals;
 mod model;
 mod read;

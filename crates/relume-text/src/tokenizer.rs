@@ -49,6 +49,10 @@ pub struct Tokenizer {
 impl Tokenizer {
     /// Opens a vocabulary file, or the one that [`find`](Self::find) picks in a folder, with the settings beside it.
     pub fn open(path: &Path, options: &TokenizerOptions) -> Result<Tokenizer> {
+        relume_formats::confined(path, || Self::read(path, options))
+    }
+
+    fn read(path: &Path, options: &TokenizerOptions) -> Result<Tokenizer> {
         let file = if path.is_dir() { Self::find(path, options.style) } else { Some(path.to_owned()) };
         let file = file.ok_or_else(|| {
             let message = "the folder has no spiece.model, tokenizer.model, tokenizer.json, vocab.json with \

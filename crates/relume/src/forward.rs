@@ -35,7 +35,7 @@ impl Checkpoint {
         }
         inputs.files.iter().try_for_each(|(_, input)| self.protect_input(input, outputs))?;
         let results = match &inputs.files[..] {
-            _ if self.is_plain_graph() => self.load_graph(&options.load)?.run(inputs.read()?)?,
+            _ if self.is_plain_graph() => self.load_graph(&options.load)?.run(inputs.read(&self.options)?)?,
             [(None, file)] if !inputs.prepares_images() => self.forward_file(file, is_policy, options)?,
             _ => {
                 return Err(Error::input(

@@ -3,7 +3,7 @@
 use std::io::{Cursor, Read};
 use std::path::Path;
 
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, ImageResult};
+use image::{DynamicImage, GenericImageView, ImageDecoder, ImageFormat, ImageReader, ImageResult};
 
 use crate::{Error, Result};
 
@@ -16,6 +16,7 @@ pub struct Picture {
     width: usize,
     height: usize,
     rgb: Vec<u8>,
+    had_transparency: bool,
 }
 
 impl Picture {
@@ -24,7 +25,7 @@ impl Picture {
         if rgb.is_empty() || relume_tensor::element_count(&[height, width, 3]) != Some(rgb.len()) {
             return Err(Error::input(format!("{} bytes are not a picture of {width}×{height} RGB pixels", rgb.len())));
         }
-        Ok(Self { width, height, rgb })
+        Ok(Self { width, height, rgb, had_transparency: false })
     }
 
     /// Reads a PNG or a JPEG, turned as its EXIF data says. Grey becomes RGB, 16 bits become 8, and alpha is dropped.
@@ -44,8 +45,16 @@ impl Picture {
             _ => return Err(fault("it is not a PNG or a JPEG; convert it to one")),
         };
         let image = decode(&bytes, format).map_err(|cause| fault(&format!("the picture cannot be read ({cause})")))?;
-        Self::new(image.width() as usize, image.height() as usize, image.into_rgb8().into_raw())
-            .map_err(|_| fault("the picture has no pixels"))
+        let had_transparency = image.color().has_alpha() && image.pixels().any(|(.., pixel)| pixel[3] < u8::MAX);
+        let picture = Self::new(image.width() as usize, image.height() as usize, image.into_rgb8().into_raw());
+        Ok(Self { had_transparency, ..picture.map_err(|_| fault("the picture has no pixels"))? })
+    }
+
+    /// A sentence, if the file may look different in a viewer than the pixels that were taken from it.
+    pub fn warning(&self) -> Option<&'static str> {
+        self.had_transparency.then_some(
+            "it has transparent pixels, whose stored colours are used as if opaque; flatten it onto the background you mean",
+        )
     }
 
     /// In pixels.
@@ -74,7 +83,9 @@ fn decode(bytes: &[u8], format: ImageFormat) -> ImageResult<DynamicImage> {
     let mut decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder()?;
     let mut limits = image::Limits::default();
     limits.max_alloc = Some(MOST_BYTES);
-    limits.reserve(decoder.total_bytes())?;
+    // Grey takes more once it is RGB.
+    let (width, height) = decoder.dimensions();
+    limits.reserve(decoder.total_bytes().max((u64::from(width) * u64::from(height)).saturating_mul(3)))?;
     let orientation = decoder.orientation()?;
     let mut image = DynamicImage::from_decoder(decoder)?;
     image.apply_orientation(orientation);

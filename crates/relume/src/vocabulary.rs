@@ -1,6 +1,6 @@
 //! Finds a checkpoint's tokenizer. It is never guessed: two vocabularies of one size give different ids.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use relume_formats::{Format, gin};
 use relume_text::{Style, Tokenizer, TokenizerOptions};
@@ -31,13 +31,18 @@ impl Checkpoint {
             return Err(Error::file(self.about(cause)));
         }
         let folders = || self.stored.folders.iter();
-        let beside = || folders().find_map(|folder| Tokenizer::find(folder, self.style()));
+        let beside = || folders().find_map(|folder| Some((folder, Tokenizer::find(folder, self.style())?)));
         let by_gin = || {
             let named = Path::new(self.gin_vocabulary()?);
-            let places = [Path::new(named.file_name()?), Path::new("spiece.model"), named];
-            places.iter().flat_map(|place| folders().map(move |folder| folder.join(place))).find(|path| path.is_file())
+            // Any other path could lead anywhere on this machine.
+            let below = named.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+            let places =
+                [Path::new(named.file_name()?), Path::new("spiece.model")].into_iter().chain(below.then_some(named));
+            let mut candidates = places.flat_map(|place| folders().map(move |folder| (folder, folder.join(place))));
+            candidates.find(|(_, path)| path.is_file())
         };
-        if let Some(path) = by_gin().or_else(beside) {
+        if let Some((folder, path)) = by_gin().or_else(beside) {
+            relume_formats::check_links(folder, &path).map_err(Error::file)?;
             return Ok(Source::File(path));
         }
         // Only on the hub: as a path, the name is another machine's, and could lead anywhere on this one.
@@ -111,7 +116,7 @@ impl Checkpoint {
                 )
             }
             (Some(path), _) => format!(
-                "config.gin wants {path}, so copy that file from where the model was trained and pass it with --tokenizer"
+                "config.gin wants {path}, so pass that file with --tokenizer, or copy it from where the model was trained"
             ),
             (_, Some(name)) if self.policy_facts().is_some() => {
                 return Error::file(self.about(&format!(

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use relume_tensor::{BlockType, DType};
 
 use super::{Container, Manifest, pytorch, safetensors};
-use crate::encodings::json;
 use crate::encodings::low_bit::LowBit;
+use crate::encodings::{json, tree};
 use crate::error::At;
 use crate::files::folder::{Folder, Glimpse};
 use crate::files::paths::{self, is_present};
@@ -51,21 +51,13 @@ fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
     let carrier =
         carrier(&Glimpse::of(path)).ok_or_else(|| Error::new(path, "it is neither PyTorch nor safetensors"))?;
     let mut checkpoint = (carrier.open)(path, options)?;
-    let folder = paths::parent(path);
-    let Some(low_bit) = low_bit(&checkpoint, &folder)? else {
-        // If the config is missing or does not parse, that is the cause to report.
-        let config = folder.join("config.json");
-        if !is_present(&config) {
-            return Err(Error::new(
-                config,
-                "it is missing, and only it gives the weights' type and shapes; restore it",
-            ));
-        }
-        json::read_object(&config)?;
-        let remedy = format!("restore the config that IPEX-LLM saved, or pass --from {}", carrier.format);
-        return Err(Error::new(config, format!("it lacks {TYPE_KEY}, the only record of the weights' type; {remedy}")));
-    };
     checkpoint.format = Format::IpexLowBit;
+    let folder = paths::parent(path);
+    let stated = low_bit(&checkpoint, &folder);
+    let low_bit = match stated.and_then(|stated| stated.ok_or_else(|| why_unstated(&folder, carrier.format))) {
+        Ok(low_bit) => low_bit,
+        Err(fault) => return Ok(without_type(checkpoint, &fault)),
+    };
     checkpoint.variant = match &*checkpoint.variant {
         "" => low_bit.name.into(),
         shards => format!("{}, {shards}", low_bit.name),
@@ -77,12 +69,36 @@ fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
     }
     for tensor in &mut checkpoint.tensors {
         if let Source::Whole(bytes) = &tensor.source
-            && is_quantised(tensor, low_bit)
+            && is_quantised(tensor, low_bit.blocks == Some(BlockType::Nf4))
         {
             *tensor = StoredTensor::named(tensor.name.clone(), &tensor.path, Source::Unshaped(bytes.clone(), low_bit));
         }
     }
     Ok(checkpoint)
+}
+
+fn why_unstated(folder: &Path, carrier: Format) -> Error {
+    let config = folder.join("config.json");
+    if !is_present(&config) {
+        return Error::new(config, "it is missing, and only it gives the weights' type and shapes; restore it");
+    }
+    json::read_object(&config).err().unwrap_or_else(|| {
+        let remedy = format!("restore the config that IPEX-LLM saved, or pass --from {carrier}");
+        Error::new(config, format!("it lacks {TYPE_KEY}, the only record of the weights' type; {remedy}"))
+    })
+}
+
+/// The tensors can still be listed, but the quantised ones cannot be read.
+fn without_type(mut checkpoint: Checkpoint, fault: &Error) -> Checkpoint {
+    let (path, source) = (Arc::from(&*fault.path), Source::Absent(fault.message.as_str().into()));
+    for tensor in checkpoint.tensors.iter_mut().filter(|tensor| is_quantised(tensor, true)) {
+        *tensor = StoredTensor::named(tensor.name.clone(), &path, source.clone());
+    }
+    let sentence = fault.to_string();
+    checkpoint.problems.retain(|problem| *problem != sentence);
+    checkpoint.side_file_problems.retain(|problem| *problem != sentence);
+    checkpoint.problems.insert(0, sentence);
+    checkpoint
 }
 
 /// The type that the side files name, if they do.
@@ -96,7 +112,7 @@ fn low_bit(checkpoint: &Checkpoint, folder: &Path) -> Result<Option<LowBit>> {
     name.map(|name| LowBit::named(name.as_str().unwrap_or(&name.to_string())).at(&path)).transpose()
 }
 
-fn is_quantised(tensor: &StoredTensor, low_bit: LowBit) -> bool {
+fn is_quantised(tensor: &StoredTensor, may_be_nf4: bool) -> bool {
     let mut parts = tensor.name.rsplit('.');
     let is_flat_weight = matches!((parts.next(), tensor.shape.as_deref()), (Some("weight" | "qweight"), Some([_])));
     // `nf4` blocks pose as bfloat16, and only the name tells them from the scale of a bfloat16 norm.
@@ -104,11 +120,12 @@ fn is_quantised(tensor: &StoredTensor, low_bit: LowBit) -> bool {
         module.to_lowercase().contains("norm")
             || module.split('_').any(|word| word.trim_end_matches(char::is_numeric) == "ln")
     });
-    let poses_as_floats = tensor.dtype == Some(DType::BF16) && low_bit.blocks == Some(BlockType::Nf4) && !is_norm;
+    let poses_as_floats = tensor.dtype == Some(DType::BF16) && may_be_nf4 && !is_norm;
     is_flat_weight && (tensor.dtype == Some(DType::U8) || poses_as_floats)
 }
 
 fn open_manifest(path: &Path, text: &str) -> Result<Checkpoint> {
+    json::check_size(text.as_bytes()).at(path)?;
     let list = text.split_once(KEYS).and_then(|(_, rest)| rest.trim_start().strip_prefix(':')).unwrap_or_default();
     // Reading one value off the front leaves alone whatever a web page put after it.
     let names = match serde_json::Deserializer::from_str(list).into_iter::<Vec<String>>().next() {
@@ -118,7 +135,9 @@ fn open_manifest(path: &Path, text: &str) -> Result<Checkpoint> {
     let folder = paths::parent(path);
     let mut checkpoint = Checkpoint::new(path, Format::IpexLowBit, vec![folder.clone()]);
     let (file, source) = (Arc::from(path), Source::Absent(NO_DATA.into()));
-    checkpoint.tensors = names.into_iter().map(|name| StoredTensor::named(name, &file, source.clone())).collect();
+    for name in names {
+        tree::push(&mut checkpoint.tensors, StoredTensor::named(name, &file, source.clone())).at(path)?;
+    }
     checkpoint.is_manifest = true;
     checkpoint.problems.push(Error::new(path, NO_DATA).to_string());
     checkpoint.load_json_settings();

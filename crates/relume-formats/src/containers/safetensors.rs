@@ -9,10 +9,9 @@ use serde_json::{Map, json};
 
 use super::{Container, shards};
 use crate::encodings::cursor::Cursor;
-use crate::encodings::numpy;
+use crate::encodings::{json, numpy};
 use crate::error::{At, Parsed};
 use crate::files::folder::{Folder, Glimpse};
-use crate::files::impostor::CUT_SHORT;
 use crate::files::map::MappedFile;
 use crate::stored::Source;
 use crate::{AtomicFile, Error, Format, Result, StoredTensor};
@@ -70,11 +69,13 @@ fn list(file: &MappedFile) -> Parsed<Vec<StoredTensor>> {
         return Err("it does not start as a safetensors file does; download or copy it again".into());
     }
     let mut cursor = Cursor(&file.bytes);
+    let header = cursor.counted(8)?;
+    json::check_size(header)?;
     let header: Metadata =
-        serde_json::from_slice(cursor.counted(8)?).map_err(|cause| format!("its header is damaged ({cause})"))?;
+        serde_json::from_slice(header).map_err(|cause| format!("its header is damaged ({cause})"))?;
     let (data, wanted) = (cursor.0, header.data_len());
-    if data.len() != wanted {
-        let fault = if data.len() < wanted { CUT_SHORT } else { "the file is too long; download or copy it again" };
+    if data.len() > wanted {
+        let fault = "the file is too long; download or copy it again";
         return Err(format!("its header lists {wanted} bytes of data and there are {}, so {fault}", data.len()));
     }
     let mut listed: Vec<_> = header.tensors().into_iter().collect();
@@ -82,9 +83,9 @@ fn list(file: &MappedFile) -> Parsed<Vec<StoredTensor>> {
     let tensors = listed.into_iter().map(|(name, info)| {
         let known = TYPES.iter().find(|(stored, _)| *stored == info.dtype);
         let &(_, dtype) = known.ok_or_else(|| numpy::unsupported(&name, &info.dtype.to_string()))?;
-        // Parsing the header checked that the ranges tile the data.
-        let bytes = file.share(&data[info.data_offsets.0..info.data_offsets.1]);
-        StoredTensor::new(name, dtype, info.shape.clone(), &file.path, Source::Whole(bytes))
+        let bytes = data.get(info.data_offsets.0..info.data_offsets.1).map(|bytes| file.share(bytes));
+        let source = Source::unless_cut(&name, bytes);
+        StoredTensor::new(name, dtype, info.shape.clone(), &file.path, source)
     });
     tensors.collect()
 }

@@ -10,8 +10,8 @@ use crate::error::{At, Parsed};
 use crate::files::folder::{Folder, Glimpse, entries};
 use crate::files::map::MappedFile;
 use crate::files::paths::{self, is_present};
-use crate::stored::Source;
-use crate::{Checkpoint, Error, Format, Result, StoredTensor};
+use crate::stored::{Source, first_absence};
+use crate::{Checkpoint, Error, Format, Result, StoredTensor, limits};
 
 const INDEX: &str = ".index.json";
 
@@ -103,6 +103,7 @@ pub fn open(path: &Path, format: Format, list: List) -> Result<Checkpoint> {
         checkpoint.problems = summarise(faults.into_iter(), "shards");
     } else {
         checkpoint.tensors = MappedFile::open(path)?.parse(list)?;
+        checkpoint.problems.extend(first_absence(&checkpoint.tensors).map(|fault| fault.to_string()));
     }
     checkpoint.load_json_settings();
     Ok(checkpoint)
@@ -110,9 +111,9 @@ pub fn open(path: &Path, format: Format, list: List) -> Result<Checkpoint> {
 
 /// A shard's tensors, with those it should have and does not as names without data, and what is wrong with it.
 fn list_shard(shard: &Path, names: &[String], list: List) -> (Vec<StoredTensor>, Option<Error>) {
-    let (mut tensors, mut fault) = match map(shard).and_then(|file| file.parse(list)) {
-        Ok(tensors) => (tensors, None),
-        Err(error) => (Vec::new(), Some(error)),
+    let (mut fault, mut tensors) = match map(shard).and_then(|file| file.parse(list)) {
+        Ok(tensors) => (first_absence(&tensors), tensors),
+        Err(error) => (Some(error), Vec::new()),
     };
     let found: HashSet<_> = tensors.iter().map(|tensor| &tensor.name).collect();
     let absent: Vec<_> = names.iter().filter(|name| !found.contains(name)).collect();
@@ -145,6 +146,9 @@ fn contents(path: &Path, folder: &Path) -> Result<Option<Contents>> {
 fn read_index(path: &Path, folder: &Path) -> Result<Contents> {
     let index = json::read_object(path)?;
     let map = index.get("weight_map").and_then(|map| map.as_object()).filter(|map| !map.is_empty());
+    if map.is_some_and(|map| map.len() > limits::TENSORS) {
+        return Err(Error::new(path, format!("it has over {} tensors", limits::TENSORS)));
+    }
     let mut contents = Contents::new();
     for (tensor, shard) in
         map.ok_or_else(|| Error::new(path, "it has no weight_map, so it is not an index of shards"))?

@@ -4,16 +4,27 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
+use crate::error::At;
 use crate::files::impostor;
-use crate::{Error, Result, read_text};
+use crate::{Error, Result, limits, read_text};
 
 /// Reads a file that holds one object.
 pub fn read_object(path: &Path) -> Result<Map<String, Value>> {
     let text = read_text(path)?;
+    check_size(text.as_bytes()).at(path)?;
     serde_json::from_str(&text).or_else(|_| serde_json::from_str(&quote_non_finite(&text))).map_err(|cause| {
         let known = impostor::describe(text.as_bytes()).map(String::from);
         Error::new(path, known.unwrap_or_else(|| format!("it is not a valid JSON object ({cause})")))
     })
+}
+
+/// Refuses JSON with too many values, each of which takes two bytes to write and far more to hold.
+pub fn check_size(json: &[u8]) -> std::result::Result<(), String> {
+    let values = || json.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
+    match json.len() > limits::VALUES && values() > limits::VALUES {
+        true => Err(format!("it has over the limit of {} values", limits::VALUES)),
+        false => Ok(()),
+    }
 }
 
 /// A list of sizes.

@@ -14,6 +14,7 @@ pub use parameters::{Parameters, Value};
 pub(crate) use text::{MAGIC, is_in};
 
 use crate::error::Parsed;
+use crate::limits;
 
 /// Layers joined by named blobs. `Display` writes the text of a `.param` file.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -42,11 +43,13 @@ pub struct Layer {
 impl Graph {
     /// Parses the text of a `.param` file, which may stand among the lines of a web page.
     pub fn parse(text: &str) -> Result<Self, String> {
+        check_size(text.len())?;
         text::parse(text)
     }
 
     /// Parses a `.param.bin` file. Layers and blobs are named by their numbers.
     pub(crate) fn parse_binary(bytes: &[u8]) -> Parsed<Self> {
+        check_size(bytes.len())?;
         binary::parse(bytes)
     }
 
@@ -113,6 +116,13 @@ impl Graph {
             }
         }
         Ok(())
+    }
+}
+
+fn check_size(bytes: usize) -> Parsed<()> {
+    match bytes {
+        ..=limits::GRAPH_BYTES => Ok(()),
+        _ => Err(format!("it is over the {} MiB limit for an ncnn graph", limits::GRAPH_BYTES >> 20)),
     }
 }
 

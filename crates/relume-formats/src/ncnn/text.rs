@@ -6,7 +6,6 @@ use crate::error::Parsed;
 use crate::limits;
 
 pub const MAGIC: &str = "7767517";
-const NAME_BYTES: usize = 255;
 
 /// Whether a text holds the header of a graph.
 pub fn is_in(text: &str) -> bool {
@@ -107,8 +106,8 @@ impl<'a> Words<'a> {
         if layer.bottoms.len() < bottoms || layer.tops.len() < tops {
             return Err(format!("it counts {bottoms} bottoms and {tops} tops, but names {named} blobs"));
         }
-        if layer.tops.iter().chain([&layer.name]).any(|name| name.len() > NAME_BYTES) {
-            return Err(format!("it has a name of over {NAME_BYTES} bytes"));
+        if layer.tops.iter().chain([&layer.name]).any(|name| name.len() > limits::NAME_BYTES) {
+            return Err(format!("it has a name of over {} bytes", limits::NAME_BYTES));
         }
         while let Some((key, text)) = self.clone().next().and_then(key_and_value) {
             self.next();

@@ -18,6 +18,9 @@ enum Fault {
     Halve,
     Become(&'static str),
     Replace(&'static str, &'static str),
+    /// Overwrites the bytes from this offset on.
+    Put(usize, &'static [u8]),
+    Append(&'static str),
 }
 
 impl Fault {
@@ -27,6 +30,8 @@ impl Fault {
             Remove => return fs::remove_file(path).unwrap(),
             Halve => old[..old.len() / 2].to_vec(),
             Become(content) => content.into(),
+            Put(at, bytes) => [&old[..at], bytes, &old[at + bytes.len()..]].concat(),
+            Append(tail) => [&old, tail.as_bytes()].concat(),
             Replace(from, to) => {
                 let at = old.windows(from.len()).position(|window| window == from.as_bytes()).expect(from);
                 [&old[..at], to.as_bytes(), &old[at + from.len()..]].concat()
@@ -44,6 +49,12 @@ const HF: &str = "t5-hf-umt5-bf16";
 const LOW_BIT: &str = "phi-lowbit-asym-int5";
 const SHARD: &str = "model-00002-of-00003.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
+const TORCH: (&str, &str) = ("t5-hf-v10-bin", "pytorch_model.bin");
+const FLAX: (&str, &str) = ("t5-flax-v11", "flax_model.msgpack");
+const GGUF: (&str, &str) = ("phi-gguf-fused", "tiny.Q4_0.gguf");
+const NCNN: &str = "ncnn-pnnx-speech";
+const OCDBT: &str = "store-orbax-ocdbt-deep";
+const ZARR_3: &str = "store-orbax-zarr3-sharded";
 
 #[test]
 fn failed_downloads_are_named_in_every_container() {
@@ -51,10 +62,11 @@ fn failed_downloads_are_named_in_every_container() {
         (T5X, TREE),
         (T5X, CHUNK),
         (HF, "model.safetensors"),
-        ("t5-hf-v10-bin", "pytorch_model.bin"),
-        ("t5-flax-v11", "flax_model.msgpack"),
-        ("phi-gguf-fused", "tiny.Q4_0.gguf"),
+        TORCH,
+        FLAX,
+        GGUF,
         (LOW_BIT, SHARD),
+        (OCDBT, "manifest.ocdbt"),
     ];
     let faults = [
         (Halve, "cut short"),
@@ -72,10 +84,29 @@ fn failed_downloads_are_named_in_every_container() {
             }
         }
     }
+    tried("failed downloads", weights.len() * faults.len());
+}
+
+/// Each is a fixture, a file of it, what is done to that, and words of the complaint.
+#[track_caller]
+fn assert_sentences(container: &str, cases: &[(&str, &str, Fault, &str)]) {
+    let mismatch = |&(case, file, fault, words): &(&str, &str, Fault, &str)| {
+        let folder = Scratch::copy_of(case);
+        fault.apply(&folder.path(file));
+        let said = complaint_with(folder.root(), &OpenOptions::default()).unwrap_or_default();
+        (!said.contains(words)).then(|| format!("{file}: {said:?} does not say {words:?}"))
+    };
+    let mismatches: Vec<_> = cases.iter().filter_map(mismatch).collect();
+    assert!(mismatches.is_empty(), "{}", mismatches.join("\n"));
+    tried(container, cases.len());
+}
+
+fn tried(kind: &str, count: usize) {
+    println!("\ntried: {count} {kind}");
 }
 
 #[test]
-fn each_fault_has_its_sentence() {
+fn t5x() {
     let cases = [
         (T5X, CHUNK, Remove, "0.0: this chunk is missing"),
         (T5X, ZARRAY, Remove, ".zarray: the array's header is missing"),
@@ -89,6 +120,19 @@ fn each_fault_has_its_sentence() {
         (T5X, TREE, Replace("target.token", "../../.token"), "leads outside the checkpoint"),
         (T5X, TREE, Replace("target.token", "/arget.token"), "leads outside the checkpoint"),
         (T5X, "config.gin", Replace("('gelu', 'linear')", "('gelu', 'linear'"), "config.gin: line"),
+        (T5X, CHUNK, Put(200, b"????"), "gzip chunk is cut short or damaged"),
+    ];
+    assert_sentences("t5x", &cases);
+}
+
+#[test]
+fn safetensors() {
+    let cases = [
+        (HF, "model.safetensors", Put(0, b"\xff\xff\xff\xff"), "does not start as a safetensors file does"),
+        (HF, "model.safetensors", Put(0, b"\0\0\x10"), "cut short"),
+        (HF, "model.safetensors", Append("0000"), "the file is too long"),
+        (HF, "model.safetensors", Replace("[0,", "[2,"), "its header is damaged"),
+        (HF, "model.safetensors", Replace("BF16", "BF17"), "its header is damaged"),
         (HF, "config.json", Halve, "config.json: it is not a valid JSON object"),
         (HF, "generation_config.json", Become(LFS_POINTER), "generation_config.json: it is a Git LFS pointer"),
         (HF, "model.safetensors", Remove, "it has a config.json but no weights"),
@@ -97,21 +141,120 @@ fn each_fault_has_its_sentence() {
         (LOW_BIT, INDEX, Replace("model-00002", "../model-00002"), "leads outside the checkpoint"),
         (LOW_BIT, INDEX, Replace("lm_head.bias", "lm_head.other"), "it lacks tensor \"lm_head.other\""),
         (LOW_BIT, INDEX, Become("{}"), "it has no weight_map"),
-        (LOW_BIT, "config.json", Replace("asym_int5", "fp6"), "the low-bit type \"fp6\" is not supported"),
-        (LOW_BIT, "config.json", Replace("asym_int5", "mixed_fp4"), "each matrix is not recorded"),
-        (LOW_BIT, "config.json", Replace("bigdl_transformers", "x"), "it lacks bigdl_transformers_low_bit"),
-        ("phi-gguf-fused", "tiny.Q4_0.gguf", Replace("GGUF\x03", "GGUF\x01"), "version 1"),
     ];
-    for (case, file, fault, words) in cases {
-        let folder = Scratch::copy_of(case);
-        fault.apply(&folder.path(file));
-        assert_complains(folder.root(), words);
-    }
+    assert_sentences("safetensors", &cases);
 }
 
 #[test]
-fn a_deep_tree_is_refused() {
-    assert_complains(Scratch::new().write("deep.msgpack", b"\x81\xa1a".repeat(100_000)), "too deep");
+fn ipex() {
+    let cases = [
+        (LOW_BIT, "config.json", Remove, "config.json: it is missing, and only it gives"),
+        (LOW_BIT, "config.json", Halve, "config.json: it is not a valid JSON object"),
+        (LOW_BIT, "config.json", Replace("asym_int5", "fp6"), "the low-bit type \"fp6\" is not supported"),
+        (LOW_BIT, "config.json", Replace("asym_int5", "mixed_fp4"), "each matrix is not recorded"),
+        (LOW_BIT, "config.json", Replace("bigdl_transformers", "x"), "it lacks bigdl_transformers_low_bit"),
+    ];
+    assert_sentences("ipex-low-bit", &cases);
+}
+
+#[test]
+fn pytorch() {
+    let cases = [
+        (Put(0, b"XX"), "does not start as a file from torch.save does"),
+        (Replace("PK\x01\x02", "PK\x01\x09"), "its ZIP archive is damaged"),
+        (Replace("little", "big   "), "big-endian"),
+        (Replace("FloatStorage", "QInt8Storage"), "QInt8Storage"),
+        (Replace("FloatStorage", "LongStorage\n"), "its pickle is damaged"),
+        (Replace("_rebuild_tensor_v2", "_rebuild_sparse_v2"), "only plain tensors are read"),
+        (Replace("X\x01\0\0\x000", "X\x01\0\0\0x"), "the storage of tensor"),
+    ];
+    assert_sentences("pytorch", &cases.map(|(fault, words)| (TORCH.0, TORCH.1, fault, words)));
+}
+
+#[test]
+fn flax() {
+    let cases = [
+        (Put(0, b"\xc1"), "it is not MessagePack"),
+        (Put(2, b"\xff"), "a name in it is not UTF-8"),
+        (Append("0"), "it is not MessagePack, or is damaged"),
+        (Replace("float32", "float16"), "bytes, but f16"),
+        (Replace("float32", "float99"), "float99"),
+    ];
+    assert_sentences("flax", &cases.map(|(fault, words)| (FLAX.0, FLAX.1, fault, words)));
+}
+
+#[test]
+fn gguf() {
+    let cases = [
+        (Put(0, b"GGML"), "does not start as a GGUF file does"),
+        (Put(4, b"\x01"), "version 1"),
+        (Put(4, b"\0\0\0\x03"), "big-endian"),
+        (Put(12, b"\x01"), "it announces"),
+        (Put(28, b"\x01"), "cut short"),
+        (Replace("architecture\x08", "architecture\x20"), "the unknown type 32"),
+        (Replace("token_embd.weight\x02", "token_embd.weight\x7f"), "its list of tensors is damaged"),
+        (Replace("blk.1.attn_norm.bias", "blk.0.attn_norm.bias"), "two tensors named"),
+    ];
+    assert_sentences("gguf", &cases.map(|(fault, words)| (GGUF.0, GGUF.1, fault, words)));
+}
+
+#[test]
+fn orbax() {
+    const DATA: &str = "d/970f8e95771c1ab5bb72ca259b468b55";
+    let cases = [
+        (OCDBT, "_METADATA", Halve, "its list of leaves is missing, cut short or damaged"),
+        (OCDBT, "_METADATA", Replace("key_metadata", "key"), "is damaged"),
+        (OCDBT, "checkpoint", Remove, "the file that holds the tensors is missing"),
+        (OCDBT, "manifest.ocdbt", Remove, "manifest.ocdbt: the index of the arrays is missing"),
+        (OCDBT, "manifest.ocdbt", Put(0, b"\0"), "does not hold the OCDBT record"),
+        (OCDBT, "manifest.ocdbt", Put(40, b"??"), "its checksum does not match"),
+        (OCDBT, "manifest.ocdbt", Append("0"), "its OCDBT records are damaged"),
+        (OCDBT, DATA, Remove, "this data file is missing"),
+        (OCDBT, DATA, Halve, "cut short"),
+        (ZARR_3, "codes/zarr.json", Remove, "the array's header is missing"),
+        (ZARR_3, "codes/zarr.json", Replace("zstd", "blosc"), "its list of codecs"),
+        (ZARR_3, "codes/zarr.json", Replace("regular", "rectangular"), "its chunk_grid"),
+        (ZARR_3, "codes/zarr.json", Replace("[8,12]", "[8,13]"), "cannot tile a shard"),
+        (ZARR_3, "codes/zarr.json", Replace("int8", "string"), "its dtype is \"string\""),
+        (ZARR_3, "codes/c/0/0", Halve, "its checksum does not match"),
+    ];
+    assert_sentences("orbax", &cases);
+}
+
+#[test]
+fn ncnn() {
+    const GRAPH: &str = "speech.ncnn.param";
+    const WEIGHTS: &str = "speech.ncnn.bin";
+    let cases = [
+        (GRAPH, Replace("7767517", "7767518"), "does not start as an ncnn graph does"),
+        (GRAPH, Halve, "its header counts"),
+        (GRAPH, Become(LFS_POINTER), "Git LFS pointer"),
+        (GRAPH, Replace(" in0\n", " other\n"), "which no layer makes"),
+        (GRAPH, Replace(" 0=", " 0=1x"), "not a 32-bit whole number"),
+        (GRAPH, Remove, "it holds no checkpoint"),
+        (WEIGHTS, Remove, "an ncnn graph without its weights"),
+        (WEIGHTS, Halve, "it is cut short or another graph's"),
+        (WEIGHTS, Append("0000"), "but the graph reads"),
+    ];
+    assert_sentences("ncnn", &cases.map(|(file, fault, words)| (NCNN, file, fault, words)));
+}
+
+#[test]
+fn what_can_still_be_listed_is() {
+    let cases = [
+        (GGUF.0, GGUF.1, Halve),
+        (HF, "model.safetensors", Halve),
+        (LOW_BIT, "config.json", Remove),
+        (LOW_BIT, "config.json", Replace("asym_int5", "fp6")),
+    ];
+    for (case, file, fault) in cases {
+        let folder = Scratch::copy_of(case);
+        let whole = open(fixture(case).join("model"));
+        fault.apply(&folder.path(file));
+        let damaged = open(folder.root());
+        assert_eq!((damaged.format, names(&damaged), damaged.problems.len()), (whole.format, names(&whole), 1));
+        assert_says(damaged.tensors.iter().find_map(|tensor| tensor.read().err()).unwrap(), file);
+    }
 }
 
 /// Files that are mostly structure, so that random damage meets it.

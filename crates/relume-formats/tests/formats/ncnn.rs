@@ -119,3 +119,10 @@ fn a_broken_graph_names_the_layer() {
     }
     assert!(Graph::parse(&PARAM.replace("3 3", "3 9")).is_ok());
 }
+
+#[test]
+fn names_need_not_be_utf8() {
+    let graph = b"7767517\n2 2\nInput \xca\xe4\xa0 0 1 caf\xe9\nNoop n 1 1 caf\xe9 caf\xe8\n";
+    let graph = open(Scratch::new().write("net.param", graph)).graph.unwrap();
+    assert_eq!((&*graph.layers[0].tops[0], graph.outputs()), ("caf%E9", vec!["caf%E8"]));
+}

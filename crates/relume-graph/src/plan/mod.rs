@@ -90,6 +90,11 @@ impl Plan {
         self.outputs.iter().map(|output| output.shape().to_vec()).collect()
     }
 
+    /// The values in all its buffers, before they share memory.
+    pub fn elements(&self) -> usize {
+        self.buffers.iter().map(|buffer| buffer.elements).sum()
+    }
+
     pub(crate) fn input(&mut self, shape: &[usize]) -> Checked<Value> {
         if !(1..=4).contains(&shape.len()) {
             return Err(format!("it is given {shape:?}, but a blob has 1 to 4 axes, and none for a batch"));

@@ -4,25 +4,42 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use relume_compute::array::{Array, ChannelFilters, Filters, Runner, View};
-use relume_compute::{Backend, Cpu, Linear, Part, Weights};
+use relume_compute::{Backend, Cpu, Linear, Part, Result, Weights};
 use relume_tensor::{Quantization, Tensor};
 
 use super::operation::{Instruction, Operation};
-use super::{Error, Program, memory};
+use super::{Program, memory};
 use crate::plan::{Buffer, Kernel, Origin, Plan, Step, Value};
-
-type Result<T> = std::result::Result<T, Error>;
 
 impl Plan {
     /// Reads and packs the weights. `quantize` applies to constant matrices, and not to convolutions.
-    pub fn compile(self, cpu: Arc<Cpu>, quantize: Option<Quantization>) -> Result<Program> {
+    pub fn compile<E>(self, cpu: Arc<Cpu>, quantize: Option<Quantization>) -> std::result::Result<Program, E>
+    where
+        E: From<relume_formats::Error> + From<relume_compute::Error>,
+    {
+        let mut stored = HashMap::new();
+        for (index, buffer) in self.buffers.iter().enumerate() {
+            if let Origin::Stored(tensor) = &buffer.origin {
+                stored.insert(index, tensor.read()?);
+            }
+        }
+        Ok(self.pack(stored, cpu, quantize)?)
+    }
+
+    fn pack(self, stored: HashMap<usize, Tensor>, cpu: Arc<Cpu>, quantize: Option<Quantization>) -> Result<Program> {
         let Self { buffers, steps, mut inputs, mut outputs } = self;
         let steps = needed(steps, &outputs, buffers.len());
         let is_computed = |buffer: &&Buffer| !buffer.is_variable && matches!(buffer.origin, Origin::Steps(_));
         memory::check_available(buffers.iter().filter(is_computed).map(|buffer| buffer.elements).sum())?;
 
-        let mut compiler =
-            Compiler { cpu: &cpu, quantize, buffers: &buffers, constants: HashMap::new(), linears: HashMap::new() };
+        let mut compiler = Compiler {
+            cpu: &cpu,
+            quantize,
+            buffers: &buffers,
+            stored,
+            constants: HashMap::new(),
+            linears: HashMap::new(),
+        };
         let mut instructions = Vec::new();
         for step in steps {
             let instruction = compiler.instruction(step)?;
@@ -58,6 +75,8 @@ struct Compiler<'a> {
     cpu: &'a Cpu,
     quantize: Option<Quantization>,
     buffers: &'a [Buffer],
+    /// By buffer, as views of the file.
+    stored: HashMap<usize, Tensor>,
     /// The content of the constant buffers that have been read or computed.
     constants: HashMap<usize, Array>,
     /// By their weights and bias.
@@ -108,8 +127,8 @@ impl Compiler<'_> {
             _ if self.constants.contains_key(&buffer) => return Ok(()),
             Origin::Input | Origin::Steps(_) => return Ok(()),
             &Origin::Scalar(value) => Array::of(&[value])?,
-            Origin::Stored(stored) => {
-                let (tensor, mut array) = (stored.read()?, Array::zeroed(self.buffers[buffer].elements)?);
+            Origin::Stored(_) => {
+                let (tensor, mut array) = (&self.stored[&buffer], Array::zeroed(self.buffers[buffer].elements)?);
                 tensor.dtype().decode(tensor.bytes(), array.values_mut());
                 tensor.bytes().release();
                 array
@@ -121,10 +140,9 @@ impl Compiler<'_> {
 
     /// A constant in C order: the file's own bytes, if they are that.
     fn tensor(&mut self, Value { buffer, view }: Value) -> Result<Tensor> {
-        if let Origin::Stored(stored) = &self.buffers[buffer].origin
+        if let Some(whole) = self.stored.get(&buffer)
             && view.is_dense()
         {
-            let whole = stored.read()?;
             let flat = whole.reshape(&[whole.elements()]).expect("the elements are the same");
             let part = flat.rows(view.offset()..view.offset() + view.elements());
             return Ok(part.reshape(view.shape()).expect("the elements are the same"));

@@ -12,17 +12,6 @@ use relume_compute::array::{Array, Runner};
 use self::operation::Instruction;
 use crate::plan::Value;
 
-/// Why a plan could not be compiled.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The checkpoint is at fault.
-    #[error(transparent)]
-    File(#[from] relume_formats::Error),
-    /// The machine is.
-    #[error(transparent)]
-    Backend(#[from] relume_compute::Error),
-}
-
 /// A compiled graph: immutable, and shared by any number of runs.
 ///
 /// Its values number their buffers anew: first those of a run, then the constants.

@@ -27,7 +27,7 @@ impl Net {
         assert_eq!(self.checkpoint.problems, [""; 0]);
         let cpu = Cpu::new(CpuOptions { threads: threads.try_into().ok(), isa, ..CpuOptions::default() }).unwrap();
         let plan = Interpreter::new(&self.checkpoint).unwrap().plan(&[shape.to_vec()]).unwrap();
-        plan.compile(Arc::new(cpu), None).unwrap()
+        plan.compile::<Box<dyn std::error::Error>>(Arc::new(cpu), None).unwrap()
     }
 
     pub fn compile(&self, shape: &[usize]) -> Program {

@@ -1,22 +1,22 @@
 //! Chat templates, run with Jinja set up as transformers sets it up, and with bounds on their work.
 
+mod bounds;
 mod date;
 
-use std::collections::BTreeMap;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::thread;
 
-use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Kwargs;
 use minijinja::{Environment, ErrorKind, Value, context};
+use minijinja_contrib::pycompat;
 
+use self::bounds::Bounds;
 use crate::error::{Error, Result};
+use crate::guard::without_panic;
 
-/// Both bounds grow with the conversation, so that only a template's own excess meets them.
-const BASE_FUEL: u64 = 1_000_000;
-const FUEL_PER_BYTE: u64 = 64;
-const BASE_OUTPUT: usize = 1 << 20;
-const OUTPUT_PER_BYTE: usize = 16;
+/// Several times what the deepest template within the bounds needs, whatever the caller's thread has.
+const STACK_BYTES: usize = 128 << 20;
+const MAX_INDENT: usize = 16;
 /// What a message counts for, beyond its text.
 const MESSAGE_BYTES: usize = 256;
 
@@ -56,33 +56,34 @@ impl ChatTemplate {
     /// It already holds any start token, so encode it with [`encode_bare`](crate::Tokenizer::encode_bare).
     pub fn render(&self, messages: &[Message], add_generation_prompt: bool) -> Result<String> {
         let size = messages.iter().map(|message| MESSAGE_BYTES + message.role.len() + message.content.len()).sum();
-        let mut output = Bounded { bytes: Vec::new(), limit: BASE_OUTPUT + OUTPUT_PER_BYTE * size };
-        let source = without_generation_tags(&self.source);
+        let (bounds, source) = (Bounds::new(size), without_generation_tags(&self.source));
         let messages: Value =
             messages.iter().map(|message| context! { role => &message.role, content => &message.content }).collect();
-        let mut render = || {
-            let environment = self.environment(size)?;
-            let variables = context! { messages => &messages, add_generation_prompt, tools => (), documents => () };
-            environment.template_from_str(&source)?.render_captured_to(variables, &mut output).map(drop)
-        };
-        render().map_err(|error| Error::new(&self.path, explain(&error)))?;
-        Ok(String::from_utf8_lossy(&output.bytes).into_owned())
+        let variables = context! { messages, add_generation_prompt, tools => (), documents => () };
+        let render = || without_panic(|| bounds.render(self.environment(bounds), &source, variables));
+        let rendered = thread::scope(|scope| {
+            let thread = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, render);
+            thread.ok()?.join().ok()?
+        });
+        let rendered = rendered.unwrap_or_else(|| Err(ErrorKind::InvalidOperation.into()));
+        rendered.map_err(|error| Error::new(&self.path, explain(&error)))
     }
 
-    fn environment(&self, size: usize) -> std::result::Result<Environment<'_>, minijinja::Error> {
-        let fuel = BASE_FUEL + FUEL_PER_BYTE * size as u64;
+    fn environment(&self, bounds: Bounds) -> Environment<'_> {
         let mut environment = Environment::new();
-        environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
-        environment.set_fuel(Some(fuel));
-        environment.set_recursion_limit(100);
-        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.set_unknown_method_callback(move |state, value, method, arguments| {
+            if let (Some(pattern), "format") = (value.as_str(), method) {
+                bounds.check_format(pattern, arguments)?;
+            }
+            pycompat::unknown_method_callback(state, value, method, arguments)
+        });
         environment.add_function("raise_exception", raise_exception);
         environment.add_function("strftime_now", date::strftime_now);
-        environment.add_filter("tojson", move |value: Value, options: Kwargs| to_json(value, &options, fuel));
+        environment.add_filter("tojson", to_json);
         for (name, text) in &self.tokens {
             environment.add_global(*name, text);
         }
-        Ok(environment)
+        environment
     }
 }
 
@@ -100,18 +101,19 @@ fn explain(error: &minijinja::Error) -> String {
     let remedy = "give another with --tokenizer, or write the prompt out and use `run`";
     match (causes.find_map(|cause| cause.downcast_ref::<Refusal>()), error.kind()) {
         (Some(reason), _) => format!("the chat template refuses this conversation ({reason}); change the messages"),
-        (_, ErrorKind::OutOfFuel | ErrorKind::WriteFailure) => format!("the chat template does not finish; {remedy}"),
+        (_, ErrorKind::OutOfFuel) => format!("the chat template does not finish; {remedy}"),
         _ => format!("the chat template cannot be run ({error}); {remedy}"),
     }
 }
 
 /// Jinja's own filter escapes `<`, `>`, `&` and `'` for HTML, and that of transformers does not.
-fn to_json(value: Value, options: &Kwargs, fuel: u64) -> std::result::Result<String, minijinja::Error> {
-    let mut plain = Environment::new();
-    plain.set_fuel(Some(fuel));
-    let variables = BTreeMap::from([("value", value), ("indent", options.get::<Option<Value>>("indent")?.into())]);
-    let source = "{{ value | tojson if indent is none else value | tojson(indent=indent) }}";
-    let escaped = plain.render_str(source, variables)?;
+fn to_json(value: Value, options: Kwargs) -> std::result::Result<String, minijinja::Error> {
+    let indent = options.get::<Option<usize>>("indent")?;
+    if indent > Some(MAX_INDENT) {
+        return Err(bounds::exceeded());
+    }
+    let none = Kwargs::from_iter(std::iter::empty::<(&str, Value)>());
+    let escaped = minijinja::filters::tojson(&value, indent.map(Value::from), none)?.to_string();
     let restore = |part: &str| {
         part.replace(r"\u003c", "<").replace(r"\u003e", ">").replace(r"\u0026", "&").replace(r"\u0027", "'")
     };
@@ -129,22 +131,4 @@ fn without_generation_tags(source: &str) -> String {
         }
     };
     source.split("{%").map(rewrite).collect::<Vec<_>>().join("{%")
-}
-
-struct Bounded {
-    bytes: Vec<u8>,
-    limit: usize,
-}
-
-impl Write for Bounded {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.bytes.len() + bytes.len() > self.limit {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        self.bytes.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

@@ -1,8 +1,6 @@
 //! The stages of a `tokenizer.json`. The `tokenizers` library normalises and splits into words; the words are cut by
 //! our own tables, which load in a fraction of the time and memory.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::Value;
@@ -14,6 +12,7 @@ use tokenizers::{
 
 use super::{CharacterMap, Cutter};
 use crate::error::{Checked, damaged, unsupported};
+use crate::guard::without_panic;
 use crate::literals::{Literal, Literals, Part};
 use crate::vocabulary::Vocabulary;
 
@@ -135,6 +134,10 @@ impl Normalization {
 }
 
 fn library_step<'a, T: Deserialize<'a>>(step: &'a Value) -> Checked<T> {
+    // Growth shows only after a step, which could by then have put this in for every character.
+    if [&step["content"], &step["prepend"]].into_iter().filter_map(Value::as_str).any(|text| text.len() > MAX_GROWTH) {
+        return Err(unsupported(format_args!("a tokenizer step that inserts over {MAX_GROWTH} bytes")));
+    }
     guarded(|| Ok(T::deserialize(step)))?
         .map_err(|cause| unsupported(format_args!("the tokenizer step {} ({cause})", step["type"])))
 }
@@ -145,5 +148,5 @@ fn check_growth(text: &str, grown: usize) -> Checked<()> {
 
 /// The library panics on some senseless settings, such as words of length zero.
 fn guarded<T>(call: impl FnOnce() -> tokenizers::Result<T>) -> Checked<T> {
-    catch_unwind(AssertUnwindSafe(call)).map_err(|_| damaged("one of its steps cannot run"))?.map_err(damaged)
+    without_panic(call).ok_or_else(|| damaged("one of its steps cannot run"))?.map_err(damaged)
 }

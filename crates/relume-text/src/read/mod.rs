@@ -9,11 +9,11 @@ mod sentencepiece;
 mod settings;
 mod tokenizer_json;
 
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 pub(crate) use gguf::read as gguf;
+use relume_formats::limits::TEXT_BYTES;
 use settings::Settings;
 
 use crate::chat::ChatTemplate;
@@ -24,8 +24,6 @@ use crate::stream::Spelling;
 use crate::tokenizer::{Style, TokenizerOptions};
 use crate::vocabulary::Vocabulary;
 
-/// In bytes; the largest real files have a quarter of this.
-const MAX_FILE: u64 = 128 << 20;
 const SENTENCEPIECE_NAMES: [&str; 3] = ["spiece.model", "sentencepiece.model", "tokenizer.model"];
 
 /// What every reader yields.
@@ -81,11 +79,11 @@ pub(crate) fn file(path: &Path, options: &TokenizerOptions) -> Result<Parts> {
     let mut settings = Settings::beside(path)?;
     let mut parts = if sentencepiece::starts(&start) {
         settings.add_tokens_of_tokenizer_json(path);
-        sentencepiece::read(&head(path, MAX_FILE)?, options.style, &settings).map_err(in_file)?
+        sentencepiece::read(&whole(path)?, options.style, &settings).map_err(in_file)?
     } else if path.ends_with("vocab.json") || path.ends_with("merges.txt") {
         byte_level::read_pair(path, options.style, &settings)?
     } else if start.iter().find(|byte| byte.is_ascii_graphic()) == Some(&b'{') {
-        tokenizer_json::read(&text(path)?, options.style).map_err(in_file)?
+        tokenizer_json::read(&json_text(path)?, options.style).map_err(in_file)?
     } else {
         let message = "this is neither a SentencePiece model nor a tokenizer.json nor an RWKV vocabulary; \
                        give one of those with --tokenizer";
@@ -97,14 +95,14 @@ pub(crate) fn file(path: &Path, options: &TokenizerOptions) -> Result<Parts> {
 
 /// The first `limit` bytes of a file that is fit to read.
 fn head(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    let unreadable = |cause: io::Error| Error::new(path, format!("cannot be read ({cause}); check the path"));
-    let metadata = fs::metadata(path).map_err(unreadable)?;
-    if !metadata.is_file() || metadata.len() > MAX_FILE {
-        let limit = MAX_FILE >> 20;
-        return Err(Error::new(path, format!("a tokenizer needs plain files of at most {limit} MiB; check the path")));
+    let file = relume_formats::open_file(path)?;
+    let unreadable = |cause| relume_formats::Error::io(path, cause);
+    let size = file.metadata().map_err(unreadable)?.len();
+    if size > TEXT_BYTES {
+        return Err(Error::new(path, format!("it is over the {} MiB limit for a tokenizer's file", TEXT_BYTES >> 20)));
     }
-    let mut bytes = Vec::with_capacity(metadata.len().min(limit) as usize);
-    File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)).map_err(unreadable)?;
+    let mut bytes = Vec::with_capacity(size.min(limit) as usize);
+    file.take(limit).read_to_end(&mut bytes).map_err(unreadable)?;
     if bytes.starts_with(b"version https://git-lfs") {
         return Err(Error::new(
             path,
@@ -114,7 +112,15 @@ fn head(path: &Path, limit: u64) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+pub(crate) fn whole(path: &Path) -> Result<Vec<u8>> {
+    head(path, TEXT_BYTES)
+}
+
 fn text(path: &Path) -> Result<String> {
-    head(path, 64)?;
     Ok(relume_formats::read_text(path)?)
+}
+
+fn json_text(path: &Path) -> Result<String> {
+    let text = text(path)?;
+    relume_formats::check_json_size(text.as_bytes()).map(|()| text).map_err(|message| Error::new(path, message))
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Parts, head, text};
+use super::{Parts, head, json_text, text};
 use crate::chat::ChatTemplate;
 use crate::error::{Checked, Error, Result, damaged};
 use crate::literals::Literal;
@@ -172,7 +172,7 @@ fn object(path: &Path) -> Result<Map<String, Value>> {
     if !path.exists() {
         return Ok(Map::new());
     }
-    let text = text(path)?;
+    let text = json_text(path)?;
     // Python writes an unbounded `model_max_length` in a way that is not JSON.
     serde_json::from_str(&text)
         .or_else(|_| serde_json::from_str(&text.replace(": Infinity", ": null")))

@@ -13,6 +13,9 @@ use crate::stream::Spelling;
 use crate::tokenizer::Style;
 use crate::vocabulary::{Kind, Vocabulary, spelled_byte};
 
+/// Real files add one or two. A template may name a long list many times.
+const MAX_SURROUNDING: usize = 256;
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct File<'a> {
@@ -131,6 +134,9 @@ fn surroundings(post_processor: &Value) -> Checked<(Vec<u32>, Vec<u32>)> {
                 let mut side = &mut before;
                 let mut other_side = Some(&mut after);
                 for item in step["single"].as_array().into_iter().flatten() {
+                    if side.len() > MAX_SURROUNDING {
+                        return Err(damaged(format_args!("it adds over {MAX_SURROUNDING} ids to each prompt")));
+                    }
                     match item["SpecialToken"]["id"].as_str() {
                         Some(name) => {
                             side.extend(

@@ -12,12 +12,10 @@ use std::io::{self, Read};
 use std::path::Path;
 
 pub use columns::Columns;
+use relume_formats::limits::TEXT_BYTES;
 pub use stream::stream_records;
 
 use crate::error::{Checked, Error, Result};
-
-/// In bytes.
-const MAX_STREAM: u64 = 128 << 20;
 
 /// One prompt of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,15 +60,14 @@ pub fn read_records(path: &Path, columns: &Columns) -> Result<Vec<Record>> {
     }
 }
 
-/// A pipe has no size to check beforehand, and is taken to be UTF-8.
+/// A pipe has no size to check beforehand.
 fn read_stream(name: &Path, stream: io::Result<impl Read>) -> Result<String> {
-    let text = stream.and_then(|stream| io::read_to_string(stream.take(MAX_STREAM + 1)));
-    let text =
-        text.map_err(|cause| Error::new(name, format!("cannot be read ({cause}); send UTF-8, or give a file")))?;
-    if text.len() as u64 > MAX_STREAM {
-        return Err(Error::new(name, format!("it is over the limit of {} MiB; send it in parts", MAX_STREAM >> 20)));
+    let mut bytes = Vec::new();
+    let read = stream.and_then(|stream| stream.take(TEXT_BYTES + 1).read_to_end(&mut bytes));
+    if read.map_err(|cause| Error::new(name, format!("cannot be read ({cause})")))? as u64 > TEXT_BYTES {
+        return Err(Error::new(name, format!("it is over the limit of {} MiB; send it in parts", TEXT_BYTES >> 20)));
     }
-    Ok(text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n"))
+    relume_formats::decode_text(&bytes).map_err(|message| Error::new(name, message))
 }
 
 fn parse(text: &str, extension: &str, columns: &Columns) -> Checked<Vec<Record>> {

@@ -1,7 +1,6 @@
 //! Parquet, of which only the two chosen columns are decoded. A record's line is its row, from 1.
 
 use std::fs::File;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use parquet::file::reader::{FileReader, SerializedFileReader};
@@ -11,6 +10,7 @@ use parquet::schema::types::Type;
 
 use super::{Columns, Record};
 use crate::error::{Checked, Error};
+use crate::guard::without_panic;
 
 const BLOCK_ROWS: usize = 4096;
 
@@ -66,7 +66,7 @@ fn record(line: usize, row: &Row) -> Checked<Record> {
 
 /// The library's row reader panics on some damaged pages.
 fn guarded<T>(read: impl FnOnce() -> Checked<T>) -> Checked<T> {
-    catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(damaged("its pages contradict its header")))
+    without_panic(read).unwrap_or_else(|| Err(damaged("its pages contradict its header")))
 }
 
 fn damaged(cause: impl std::fmt::Display) -> String {

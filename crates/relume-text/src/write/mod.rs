@@ -3,12 +3,10 @@
 mod from_gguf;
 mod gguf;
 
-use std::fs;
-
 use serde_json::json;
 
 pub use self::from_gguf::files_of_gguf;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::model::Model;
 use crate::read::protobuf::each_field;
 use crate::tokenizer::{Style, Tokenizer};
@@ -43,9 +41,7 @@ impl Tokenizer {
     /// The files that it was opened from, under their usual names.
     pub fn files(&self) -> Result<TokenizerFiles> {
         let source = self.source();
-        let read = |path: &std::path::Path| {
-            fs::read(path).map_err(|cause| Error::new(path, format!("cannot be read ({cause}); check the path")))
-        };
+        let read = |path: &std::path::Path| relume_formats::confined(source, || crate::read::whole(path));
         let own_name = source.file_name().unwrap_or_default().to_string_lossy();
         let name = match (&self.model, &*own_name) {
             (Model::SentencePiece(_), _) if self.style == Style::T5 => "spiece.model",

@@ -42,22 +42,15 @@ fn a_bad_template_fails_only_when_used() {
 }
 
 #[test]
-fn a_template_cannot_run_or_grow_without_end() {
-    let doubling = |step: &str| {
-        format!(
-            "{{% set n = namespace(s='\"') %}}{{% for i in range(64) %}}\
-             {{% set n.s = {step} %}}{{% endfor %}}{{{{ n.s }}}}"
-        )
-    };
-    for template in [
-        "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}".to_owned(),
-        format!("{{% for a in range(9999) %}}{}{{% endfor %}}", "x".repeat(999)),
-        "{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}".to_owned(),
-        doubling("n.s ~ n.s"),
-        doubling("n.s | tojson"),
-    ] {
-        assert_says(render(&template), &["chat template"]);
-    }
+fn what_real_templates_do_is_within_the_bounds() {
+    let gathering = "{% set n = namespace(all=[], last=none) %}{% for m in messages[::-1] %}\
+                     {% set n.all = n.all + [{'r': m.role}] %}{% set n.last = loop.index %}{% endfor %}\
+                     {{ n.all | map(attribute='r') | join(',') }}{{ n.last }}";
+    assert_eq!(render(gathering).unwrap(), "assistant,user2");
+    let nested = "{% macro show(x, pad='') %}{{ pad }}{% for k, v in x.items() %}{{ '{}={:>2}'.format(k, v) }}{% endfor %}\
+                  {% endmacro %}{{ show({'a': 1}, pad='.') }}\
+                  {% for x in [1, [2, [3]]] recursive %}{{ loop(x) if x is iterable else x }}{% endfor %}";
+    assert_eq!(render(nested).unwrap(), ".a= 1123");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use relume_formats::ncnn::Graph;
 use relume_tensor::Tensor;
 
-use crate::{Error, Picture, Result};
+use crate::{Error, Event, OpenOptions, Picture, Result};
 
 /// The most pixels that an image is resized to.
 const MOST_PIXELS: usize = 1 << 27;
@@ -52,11 +52,15 @@ impl ForwardInputs {
     }
 
     /// The tensors, each with its name if it has one.
-    pub(crate) fn read(&self) -> Result<Vec<(Option<String>, Tensor)>> {
+    pub(crate) fn read(&self, options: &OpenOptions) -> Result<Vec<(Option<String>, Tensor)>> {
         let (mut tensors, mut has_image) = (Vec::new(), false);
         for (name, path) in &self.files {
             if name.is_some() || is_image(path) {
-                tensors.push((name.clone(), self.planes(&Picture::open(path)?)?));
+                let picture = Picture::open(path)?;
+                if let Some(warning) = picture.warning() {
+                    options.tell(Event::Note(&format!("warning: {}: {warning}", path.display())));
+                }
+                tensors.push((name.clone(), self.planes(&picture)?));
                 has_image = true;
             } else {
                 let named = relume_formats::read_safetensors(path).map_err(Error::file)?;

@@ -102,8 +102,8 @@ impl Checkpoint {
 
 fn compile(plan: Plan, cpu: Arc<Cpu>, quantize: Option<Quantization>) -> Result<Program> {
     plan.compile(cpu, quantize).map_err(|error| match error {
-        relume_graph::Error::File(error) => Error::file(error),
-        relume_graph::Error::Backend(error) => out_of_memory(error),
+        relume_models::Error::File(error) => Error::file(error),
+        relume_models::Error::Backend(error) => out_of_memory(error),
     })
 }
 

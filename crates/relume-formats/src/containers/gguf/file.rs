@@ -6,7 +6,6 @@ use serde_json::{Map, Value};
 use super::types;
 use crate::encodings::cursor::{Cursor, signed};
 use crate::error::Parsed;
-use crate::files::impostor::CUT_SHORT;
 use crate::files::map::MappedFile;
 use crate::stored::Source;
 use crate::{StoredTensor, limits};
@@ -39,9 +38,8 @@ impl Contents {
         let data = (file.bytes.len() - reader.cursor.0.len()).next_multiple_of(alignment);
         check_apart(&entries, alignment)?;
         let tensors = entries.into_iter().map(|Entry { name, dtype, shape, offset, size }| {
-            let bytes = data.checked_add(offset).and_then(|start| file.range(start, size));
-            let bytes = bytes.ok_or_else(|| format!("tensor {name:?} reaches past the end, so {CUT_SHORT}"))?;
-            StoredTensor::new(name, dtype, shape, &file.path, Source::Whole(bytes))
+            let source = Source::unless_cut(&name, data.checked_add(offset).and_then(|start| file.range(start, size)));
+            StoredTensor::new(name, dtype, shape, &file.path, source)
         });
         Ok(Self { version, header, tensors: tensors.collect::<Parsed<_>>()? })
     }

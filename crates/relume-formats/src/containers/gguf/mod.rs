@@ -13,6 +13,7 @@ use crate::checkpoint::summarise;
 use crate::files::folder::Glimpse;
 use crate::files::map::MappedFile;
 use crate::files::paths;
+use crate::stored::first_absence;
 use crate::{Checkpoint, Error, Format, Result};
 
 pub(super) const CONTAINER: Container = Container {
@@ -34,7 +35,10 @@ fn open(path: &Path) -> Result<Checkpoint> {
     checkpoint.variant = format!("version {}", contents.version);
     match contents.number("split.count") {
         Some(count @ 2..) => add_splits(&mut checkpoint, count)?,
-        _ => (checkpoint.tensors, checkpoint.settings.header) = (contents.tensors, Some(contents.header)),
+        _ => {
+            checkpoint.problems.extend(first_absence(&contents.tensors).map(|fault| fault.to_string()));
+            (checkpoint.tensors, checkpoint.settings.header) = (contents.tensors, Some(contents.header));
+        }
     }
     Ok(checkpoint)
 }
@@ -55,6 +59,7 @@ fn add_splits(checkpoint: &mut Checkpoint, count: u64) -> Result<()> {
         match shards::map(&path).and_then(|file| file.parse(Contents::parse)) {
             Ok(split) if (split.number("split.no"), split.number("split.count")) == (Some(number), Some(count)) => {
                 announced = announced.or(split.number("split.tensors.count"));
+                faults.extend(first_absence(&split.tensors));
                 checkpoint.tensors.extend(split.tensors);
                 if number == 0 {
                     (checkpoint.path, checkpoint.settings.header) = (path, Some(split.header));

@@ -9,8 +9,9 @@ use crate::error::At;
 use crate::files::folder::{Folder, Glimpse};
 use crate::files::map::MappedFile;
 use crate::files::paths::{self, is_present};
+use crate::files::text::read_any_text;
 use crate::ncnn::{self, BINARY_MAGIC, Graph, MAGIC};
-use crate::{Checkpoint, Error, Format, OpenOptions, Result, read_text};
+use crate::{Checkpoint, Error, Format, OpenOptions, Result};
 
 pub(super) const CONTAINER: Container = Container {
     format: Format::Ncnn,
@@ -62,7 +63,8 @@ fn open(path: &Path, _: &OpenOptions) -> Result<Checkpoint> {
         let graph = paths::name(&path.with_extension("param")).into_owned();
         Err(Error::new(path, format!("it holds ncnn weights, which mean nothing without their graph; add {graph}")))
     } else {
-        let text = read_text(path)?;
+        // ncnn takes any bytes for a name.
+        let text = read_any_text(path)?;
         // A parser's complaint about a saved page or an empty file would miss the point.
         MappedFile::open(path)?.parse(|_| Graph::parse(&text)).map(|graph| checkpoint(path, graph))
     }

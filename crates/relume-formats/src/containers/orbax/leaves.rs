@@ -4,6 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
+use relume_tensor::element_count;
+
 use super::layout::SHARE;
 use super::metadata::{self, Kind, Metadata};
 use super::{AGGREGATE, sharding};
@@ -17,7 +19,7 @@ use crate::files::folder::entries;
 use crate::files::map::MappedFile;
 use crate::files::paths::{self, is_present};
 use crate::stored::Source;
-use crate::{Checkpoint, Error, Result, StoredTensor, read_text};
+use crate::{Checkpoint, Error, Result, StoredTensor, limits, read_text};
 
 /// A leaf, or why it cannot be read.
 type Listed = (String, Result<StoredTensor>);
@@ -132,6 +134,8 @@ struct Arrays<'a> {
     folder: &'a Path,
     database: Option<Result<Arc<Database>>>,
     is_sparse: bool,
+    /// The chunks of the arrays so far.
+    chunks: usize,
     partitions: sharding::Partitions,
     /// The ways of storing that were met, in words.
     kinds: BTreeSet<String>,
@@ -143,10 +147,13 @@ impl<'a> Arrays<'a> {
             notes.push(format!("The partitioning is unknown ({error})."));
             sharding::Partitions::default()
         });
-        let uses_ocdbt =
-            has_database(folder) || (metadata.is_some_and(|it| it.uses_ocdbt) && folder.join("d").is_dir());
+        // Where the manifest is lost, the folder of data files still shows that there was one.
+        let data = folder.join("d");
+        let is_array = zarr::HEADERS.iter().any(|header| is_present(&data.join(header)));
+        let uses_ocdbt = has_database(folder) || (data.is_dir() && !is_array);
         let database = uses_ocdbt.then(|| Database::open(folder).map(Arc::new));
-        Self { folder, database, is_sparse: metadata.is_none_or(|it| it.is_sparse), partitions, kinds: BTreeSet::new() }
+        let is_sparse = metadata.is_none_or(|it| it.is_sparse);
+        Self { folder, database, is_sparse, chunks: 0, partitions, kinds: BTreeSet::new() }
     }
 
     fn open(&mut self, name: &str, stored_name: &str) -> Result<StoredTensor> {
@@ -159,6 +166,11 @@ impl<'a> Arrays<'a> {
         };
         let location = Location { store, is_sparse: self.is_sparse };
         let header = zarr::Array::open(&location)?.header;
+        self.chunks = self.chunks.saturating_add(element_count(&header.grid()).unwrap_or(usize::MAX));
+        // Any other array ends at its first missing chunk.
+        if self.is_sparse && header.fills_with_zeros && self.chunks > limits::CHUNKS {
+            return Err(Error::new(self.folder, format!("its arrays have over {} chunks", limits::CHUNKS)));
+        }
         let place = if self.database.is_some() { " in OCDBT" } else { "" };
         self.kinds.insert(format!("zarr v{}{place}", header.version));
         let partition = self.partitions.of(stored_name, header.shape.len());

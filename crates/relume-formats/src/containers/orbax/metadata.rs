@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::encodings::json;
 use crate::error::Parsed;
 use crate::files::impostor;
 use crate::limits;
@@ -11,7 +12,6 @@ pub const TREE_KEY: &str = "\"tree_metadata\"";
 
 pub struct Metadata {
     pub leaves: Vec<Leaf>,
-    pub uses_ocdbt: bool,
     /// Whether chunks that hold only the fill value were left out.
     pub is_sparse: bool,
 }
@@ -35,6 +35,7 @@ pub enum Kind {
 impl Metadata {
     /// The text may have a web page's lines around it.
     pub fn parse(text: &str) -> Parsed<Self> {
+        json::check_size(text.as_bytes())?;
         let start = text.find(TREE_KEY).and_then(|key| text[..key].rfind('{')).unwrap_or(0);
         let first_value = |text| serde_json::Deserializer::from_str(text).into_iter::<Value>().next()?.ok();
         let mut objects = [text, &text[start..]].into_iter().filter_map(first_value);
@@ -46,7 +47,6 @@ impl Metadata {
         let leaves = entries.map(|(name, entry)| leaf(entry).ok_or_else(|| format!("its entry {name:?} is damaged")));
         Ok(Self {
             leaves: leaves.collect::<Parsed<_>>()?,
-            uses_ocdbt: root["use_ocdbt"] == true,
             is_sparse: root["store_array_data_equal_to_fill_value"] != true,
         })
     }

@@ -23,7 +23,8 @@ impl Partitions {
     /// The mesh axis of each of an array's axes. One that is split over several has them joined by `+`.
     pub fn of(&self, stored_name: &str, rank: usize) -> Option<Vec<Option<String>>> {
         let entry = self.0.get(&URL_SAFE.encode(stored_name)).or_else(|| self.0.get(stored_name))?;
-        let entry: Value = serde_json::from_str(entry.as_str()?).ok()?;
+        let entry = entry.as_str().filter(|entry| json::check_size(entry.as_bytes()).is_ok())?;
+        let entry: Value = serde_json::from_str(entry).ok()?;
         let axes = entry["partition_spec"].as_array()?;
         let mesh_axis = |axis: &Value| match axis {
             Value::Array(names) => Some(names.iter().filter_map(Value::as_str).collect::<Vec<_>>().join("+")),

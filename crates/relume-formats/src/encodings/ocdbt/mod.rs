@@ -2,7 +2,7 @@
 
 mod wire;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use super::cursor::Cursor;
 use crate::error::{At, Parsed};
 use crate::files::folder::{Glimpse, entries};
 use crate::files::map::MappedFile;
-use crate::files::{impostor, paths};
+use crate::files::{impostor, links, paths};
 use crate::{Error, Result};
 
 pub const MANIFEST: &str = "manifest.ocdbt";
@@ -37,14 +37,20 @@ enum Place {
     Offset(u64),
 }
 
+impl Place {
+    fn offset(&self) -> Option<u64> {
+        if let Self::Offset(offset) = self { Some(*offset) } else { None }
+    }
+}
+
 impl Value {
     /// Checks that its file is there, and long enough.
     pub fn check(&self) -> Result<()> {
-        let Place::Offset(offset) = self.place else { return Ok(()) };
+        let Some(offset) = self.place.offset() else { return Ok(()) };
         if !paths::is_present(&self.file) {
             return Err(Error::new(&self.file, "this data file is missing; download or copy the whole checkpoint"));
         }
-        let size = self.file.metadata().at(&self.file)?.len();
+        let size = paths::open_file(&self.file)?.metadata().at(&self.file)?.len();
         if size < impostor::POINTER_BYTES && impostor::is_lfs_pointer(&Glimpse::of(&self.file).start) {
             return Err(Error::new(&self.file, impostor::LFS_POINTER));
         }
@@ -101,13 +107,20 @@ impl Database {
             keys = MappedFile::open(&manifest)?.parse(|file| walk.manifest(&file.bytes))?;
         }
         let keys = keys.ok_or_else(|| Error::new(&manifest, "the numbered manifest that it stands for is missing"))?;
+        let mut seen = HashSet::new();
         while let Some(node) = walk.pending.pop() {
+            if !seen.insert((node.bytes.file.clone(), node.bytes.place.offset())) {
+                return Err(Error::new(&node.bytes.file, "its tree reaches one node twice; download or copy it again"));
+            }
             walk.node(&node.bytes.read()?, &node).at(&node.bytes.file)?;
         }
         if walk.values.len() as u64 != keys {
             let message = format!("it counts {keys} keys, and its tree has {}; copy it again", walk.values.len());
             return Err(Error::new(manifest, message));
         }
+        // Values are read long after opening.
+        let files: HashSet<_> = walk.values.values().map(|value| &value.file).collect();
+        files.into_iter().try_for_each(|file| links::check_links(folder, file))?;
         Ok(Self { manifest, values: walk.values })
     }
 
@@ -153,7 +166,6 @@ impl Walk<'_> {
     fn node(&mut self, bytes: &[u8], node: &Node) -> Parsed<()> {
         let body = Bytes::new(wire::unwrap(bytes, wire::NODE, &mut self.budget)?);
         let mut records = Records(Cursor(&body));
-        // Heights fall by one, which rules out cycles.
         if records.0.byte()? != node.height {
             return Err(DAMAGED.into());
         }

@@ -47,7 +47,10 @@ pub fn unwrap(bytes: &[u8], magic: u64, budget: &mut Budget) -> Parsed<Vec<u8>> 
         (0, 0) => body.extend_from_slice(records.0.0),
         (0, 1) => {
             let frame = zstd::Decoder::with_buffer(records.0.0);
-            frame.and_then(|frame| frame.take(budget.0 as u64 + 1).read_to_end(&mut body)).map_err(|_| DAMAGED)?;
+            frame.and_then(|frame| frame.take(limits::NODE_BYTES + 1).read_to_end(&mut body)).map_err(|_| DAMAGED)?;
+            if body.len() as u64 > limits::NODE_BYTES {
+                return Err(format!("a node of its index is over the limit of {} MiB", limits::NODE_BYTES >> 20));
+            }
         }
         (version, compression) => {
             return Err(format!("it is OCDBT of version {version}, compression {compression}, which is not supported"));

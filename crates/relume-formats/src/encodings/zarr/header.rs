@@ -129,6 +129,11 @@ impl Header {
         Ok(self)
     }
 
+    /// The chunks along each axis.
+    pub fn grid(&self) -> Vec<usize> {
+        self.shape.iter().zip(&self.chunk).map(|(size, &chunk)| size.div_ceil(chunk.max(1))).collect()
+    }
+
     /// The shape of what is compressed as one.
     pub fn piece(&self) -> &[usize] {
         self.sharding.as_ref().map_or(&self.chunk, |sharding| &sharding.piece)

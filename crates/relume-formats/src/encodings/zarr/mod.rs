@@ -4,7 +4,7 @@ mod header;
 mod shard;
 mod store;
 
-use relume_tensor::{Bytes, DType, element_count};
+use relume_tensor::{Bytes, DType};
 
 use self::header::Header;
 pub use self::store::Store;
@@ -111,15 +111,10 @@ impl<'a> Array<'a> {
     }
 
     fn for_each_chunk(&self, mut visit: impl FnMut(&[usize], &str) -> Result<()>) -> Result<()> {
-        let Header { shape, chunk, .. } = &self.header;
-        if shape.contains(&0) {
+        if self.header.shape.contains(&0) {
             return Ok(());
         }
-        let grid: Vec<_> = shape.iter().zip(chunk).map(|(size, &chunk)| size.div_ceil(chunk)).collect();
-        // Any other array ends at its first missing chunk.
-        if self.location.is_sparse && element_count(&grid).is_none_or(|chunks| chunks > limits::CHUNKS) {
-            return Err(self.location.store.error("", format!("it has over {} chunks", limits::CHUNKS)));
-        }
+        let grid = self.header.grid();
         let mut position = vec![0; grid.len()];
         loop {
             visit(&position, &self.header.key(&position))?;
