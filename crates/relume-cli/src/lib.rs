@@ -1,29 +1,31 @@
 //! The `relume` command: a thin front over the library. It is a library itself so that the Python package can hold it.
 
+// Everything is printed through `terminal`, which escapes it.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 mod arguments;
 mod commands;
+mod examples;
+mod interrupt;
 mod terminal;
 
 use std::ffi::OsString;
 use std::io;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::commands::{act, bench, chat, convert, devices, diff, embed, forward, init, inspect, run, score, train};
+use crate::commands::{
+    act, bench, chat, completions, convert, devices, diff, embed, forward, init, inspect, run, score, train,
+};
 pub use crate::terminal::observer;
 
 /// Opens a checkpoint exactly as its framework saved it, says what it is, and runs it fast.
 #[derive(Parser)]
-#[command(name = "relume", version, max_term_width = 110, after_help = EXAMPLES)]
+#[command(name = "relume", version, max_term_width = 110)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
 }
-
-const EXAMPLES: &str = "Examples:
-  relume run google/flan-t5-small \"Translate English to German: The house is wonderful.\"
-  relume inspect my-t5x-run/
-  relume chat HuggingFaceTB/SmolLM2-135M-Instruct";
 
 #[derive(Subcommand)]
 enum Command {
@@ -56,6 +58,8 @@ enum Command {
     Bench(bench::Args),
     /// List the processor and the GPUs that --device can name
     Devices(devices::Args),
+    /// Print the script with which a shell completes commands and flags
+    Completions(completions::Args),
 }
 
 /// Runs a command line, whose first word is the program's name, and returns the exit code.
@@ -63,7 +67,8 @@ enum Command {
 /// It takes the process for its own: it may exit, and may handle signals.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let mut code = 0;
-    let outcome = match Cli::parse_from(arguments).command {
+    let matches = examples::add_to(Cli::command()).get_matches_from(arguments);
+    let outcome = match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command {
         Command::Inspect(args) => args.run(),
         Command::Run(args) => args.run(),
         Command::Chat(args) => args.run(),
@@ -79,6 +84,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Serve(args) => args.run(),
         Command::Bench(args) => args.run(),
         Command::Devices(args) => args.run(),
+        Command::Completions(args) => args.run(),
     };
     match outcome {
         Ok(()) => code,

@@ -3,21 +3,26 @@
 use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
 use std::ops::ControlFlow;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use relume::{Event, Observer};
 use serde::Serialize;
 
-/// Text from a checkpoint must stay text: control characters are spelled out, except those in `keep`.
+use crate::interrupt;
+
+/// Text from a checkpoint must stay text: control characters are spelled out as in JSON, except those in `keep`.
 fn escaped<'a>(text: &'a str, keep: &[char]) -> Cow<'a, str> {
     let is_unsafe = |c: char| c.is_control() && !keep.contains(&c);
     if !text.contains(is_unsafe) {
         return text.into();
     }
-    text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() }).collect()
+    let spell = |c: char| match c {
+        _ if !is_unsafe(c) => c.to_string(),
+        '\n' | '\r' | '\t' => c.escape_default().to_string(),
+        _ => format!("\\u{:04x}", u32::from(c)),
+    };
+    text.chars().map(spell).collect()
 }
 
 /// Safe to print, and on one line.
@@ -42,8 +47,13 @@ pub fn stream(text: &str) -> io::Result<()> {
     out.flush()
 }
 
-pub fn line(text: &str) -> io::Result<()> {
-    writeln!(io::stdout(), "{text}")
+/// Any other result. JSON stays valid, though its writer leaves some control characters as they are.
+pub fn text(text: &str) -> io::Result<()> {
+    write!(io::stdout(), "{}", escaped(text, &['\n', '\t']))
+}
+
+pub fn line(line: &str) -> io::Result<()> {
+    text(&format!("{line}\n"))
 }
 
 pub fn json_line(value: &impl Serialize) -> io::Result<()> {
@@ -69,21 +79,13 @@ fn counter(things: &'static str) -> impl FnMut(usize, usize) {
     move |done, total| bar.get_or_insert_with(|| progress(total, things)).set_position(done as u64)
 }
 
-/// The same, and once the work has begun, Ctrl-C asks it to stop and clear up. A second one does not wait.
+/// The same, and from now on a signal asks the work to stop and clear up.
 pub fn interruptible(things: &'static str) -> impl FnMut(usize, usize) -> ControlFlow<()> {
-    static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+    interrupt::catch();
     let mut count = counter(things);
     move |done, total| {
-        if done == 0 {
-            // Without a handler, Ctrl-C still ends the process.
-            let _ = ctrlc::set_handler(|| {
-                if INTERRUPTED.swap(true, Relaxed) {
-                    std::process::exit(130);
-                }
-            });
-        }
         count(done, total);
-        if INTERRUPTED.load(Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if interrupt::is_requested() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 }
 

@@ -1,6 +1,5 @@
 use std::io::{IsTerminal, stdin};
 use std::ops::ControlFlow;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Result;
 use relume::{Chat, ErrorKind, FinishReason, GenerateOptions, TokenizerUse};
@@ -9,7 +8,7 @@ use rustyline::error::ReadlineError;
 
 use super::until_failure;
 use crate::arguments::{Runtime, Sampling, Speculation};
-use crate::terminal;
+use crate::{interrupt, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,8 +26,6 @@ pub struct Args {
 const HELP: &str =
     "Ctrl-C stops an answer, /clear starts afresh, and /exit or Ctrl-D leaves. End a line with \\ to go on.";
 
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-
 impl Args {
     pub fn run(self) -> Result<()> {
         let options = self.sampling.options(|options| options.max_tokens = usize::MAX)?;
@@ -39,7 +36,7 @@ impl Args {
         }
         let (mut editor, is_interactive) = (DefaultEditor::new()?, stdin().is_terminal());
         if is_interactive {
-            ctrlc::set_handler(|| INTERRUPTED.store(true, Relaxed))?;
+            interrupt::catch_ctrl_c();
             terminal::say(HELP);
         }
         while let Some(message) = read_message(&mut editor, is_interactive)? {
@@ -77,11 +74,11 @@ fn read_message(editor: &mut DefaultEditor, is_interactive: bool) -> Result<Opti
 }
 
 fn answer(chat: &mut Chat<'_>, message: &str, options: &GenerateOptions, is_interactive: bool) -> Result<()> {
-    INTERRUPTED.store(false, Relaxed);
+    interrupt::clear();
     let mut written = Ok(());
     let outcome = chat.send(message, options, |delta| {
         until_failure(&mut written, terminal::stream(delta.text))?;
-        if INTERRUPTED.load(Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if interrupt::is_requested() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
     written?;
     match outcome {

@@ -3,6 +3,7 @@
 pub mod act;
 pub mod bench;
 pub mod chat;
+pub mod completions;
 pub mod convert;
 pub mod devices;
 pub mod diff;

@@ -1,17 +1,12 @@
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
-use std::process;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, bail};
 use indicatif::{HumanBytes, HumanCount};
 use relume::{Device, Evaluation, TrainOptions, TrainPlan, TrainStep, Training};
 
 use crate::arguments::{Source, UsageError};
-use crate::terminal;
-
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+use crate::{interrupt, terminal};
 
 #[derive(clap::Args)]
 #[command(
@@ -111,10 +106,8 @@ impl Args {
             return Ok(());
         }
         self.introduce(&plan).iter().for_each(|line| terminal::note(line));
-        ctrlc::set_handler(|| match INTERRUPTED.swap(true, Relaxed) {
-            false => terminal::say("stopping after this step, to save it; Ctrl-C again stops at once"),
-            true => process::exit(1),
-        })?;
+        interrupt::catch();
+        interrupt::acknowledge("stopping after this step, to save it; Ctrl-C again stops at once");
         if let Some(evaluation) = training.evaluate()? {
             terminal::say(&describe(plan.step, evaluation));
         }
@@ -133,7 +126,7 @@ impl Args {
 
     fn follow(&self, training: &mut Training, plan: &TrainPlan) -> Result<()> {
         let bar = terminal::progress((plan.last_step - plan.step) as usize, "steps");
-        while !INTERRUPTED.load(Relaxed)
+        while !interrupt::is_requested()
             && let Some(done @ TrainStep { step, mean_loss, tokens, seconds, evaluation, saved, .. }) =
                 training.step()?
         {

@@ -205,7 +205,7 @@ fn a_failed_write_leaves_nothing() {
 #[test]
 fn a_signal_in_mid_write_leaves_no_output() {
     let config = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../examples/octo-small-primary.json");
-    for (signal, clears_up) in [("-KILL", false), ("-INT", true)] {
+    for (signal, clears_up) in [("-KILL", false), ("-INT", true), ("-TERM", true)] {
         let (scratch, mut command) = (TempDir::new().unwrap(), Command::new(env!("CARGO_BIN_EXE_relume")));
         let mut child =
             command.arg("init").arg(&config).arg(scratch.path().join("out")).stderr(Stdio::null()).spawn().unwrap();

@@ -78,7 +78,7 @@ fn settings_and_lone_tensors_count_and_names_stay_text() {
         (&json!(["target/decoder/decoder_norm/scale"]), &json!(["\u{1b}[2Jstray"]))
     );
     let shown = relume("diff", model("t5-orbax-ocdbt"), &[]).arg(folder.path()).output().unwrap().stdout;
-    assert!(String::from_utf8(shown).unwrap().contains("\\u{1b}[2Jstray"));
+    assert!(String::from_utf8(shown).unwrap().contains("\\u001b[2Jstray"));
     assert_eq!(differences(model("rwkv6-pth"))["config"][0]["values"], json!(["t5", "rwkv6"]));
 }
 

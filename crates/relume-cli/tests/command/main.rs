@@ -1,13 +1,20 @@
 //! The real binary, as a user meets it.
 
 mod act;
+mod as_saved;
 mod bench;
+#[allow(dead_code, reason = "the containers' own tests use the rest")]
+#[path = "../../../relume-formats/tests/formats/build.rs"]
+mod build;
 mod cases;
 mod convert;
 mod device;
 mod diff;
 mod faults;
 mod graph;
+mod help;
+#[cfg(target_os = "linux")]
+mod hostile;
 mod hub;
 mod init;
 mod inspect;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use anyhow::{Context, Result, bail, ensure};
 use relume::{Observation, Picture, PolicyInterface};
@@ -77,7 +78,7 @@ impl Frames {
     pub fn read(&self, index: usize) -> Result<Observation> {
         let mut observation = Observation::default();
         for (camera, files) in &self.files {
-            observation.images.insert(camera.clone(), Picture::open(&files[index])?);
+            observation.images.insert(camera.clone(), picture(&files[index])?);
         }
         observation.proprio = self.proprio.get(index).cloned().unwrap_or_default();
         Ok(observation)
@@ -111,10 +112,24 @@ fn by_number(name: &str) -> Vec<u8> {
     key
 }
 
+/// Warns once, as a camera's frames are all alike.
+pub fn picture(path: &Path) -> Result<Picture> {
+    static WARNED: Once = Once::new();
+    let picture = Picture::open(path)?;
+    if let Some(warning) = picture.warning() {
+        WARNED.call_once(|| terminal::note(&format!("warning: {}: {warning}", path.display())));
+    }
+    Ok(picture)
+}
+
 /// One row of numbers, or a file with one on each line.
 fn rows(argument: &str) -> Result<Vec<Vec<f32>>> {
     let row = |text: &str| {
-        let words = text.split(|c: char| c.is_whitespace() || ",[]".contains(c)).filter(|word| !word.is_empty());
+        ensure!(
+            !(text.contains(';') && text.contains(',')),
+            "it has semicolons and commas, which may be decimal commas; write numbers like 0.5"
+        );
+        let words = text.split(|c: char| c.is_whitespace() || ",;[]".contains(c)).filter(|word| !word.is_empty());
         let number = |word: &str| word.parse().ok().filter(|number: &f32| number.is_finite());
         words
             .map(|word| number(word).with_context(|| format!("{word:?} is not a finite number")))
@@ -123,7 +138,7 @@ fn rows(argument: &str) -> Result<Vec<Vec<f32>>> {
     if !Path::new(argument).is_file() {
         return Ok(vec![row(argument).context("--proprio takes numbers, or a file of them")?]);
     }
-    let text = fs::read_to_string(argument).with_context(|| argument.to_owned())?;
+    let text = fs::read_to_string(argument).with_context(|| format!("{argument} cannot be read as UTF-8 text"))?;
     let lines = text.trim_start_matches('\u{feff}').lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
     lines.map(|(line, number)| row(line).with_context(|| format!("{argument}, line {number}"))).collect()
 }

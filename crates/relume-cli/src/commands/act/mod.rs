@@ -3,10 +3,10 @@ mod frames;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use relume::{Actions, Episode, EpisodeOptions, Picture, PolicyInterface, Task, TokenizerUse};
+use relume::{Actions, Episode, EpisodeOptions, PolicyInterface, Task, TokenizerUse};
 use serde::Serialize;
 
-use self::frames::{Frames, camera_and_path};
+use self::frames::{Frames, camera_and_path, picture};
 use crate::arguments::{Runtime, UsageError};
 use crate::terminal;
 
@@ -111,7 +111,7 @@ impl Args {
         for argument in &self.goal_image {
             let (camera, path) = camera_and_path(argument, interface)?;
             ensure!(!task.goals.contains_key(&camera), "the camera {camera} has two goal images; give one");
-            task.goals.insert(camera, Picture::open(path)?);
+            task.goals.insert(camera, picture(path.as_ref())?);
         }
         Ok(task)
     }

@@ -67,7 +67,7 @@ impl Args {
         let checkpoint = self.source.open()?;
         if let Some(listing) = self.format {
             let manifest = if listing == Listing::ModelInfo { Manifest::ModelInfo } else { Manifest::LoadKeys };
-            return Ok(terminal::stream(&checkpoint.manifest(manifest)?)?);
+            return Ok(terminal::text(&checkpoint.manifest(manifest)?)?);
         }
         if let Some(page) = &self.html {
             checkpoint.write_html(page, self.force, terminal::interruptible("tensors"))?;

@@ -1,0 +1,50 @@
+//! The examples at the end of each `--help`.
+
+use clap::Command;
+
+const OVERVIEW: &str = r#"
+relume run google/flan-t5-small "Translate English to German: The house is wonderful."
+relume inspect my-t5x-run/
+relume chat HuggingFaceTB/SmolLM2-135M-Instruct"#;
+
+/// A command shows those that name it.
+const BY_COMMAND: &str = r#"
+relume inspect my-t5x-run/
+relume inspect model.gguf --tensors --stats --json
+relume inspect google/flan-t5-small --html page.html
+relume run google/flan-t5-small "Translate English to German: The house is wonderful."
+relume run my-t5x-run/ --input prompts.csv --json > answers.jsonl
+relume run model.gguf "Once upon a time" --temperature 0.8 --max-tokens 100
+relume chat HuggingFaceTB/SmolLM2-135M-Instruct --system "Answer briefly."
+relume score google/flan-t5-small "Is the sky blue?" --target yes
+relume score HuggingFaceTB/SmolLM2-135M-Instruct --input paragraphs.txt
+relume embed google/flan-t5-small "Some text" --normalize --json
+relume act my-octo/ --image table.jpg --instruction "pick up the spoon"
+relume act my-octo/ --image frames/ --goal-image goal.png --ensemble --plot actions.svg
+relume forward my-t5x-run/ --inputs in.safetensors --outputs out.safetensors
+relume forward net.param --inputs cat.jpg --resize 227x227 --outputs out.safetensors
+relume convert my-t5x-run/ my-t5/ --to hf
+relume convert HuggingFaceTB/SmolLM2-135M-Instruct smol.gguf --quantize q8
+relume convert my-orbax-run/ weights.safetensors --raw --params-only
+relume diff my-t5x-run/ my-t5/
+relume init config.json fresh/ --seed 1
+relume train google/flan-t5-small --data pairs.csv --eval held-out.csv --out tuned/ --steps 500
+relume serve google/flan-t5-small
+relume serve my-octo/ --dataset bridge_dataset
+relume bench google/flan-t5-small --quantize q8 --batch 16
+relume bench net.param --shape 3,227,227
+relume devices --json
+relume completions bash > ~/.local/share/bash-completion/completions/relume
+relume completions zsh > ~/.zfunc/_relume
+relume completions fish > ~/.config/fish/completions/relume.fish"#;
+
+pub fn add_to(command: Command) -> Command {
+    command.after_help(section(OVERVIEW.lines().skip(1))).mut_subcommands(|subcommand| {
+        let name = subcommand.get_name().to_owned();
+        subcommand.after_help(section(BY_COMMAND.lines().filter(|line| line.split(' ').nth(1) == Some(&name))))
+    })
+}
+
+fn section<'a>(lines: impl Iterator<Item = &'a str>) -> String {
+    lines.fold("Examples:".into(), |section, line| section + "\n  " + line)
+}
