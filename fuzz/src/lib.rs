@@ -1,0 +1,46 @@
+//! What the targets share: an input unpacked as a folder, and the uses to which a stranger's files are put.
+
+mod folder;
+mod watchdog;
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+pub use folder::{Folder, sections};
+use relume::{Checkpoint, GenerateOptions, LoadOptions, OpenOptions};
+use relume_text::{Message, Tokenizer};
+pub use watchdog::watch;
+
+/// A sparse array or a repeating view may rightly be far larger than its file, and reading it would only be slow.
+const READ_BYTES: usize = 1 << 20;
+const LOADED_PARAMETERS: u64 = 1 << 20;
+
+/// Does what `inspect --stats` does, and runs a small model for two tokens.
+pub fn inspect(path: &Path) {
+    let Ok(checkpoint) = Checkpoint::open(path, &OpenOptions::default()) else { return };
+    let report = checkpoint.report();
+    if report.runnable && report.parameters.is_some_and(|count| count <= LOADED_PARAMETERS) {
+        return run(&checkpoint);
+    }
+    for tensor in checkpoint.tensors().iter().filter(|tensor| tensor.bytes <= Some(READ_BYTES)).take(8) {
+        let _ = checkpoint.statistics(&tensor.name);
+    }
+}
+
+fn run(checkpoint: &Checkpoint) {
+    let (mut loading, mut generating) = (LoadOptions::default(), GenerateOptions::default());
+    (loading.threads, generating.max_tokens) = (Some(NonZeroUsize::MIN), 2);
+    if checkpoint.policy_interface().is_some() {
+        let _ = checkpoint.load_policy(&loading);
+    } else if let Ok(model) = checkpoint.load(&loading) {
+        let _ = model.generate(&[1, 2], &generating);
+    }
+}
+
+/// Encodes and decodes a text, and writes a conversation of it.
+pub fn tokenize(tokenizer: &Tokenizer, text: &str) {
+    let ids = tokenizer.encode(text).unwrap_or_default();
+    tokenizer.decode(&[ids, (0..40).collect(), vec![u32::MAX]].concat());
+    let messages = ["system", "user"].map(|role| Message { role: role.into(), content: text.into() });
+    let _ = tokenizer.chat_template().map(|template| template.render(&messages, true));
+}
