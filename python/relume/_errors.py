@@ -48,7 +48,7 @@ _FLAG = re.compile(
     r"""`[^`]*`|"[^"]*"|(?<![^ (])--(?:
         set\ (?P<field>\w+)=(?P<value>[\w.]*\w)
       | (?P<choice>quantize|device|dtype|to)\ (?P<chosen>[a-z_]+\d\w*|cpu|gpu|hf)\b
-      | (?P<name>[a-z]+(?:-[a-z]+)*)
+      | (?P<name>[a-z][a-z0-9]*(?:-[a-z]+)*)
     )""",
     re.VERBOSE,
 )

@@ -41,6 +41,8 @@ class LoadOptions(TypedDict, total=False):
     """Quantises the matrices as they are loaded. By default they keep their stored precision."""
     exact: bool
     """Keeps activations in f32 even where weights are quantised. Slow; for checking."""
+    bf16: bool
+    """Rounds float matrices, and the activations that they multiply, to bf16. Sums stay in f32."""
     draft: "Path | Checkpoint | None"
     """A smaller model of the same vocabulary, whose guesses speed decoding up. No answer changes."""
     lookup: bool

@@ -42,6 +42,10 @@ class Episode:
         """Adds an observation to the history, and says what to do. A step that fails changes nothing."""
         return Actions(*self._native.step(self._packed(images), floats("proprio", proprio)))
 
+    def prepare(self) -> None:
+        """Does about half of the next step's work now, while the robot moves. It is optional, and changes no action."""
+        self._native.prepare()
+
     def predict(self, frames: Sequence[Images], proprio: Sequence[ArrayLike] | None = None) -> Actions:
         """A chunk for exactly these frames, oldest first, as Octo's `sample_actions` gives it. The history stays."""
         states = [None] * len(frames) if proprio is None else proprio

@@ -70,6 +70,7 @@ def test_a_robot_acts_as_the_command_has_it(tmp_path: Path) -> None:
             with pytest.raises(relume.InputError, match="uint8"):
                 episode.step(picture(step) / 255)
             np.testing.assert_array_equal(episode.step(picture(step)).next, np.array(expected[step]["action"], "f4"))
+            episode.prepare()
         episode.reset(goal=goal)
 
 

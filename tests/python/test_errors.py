@@ -18,6 +18,7 @@ FAULTS: list[tuple[Callable[[Any], object], type[Exception], str]] = [
     (lambda _: relume.open(path_of("t5-train-v11"), revision="main"), relume.InputError, "revision= is for hub"),
     (lambda _: relume.load(path_of("t5-mt5"), threads=0), relume.InputError, "threads must be from 1"),
     (lambda _: relume.load(path_of("t5-mt5"), device="tpu"), relume.InputError, "no device"),
+    (lambda _: relume.load(path_of("t5-mt5"), exact=True, bf16=True), relume.InputError, "and bf16= rounds them"),
     (lambda _: relume.load(trainable(), step=7), TypeError, "no option step"),
     (lambda _: relume.load(path_of("ncnn-chains")).generate("a"), relume.InputError, "use forward"),
     (lambda _: relume.diff("a", "b", tolerance=float("nan")), relume.InputError, "tolerance"),

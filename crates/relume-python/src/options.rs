@@ -51,6 +51,7 @@ pub fn load(given: &Bound<'_, PyDict>) -> PyResult<Loading> {
             }
         };
         keywords.set("exact", &mut options.exact)?;
+        keywords.set("bf16", &mut options.bf16)?;
         *draft = keywords.take::<Bound<'_, Checkpoint>>("draft")?.map(|draft| draft.get().inner.clone());
         keywords.set("lookup", lookup)
     })

@@ -24,14 +24,18 @@ enum GivenImage<'py> {
 type GivenImages<'py> = BTreeMap<String, GivenImage<'py>>;
 
 /// By camera. Files are yet to be read.
-struct Images(BTreeMap<String, Picture>, Vec<(String, PathBuf)>);
+struct Images {
+    pictures: BTreeMap<String, Picture>,
+    files: Vec<(String, PathBuf)>,
+    notes: Notes,
+}
 
 impl Images {
-    fn new(given: GivenImages<'_>) -> PyResult<Self> {
-        let mut images = Self(BTreeMap::new(), Vec::new());
+    fn new(given: GivenImages<'_>, notes: &Notes) -> PyResult<Self> {
+        let mut images = Self { pictures: BTreeMap::new(), files: Vec::new(), notes: notes.clone() };
         for (camera, image) in given {
             match image {
-                GivenImage::File(path) => images.1.push((camera, path)),
+                GivenImage::File(path) => images.files.push((camera, path)),
                 GivenImage::Array((dtype, shape, bytes)) => {
                     let ("u8", &[height, width, 3]) = (dtype.as_str(), &shape[..]) else {
                         let fault =
@@ -39,16 +43,22 @@ impl Images {
                         return Err(Failure::input(fault).into());
                     };
                     let picture = Picture::new(width, height, bytes.as_slice()?.to_vec()).map_err(Failure::from)?;
-                    images.0.insert(camera, picture);
+                    images.pictures.insert(camera, picture);
                 }
             }
         }
         Ok(images)
     }
 
-    fn read(self) -> Outcome<BTreeMap<String, Picture>> {
-        let files = self.1.into_iter().map(|(camera, path)| Ok((camera, Picture::open(path)?)));
-        self.0.into_iter().map(Ok).chain(files).collect()
+    fn read(mut self) -> Outcome<BTreeMap<String, Picture>> {
+        for (camera, path) in self.files {
+            let picture = Picture::open(&path)?;
+            if let Some(warning) = picture.warning() {
+                self.notes.add(format!("warning: {}: {warning}", path.display()));
+            }
+            self.pictures.insert(camera, picture);
+        }
+        Ok(self.pictures)
     }
 
     fn task(self, instruction: Option<String>) -> Outcome<Task> {
@@ -95,23 +105,27 @@ impl Episode {
         options: &Bound<'_, PyDict>,
     ) -> PyResult<Self> {
         let (py, options) = (options.py(), options::episode(options)?);
-        let (policy, goals) = (model.policy()?.clone(), Images::new(goals)?);
+        let (policy, goals) = (model.policy()?.clone(), Images::new(goals, &model.notes)?);
         let inner = work::run(py, &model.notes, move |_| Ok(policy.episode(&goals.task(instruction)?, &options)?))?;
         Ok(Self { inner: Threaded::new(Arc::new(Mutex::new(inner))), notes: model.notes.clone() })
     }
 
     fn reset(&self, py: Python<'_>, instruction: Option<String>, goals: GivenImages<'_>) -> PyResult<()> {
-        let goals = Images::new(goals)?;
+        let goals = Images::new(goals, &self.notes)?;
         self.run(py, move |episode| Ok(episode.reset(&goals.task(instruction)?)?))
     }
 
     fn step(&self, py: Python<'_>, images: GivenImages<'_>, proprio: Vec<f32>) -> PyResult<(Array, Array)> {
-        let images = Images::new(images)?;
+        let images = Images::new(images, &self.notes)?;
         self.run(py, move |episode| Ok(arrays(episode.step(&images.observation(proprio)?)?)))
     }
 
+    fn prepare(&self, py: Python<'_>) -> PyResult<()> {
+        self.run(py, |episode| Ok(episode.prepare()?))
+    }
+
     fn predict(&self, py: Python<'_>, window: Vec<(GivenImages<'_>, Vec<f32>)>) -> PyResult<(Array, Array)> {
-        let window = window.into_iter().map(|(images, proprio)| Ok((Images::new(images)?, proprio)));
+        let window = window.into_iter().map(|(images, proprio)| Ok((Images::new(images, &self.notes)?, proprio)));
         let window = window.collect::<PyResult<Vec<_>>>()?;
         self.run(py, move |episode| {
             let window = window.into_iter().map(|(images, proprio)| images.observation(proprio));

@@ -54,9 +54,13 @@ impl Notes {
     pub fn observer(&self) -> Observer {
         let (notes, terminal) = (self.clone(), relume_cli::observer());
         Arc::new(move |event| match event {
-            Event::Note(note) => lock(&notes.0).push(note.into()),
+            Event::Note(note) => notes.add(note),
             other => terminal(other),
         })
+    }
+
+    pub fn add(&self, note: impl Into<String>) {
+        lock(&self.0).push(note.into());
     }
 
     fn log(&self, py: Python<'_>) -> PyResult<()> {
