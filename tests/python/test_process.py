@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
 import time
+import urllib.request
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -131,6 +133,18 @@ def test_the_command_exits_as_the_native_one_does(arguments: list[str], code: in
     ended = subprocess.run([*COMMAND, *arguments], capture_output=True, text=True)
     assert ended.returncode == code
     assert ended.stdout.startswith(out) and ended.stderr.startswith(error) and "Traceback" not in ended.stderr
+
+
+def test_the_command_serves_until_ctrl_c() -> None:
+    line = [*COMMAND, "serve", str(path_of("t5-hf-v10-bin")), "--tokenizer", str(TOKENIZER), "--port", "0"]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        try:
+            assert process.stdout
+            address = next(found[0] for said in process.stdout if (found := re.search(r"http://[\d.:]+", said)))
+            assert urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{address}/health").status == 200
+        finally:
+            process.send_signal(signal.SIGINT)
+    assert process.returncode == 0
 
 
 def test_the_command_does_not_wait_for_numpy() -> None:

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -54,7 +54,9 @@ impl Images {
         for (camera, path) in self.files {
             let picture = Picture::open(&path)?;
             if let Some(warning) = picture.warning() {
-                self.notes.add(format!("warning: {}: {warning}", path.display()));
+                // A control loop would say it at every frame.
+                static WARNED: Once = Once::new();
+                WARNED.call_once(|| self.notes.add(format!("warning: {}: {warning}", path.display())));
             }
             self.pictures.insert(camera, picture);
         }
