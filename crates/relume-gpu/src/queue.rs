@@ -169,7 +169,8 @@ impl Queue {
             fetch(&self.device, download, bytes, &mut take)?;
             self.traffic.bytes_read += bytes as u64;
         }
-        self.device.check()
+        // Even with nothing to read, so that the passes of a long prompt can be interrupted.
+        if results.is_empty() { self.device.wait() } else { Ok(()) }
     }
 }
 
