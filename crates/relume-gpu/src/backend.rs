@@ -11,8 +11,8 @@ use relume_tensor::Tensor;
 use crate::Gpu;
 use crate::buffer::Buffer;
 use crate::cache::Cache;
+use crate::kernel::Operation;
 use crate::memory::Memory;
-use crate::operations::Formula;
 use crate::weights::Matrix;
 
 /// A small f32 parameter.
@@ -80,19 +80,19 @@ impl Backend for Gpu {
     }
 
     fn add(&self, factor: f32, x: &Buffer, out: &mut Buffer) {
-        self.apply(Formula::Add(factor, x), out);
+        self.apply(Operation::AddScaled, factor.to_bits(), &[x], out);
     }
 
     fn clamp(&self, low: &Buffer, high: &Buffer, x: &mut Buffer) {
-        self.apply(Formula::Clamp([low, high]), x);
+        self.apply(Operation::Clamp, 0, &[low, high], x);
     }
 
     fn activate(&self, activation: Activation, x: &mut Buffer) {
-        self.apply(Formula::Activate(activation), x);
+        self.apply(Operation::Activate, activation as u32, &[], x);
     }
 
     fn scale(&self, factor: f32, x: &mut Buffer) {
-        self.apply(Formula::Scale(factor), x);
+        self.apply(Operation::Scale, factor.to_bits(), &[], x);
     }
 
     fn norm(&self, norm: &Norm<Self>, x: &Buffer, out: &mut Buffer) {
@@ -152,7 +152,7 @@ impl Backend for Gpu {
             Shares::Rows(shares) => shares.width,
         };
         self.reshape(out, [from.rows, width]);
-        self.apply(Formula::Blend([from, to], &shares), out);
+        self.mix([from, to], shares, out);
     }
 
     fn recur(

@@ -5,11 +5,13 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use bytemuck::Pod;
 use relume_compute::{Error, Result};
 
+use crate::backend::Vector;
+use crate::chain::{SLOTS, Step};
 use crate::device::Device;
 use crate::kernel::{GRID, Kernel, THREADS};
 use crate::memory::{Memory, Pool};
 use crate::profile::Profile;
-use crate::queue::{Queue, Traffic, UPLOAD_WORDS};
+use crate::queue::{LIST_BYTES, Queue, Traffic};
 
 /// How a [`Gpu`] is to run. The defaults use all that the device has.
 #[derive(Clone, Copy, Debug, Default)]
@@ -61,7 +63,7 @@ impl Gpu {
     pub fn new(device: Arc<Device>, options: GpuOptions) -> Result<Self> {
         let binding = device.binding_bytes();
         let pool = Pool::new(device.handle.clone(), (binding, options.memory_bytes.unwrap_or(usize::MAX)));
-        let (lists, blank) = (pool.fresh(4 * UPLOAD_WORDS), pool.fresh(16));
+        let (lists, blank) = (pool.fresh(LIST_BYTES), pool.fresh(16));
         if let Some(bytes) = lists.refused().or(blank.refused()) {
             return Err(full(&device, bytes));
         }
@@ -70,7 +72,7 @@ impl Gpu {
             exact: options.exact,
             piece_bytes: options.piece_bytes.unwrap_or(binding).min(binding),
             subgroups: device.has_subgroups() && !options.avoid_subgroups,
-            queue: Mutex::new(Queue::new(device.clone(), pool.clone(), lists.buffer().clone(), profile)),
+            queue: Mutex::new(Queue::new(device.clone(), pool.clone(), lists.block().clone(), profile)),
             refused_parameter: OnceLock::new(),
             device,
             pool,
@@ -148,16 +150,34 @@ impl Gpu {
     /// `parameters` is told where `list` starts in [`Self::lists`].
     pub(crate) fn run_with<P: Pod>(&self, list: &[u32], launch: Launch<'_>, parameters: impl FnOnce(u32) -> P) {
         let Launch { kernel, reads, writes, grid: [x, y] } = launch;
-        if let Some(bytes) = reads.iter().chain(writes).find_map(|memory| memory.refused()) {
-            return writes.iter().for_each(|memory| memory.spoil(bytes));
-        }
-        if x > 0 && y > 0 {
+        if can_run(reads, writes) && x > 0 && y > 0 {
             let pipeline = self.device.pipeline(kernel, self.subgroups, [reads.len(), writes.len()]);
             let mut queue = self.queue();
             let parameters = parameters(queue.admit(list));
-            queue.push(pipeline, [reads, writes], bytemuck::bytes_of(&parameters), [x as u32, y as u32, 1]);
+            queue.push(pipeline, [reads, writes], bytemuck::bytes_of(&parameters), [x, y]);
         }
     }
+
+    /// `values` are those of a step that writes them.
+    pub(crate) fn run_step(&self, values: &[u32], mut step: Step<'_>) {
+        if can_run(&step.inputs, &[step.out]) {
+            let pipeline = self.device.pipeline(Kernel::Elements, self.subgroups, [1, SLOTS]);
+            let mut queue = self.queue();
+            let start = queue.admit(values);
+            step.argument = if values.is_empty() { step.argument } else { start };
+            queue.push_step(pipeline, &step);
+        }
+    }
+
+    pub(crate) fn or_blank<'a>(&'a self, vector: &'a Option<Vector>) -> &'a Memory {
+        vector.as_ref().map_or(&self.blank, |vector| &vector.memory)
+    }
+}
+
+/// If an operand is spoilt, so are the results.
+fn can_run(reads: &[&Memory], writes: &[&Memory]) -> bool {
+    let refused = reads.iter().chain(writes).find_map(|memory| memory.refused());
+    refused.inspect(|&bytes| writes.iter().for_each(|memory| memory.spoil(bytes))).is_none()
 }
 
 fn full(device: &Device, bytes: usize) -> Error {

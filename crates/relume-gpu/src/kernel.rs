@@ -25,6 +25,7 @@ pub enum Kernel {
         blocks: usize,
     },
     Best,
+    Blend,
     Copy,
     Duplicate,
     Elements,
@@ -63,14 +64,14 @@ pub enum Ending {
     Multiply,
 }
 
-/// What [`Kernel::Elements`] does.
+/// A step of [`Kernel::Elements`].
 #[derive(Clone, Copy)]
 pub enum Operation {
     Activate,
     AddScaled,
     Scale,
     Clamp,
-    Blend,
+    Write,
 }
 
 /// The constants of every kernel.
@@ -90,7 +91,7 @@ const SHARED: &[(&str, usize)] = &[
     ("ADD_SCALED", Operation::AddScaled as usize),
     ("SCALE", Operation::Scale as usize),
     ("CLAMP", Operation::Clamp as usize),
-    ("BLEND", Operation::Blend as usize),
+    ("WRITE", Operation::Write as usize),
     ("FLOAT", Levels::Float as usize),
     ("HALF", Levels::Half as usize),
     ("BRAIN", Levels::Brain as usize),
@@ -163,6 +164,7 @@ impl Kernel {
                 s.code(reductions).code(files!("activation", "attend"))
             }
             Self::Best => s.code(reductions).code(files!("best")),
+            Self::Blend => s.code(files!("blend")),
             Self::Copy => s.code(files!("copy")),
             Self::Duplicate => s.code(files!("duplicate")),
             Self::Elements => s.code(files!("activation", "elements")),
@@ -192,6 +194,8 @@ impl Kernel {
 pub struct Pipeline {
     pub kernel: Kernel,
     subgroups: bool,
+    /// How many of its bindings are only read.
+    pub reads: usize,
     pub layout: wgpu::BindGroupLayout,
     compiled: OnceLock<wgpu::ComputePipeline>,
 }
@@ -211,7 +215,7 @@ impl Pipeline {
         };
         let entries = &Vec::from_iter((0..reads + writes).map(entry));
         let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries });
-        Self { kernel, subgroups, layout, compiled: OnceLock::new() }
+        Self { kernel, subgroups, reads, layout, compiled: OnceLock::new() }
     }
 
     pub fn is_compiled(&self) -> bool {

@@ -6,6 +6,7 @@
 mod backend;
 mod buffer;
 mod cache;
+mod chain;
 mod device;
 mod gpu;
 mod kernel;

@@ -11,11 +11,12 @@ use wgpu::BufferUsages;
 /// The most that is kept without being used: in bytes, and in blocks.
 const IDLE: (usize, usize) = (512 << 20, 1024);
 
-struct Block {
+#[derive(Clone)]
+pub struct Block {
     /// Never given twice.
-    id: u64,
-    bytes: usize,
-    buffer: wgpu::Buffer,
+    pub id: u64,
+    pub bytes: usize,
+    pub buffer: wgpu::Buffer,
 }
 
 /// An allocation, or the record that one was refused.
@@ -30,15 +31,11 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn id(&self) -> u64 {
-        self.block().id
-    }
-
     pub fn buffer(&self) -> &wgpu::Buffer {
         &self.block().buffer
     }
 
-    fn block(&self) -> &Block {
+    pub fn block(&self) -> &Block {
         self.block.as_ref().expect("what was refused is not bound")
     }
 

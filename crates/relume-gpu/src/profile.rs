@@ -20,7 +20,7 @@ pub struct Profile {
     resolved: wgpu::Buffer,
     download: wgpu::Buffer,
     /// By kernel and grid: how often it ran, and its microseconds in all.
-    kernels: HashMap<(Kernel, [u32; 3]), (usize, f64)>,
+    kernels: HashMap<(Kernel, [u32; 2]), (usize, f64)>,
     submissions: usize,
     encoding: Duration,
 }
@@ -51,7 +51,7 @@ impl Profile {
     pub fn record(
         &mut self,
         device: &Device,
-        ran: impl ExactSizeIterator<Item = (Kernel, [u32; 3])>,
+        ran: impl ExactSizeIterator<Item = (Kernel, [u32; 2])>,
         encoding: Duration,
     ) {
         (self.submissions, self.encoding) = (self.submissions + 1, self.encoding + encoding);

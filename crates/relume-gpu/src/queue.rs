@@ -8,13 +8,17 @@ use std::time::Instant;
 use relume_compute::{Error, Result};
 use wgpu::BufferUsages;
 
+use crate::chain::{CHAIN_WORDS, Chain, Step};
 use crate::device::{Device, IMMEDIATE_BYTES};
+use crate::gpu::striding;
 use crate::kernel::Pipeline;
-use crate::memory::{self, Memory, Pool};
+use crate::memory::{self, Block, Memory, Pool};
 use crate::profile::Profile;
 
 /// The words that the host can send with one submission: pixels, ids, spans and pages.
 pub const UPLOAD_WORDS: usize = 2 << 20;
+/// With room for the steps of two chains: one that the last dispatch ends, and one that it starts.
+pub const LIST_BYTES: usize = 4 * (UPLOAD_WORDS + 2 * CHAIN_WORDS);
 /// The most dispatches in one submission, which a step of the largest models stays under.
 pub const DISPATCHES: usize = 4000;
 /// More bind groups than any step needs, so mostly those of shapes that have passed.
@@ -39,16 +43,18 @@ struct Dispatch {
     pipeline: Arc<Pipeline>,
     bindings: wgpu::BindGroup,
     parameters: ([u8; IMMEDIATE_BYTES], usize),
-    grid: [u32; 3],
+    grid: [u32; 2],
 }
 
 pub struct Queue {
     device: Arc<Device>,
     pool: Arc<Pool>,
     dispatches: Vec<Dispatch>,
-    /// Words for `upload_buffer`, which kernels know as `lists`.
+    /// What follows them, which may yet grow.
+    chain: Option<Chain>,
+    /// Words for `lists`.
     uploads: Vec<u32>,
-    upload_buffer: wgpu::Buffer,
+    lists: Block,
     /// By how many are read, and the ids of all.
     bind_groups: HashMap<(usize, [u64; 8]), wgpu::BindGroup>,
     /// One for each piece of a result.
@@ -58,48 +64,88 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(device: Arc<Device>, pool: Arc<Pool>, upload_buffer: wgpu::Buffer, profile: Option<Profile>) -> Self {
-        let (dispatches, uploads, bind_groups, downloads, traffic) = Default::default();
-        Self { device, pool, dispatches, uploads, upload_buffer, bind_groups, downloads, profile, traffic }
+    pub fn new(device: Arc<Device>, pool: Arc<Pool>, lists: Block, profile: Option<Profile>) -> Self {
+        let (dispatches, chain, uploads, bind_groups, downloads, traffic) = Default::default();
+        Self { device, pool, dispatches, chain, uploads, lists, bind_groups, downloads, profile, traffic }
     }
 
     /// Makes room for one dispatch, and says where its `words` will be.
     pub fn admit(&mut self, words: &[u32]) -> u32 {
         assert!(words.len() <= UPLOAD_WORDS, "a list fits the uploads");
-        if self.uploads.len() + words.len() > UPLOAD_WORDS || self.dispatches.len() == DISPATCHES {
+        if self.uploads.len() + words.len() > UPLOAD_WORDS || self.dispatches.len() + 2 > DISPATCHES {
             self.submit(&[]);
         }
         self.uploads.extend_from_slice(words);
         (self.uploads.len() - words.len()) as u32
     }
 
-    pub fn push(&mut self, pipeline: Arc<Pipeline>, [reads, writes]: [&[&Memory]; 2], given: &[u8], grid: [u32; 3]) {
-        let (all, mut ids) = (reads.iter().chain(writes), [0; 8]);
-        ids.iter_mut().zip(all.clone()).for_each(|(id, memory)| *id = memory.id());
-        let bindings = self.bind_groups.entry((reads.len(), ids)).or_insert_with(|| {
-            let tensors = all.clone().map(|memory| memory.buffer()).filter(|&buffer| *buffer != self.upload_buffer);
-            self.traffic.largest_binding = tensors.map(wgpu::Buffer::size).fold(self.traffic.largest_binding, u64::max);
+    pub fn push(&mut self, pipeline: Arc<Pipeline>, [reads, writes]: [&[&Memory]; 2], given: &[u8], grid: [usize; 2]) {
+        self.close_chain();
+        self.note(pipeline, reads.iter().chain(writes).map(|memory| memory.block()), given, grid);
+    }
+
+    /// Adds a step to the chain before it, if it can.
+    pub fn push_step(&mut self, pipeline: Arc<Pipeline>, step: &Step<'_>) {
+        if !self.chain.as_mut().is_some_and(|chain| chain.try_add(step)) {
+            self.close_chain();
+            self.chain = Some(Chain::new(pipeline, step));
+        }
+    }
+
+    fn close_chain(&mut self) {
+        let Some(chain) = self.chain.take() else { return };
+        let (lists, grid) = (self.lists.clone(), [striding(chain.range.len()), 1]);
+        let parameters = chain.list(&mut self.uploads);
+        self.note(
+            chain.pipeline.clone(),
+            [&lists].into_iter().chain(chain.slots()),
+            bytemuck::bytes_of(&parameters),
+            grid,
+        );
+    }
+
+    fn note<'a>(
+        &mut self,
+        pipeline: Arc<Pipeline>,
+        blocks: impl Iterator<Item = &'a Block> + Clone,
+        given: &[u8],
+        grid: [usize; 2],
+    ) {
+        let mut ids = [0; 8];
+        ids.iter_mut().zip(blocks.clone()).for_each(|(id, block)| *id = block.id);
+        let bindings = self.bind_groups.entry((pipeline.reads, ids)).or_insert_with(|| {
+            let sizes = blocks.clone().filter(|block| block.id != self.lists.id).map(|block| block.bytes as u64);
+            self.traffic.largest_binding = sizes.fold(self.traffic.largest_binding, u64::max);
             self.traffic.bind_groups += 1;
-            let entries = (0..).zip(all).map(|(binding, memory)| wgpu::BindGroupEntry {
+            let entry = |(binding, block): (u32, &'a Block)| wgpu::BindGroupEntry {
                 binding,
-                resource: memory.buffer().as_entire_binding(),
-            });
-            let descriptor =
-                wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &Vec::from_iter(entries) };
-            self.device.handle.create_bind_group(&descriptor)
+                resource: block.buffer.as_entire_binding(),
+            };
+            let entries = &Vec::from_iter((0..).zip(blocks).map(entry));
+            self.device.handle.create_bind_group(&wgpu::BindGroupDescriptor {
+                label: None,
+                layout: &pipeline.layout,
+                entries,
+            })
         });
         let mut parameters = ([0; IMMEDIATE_BYTES], given.len());
         parameters.0[..given.len()].copy_from_slice(given);
-        self.dispatches.push(Dispatch { pipeline, bindings: bindings.clone(), parameters, grid });
+        self.dispatches.push(Dispatch {
+            pipeline,
+            bindings: bindings.clone(),
+            parameters,
+            grid: grid.map(|count| count as u32),
+        });
     }
 
     /// Starts the queued work, then copies so many bytes of each of `results` to `downloads`. Does not wait.
     pub fn submit(&mut self, results: &[(&Memory, usize)]) {
+        self.close_chain();
         if (!self.dispatches.is_empty() || !results.is_empty()) && self.device.check().is_ok() {
             self.compile();
             let start = Instant::now();
             if !self.uploads.is_empty() {
-                self.device.queue.write_buffer(&self.upload_buffer, 0, bytemuck::cast_slice(&self.uploads));
+                self.device.queue.write_buffer(&self.lists.buffer, 0, bytemuck::cast_slice(&self.uploads));
             }
             let mut encoder = self.encode();
             for (&(memory, bytes), download) in results.iter().zip(&self.downloads) {
@@ -142,12 +188,11 @@ impl Queue {
         let mut encoder = self.device.handle.create_command_encoder(&Default::default());
         let mut pass = encoder.begin_compute_pass(&Default::default());
         self.profile.iter().for_each(|profile| profile.mark(&mut pass, 0));
-        for (index, Dispatch { pipeline, bindings, parameters, grid: [x, y, z] }) in self.dispatches.iter().enumerate()
-        {
+        for (index, Dispatch { pipeline, bindings, parameters, grid: [x, y] }) in self.dispatches.iter().enumerate() {
             pass.set_pipeline(pipeline.compiled(&self.device.handle));
             pass.set_bind_group(0, bindings, &[]);
             pass.set_immediates(0, &parameters.0[..parameters.1]);
-            pass.dispatch_workgroups(*x, *y, *z);
+            pass.dispatch_workgroups(*x, *y, 1);
             self.profile.iter().for_each(|profile| profile.mark(&mut pass, index + 1));
         }
         drop(pass);

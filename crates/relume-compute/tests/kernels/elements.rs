@@ -47,8 +47,41 @@ impl Scenario for Elements {
     }
 }
 
+/// An operation and its operands among six buffers, again and again: a backend may fuse them.
+#[derive(Debug)]
+struct Sequence(Vec<[usize; 3]>, usize);
+
+impl Scenario for Sequence {
+    fn run<B: Backend>(&self, b: &B) -> Vec<f32> {
+        let random = |seed: usize| noise(seed as u64, 3 * self.1);
+        let mut buffers = [0, 1, 2, 3, 4, 5].map(|seed| buffer(b, &random(seed), self.1));
+        let [mut low, mut high] = <[B::Buffer; 2]>::default();
+        for (index, &[operation, out, distance]) in self.0.iter().enumerate() {
+            let [out, x] = buffers.get_disjoint_mut([out, (out + distance) % 6]).unwrap();
+            match operation {
+                0 => b.write(&random(6 + index), self.1, out),
+                1 => b.add(-0.5, x, out),
+                2 => b.scale(1.25, out),
+                3 => b.activate(Activation::Tanh, out),
+                4 => b.select(x, &[2, 0, 1], out),
+                _ => {
+                    b.write(&vec![-0.5; 3 * self.1], self.1, &mut low);
+                    b.write(&vec![0.75; 3 * self.1], self.1, &mut high);
+                    b.clamp(&low, &high, out);
+                }
+            }
+        }
+        buffers.iter().flat_map(|buffer| values(b, buffer)).collect()
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(60))]
+
+    #[test]
+    fn operations_follow_each_other(steps in prop::collection::vec([0..6usize, 0..6, 1..6], 1..30), width in 1usize..2000) {
+        agree(&Sequence(steps, width), false, 1e-6);
+    }
 
     #[test]
     fn whole_buffers_agree(rows in 1usize..700, group in 1usize..24, activation in select(&[Activation::Relu, Activation::Silu][..])) {

@@ -3,13 +3,13 @@
 mod attention;
 mod elements;
 mod moves;
+mod norms;
 mod product;
 mod recurrence;
 mod results;
 
 use std::ops::Range;
 
-pub use elements::Formula;
 use relume_compute::Span;
 
 /// The spans cut to `rows` of their batch, each with its first row among those.

@@ -7,7 +7,6 @@ use crate::buffer::{Buffer, View, offset_runs, runs};
 use crate::gpu::{Launch, striding};
 use crate::kernel::{Kernel, NONE, THREADS};
 use crate::memory::Memory;
-use crate::queue::UPLOAD_WORDS;
 use crate::weights::{Matrix, Piece};
 
 #[repr(C)]
@@ -76,18 +75,6 @@ impl Gpu {
             pairs: pairs.len() as u32,
             width: width as u32,
         });
-    }
-
-    pub(crate) fn upload(&self, values: &[f32], width: usize, out: &mut Buffer) {
-        self.reshape(out, [values.len().checked_div(width).unwrap_or(0), width]);
-        for rows in out.pieces() {
-            let words: &[u32] = bytemuck::cast_slice(&values[rows.start * width..rows.end * width]);
-            for (index, words) in words.chunks(UPLOAD_WORDS).enumerate() {
-                let to = out.view(rows.start).skip(index * UPLOAD_WORDS);
-                let parameters = |start| Rows::in_order([start, 0], to.at, [1, words.len()]);
-                self.run_copy(words, [&self.lists, to.memory], words.len(), parameters);
-            }
-        }
     }
 
     pub(crate) fn look_up(&self, table: &Matrix, ids: &[u32], out: &mut Buffer) {

@@ -123,6 +123,19 @@ fn no_binding_exceeds_the_limit() {
 }
 
 #[test]
+fn more_than_one_submission_holds_is_sent_in_several() {
+    let Some(gpu) = backend(None) else { return };
+    let (many, mut few, mut other) = (noise(1, 5 << 20), buffer(&*gpu, &[0.0], 1), Default::default());
+    assert!(values(&*gpu, &buffer(&*gpu, &many, 1 << 20)) == many);
+    let one = buffer(&*gpu, &[1.0], 1);
+    for _ in 0..2500 {
+        gpu.add(1.0, &one, &mut few);
+        gpu.select(&few, &[0], &mut other);
+    }
+    assert_eq!(values(&*gpu, &other), [2500.0]);
+}
+
+#[test]
 fn threads_may_share_a_model() {
     let Some(gpu) = backend(None) else { return };
     let model = load("llama-gguf-q8-0", &gpu);
