@@ -65,7 +65,7 @@ impl Tokenizer {
 
     /// The vocabulary file in `folder` that suits `style` best, if there is any.
     pub fn find(folder: &Path, style: Style) -> Option<PathBuf> {
-        read::find(folder, style)
+        relume_formats::confined(folder, || read::find(folder, style))
     }
 
     /// The tokenizer in the header of the GGUF file at `path`, or `None` if it has none.

@@ -6,6 +6,11 @@ use tungstenite::Message;
 
 use crate::support::*;
 
+/// For the counts in docs/security.md.
+fn tried(protocol: &str) {
+    println!("\ntried: 1 {protocol}");
+}
+
 /// Bodies that are no request on any route.
 fn unreadable() -> Vec<(Vec<u8>, &'static str)> {
     let cases: [(&[u8], _); 7] = [
@@ -119,6 +124,7 @@ fn openai() {
             let error = &reply.json()["error"];
             assert!(error["message"].as_str().is_some_and(|message| message.contains(said)), "{said}: {}", reply.body);
             assert_eq!((reply.status, &error["type"]), (400, &json!("invalid_request_error")), "{said}");
+            tried("openai");
         }
         assert_eq!(ask(&server, route, "", sound.to_string()).status, 200);
     }
@@ -196,6 +202,7 @@ fn act() {
         let reply = ask(&server, "POST /act", "", body);
         assert!(reply.json()["detail"].as_str().is_some_and(|detail| detail.contains(said)), "{said}: {}", reply.body);
         assert_eq!(reply.status, 400, "{said}");
+        tried("/act");
     }
     assert_eq!(ask(&server, "POST /act", "", observation().to_string()).status, 200);
     assert!(ask(&server, "POST /v1/completions", "", "{}").body.contains("a robot policy has POST /act"));
@@ -256,6 +263,7 @@ fn openpi() {
         socket.send(message).unwrap();
         let reply = socket.read().unwrap();
         assert!(reply.is_text() && reply.to_text().unwrap().contains(said), "{said}: {reply}");
+        tried("openpi");
     }
     socket.send(packed(&observation())).unwrap();
     assert!(socket.read().unwrap().is_binary());

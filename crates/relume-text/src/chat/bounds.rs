@@ -11,7 +11,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{ValueKind, ValueOrKwargs};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
 
-/// The parser recurses along chains such as `a + b + …`. The longest real templates have about a tenth of each.
+/// The parser recurses along chains such as `a + b + …`. Real templates are up to some 20 KB long.
 const MAX_TOKENS: usize = 50_000;
 const MAX_TAG_TOKENS: usize = 2000;
 const MAX_DEPTH: usize = 32;

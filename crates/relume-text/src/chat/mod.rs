@@ -80,6 +80,8 @@ impl ChatTemplate {
         environment.add_function("raise_exception", raise_exception);
         environment.add_function("strftime_now", date::strftime_now);
         environment.add_filter("tojson", to_json);
+        // Templates ask this of `tools`, which is none. The engine would say yes, and Python says no.
+        environment.add_test("iterable", |value: Value| !value.is_none() && value.try_iter().is_ok());
         for (name, text) in &self.tokens {
             environment.add_global(*name, text);
         }

@@ -20,6 +20,7 @@ fn templates_run_as_in_transformers() {
                  {% if add_generation_prompt and tools is none %}Go{% endif %}{{ bos_token }}\n";
     assert_eq!(render(turns).unwrap(), "User:<a> & 'b'<|endoftext|>\nAssistant:Hi<|endoftext|>\nGo");
     assert_eq!(render("{{ messages[0] | tojson }}").unwrap(), r#"{"role": "user", "content": " <a> & 'b' "}"#);
+    assert_eq!(render("{% if tools is iterable and tools | length %}tools{% endif %}").unwrap(), "");
     assert_eq!(render("{{ [1] | tojson(indent=2) }}").unwrap(), "[\n  1\n]");
     assert_eq!(render("a {%- generation %}b{% endgeneration -%} c").unwrap(), "abc");
     assert_eq!(render("{{ strftime_now('%d %b %Y') | length }}").unwrap(), "11");
