@@ -7,7 +7,7 @@ use crate::containers::{CONTAINERS, Container, Manifest, orbax, unsupported};
 use crate::encodings::zarr;
 use crate::error::{At, Parsed};
 use crate::files::folder::{Folder, Glimpse};
-use crate::files::{impostor, links, paths};
+use crate::files::{impostor, paths};
 use crate::stored::Source;
 use crate::{Checkpoint, Error, Format, Result, read_text};
 
@@ -22,10 +22,6 @@ pub struct OpenOptions {
 
 /// Opens the checkpoint that `path` is, holds, or is a file of. Only metadata is read.
 pub fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
-    links::confined(path, || open_any(path, options))
-}
-
-fn open_any(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
     let is_folder = path.metadata().at(path)?.is_dir();
     let folder = if is_folder { path.to_owned() } else { paths::parent(path) };
     let checkpoint = if let Some(tree) = orbax::layout::tree_around(&folder) {

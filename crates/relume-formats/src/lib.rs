@@ -25,7 +25,6 @@ pub use encodings::json::{check_size as check_json_size, read_object as read_jso
 pub use error::{Error, Result};
 pub use files::atomic::AtomicFile;
 pub use files::atomic_folder::AtomicFolder;
-pub use files::links::{check_links, confined};
 pub use files::paths::open_file;
 pub use files::text::{decode_text, read_text};
 pub use format::Format;

@@ -49,10 +49,6 @@ pub struct Tokenizer {
 impl Tokenizer {
     /// Opens a vocabulary file, or the one that [`find`](Self::find) picks in a folder, with the settings beside it.
     pub fn open(path: &Path, options: &TokenizerOptions) -> Result<Tokenizer> {
-        relume_formats::confined(path, || Self::read(path, options))
-    }
-
-    fn read(path: &Path, options: &TokenizerOptions) -> Result<Tokenizer> {
         let file = if path.is_dir() { Self::find(path, options.style) } else { Some(path.to_owned()) };
         let file = file.ok_or_else(|| {
             let message = "the folder has no spiece.model, tokenizer.model, tokenizer.json, vocab.json with \
@@ -65,7 +61,7 @@ impl Tokenizer {
 
     /// The vocabulary file in `folder` that suits `style` best, if there is any.
     pub fn find(folder: &Path, style: Style) -> Option<PathBuf> {
-        relume_formats::confined(folder, || read::find(folder, style))
+        read::find(folder, style)
     }
 
     /// The tokenizer in the header of the GGUF file at `path`, or `None` if it has none.

@@ -31,18 +31,16 @@ impl Checkpoint {
             return Err(Error::file(self.about(cause)));
         }
         let folders = || self.stored.folders.iter();
-        let beside = || folders().find_map(|folder| Some((folder, Tokenizer::find(folder, self.style())?)));
+        let beside = || folders().find_map(|folder| Tokenizer::find(folder, self.style()));
         let by_gin = || {
             let named = Path::new(self.gin_vocabulary()?);
             // Any other path could lead anywhere on this machine.
             let below = named.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
             let places =
                 [Path::new(named.file_name()?), Path::new("spiece.model")].into_iter().chain(below.then_some(named));
-            let mut candidates = places.flat_map(|place| folders().map(move |folder| (folder, folder.join(place))));
-            candidates.find(|(_, path)| path.is_file())
+            places.flat_map(|place| folders().map(move |folder| folder.join(place))).find(|path| path.is_file())
         };
-        if let Some((folder, path)) = by_gin().or_else(beside) {
-            relume_formats::check_links(folder, &path).map_err(Error::file)?;
+        if let Some(path) = by_gin().or_else(beside) {
             return Ok(Source::File(path));
         }
         // Only on the hub: as a path, the name is another machine's, and could lead anywhere on this one.

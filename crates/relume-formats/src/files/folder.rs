@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::{links, paths};
+use super::paths;
 use crate::Result;
 use crate::error::At;
 
@@ -49,7 +49,6 @@ impl Folder {
 
 /// The paths in a folder, sorted, without hidden ones.
 pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    links::check_confined(folder)?;
     let entries = folder.read_dir().at(folder)?.map(|entry| Ok(entry.at(folder)?.path()));
     let mut entries = entries.collect::<Result<Vec<_>>>()?;
     entries.retain(|entry| !paths::name(entry).starts_with('.'));

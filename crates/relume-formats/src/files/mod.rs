@@ -5,7 +5,6 @@ pub mod atomic_folder;
 pub mod buffer;
 pub mod folder;
 pub mod impostor;
-pub mod links;
 pub mod map;
 pub mod paths;
 pub mod text;

@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::fs::File;
 use std::path::{Component, Path, PathBuf};
 
-use super::links;
 use crate::error::{At, Parsed};
 use crate::{Error, Result};
 
@@ -42,7 +41,6 @@ pub fn inside(folder: &Path, name: &str) -> Parsed<PathBuf> {
 
 /// Opens an ordinary file. Opening a pipe would wait for ever.
 pub fn open_file(path: &Path) -> Result<File> {
-    links::check_confined(path)?;
     if path.metadata().at(path)?.is_file() {
         File::open(path).at(path)
     } else {

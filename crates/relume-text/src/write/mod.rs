@@ -9,6 +9,7 @@ pub use self::from_gguf::files_of_gguf;
 use crate::error::Result;
 use crate::model::Model;
 use crate::read::protobuf::each_field;
+use crate::read::whole;
 use crate::tokenizer::{Style, Tokenizer};
 use crate::vocabulary::Kind;
 
@@ -41,7 +42,6 @@ impl Tokenizer {
     /// The files that it was opened from, under their usual names.
     pub fn files(&self) -> Result<TokenizerFiles> {
         let source = self.source();
-        let read = |path: &std::path::Path| relume_formats::confined(source, || crate::read::whole(path));
         let own_name = source.file_name().unwrap_or_default().to_string_lossy();
         let name = match (&self.model, &*own_name) {
             (Model::SentencePiece(_), _) if self.style == Style::T5 => "spiece.model",
@@ -51,7 +51,7 @@ impl Tokenizer {
             (Model::Longest(_), name) if name.contains("vocab") && name.ends_with(".txt") => name,
             (Model::Longest(_), _) => "rwkv_vocab.txt",
         };
-        let mut files = vec![(name.to_owned(), read(source)?)];
+        let mut files = vec![(name.to_owned(), whole(source)?)];
         let mut pieces = self.len();
         if let Model::SentencePiece(_) = self.model {
             pieces = count_pieces(&files[0].1);
@@ -65,7 +65,7 @@ impl Tokenizer {
         for &other in SETTINGS.iter().chain(others).filter(|&&other| other != name) {
             let path = source.with_file_name(other);
             if path.is_file() {
-                files.push((other.into(), read(&path)?));
+                files.push((other.into(), whole(&path)?));
             }
         }
         if self.style == Style::T5 && !files.iter().any(|(name, _)| name == SETTINGS[0]) {

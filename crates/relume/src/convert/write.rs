@@ -63,7 +63,6 @@ impl Plan<'_> {
                 SideFile::Json(value) => write::file(&path, format!("{value:#}\n").as_bytes()),
                 SideFile::Text(text) => write::file(&path, text.as_bytes()),
                 SideFile::Copy(from) => {
-                    relume_formats::check_links(&from.with_file_name(""), from)?;
                     write::file(&path, &fs::read(from).map_err(|cause| FileError::io(from, cause))?)
                 }
                 SideFile::Arrays(arrays) => {

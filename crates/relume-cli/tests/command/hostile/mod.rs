@@ -23,7 +23,7 @@ fn capped(command: &str, model: &(impl AsRef<Path> + ?Sized), flags: &[&str]) ->
     shell.arg("-c").arg(format!("ulimit -v {MEMORY_KIB} && ulimit -t {SECONDS} && exec \"$@\""));
     shell.args(["sh", env!("CARGO_BIN_EXE_relume"), command]).arg(model.as_ref()).args(flags);
     // Waiting for a pipe takes no CPU time.
-    shell.timeout(std::time::Duration::from_secs(600)).env_remove("RELUME_FOLLOW_LINKS");
+    shell.timeout(std::time::Duration::from_secs(600));
     shell
 }
 

@@ -1,4 +1,4 @@
-//! Names and links that lead out of a checkpoint, and things that are no files.
+//! Names that lead out of a checkpoint, and things that are no files.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -29,56 +29,14 @@ const PARTS: [(&str, &str); 16] = [
     ("t5-orbax-ocdbt", "checkpoint_3000/state/ocdbt.process_0/d/304103d8f7cce49af5c3b0a2e137a3a2"),
 ];
 
-/// Moves a part of a checkpoint to `to`, and leaves a link.
-fn relocate(part: &Path, to: &Path) {
-    fs::rename(part, to).unwrap();
-    symlink(to, part).unwrap();
-}
-
 #[test]
-fn a_link_that_leads_outside_is_not_followed_unless_asked() {
-    let folders = [
-        ("t5-x-scanned", "checkpoint_9"),
-        ("t5-x-scanned", "checkpoint_9/target.token_embedder.embedding"),
-        ("t5-orbax-ocdbt", "checkpoint_3000/state"),
-        ("t5-orbax-ocdbt", "checkpoint_3000/state/ocdbt.process_0"),
-    ];
-    for (name, part) in PARTS.into_iter().chain(folders) {
+fn a_link_to_an_ordinary_file_is_followed() {
+    for (name, part) in PARTS {
         let (copy, elsewhere) = (copy_of(name), folder(&[]));
-        relocate(&copy.path().join(part), &elsewhere.path().join("private"));
-        run(&copy, &["--tokens", "5,1"]).refuses(&[OUTSIDE, "RELUME_FOLLOW_LINKS=1"]);
-        run(&copy, &["--tokens", "5,1"]).env("RELUME_FOLLOW_LINKS", "1").text();
+        let (link, target) = (copy.path().join(part), elsewhere.path().join("kept"));
+        fs::rename(&link, &target).and_then(|()| symlink(&target, &link)).unwrap();
+        assert_eq!(run(&copy, &["--tokens", "5,1"]).text(), run(&model(name), &["--tokens", "5,1"]).text());
     }
-    tried("hostile", PARTS.len() + folders.len());
-}
-
-#[test]
-fn a_tokenizers_files_are_not_read_or_copied_from_outside() {
-    let names = ["tokenizer.model", "tokenizer_config.json", "chat_template.jinja", "vocab.json"];
-    for name in names {
-        let (copy, elsewhere) = (chat_model(), folder(&[("private", b"{}")]));
-        let _ = fs::remove_file(copy.path().join(name));
-        symlink(elsewhere.path().join("private"), copy.path().join(name)).unwrap();
-        let out = elsewhere.path().join("out");
-        let said = capped("convert", &copy, &[]).arg(&out).output().unwrap().stderr;
-        let said = String::from_utf8(said).unwrap();
-        assert!(said.contains(name) && said.contains(OUTSIDE) && !out.join(name).exists(), "{said}");
-    }
-    tried("hostile", names.len());
-}
-
-#[test]
-fn links_that_the_user_names_or_that_stay_inside_are_followed() {
-    let (copy, links) = (chat_model(), folder(&[]));
-    let expected = run(&copy, &["--tokens", "5,1"]).text();
-    fs::create_dir(copy.path().join("kept")).unwrap();
-    relocate(&copy.path().join("config.json"), &copy.path().join("kept/settings"));
-    symlink(&copy, links.path().join("latest")).unwrap();
-    symlink(fixture("spiece.model"), links.path().join("pieces")).unwrap();
-    symlink(model("llama-gguf-q8-0").join("tiny.Q8_0.gguf"), links.path().join("m.gguf")).unwrap();
-    assert_eq!(run("latest", &["--tokens", "5,1", "--tokenizer", "pieces"]).current_dir(&links).text(), expected);
-    assert_eq!(run(".", &["--tokens", "5,1"]).current_dir(&copy).text(), expected);
-    run("m.gguf", &["--tokens", "5,1"]).current_dir(&links).text();
 }
 
 #[test]
@@ -114,7 +72,7 @@ fn a_pipe_or_a_device_is_not_waited_for() {
         run(&copy, &["--tokens", "5,1"]).refuses(&[part, "not an ordinary file"]);
         fs::remove_file(&path).unwrap();
         symlink("/dev/zero", &path).unwrap();
-        run(&copy, &["--tokens", "5,1"]).env("RELUME_FOLLOW_LINKS", "1").refuses(&[part, "not an ordinary file"]);
+        run(&copy, &["--tokens", "5,1"]).refuses(&[part, "not an ordinary file"]);
     }
     let copy = chat_model();
     Command::new("mkfifo").arg(copy.path().join("chat_template.jinja")).assert().success();

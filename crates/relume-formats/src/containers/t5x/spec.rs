@@ -8,7 +8,7 @@ use crate::encodings::msgpack::Value;
 use crate::encodings::numpy;
 use crate::encodings::zarr::{Location, Store};
 use crate::error::Parsed;
-use crate::files::{links, paths};
+use crate::files::paths;
 use crate::stored::Source;
 
 /// The tensor that `node` describes, if it is a spec. Whatever store it names, the data is in the step's `folder`.
@@ -26,8 +26,6 @@ pub fn parse(name: &str, node: &Value, folder: &Path) -> Parsed<Option<StoredTen
     let parts: Vec<_> =
         [store, node].iter().filter_map(|part| part.get("path").text()).filter(|part| !part.is_empty()).collect();
     let array = Arc::<Path>::from(paths::inside(folder, &parts.join("/"))?);
-    // Reading checks only the last part of the path.
-    links::check_links(folder, &array).map_err(|error| error.to_string())?;
     let dtype = metadata.get("dtype").text().or(node.get("dtype").text()).ok_or_else(|| lacks("element type"))?;
     let dtype = numpy::dtype(dtype).ok_or_else(|| numpy::unsupported(name, dtype))?;
     let shape = metadata.get("shape").sizes().ok_or_else(|| lacks("shape"))?;

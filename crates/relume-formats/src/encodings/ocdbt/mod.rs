@@ -14,7 +14,7 @@ use super::cursor::Cursor;
 use crate::error::{At, Parsed};
 use crate::files::folder::{Glimpse, entries};
 use crate::files::map::MappedFile;
-use crate::files::{impostor, links, paths};
+use crate::files::{impostor, paths};
 use crate::{Error, Result};
 
 pub const MANIFEST: &str = "manifest.ocdbt";
@@ -118,9 +118,6 @@ impl Database {
             let message = format!("it counts {keys} keys, and its tree has {}; copy it again", walk.values.len());
             return Err(Error::new(manifest, message));
         }
-        // Values are read long after opening.
-        let files: HashSet<_> = walk.values.values().map(|value| &value.file).collect();
-        files.into_iter().try_for_each(|file| links::check_links(folder, file))?;
         Ok(Self { manifest, values: walk.values })
     }
 

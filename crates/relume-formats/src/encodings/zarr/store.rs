@@ -1,7 +1,7 @@
 //! Where an array's keys are looked up.
 
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use relume_tensor::Bytes;
@@ -10,9 +10,9 @@ use serde_json::Value;
 use crate::encodings::{json, ocdbt};
 use crate::error::At;
 use crate::files::folder::Glimpse;
+use crate::files::impostor;
 use crate::files::map::MappedFile;
 use crate::files::paths::{is_present, open_file};
-use crate::files::{impostor, links};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -52,7 +52,7 @@ impl Store {
         let Self::Folder(folder) = self else {
             return self.value(key).map(|value| value.check().map(|()| value.length)).transpose();
         };
-        let path = key_file(folder, key)?;
+        let path = folder.join(key);
         match path.metadata().map(|metadata| metadata.len()) {
             Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => Ok(None),
             Ok(0) => Err(open_file(&path).err().unwrap_or_else(|| Error::new(path, impostor::EMPTY))),
@@ -65,14 +65,14 @@ impl Store {
 
     pub fn read(&self, key: &str) -> Result<Bytes> {
         match self {
-            Self::Folder(folder) => Ok(MappedFile::open(&key_file(folder, key)?)?.bytes),
+            Self::Folder(folder) => Ok(MappedFile::open(&folder.join(key))?.bytes),
             Self::Database(..) => self.value(key).ok_or_else(|| self.error(key, "it is missing"))?.read(),
         }
     }
 
     pub fn read_json(&self, key: &str) -> Result<Value> {
         match self {
-            Self::Folder(folder) => json::read_object(&key_file(folder, key)?).map(Value::Object),
+            Self::Folder(folder) => json::read_object(&folder.join(key)).map(Value::Object),
             Self::Database(..) => {
                 let bytes = self.read(key)?;
                 json::check_size(&bytes).map_err(|cause| self.error(key, cause))?;
@@ -98,10 +98,4 @@ impl Store {
         let Self::Database(database, name) = self else { return None };
         database.get(&format!("{name}/{key}"))
     }
-}
-
-/// Chunks are read long after opening, so they are held against the folder of their array's tree.
-fn key_file(array: &Path, key: &str) -> Result<PathBuf> {
-    let path = array.join(key);
-    links::check_links(array.parent().unwrap_or(array), &path).map(|()| path)
 }
