@@ -45,13 +45,15 @@ for _kind in _KINDS:
 
 # Whole commands and quoted names stay as they are, and so does a `--` within a path.
 _FLAG = re.compile(
-    r"""`[^`]*`|"[^"]*"|(?<![^ (])--(?:
+    r"""(?:use\ )?`[^`]*`|"[^"]*"|(?<![^ (])--(?:
         set\ (?P<field>\w+)=(?P<value>[\w.]*\w)
       | (?P<choice>quantize|device|dtype|to)\ (?P<chosen>[a-z_]+\d\w*|cpu|gpu|hf)\b
       | (?P<name>[a-z][a-z0-9]*(?:-[a-z]+)*)
     )""",
     re.VERBOSE,
 )
+_METHODS = {f"use `relume {name}`": f"use Model.{name}" for name in ("embed", "act", "forward")}
+_METHODS["use `relume run`"] = "use Model.generate"
 
 
 def _as_keyword(flag: re.Match[str]) -> str:
@@ -61,7 +63,7 @@ def _as_keyword(flag: re.Match[str]) -> str:
         return f'{flag["choice"]}="{flag["chosen"]}"'
     if flag["name"]:
         return {"set": "overrides", "from": "format"}.get(flag["name"], flag["name"].replace("-", "_")) + "="
-    return flag[0]
+    return _METHODS.get(flag[0], flag[0])
 
 
 def make(kind: str, message: str) -> Error:

@@ -12,7 +12,7 @@ from ._checkpoint import Checkpoint, opened
 from ._errors import InputError
 from ._options import EpisodeOptions, GenerateOptions, LoadOptions, OpenAndLoadOptions, OpenOptions, Path
 from ._policy import Episode
-from ._prompts import Ids, Messages, Prompt, listed, one, rendered
+from ._prompts import Ids, Messages, Prompt, batch_size, has_messages, listed, one, rendered
 from ._results import Actions, Completion, Device, Report, Score, build, completion
 from ._streaming import Chat, Stream
 
@@ -55,18 +55,23 @@ class Model:
         return self._native.decode(list(ids))
 
     @overload
-    def generate(self, prompt: Prompt, *, batch: int = 16, **options: Unpack[GenerateOptions]) -> Completion: ...  # type: ignore[overload-overlap]
+    def generate(  # type: ignore[overload-overlap]
+        self, prompt: Prompt, *, batch: int | None = None, **options: Unpack[GenerateOptions]
+    ) -> Completion: ...
     @overload
     def generate(
-        self, prompt: Iterable[Prompt], *, batch: int = 16, **options: Unpack[GenerateOptions]
+        self, prompt: Iterable[Prompt], *, batch: int | None = None, **options: Unpack[GenerateOptions]
     ) -> list[Completion]: ...
     def generate(
-        self, prompt: Prompt | Iterable[Prompt], *, batch: int = 16, **options: Unpack[GenerateOptions]
+        self, prompt: Prompt | Iterable[Prompt], *, batch: int | None = None, **options: Unpack[GenerateOptions]
     ) -> Completion | list[Completion]:
-        """Answers a prompt, or each of many in their order, `batch` at a time. Each gets what it would get alone."""
+        """Answers a prompt, or each of many in their order, `batch` (16) at a time. Each gets what it would alone."""
         prompts, is_one = listed(prompt)
         prompts, is_chat = rendered(self._native, prompts)
-        answers = [completion(values) for values in json.loads(self._native.generate(prompts, is_chat, batch, options))]
+        answers = [
+            completion(values)
+            for values in json.loads(self._native.generate(prompts, is_chat, batch_size(batch), options))
+        ]
         return answers[0] if is_one else answers
 
     def stream(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Stream:
@@ -79,41 +84,57 @@ class Model:
         return Chat(_native.Chat(self._native, system))
 
     @overload
-    def score(self, text: str | Ids, target: str | Ids | None = None, *, batch: int = 16) -> Score: ...  # type: ignore[overload-overlap]
+    def score(self, text: str | Ids, target: str | Ids | None = None, *, batch: int | None = None) -> Score: ...  # type: ignore[overload-overlap]
     @overload
     def score(
-        self, text: Iterable[str | Ids], target: str | Ids | Iterable[str | Ids] | None = None, *, batch: int = 16
+        self,
+        text: str | Ids | Iterable[str | Ids],
+        target: str | Ids | Iterable[str | Ids] | None = None,
+        *,
+        batch: int | None = None,
     ) -> list[Score]: ...
     def score(
         self,
         text: str | Ids | Iterable[str | Ids],
         target: str | Ids | Iterable[str | Ids] | None = None,
         *,
-        batch: int = 16,
+        batch: int | None = None,
     ) -> Score | list[Score]:
         """How likely `target` is after `text`, or without one, all of `text` after its first token. T5 needs a target.
 
-        Many texts have a target each, or share one.
+        Many texts have a target each, or share one. One text with many targets ranks those.
         """
-        texts, is_one = listed(text)
-        targets, is_shared = ([None], True) if target is None else listed(target)
-        targets = targets * len(texts) if is_shared else targets
+        texts, is_one_text = listed(text)
+        targets, is_one_target = ([None], True) if target is None else listed(target)
+        if any(map(has_messages, texts + targets)):
+            raise InputError("score takes texts or ids; Model.encode gives the ids of messages")
+        texts = texts * len(targets) if is_one_text else texts
+        targets = targets * len(texts) if is_one_target else targets
         if len(targets) != len(texts):
             raise InputError(f"there are {len(targets)} targets for {len(texts)} texts; give one, or one for each")
-        scores = [Score(*score) for score in self._native.score(list(zip(texts, targets, strict=True)), batch)]
-        return scores[0] if is_one else scores
+        pairs = [self._pair(*pair) for pair in zip(texts, targets, strict=True)]
+        scores = [Score(*score) for score in self._native.score(pairs, batch_size(batch))]
+        return scores[0] if is_one_text and is_one_target else scores
+
+    def _pair(self, text: str | Ids, target: str | Ids | None) -> tuple[str | Ids, str | Ids | None]:
+        if target is not None or isinstance(text, str):
+            return text, target
+        if self.report.family == "t5" or len(text) < 2:
+            raise InputError("these ids need a target: T5 always does, and a first token is never scored")
+        return text[:1], text[1:]
 
     def embed(
         self,
-        text: str | Ids | Iterable[str | Ids],
+        text: Prompt | Iterable[Prompt],
         *,
         pooling: Literal["mean", "last"] = "mean",
         normalize: bool = False,
-        batch: int = 16,
+        batch: int | None = None,
     ) -> Floats:
         """The encoder's output or the last hidden states, pooled: [width] for one text, [texts, width] for many."""
         texts, is_one = listed(text)
-        rows = self._native.embed(texts, pooling, batch)
+        # With no text at all, a stand-in gives the width.
+        rows = self._native.embed(rendered(self._native, texts)[0] or [[0]], pooling, batch_size(batch))[: len(texts)]
         rows = normalized(rows) if normalize else rows
         return rows[0] if is_one else rows
 

@@ -30,9 +30,17 @@ def one(given: object) -> str | list[Any]:
     return prompt
 
 
+def batch_size(given: int | None) -> int:
+    return 16 if given is None else given
+
+
+def has_messages(prompt: object) -> bool:
+    return isinstance(prompt, list) and bool(prompt) and isinstance(prompt[0], Mapping)
+
+
 def rendered(model: _native.Model, prompts: list[Any]) -> tuple[list[Any], bool]:
     """With messages as ids, and whether they were messages."""
-    kinds = {isinstance(prompt, list) and bool(prompt) and isinstance(prompt[0], Mapping) for prompt in prompts}
+    kinds = {has_messages(prompt) for prompt in prompts}
     if len(kinds) > 1:
         raise InputError("either all prompts are messages, or none is")
     if kinds != {True}:
@@ -42,7 +50,7 @@ def rendered(model: _native.Model, prompts: list[Any]) -> tuple[list[Any], bool]
 
 def _turn(message: object) -> tuple[str, str]:
     match message:
-        case {"role": str(role), "content": str(content), **rest} if not rest:
+        case {"role": str(role), "content": str(content), **rest} if all(value is None for value in rest.values()):
             return role, content
     raise InputError(f'a message is {{"role": text, "content": text}}, and not {message!r:.80}')
 

@@ -92,10 +92,19 @@ def test_scores_and_vectors_follow_from_one_pass(t5: relume.Model) -> None:
     assert scores[2].log_likelihood == pytest.approx(likelihood, abs=1e-4)
     assert scores[2].perplexity == pytest.approx(math.exp(-likelihood / len(target)), rel=1e-4)
 
+    assert t5.score(PROMPTS[2], PROMPTS)[1] == scores[2]
+
+    assert t5.embed(iter([])).shape == (0, outputs["encoder_output"].shape[1])
     states = outputs["encoder_output"]
     np.testing.assert_allclose(t5.embed(PROMPTS, batch=2)[2], states.mean(axis=0), atol=1e-5)
     last = t5.embed(PROMPTS[2], pooling="last", normalize=True)
     np.testing.assert_allclose(last, states[-1] / np.linalg.norm(states[-1]), atol=1e-5, strict=True)
+
+
+def test_ids_alone_are_scored_after_the_first(tmp_path: Path) -> None:
+    model, messages = load_chatting(tmp_path), [{"role": "user", "content": "hei"}]
+    assert model.score(model.encode("the kirja on uusi")) == model.score("the kirja on uusi")
+    np.testing.assert_array_equal(model.embed(messages), model.embed(model.encode(messages)))
 
 
 def test_guesses_change_no_answer() -> None:

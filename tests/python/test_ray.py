@@ -96,6 +96,15 @@ def test_stages_follow_each_other_and_can_set_bad_rows_aside() -> None:
 
 
 @pytest.mark.usefixtures("cluster")
+def test_a_model_without_a_tokenizer_answers_ids_with_ids() -> None:
+    path, rows = path_of("llama-3-tied"), ray.data.from_arrow(pyarrow.table({"prompt": [[], [5, None], [5, 6]]}))
+    answers = relume.ray.generate(rows, path, workers=1, rows=2, batch=32, max_tokens=3, error_column="error")
+    *bad, good = sorted(answers.take_all(), key=lambda row: row["error"] is None)
+    assert len(bad) == 2 and all(row["error"] for row in bad)
+    assert good["answer_tokens"] == relume.load(path).generate([5, 6], max_tokens=3).tokens
+
+
+@pytest.mark.usefixtures("cluster")
 def test_a_fault_is_told_as_it_is_on_one_machine(tmp_path: Path) -> None:
     rows = ray.data.from_items([{"prompt": "the"}])
     with pytest.raises(relume.InputError, match="top_p="):

@@ -44,6 +44,7 @@ impl Array {
         if SHARED.contains(&dtype.as_str()) {
             return Ok(Self { dtype, shape, data: Data::Bytes(copy(tensor.bytes())?) });
         }
+        std::hint::black_box(room::<f32>(shape.iter().product())?);
         Ok(Self::of_floats(shape, tensor.to_f32()))
     }
 
@@ -53,10 +54,14 @@ impl Array {
 }
 
 /// A mapped tensor may be larger than memory, which must not end the interpreter.
+fn room<T>(count: usize) -> Outcome<Vec<T>> {
+    let mut room = Vec::new();
+    let lack = |_| Failure::new("ComputeError", format!("there is no memory for an array of {count} elements"));
+    room.try_reserve_exact(count).map(|()| room).map_err(lack)
+}
+
 fn copy(bytes: &[u8]) -> Outcome<Vec<u8>> {
-    let mut copy = Vec::new();
-    let lack = |_| Failure::new("ComputeError", format!("there is no memory for an array of {} bytes", bytes.len()));
-    copy.try_reserve_exact(bytes.len()).map_err(lack)?;
+    let mut copy = room(bytes.len())?;
     copy.extend_from_slice(bytes);
     Ok(copy)
 }

@@ -60,7 +60,7 @@ impl Prompt {
     pub fn ids(self, model: &relume::Model) -> Outcome<Vec<u32>> {
         match self {
             Self::Text(text) => Ok(model.encode(&text)?),
-            Self::Ids(ids) => Ok(ids),
+            Self::Ids(ids) => Ok(model.check_prompt(&ids).map(|()| ids)?),
         }
     }
 }
@@ -94,7 +94,7 @@ impl Model {
     }
 
     /// With a language model that Ctrl-C stops.
-    fn run<T: Send + 'static>(
+    pub fn run<T: Send + 'static>(
         &self,
         py: Python<'_>,
         work: impl FnOnce(&relume::Model) -> Outcome<T> + Send + 'static,
@@ -175,8 +175,10 @@ impl Model {
             let continuations = each(pairs, |pair| match pair {
                 (Prompt::Text(text), None) => Ok(model.continuation(&text, None)?),
                 (Prompt::Text(text), Some(Prompt::Text(target))) => Ok(model.continuation(&text, Some(&target))?),
-                (Prompt::Ids(prompt), Some(Prompt::Ids(target))) => Ok(Continuation { prompt, target }),
-                _ => Err(Failure::input("ids are scored with a target of ids, and a text with one of text or none")),
+                (prompt @ Prompt::Ids(_), Some(target @ Prompt::Ids(_))) => {
+                    Ok(Continuation { prompt: prompt.ids(model)?, target: target.ids(model)? })
+                }
+                _ => Err(Failure::input("give the text and its target both as text, or both as ids")),
             })?;
             let mut scores = Vec::new();
             for batch in continuations.chunks(size.get()) {

@@ -57,10 +57,11 @@ impl Stream {
 impl Stream {
     #[new]
     fn new(model: &Model, prompt: &Bound<'_, PyAny>, is_chat: bool, options: &Bound<'_, PyDict>) -> PyResult<Self> {
-        let (prompt, mut options, (stream, writer)) = (Prompt::new(prompt)?, options::generate(options)?, Self::open());
+        let (py, prompt, mut options) = (options.py(), Prompt::new(prompt)?, options::generate(options)?);
+        let (ids, (stream, writer)) = (model.run(py, |model| prompt.ids(model))?, Self::open());
         let model = stream.stop.govern(model.language()?);
         options.chat = is_chat;
-        work::spawn(move || writer.write(|on_delta| Ok(model.stream(&prompt.ids(&model)?, &options, on_delta)?)))?;
+        work::spawn(move || writer.write(|on_delta| Ok(model.stream(&ids, &options, on_delta)?)))?;
         Ok(stream)
     }
 

@@ -176,7 +176,16 @@ impl Model {
 
     /// The text of some ids.
     pub fn decode(&self, ids: &[u32]) -> Result<String> {
-        Ok(self.tokenizer()?.decode(ids))
+        let tokenizer = self.tokenizer()?;
+        match ids.iter().find(|&&id| id as usize >= tokenizer.len().max(self.facts().vocabulary)) {
+            Some(&id) => Err(self.outside_vocabulary("what is to be decoded", id.into())),
+            None => Ok(tokenizer.decode(ids)),
+        }
+    }
+
+    /// Whether ids can be a prompt. Every call checks that too, but cannot say which of a batch is at fault.
+    pub fn check_prompt(&self, ids: &[u32]) -> Result<()> {
+        self.check("the prompt", ids)
     }
 
     /// What an id stands for within a text, which may be part of a character. A special token gives its name.

@@ -15,6 +15,7 @@ from .._checkpoint import Checkpoint, anchored
 from .._errors import InputError
 from .._model import Model, load
 from .._options import GenerateOptions, LoadOptions, Path
+from .._prompts import has_messages
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -32,6 +33,8 @@ class StageOptions(TypedDict, total=False):
     """How each actor loads the model. Its `threads`, by default 1, are also the CPUs that the actor reserves."""
     rows: int
     """How many rows an actor is given at once. By default 64."""
+    batch: int | None
+    """How many of those run together. By default 16."""
     error_column: str | None
     """A row that does not suit the model gets its error here and nulls for outputs, and does not fail the job."""
     ray_remote_args: Mapping[str, Any] | None
@@ -50,14 +53,18 @@ def generate(
     output_column: str = "answer",
     **options: Unpack[GenerateStageOptions],
 ) -> Dataset:
-    """Adds the answer to each row's prompt, and its `finish_reason`."""
+    """Adds the answer to each row's prompt, its ids as `answer_tokens`, and its `finish_reason`."""
     generation = {name: value for name, value in options.items() if name not in StageOptions.__optional_keys__}
     _native.check_generation(generation)
     if generation.get("seed") is not None:
         raise InputError("a seed cannot make a stage repeatable, as Ray cuts the batches anew each time; leave it out")
     if generation.get("logprobs") is not None or generation.get("prompt_logprobs"):
         raise InputError("this stage has no column for logprobs; follow it with relume.ray.score")
-    outputs = {output_column: pa.string(), "finish_reason": pa.string()}
+    outputs = {
+        output_column: pa.string(),
+        f"{output_column}_tokens": pa.list_(pa.int32()),
+        "finish_reason": pa.string(),
+    }
     stage = {name: value for name, value in options.items() if name not in generation}
     return _add(dataset, model, [column], outputs, partial(_answers, generation), stage)
 
@@ -90,16 +97,20 @@ def embed(
     return _add(dataset, model, [column], {output_column: pa.list_(pa.float32())}, work, options)
 
 
-def _answers(options: dict[str, Any], model: Model, prompts: list[str]) -> list[tuple[Any, ...]]:
-    return [(answer.text, answer.finish_reason) for answer in model.generate(prompts, **options)]
+def _answers(options: dict[str, Any], model: Model, prompts: list[str], *, batch: int | None) -> list[tuple[Any, ...]]:
+    answers = model.generate(prompts, batch=batch, **options)
+    return [(answer.text, answer.tokens, answer.finish_reason) for answer in answers]
 
 
-def _scores(model: Model, texts: list[str], targets: list[str] | None = None) -> list[tuple[Any, ...]]:
-    return [(score.log_likelihood, score.tokens, score.perplexity) for score in model.score(texts, targets)]
+def _scores(
+    model: Model, texts: list[str], targets: list[str] | None = None, *, batch: int | None
+) -> list[tuple[Any, ...]]:
+    scores = model.score(texts, targets, batch=batch)
+    return [(score.log_likelihood, score.tokens, score.perplexity) for score in scores]
 
 
-def _vectors(options: dict[str, Any], model: Model, texts: list[str]) -> list[tuple[Any, ...]]:
-    return [(vector,) for vector in model.embed(texts, **options)]
+def _vectors(options: dict[str, Any], model: Model, texts: list[str], *, batch: int | None) -> list[tuple[Any, ...]]:
+    return [(vector,) for vector in model.embed(texts, batch=batch, **options)]
 
 
 def _add(
@@ -120,6 +131,7 @@ def _add(
     fewest, most = (workers, workers) if isinstance(workers, int) else workers or (1, None)
     source = model if isinstance(model, Checkpoint) else anchored(model)
     resources = {"num_cpus": loading["threads"], "num_gpus": int(str(loading.get("device")).startswith("gpu"))}
+    work = partial(work, batch=options.get("batch"))
     return dataset.map_batches(
         Stage,
         fn_constructor_args=(source, loading, inputs, outputs, work, options.get("error_column")),
@@ -152,16 +164,15 @@ class Stage:
             raise InputError(f"the dataset has no column {missing[0]!r}; it has {', '.join(table.column_names)}")
         if taken := [name for name in added if name in table.column_names]:
             raise InputError(f"the dataset already has a column {taken[0]!r}; rename or drop it first")
-        rows = self._run([table[name].to_pylist() for name in self.inputs])
+        columns = [table[name].to_pylist() for name in self.inputs]
+        rows = self._run(columns)
+        if not self.is_proven and all(row[-1] for row in rows):
+            # A wrong option would fail every row, and must not be set aside as their fault.
+            self.work(self.model, *[[_plain_row_like(values)] for values in columns])
+        self.is_proven = True
         for index, (name, kind) in enumerate(added.items()):
             table = table.append_column(name, pa.array([row[index] for row in rows], kind))
         return table
-
-    def _rule_out_a_fault_of_the_job(self) -> None:
-        """A missing tokenizer or a wrong option would fail every row, and must not be set aside as a row's fault."""
-        if not self.is_proven:
-            self.work(self.model, *[["a plain row"]] * len(self.inputs))
-            self.is_proven = True
 
     def _run(self, columns: list[list[Any]]) -> list[tuple[Any, ...]]:
         """Each row's outputs, and then its error."""
@@ -170,12 +181,17 @@ class Stage:
                 if strays := [value for value in values if not isinstance(value, str | list)]:
                     raise InputError(f"the column {name!r} holds {strays[0]!r}, which is no prompt")
             return [(*row, None) for row in self.work(self.model, *columns)]
-        except InputError as error:
+        except (InputError, TypeError) as error:
             if not self.error_column:
                 raise
-            self._rule_out_a_fault_of_the_job()
             if len(columns[0]) == 1:
                 return [(*[None] * len(self.outputs), str(error))]
         # Prompts are checked before any runs, so halving finds the bad rows at little cost.
         half = len(columns[0]) // 2
         return self._run([values[:half] for values in columns]) + self._run([values[half:] for values in columns])
+
+
+def _plain_row_like(values: list[Any]) -> object:
+    if any(map(has_messages, values)):
+        return [{"role": "user", "content": "a plain row"}]
+    return [0, 0] if any(isinstance(value, list) for value in values) else "a plain row"
