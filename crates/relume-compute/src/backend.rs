@@ -145,6 +145,10 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Marks a dropout site that no other operation covers. Only training acts on it.
     fn dropout(&self, _site: Site, _x: &mut Self::Buffer) {}
 
+    /// Does the queued work now, for a backend that would leave it until a result is read.
+    fn flush(&self) -> Result<()> {
+        Ok(())
+    }
     /// Appends the values of `x`, row by row.
     fn read(&self, x: &Self::Buffer, out: &mut Vec<f32>) -> Result<()>;
     /// Appends, for each row of `x · Wᵀ + bias`, the first column that holds its maximum. `head` has one part.

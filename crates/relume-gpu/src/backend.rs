@@ -52,7 +52,7 @@ impl Backend for Gpu {
     }
 
     fn release(&self, cache: &mut Cache, slot: usize) {
-        cache.truncate(slot, 0);
+        cache.release(slot);
     }
 
     fn copy_slot(&self, cache: &mut Cache, from: usize, to: usize, positions: usize) {
@@ -143,7 +143,9 @@ impl Backend for Gpu {
 
     fn shift(&self, x: &Buffer, spans: &[Span], carried: &mut Buffer, out: &mut Buffer) {
         self.reshape(out, x.shape());
-        self.shift_rows(x, spans, carried, out);
+        if self.can_carry(&[x], spans, carried, out) {
+            self.shift_rows(x, spans, carried, out);
+        }
     }
 
     fn blend(&self, from: &Buffer, to: &Buffer, shares: Shares<'_, Self>, out: &mut Buffer) {
@@ -165,7 +167,13 @@ impl Backend for Gpu {
         out: &mut Buffer,
     ) {
         self.reshape(out, decay.shape());
-        self.mix_time(with, [x, decay], spans, state, out);
+        if self.can_carry(&[x, decay], spans, state, out) {
+            self.mix_time(with, [x, decay], spans, state, out);
+        }
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.queue().flush()
     }
 
     fn read(&self, x: &Buffer, out: &mut Vec<f32>) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Activations on the device. Those larger than a binding are split into pieces of whole rows.
 
+use std::collections::BTreeMap;
 use std::iter;
 use std::ops::Range;
 
@@ -14,6 +15,8 @@ pub struct Buffer {
     pub(crate) width: usize,
     piece_rows: usize,
     pieces: Vec<Memory>,
+    /// Of a recurrent state, each with the size of the allocation that was refused: see `state.rs`.
+    pub(crate) spoilt_rows: BTreeMap<usize, usize>,
 }
 
 /// Rows within a piece, as `common.wgsl` takes them.
@@ -115,6 +118,7 @@ impl Gpu {
 
     fn cut(&self, out: &mut Buffer, [rows, width]: [usize; 2], piece_rows: usize) {
         (out.rows, out.width, out.piece_rows) = (rows, width, piece_rows);
+        out.spoilt_rows.clear();
         for (index, rows) in out.pieces().enumerate() {
             let bytes = 4 * rows.len() * width;
             match out.pieces.get_mut(index) {

@@ -48,6 +48,8 @@ struct Slot {
 pub struct Piece {
     pub memory: Memory,
     pub heads: Range<usize>,
+    /// At least those of the cache.
+    pages: usize,
 }
 
 /// The keys and values of every layer.
@@ -79,8 +81,16 @@ impl Cache {
         self.slots[slot].refused = Some(refused);
     }
 
+    /// Frees a slot, and all memory if it was the last.
+    pub(crate) fn release(&mut self, slot: usize) {
+        self.truncate(slot, 0);
+        if self.free.len() == self.pages {
+            (self.free, self.pages, self.layers) = Default::default();
+        }
+    }
+
     /// Frees all but the first so many positions of a slot.
-    pub(crate) fn truncate(&mut self, slot: usize, positions: usize) {
+    fn truncate(&mut self, slot: usize, positions: usize) {
         self.slots.resize(self.slots.len().max(slot + 1), Slot::default());
         let slot = &mut self.slots[slot];
         self.free.extend(slot.pages.drain(positions.div_ceil(PAGE).min(slot.pages.len())..).rev());
@@ -115,30 +125,31 @@ impl Gpu {
         Ok(())
     }
 
-    /// Moves every layer to memory for so many pages. If that is refused, the cache stays as it was.
+    /// Moves the layers to memory for so many pages one at a time, so that no more than one is held twice. If that is
+    /// refused, the cache keeps the pages that it had.
     fn grow(&self, cache: &mut Cache, pages: usize) -> std::result::Result<(), usize> {
         let (CacheShape { layers, heads, .. }, words) = (cache.shape, cache.entries.page_words());
         let step = (self.piece_bytes / (4 * words * pages)).max(1);
         let piece = |heads: Range<usize>| {
             let memory = self.allocate(4 * words * pages * heads.len());
-            memory.refused().map_or(Ok(Piece { memory, heads }), Err)
+            memory.refused().map_or(Ok(Piece { memory, heads, pages }), Err)
         };
-        let layer = |_| chunks(0..heads, step).map(piece).collect();
-        let grown: Vec<Vec<Piece>> = (0..layers).map(layer).collect::<std::result::Result<_, usize>>()?;
-
-        for (old, new) in cache.layers.iter().zip(&grown).filter(|_| cache.free.len() < cache.pages) {
-            for (old, new) in old.iter().flat_map(|old| new.iter().map(move |new| (old, new))) {
+        cache.layers.resize_with(layers, Vec::new);
+        for layer in cache.layers.iter_mut().filter(|layer| layer.first().is_none_or(|piece| piece.pages < pages)) {
+            let grown: Vec<Piece> = chunks(0..heads, step).map(piece).collect::<std::result::Result<_, _>>()?;
+            for (old, new) in layer.iter().flat_map(|old| grown.iter().map(move |new| (old, new))) {
                 let shared = old.heads.start.max(new.heads.start)..old.heads.end.min(new.heads.end);
-                if !shared.is_empty() {
-                    let [from, to] = [old, new].map(|Piece { memory, heads }| {
+                if !shared.is_empty() && cache.free.len() < cache.pages {
+                    let [from, to] = [old, new].map(|Piece { memory, heads, .. }| {
                         View::new(memory, (shared.start - heads.start) * words, heads.len() * words)
                     });
                     self.copy(from, to, [cache.pages, shared.len() * words]);
                 }
             }
+            *layer = grown;
         }
         cache.free.splice(..0, (cache.pages as u32..pages as u32).rev());
-        (cache.layers, cache.pages) = (grown, pages);
+        cache.pages = pages;
         Ok(())
     }
 

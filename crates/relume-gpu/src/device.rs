@@ -147,9 +147,17 @@ impl Device {
         // wgpu's own `poll` panics if the device is lost.
         let core = self.handle.as_core().expect("wgpu is built for native interfaces");
         if let Err(error) = core.poll(wgpu::wgt::PollType::wait_indefinitely()) {
-            self.fail(loss(&error.to_string()));
+            self.lose(&error.to_string());
         }
         self.check()
+    }
+
+    pub(crate) fn lose(&self, cause: &str) {
+        self.fail(loss(cause));
+    }
+
+    pub(crate) fn full(&self, bytes: usize) -> Error {
+        Error::DeviceFull { device: self.adapter.name.clone(), bytes }
     }
 
     /// `predicate` follows the GPU's name in a sentence.
@@ -157,7 +165,8 @@ impl Device {
         _ = self.failure.set(predicate);
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    /// Fails if the device was lost, or can run nothing more for another reason.
+    pub fn check(&self) -> Result<()> {
         let error = |predicate| Error::Unavailable(format!("the GPU {} {predicate}", self.adapter.name));
         self.failure.get().map(error).map_or(Ok(()), Err)
     }

@@ -11,7 +11,7 @@ use crate::device::Device;
 use crate::kernel::{GRID, Kernel, THREADS};
 use crate::memory::{Memory, Pool};
 use crate::profile::Profile;
-use crate::queue::{LIST_BYTES, Queue, Traffic};
+use crate::queue::{LIST_BYTES, Queue, Traffic, UPLOAD_WORDS};
 
 /// How a [`Gpu`] is to run. The defaults use all that the device has.
 #[derive(Clone, Copy, Debug, Default)]
@@ -65,14 +65,14 @@ impl Gpu {
         let pool = Pool::new(device.handle.clone(), (binding, options.memory_bytes.unwrap_or(usize::MAX)));
         let (lists, blank) = (pool.fresh(LIST_BYTES), pool.fresh(16));
         if let Some(bytes) = lists.refused().or(blank.refused()) {
-            return Err(full(&device, bytes));
+            return Err(device.full(bytes));
         }
         let profile = options.profile.then(|| Profile::new(&device)).transpose()?;
         Ok(Self {
             exact: options.exact,
             piece_bytes: options.piece_bytes.unwrap_or(binding).min(binding),
             subgroups: device.has_subgroups() && !options.avoid_subgroups,
-            queue: Mutex::new(Queue::new(device.clone(), pool.clone(), lists.block().clone(), profile)),
+            queue: Mutex::new(Queue::new(device.clone(), pool.clone(), lists.block().clone(), profile)?),
             refused_parameter: OnceLock::new(),
             device,
             pool,
@@ -93,7 +93,7 @@ impl Gpu {
 
     /// Fails unless every parameter that it was given is on the device. Taking vectors and tables cannot say so.
     pub fn check_loaded(&self) -> Result<()> {
-        self.device.check()?;
+        self.queue().flush()?;
         self.refused_parameter.get().map_or(Ok(()), |&bytes| Err(self.full(bytes)))
     }
 
@@ -107,7 +107,7 @@ impl Gpu {
     }
 
     pub(crate) fn full(&self, bytes: usize) -> Error {
-        full(&self.device, bytes)
+        self.device.full(bytes)
     }
 
     /// Memory with any contents.
@@ -122,25 +122,25 @@ impl Gpu {
             _ = self.refused_parameter.set(bytes);
             return memory;
         }
-        self.device.queue.write_buffer(memory.buffer(), 0, bytemuck::cast_slice(words));
-        // Or else the host would hold a copy of the whole model until its first step.
-        if words.len() >= 1 << 18 {
-            self.device.queue.submit([]);
-            _ = self.device.wait();
+        for (index, words) in words.chunks(UPLOAD_WORDS).enumerate() {
+            self.queue().store(words, &memory, index * UPLOAD_WORDS);
         }
         memory
     }
 
-    /// Before giving up, frees all that is only kept for reuse or for queued work.
     fn insisting(&self, allocate: impl Fn() -> Memory) -> Memory {
         let memory = allocate();
         if memory.refused().is_none() {
             return memory;
         }
-        self.pool.free_idle();
-        self.queue().submit(&[]);
-        _ = self.device.wait();
+        self.free_spare();
         allocate()
+    }
+
+    /// Frees all that is only kept for reuse or for queued work.
+    pub(crate) fn free_spare(&self) {
+        self.pool.free_idle();
+        _ = self.queue().flush();
     }
 
     pub(crate) fn run(&self, launch: Launch<'_>, parameters: impl Pod) {
@@ -178,8 +178,4 @@ impl Gpu {
 fn can_run(reads: &[&Memory], writes: &[&Memory]) -> bool {
     let refused = reads.iter().chain(writes).find_map(|memory| memory.refused());
     refused.inspect(|&bytes| writes.iter().for_each(|memory| memory.spoil(bytes))).is_none()
-}
-
-fn full(device: &Device, bytes: usize) -> Error {
-    Error::DeviceFull { device: device.adapter().name.clone(), bytes }
 }

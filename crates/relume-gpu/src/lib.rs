@@ -14,6 +14,8 @@ mod memory;
 mod operations;
 mod profile;
 mod queue;
+mod state;
+mod transfer;
 mod weights;
 
 pub use device::{Adapter, AdapterKind, Device, adapters};

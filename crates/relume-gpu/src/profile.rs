@@ -9,7 +9,8 @@ use wgpu::{BufferUsages, Features};
 use crate::device::Device;
 use crate::kernel::Kernel;
 use crate::memory;
-use crate::queue::{DISPATCHES, fetch};
+use crate::queue::DISPATCHES;
+use crate::transfer::{map, read, readable};
 
 pub const FEATURES: Features = Features::TIMESTAMP_QUERY.union(Features::TIMESTAMP_QUERY_INSIDE_PASSES);
 const MARKS: usize = DISPATCHES + 1;
@@ -30,12 +31,13 @@ impl Profile {
         if !device.handle.features().contains(FEATURES) {
             return Err(Error::Unavailable(format!("the GPU {} cannot time its kernels", device.adapter().name)));
         }
-        let buffer = |usage| memory::create(&device.handle, 8 * MARKS, usage).ok_or(Error::OutOfMemory(8 * MARKS));
+        let resolved = memory::create(&device.handle, 8 * MARKS, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC);
+        let (resolved, download) = resolved.zip(readable(device, 8 * MARKS)).ok_or_else(|| device.full(8 * MARKS))?;
         let descriptor = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: MARKS as u32 };
         Ok(Self {
             marks: device.handle.create_query_set(&descriptor),
-            resolved: buffer(BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC)?,
-            download: buffer(BufferUsages::MAP_READ | BufferUsages::COPY_DST)?,
+            resolved,
+            download,
             kernels: HashMap::new(),
             submissions: 0,
             encoding: Duration::ZERO,
@@ -47,26 +49,26 @@ impl Profile {
         pass.write_timestamp(&self.marks, dispatches as u32);
     }
 
-    /// Waits for what was just submitted, which took the host so long to encode.
+    /// After a submission that took the host so long to encode.
     pub fn record(
         &mut self,
         device: &Device,
         ran: impl ExactSizeIterator<Item = (Kernel, [u32; 2])>,
         encoding: Duration,
-    ) {
+    ) -> Result<()> {
         (self.submissions, self.encoding) = (self.submissions + 1, self.encoding + encoding);
         let (marks, mut encoder) = (ran.len() + 1, device.handle.create_command_encoder(&Default::default()));
         encoder.resolve_query_set(&self.marks, 0..marks as u32, &self.resolved, 0);
         encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.download, 0, 8 * marks as u64);
         device.queue.submit([encoder.finish()]);
         let tick = f64::from(device.queue.get_timestamp_period()) / 1e3;
-        // A failure is the device's, and the next result reports it.
-        _ = fetch(device, &self.download, 8 * marks, |bytes| {
+        map(device, [(&self.download, wgpu::MapMode::Read)])?;
+        read(device, &self.download, 8 * marks, |bytes| {
             for (key, times) in ran.zip(bytemuck::cast_slice::<_, u64>(bytes).windows(2)) {
                 let (count, sum) = self.kernels.entry(key).or_default();
                 (*count, *sum) = (*count + 1, *sum + times[1].saturating_sub(times[0]) as f64 * tick);
             }
-        });
+        })
     }
 }
 

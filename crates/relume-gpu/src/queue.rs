@@ -1,21 +1,22 @@
-//! The work that waits for the next submission, and the way back for its results.
+//! The work that waits for the next submission.
 
 use std::collections::HashMap;
-use std::sync::{Arc, mpsc};
+use std::ops::Range;
+use std::sync::Arc;
 use std::thread;
 use std::time::Instant;
 
-use relume_compute::{Error, Result};
-use wgpu::BufferUsages;
+use relume_compute::Result;
 
 use crate::chain::{CHAIN_WORDS, Chain, Step};
-use crate::device::{Device, IMMEDIATE_BYTES};
+use crate::device::{AdapterKind, Device, IMMEDIATE_BYTES};
 use crate::gpu::striding;
 use crate::kernel::Pipeline;
-use crate::memory::{self, Block, Memory, Pool};
+use crate::memory::{Block, Memory, Pool};
 use crate::profile::Profile;
+use crate::transfer::Transfer;
 
-/// The words that the host can send with one submission: pixels, ids, spans and pages.
+/// The words that the host can send with one submission: weights, pixels, ids, spans and pages.
 pub const UPLOAD_WORDS: usize = 2 << 20;
 /// With room for the steps of two chains: one that the last dispatch ends, and one that it starts.
 pub const LIST_BYTES: usize = 4 * (UPLOAD_WORDS + 2 * CHAIN_WORDS);
@@ -24,14 +25,14 @@ pub const DISPATCHES: usize = 4000;
 /// More bind groups than any step needs, so mostly those of shapes that have passed.
 const BIND_GROUPS: usize = 1 << 14;
 
-/// What has passed between the host and the device since a backend was made, apart from weights.
+/// What has passed between the host and the device since a backend was made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
     /// Batches of work.
     pub submissions: u64,
     /// The bytes that were read back.
     pub bytes_read: u64,
-    /// Allocations on the device, those for weights too.
+    /// Allocations on the device.
     pub allocations: u64,
     /// Bind groups that were made.
     pub bind_groups: u64,
@@ -52,28 +53,62 @@ pub struct Queue {
     dispatches: Vec<Dispatch>,
     /// What follows them, which may yet grow.
     chain: Option<Chain>,
-    /// Words for `lists`.
+    /// The multiply-adds of their products.
+    work: u64,
+    /// Some of `uploads`, the parameter that they are part of, and their place in it.
+    stores: Vec<(Range<usize>, wgpu::Buffer, usize)>,
+    /// Words for `lists`, or for `stores`.
     uploads: Vec<u32>,
     lists: Block,
     /// By how many are read, and the ids of all.
     bind_groups: HashMap<(usize, [u64; 8]), wgpu::BindGroup>,
-    /// One for each piece of a result.
-    downloads: Vec<wgpu::Buffer>,
+    pub transfer: Transfer,
     profile: Option<Profile>,
     pub traffic: Traffic,
 }
 
 impl Queue {
-    pub fn new(device: Arc<Device>, pool: Arc<Pool>, lists: Block, profile: Option<Profile>) -> Self {
-        let (dispatches, chain, uploads, bind_groups, downloads, traffic) = Default::default();
-        Self { device, pool, dispatches, chain, uploads, lists, bind_groups, downloads, profile, traffic }
+    pub fn new(device: Arc<Device>, pool: Arc<Pool>, lists: Block, profile: Option<Profile>) -> Result<Self> {
+        let (transfer, (dispatches, chain, work, stores, uploads, bind_groups, traffic)) =
+            (Transfer::new(&device)?, Default::default());
+        Ok(Self {
+            device,
+            pool,
+            dispatches,
+            chain,
+            work,
+            stores,
+            uploads,
+            lists,
+            bind_groups,
+            transfer,
+            profile,
+            traffic,
+        })
+    }
+
+    /// Queues at most [`UPLOAD_WORDS`] for a block that no queued work uses.
+    pub fn store(&mut self, words: &[u32], to: &Memory, offset: usize) {
+        let start = self.admit(words) as usize;
+        self.stores.push((start..start + words.len(), to.buffer().clone(), offset));
+    }
+
+    /// Before a product of so many multiply-adds. Drivers reset a GPU whose submission takes a few seconds, so a
+    /// long prompt's pass is cut at about a second of the slowest GPUs of its kind.
+    pub fn foresee(&mut self, work: u64) {
+        let most = if self.device.adapter().kind == AdapterKind::Discrete { 500e9 } else { 100e9 };
+        if self.work + work > most as u64 {
+            _ = self.flush();
+        }
+        self.work += work;
     }
 
     /// Makes room for one dispatch, and says where its `words` will be.
     pub fn admit(&mut self, words: &[u32]) -> u32 {
         assert!(words.len() <= UPLOAD_WORDS, "a list fits the uploads");
         if self.uploads.len() + words.len() > UPLOAD_WORDS || self.dispatches.len() + 2 > DISPATCHES {
-            self.submit(&[]);
+            // A failure is the device's, and the next result reports it.
+            _ = self.flush();
         }
         self.uploads.extend_from_slice(words);
         (self.uploads.len() - words.len()) as u32
@@ -138,26 +173,17 @@ impl Queue {
         });
     }
 
-    /// Starts the queued work, then copies so many bytes of each of `results` to `downloads`. Does not wait.
-    pub fn submit(&mut self, results: &[(&Memory, usize)]) {
+    pub fn flush(&mut self) -> Result<()> {
+        self.submit(&[], |_| {})
+    }
+
+    /// Runs the queued work, and gives `take` the first so many bytes of each of `results`, which `transfer` expects.
+    pub fn submit(&mut self, results: &[(&wgpu::Buffer, usize)], take: impl FnMut(&[u8])) -> Result<()> {
         self.close_chain();
-        if (!self.dispatches.is_empty() || !results.is_empty()) && self.device.check().is_ok() {
-            self.compile();
-            let start = Instant::now();
-            if !self.uploads.is_empty() {
-                self.device.queue.write_buffer(&self.lists.buffer, 0, bytemuck::cast_slice(&self.uploads));
-            }
-            let mut encoder = self.encode();
-            for (&(memory, bytes), download) in results.iter().zip(&self.downloads) {
-                encoder.copy_buffer_to_buffer(memory.buffer(), 0, download, 0, bytes as u64);
-            }
-            self.device.queue.submit([encoder.finish()]);
-            self.traffic.submissions += 1;
-            if let Some(profile) = &mut self.profile {
-                let kernels = self.dispatches.iter().map(|dispatch| (dispatch.pipeline.kernel, dispatch.grid));
-                profile.record(&self.device, kernels, start.elapsed());
-            }
-        }
+        let is_idle = self.dispatches.is_empty() && self.stores.is_empty() && results.is_empty();
+        let outcome = self.device.check().and_then(|()| if is_idle { Ok(()) } else { self.run(results, take) });
+        self.work = 0;
+        self.stores.clear();
         self.dispatches.clear();
         self.uploads.clear();
         let freed = self.pool.take_freed();
@@ -165,6 +191,22 @@ impl Queue {
             self.bind_groups.clear();
         } else if !freed.is_empty() {
             self.bind_groups.retain(|(_, ids), _| ids.iter().all(|id| freed.binary_search(id).is_err()));
+        }
+        outcome
+    }
+
+    fn run(&mut self, results: &[(&wgpu::Buffer, usize)], take: impl FnMut(&[u8])) -> Result<()> {
+        self.compile();
+        let (start, encoder) = (Instant::now(), self.encode());
+        self.transfer.send(&self.device, encoder, &self.uploads, results);
+        let encoding = start.elapsed();
+        self.transfer.receive(&self.device, results, take)?;
+        self.traffic.submissions += 1;
+        self.traffic.bytes_read += results.iter().map(|&(_, bytes)| bytes as u64).sum::<u64>();
+        let kernels = self.dispatches.iter().map(|dispatch| (dispatch.pipeline.kernel, dispatch.grid));
+        match &mut self.profile {
+            Some(profile) if !self.dispatches.is_empty() => profile.record(&self.device, kernels, encoding),
+            _ => Ok(()),
         }
     }
 
@@ -186,6 +228,13 @@ impl Queue {
 
     fn encode(&self) -> wgpu::CommandEncoder {
         let mut encoder = self.device.handle.create_command_encoder(&Default::default());
+        self.stores
+            .iter()
+            .for_each(|(words, to, offset)| self.transfer.deliver(&mut encoder, words.clone(), to, *offset));
+        if self.dispatches.is_empty() {
+            return encoder;
+        }
+        self.transfer.deliver(&mut encoder, 0..self.uploads.len(), &self.lists.buffer, 0);
         let mut pass = encoder.begin_compute_pass(&Default::default());
         self.profile.iter().for_each(|profile| profile.mark(&mut pass, 0));
         for (index, Dispatch { pipeline, bindings, parameters, grid: [x, y] }) in self.dispatches.iter().enumerate() {
@@ -198,42 +247,4 @@ impl Queue {
         drop(pass);
         encoder
     }
-
-    /// Runs the queued work, and gives `take` the first so many bytes of each of `results`.
-    pub fn download(&mut self, results: &[(&Memory, usize)], mut take: impl FnMut(&[u8])) -> Result<()> {
-        for (index, &(_, bytes)) in results.iter().enumerate() {
-            if self.downloads.get(index).is_none_or(|download| download.size() < bytes as u64) {
-                let download =
-                    memory::create(&self.device.handle, bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
-                self.downloads.truncate(index);
-                self.downloads.push(download.ok_or(Error::OutOfMemory(bytes))?);
-            }
-        }
-        self.submit(results);
-        for (&(_, bytes), download) in results.iter().zip(&self.downloads) {
-            fetch(&self.device, download, bytes, &mut take)?;
-            self.traffic.bytes_read += bytes as u64;
-        }
-        // Even with nothing to read, so that the passes of a long prompt can be interrupted.
-        if results.is_empty() { self.device.wait() } else { Ok(()) }
-    }
-}
-
-/// Waits for a buffer that the host can map, and gives `take` its first `bytes`.
-pub fn fetch(device: &Device, buffer: &wgpu::Buffer, bytes: usize, take: impl FnOnce(&[u8])) -> Result<()> {
-    device.check()?;
-    let (sender, receiver) = mpsc::channel();
-    buffer.map_async(wgpu::MapMode::Read, ..bytes as u64, move |outcome| _ = sender.send(outcome));
-    device.wait()?;
-    match receiver
-        .recv()
-        .ok()
-        .and_then(|mapped| mapped.ok())
-        .and_then(|()| buffer.get_mapped_range(..bytes as u64).ok())
-    {
-        Some(view) => take(&view),
-        None => device.fail("did not hand a result back; load the model again".into()),
-    }
-    buffer.unmap();
-    device.check()
 }

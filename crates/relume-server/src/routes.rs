@@ -20,6 +20,7 @@ pub fn json_reply(body: &Value) -> Response {
 }
 
 pub fn router(shared: &Arc<Shared>, served: Served) -> io::Result<Router> {
+    let (health, healthz) = (check_health(&served), check_health(&served));
     let (own, abilities) = match served {
         Served::Language(model) => openai::routes(shared.clone(), model)?,
         Served::Policy(policy, options) => policy::routes(shared.clone(), policy, options)?,
@@ -41,8 +42,8 @@ pub fn router(shared: &Arc<Shared>, served: Served) -> io::Result<Router> {
         ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], shared.metrics.text())
     };
     Ok(Router::new()
-        .route("/health", get(async || json_reply(&json!({ "status": "healthy" }))))
-        .route("/healthz", get("OK\n"))
+        .route("/health", get(async move || health().map(|()| json_reply(&json!({ "status": "healthy" })))))
+        .route("/healthz", get(async move || healthz().map(|()| "OK\n")))
         .route("/metrics", get(metrics))
         .route("/v1/models", get(async move || json_reply(&list)))
         .route("/v1/models/{*id}", get(describe))
@@ -51,6 +52,21 @@ pub fn router(shared: &Arc<Shared>, served: Served) -> io::Result<Router> {
         .merge(own)
         .method_not_allowed_fallback(wrong_method)
         .layer(from_fn_with_state(shared.clone(), gate)))
+}
+
+/// A server whose GPU was lost can only be restarted, and tells whoever watches it.
+fn check_health(served: &Served) -> Arc<dyn Fn() -> Result<(), Failure> + Send + Sync> {
+    let unavailable = |error: relume::Error| Failure::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string());
+    match served {
+        Served::Language(model) => {
+            let model = model.clone();
+            Arc::new(move || model.check_device().map_err(unavailable))
+        }
+        Served::Policy(policy, _) => {
+            let policy = policy.clone();
+            Arc::new(move || policy.check_device().map_err(unavailable))
+        }
+    }
 }
 
 /// `known` says what a client can do instead.

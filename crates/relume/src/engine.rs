@@ -87,6 +87,14 @@ impl Engine {
         }
     }
 
+    pub fn check(&self) -> Result<()> {
+        match self {
+            Self::Cpu(_) => Ok(()),
+            #[cfg(feature = "gpu")]
+            Self::Gpu(gpu, _) => gpu.device().check().map_err(Error::compute),
+        }
+    }
+
     fn packing(&self, options: &LoadOptions) -> relume_models::LoadOptions {
         relume_models::LoadOptions { quantize: options.quantization(), threads: self.threads() }
     }

@@ -217,6 +217,11 @@ impl Model {
         network.session(self.watch.clone())
     }
 
+    /// Fails if its GPU was lost, after which nothing runs until it is loaded again.
+    pub fn check_device(&self) -> Result<()> {
+        self.engine.check()
+    }
+
     /// The most tokens in a sequence. With an encoder, prompt and answer may each have as many.
     pub fn context(&self) -> usize {
         self.facts().context

@@ -51,7 +51,7 @@ impl Gpu {
                 let pages = cache.pages(span.slot);
                 (span.position..span.position + span.rows).map(|at| pages[at / PAGE] * PAGE as u32 + (at % PAGE) as u32)
             }));
-            for Piece { memory, heads } in &cache.layers[layer] {
+            for Piece { memory, heads, .. } in &cache.layers[layer] {
                 let keys = x.view(rows.start).skip(x.width - 2 * to_value + heads.start * entries.head_size);
                 let launch = Launch {
                     kernel: Kernel::Remember(entries),
@@ -85,7 +85,7 @@ impl Gpu {
         for rows in runs([x, out]).flat_map(|rows| chunks(rows, GRID / sharing)) {
             let (list, tiles) = tiles(spans_within(spans, rows.clone()), [sharing, blocks * BLOCK], with.mask, cache);
             let (x, out) = (x.view(rows.start), out.view(rows.start));
-            for Piece { memory, heads } in &cache.layers[layer] {
+            for Piece { memory, heads, .. } in &cache.layers[layer] {
                 let launch = Launch {
                     kernel: Kernel::Attend { entries, blocks },
                     reads: &[&self.lists, x.memory, memory, with.bias.map_or(&self.blank, |bias| &bias.table.memory)],

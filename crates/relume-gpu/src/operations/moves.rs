@@ -102,6 +102,8 @@ impl Gpu {
     pub(crate) fn pick(&self, x: &Buffer, rows: &[u32], out: &mut Buffer) {
         assert!(rows.iter().all(|&row| (row as usize) < x.rows), "the rows are within the buffer");
         self.reshape(out, [rows.len(), x.width]);
+        let spoilt = |(to, &from): (usize, &u32)| Some((to, *x.spoilt_rows.get(&(from as usize))?));
+        out.spoilt_rows.extend(rows.iter().enumerate().filter_map(spoilt));
         for run in runs([out]) {
             let (listed, to) = (&rows[run.clone()], out.view(run.start));
             for piece in x.pieces().filter(|piece| listed.iter().any(|&row| piece.contains(&(row as usize)))) {
@@ -116,7 +118,11 @@ impl Gpu {
         }
     }
 
-    pub(crate) fn repeat_row(&self, from: usize, to: usize, x: &Buffer) {
+    pub(crate) fn repeat_row(&self, from: usize, to: usize, x: &mut Buffer) {
+        match x.spoilt_rows.get(&from) {
+            Some(&bytes) => x.spoilt_rows.insert(to, bytes),
+            None => x.spoilt_rows.remove(&to),
+        };
         let (from, to) = (x.view(from), x.view(to));
         if std::ptr::eq(from.memory, to.memory) {
             self.duplicate(from.memory, &[[from, to].map(|view| view.at[0] / view.at[1])], x.width);

@@ -172,6 +172,7 @@ impl Gpu {
                     kernel_width: convolution.map_or(0, |convolution| convolution.slides[1].kernel as u32),
                     first_patch: first as u32,
                 };
+                self.queue().foresee(shape[0] as u64 * shape[1] as u64 * inputs as u64);
                 let reads = &[&piece.memory, &piece.memory, x.memory, self.or_blank(&part.bias), gate.memory];
                 self.run(Launch { kernel, reads, writes: &[out.memory], grid }, parameters);
             }

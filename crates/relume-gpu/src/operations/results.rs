@@ -25,8 +25,19 @@ impl Gpu {
         }
         let (start, count) = (out.len(), x.rows * x.width);
         out.try_reserve(count).map_err(|_| Error::OutOfMemory(4 * count))?;
-        let pieces = Vec::from_iter(x.pieces().map(|rows| (x.view(rows.start).memory, 4 * rows.len() * x.width)));
-        self.queue().download(&pieces, |bytes| out.extend_from_slice(bytemuck::cast_slice(bytes)))?;
+        let pieces =
+            Vec::from_iter(x.pieces().map(|rows| (x.view(rows.start).memory.buffer(), 4 * rows.len() * x.width)));
+        let ready = || {
+            let mut queue = self.queue();
+            queue.transfer.expect(&self.device, pieces.iter().map(|&(_, bytes)| bytes)).map(|()| queue)
+        };
+        let queue = ready().or_else(|_| {
+            self.free_spare();
+            ready()
+        });
+        queue
+            .map_err(|bytes| self.full(bytes))?
+            .submit(&pieces, |bytes| out.extend_from_slice(bytemuck::cast_slice(bytes)))?;
         Ok(&mut out[start..])
     }
 

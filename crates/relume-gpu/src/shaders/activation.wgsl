@@ -3,7 +3,10 @@
 
 // e to the minus `x`, which is not negative.
 fn fade(x: vec4<f32>) -> vec4<f32> {
-    return exp(-select(x, vec4(200.0), x > vec4(200.0)));
+    // By its bits, as a compiler with fast maths would make a `min` of comparing floats.
+    let bits = bitcast<vec4<u32>>(x);
+    let is_large = (bits > vec4(0x43480000u)) & (bits <= vec4(0x7f800000u));
+    return exp(-select(x, vec4(200.0), is_large));
 }
 
 fn sigmoid(x: vec4<f32>) -> vec4<f32> {

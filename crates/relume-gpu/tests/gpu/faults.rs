@@ -60,6 +60,41 @@ fn a_refusal_spoils_what_follows_from_it_and_nothing_else() {
 }
 
 #[test]
+fn a_refusal_spoils_only_its_own_rows_of_a_state_until_they_start_again() {
+    let Some(gpu) = cramped() else { return };
+    let (good, mut large, mut bad) = (buffer(&gpu, &noise(1, 192), 192), Default::default(), Default::default());
+    gpu.select(&good, &[0; 8192], &mut large);
+    gpu.select(&large, &[0], &mut bad);
+    let shift = |state: &mut _, x, slot, position| {
+        let mut out = Default::default();
+        gpu.shift(x, &[Span { rows: 1, position, slot, keys: position + 1 }], state, &mut out);
+        gpu.read(&out, &mut Vec::new())
+    };
+    let (mut state, mut moved) = (buffer(&gpu, &[0.0; 2 * 192], 192), Default::default());
+    is_full(&gpu, shift(&mut state, &bad, 0, 0));
+    shift(&mut state, &good, 1, 1).unwrap();
+    gpu.select(&state, &[1, 0], &mut moved);
+    is_full(&gpu, shift(&mut moved, &good, 1, 1));
+    shift(&mut moved, &good, 0, 2).unwrap();
+    shift(&mut moved, &good, 1, 0).unwrap();
+
+    // All of this one came from what was refused.
+    gpu.select(&large, &[0, 0], &mut state);
+    shift(&mut state, &good, 0, 0).unwrap();
+    is_full(&gpu, shift(&mut state, &good, 1, 1));
+}
+
+#[test]
+fn a_growing_cache_is_not_held_twice() {
+    let Some(gpu) = cramped() else { return };
+    let mut cache = gpu.cache(CacheShape { layers: 8, ..SHAPE });
+    gpu.reserve(&mut cache, 0, room(512)).unwrap();
+    gpu.reserve(&mut cache, 1, room(256)).unwrap();
+    (0..2).for_each(|slot| gpu.release(&mut cache, slot));
+    values(&gpu, &buffer(&gpu, &noise(1, MIB / 3), MIB / 3));
+}
+
+#[test]
 fn a_cache_takes_only_what_it_uses_and_says_when_that_is_too_much() {
     let Some(gpu) = cramped() else { return };
     let mut cache = gpu.cache(SHAPE);

@@ -33,7 +33,9 @@ fn fixture(name: &str) -> (Checkpoint, Recognised) {
 
 fn load(name: &str, gpu: &Arc<Gpu>) -> Box<dyn LanguageModel> {
     let (stored, recognised) = fixture(name);
-    recognised.load(&stored, gpu.clone(), &LOADING).unwrap()
+    let model = recognised.load(&stored, gpu.clone(), &LOADING).unwrap();
+    gpu.check_loaded().unwrap();
+    model
 }
 
 /// The submissions, the bytes read back, and the allocations and bind groups of some work.
@@ -98,6 +100,7 @@ fn a_control_step_is_one_submission_and_reads_back_only_the_actions() {
     let costs = Vec::from_iter(frames.windows(facts.window).map(step));
     assert!(costs.iter().all(|cost| cost[..2] == [1, 4 * (facts.horizon * facts.action_dim) as u64]), "{costs:?}");
     assert_eq!(costs.last().unwrap()[2], 0, "a steady step allocates");
+    assert_eq!(cost(&gpu, || rollout.prepare(&frames[7..]).unwrap())[..2], [1, 0]);
 }
 
 #[test]

@@ -104,6 +104,7 @@ impl<B: Backend> PolicyModel for Octo<B> {
             keys: Keys::new(b, c.heads, c.width / c.heads),
             pool_keys: Keys::new(b, POOLING_HEADS, c.width / POOLING_HEADS),
             scratch: Scratch::default(),
+            has_failed: false,
             model: self,
         })
     }
@@ -125,6 +126,8 @@ struct State<B: Backend> {
     keys: Keys<B>,
     pool_keys: Keys<B>,
     scratch: Scratch<B>,
+    /// Whether a result could not be read. A backend that queues its work may then have failed at anything kept here.
+    has_failed: bool,
 }
 
 struct Read<B: Backend> {
@@ -208,6 +211,9 @@ impl<B: Backend> State<B> {
 impl<B: Backend> Rollout for State<B> {
     fn begin(&mut self, task: &Task) -> Result<()> {
         inputs::check_goals(&self.model.config, &task.goals).map_err(Error::Input)?;
+        if std::mem::take(&mut self.has_failed) {
+            (self.read, self.scratch) = Default::default();
+        }
         if self.read.as_ref().map(|read| &read.instruction) != task.instruction.as_ref() {
             self.read = task.instruction.as_ref().map(|instruction| self.read(instruction)).transpose()?;
         }
@@ -259,13 +265,14 @@ impl<B: Backend> Rollout for State<B> {
             let keys = model.blocks.know(&model.backend, &task, &plan, &mut self.keys, &mut self.scratch)?;
             self.prepared = Some((frames.to_vec(), keys));
         }
-        Ok(())
+        Ok(model.backend.flush()?)
     }
 
     fn sample(&mut self, noise: Noise, live: usize) -> Result<Vec<f32>> {
         let Octo { backend, config, head, .. } = &*self.model;
         let (pooled, window) = self.pooled.as_ref().ok_or_else(|| Error::Input("no frame has been seen".into()))?;
-        Ok(head.sample(backend, config, pooled, Draw { noise, window: *window, live }, &mut self.scratch)?)
+        let actions = head.sample(backend, config, pooled, Draw { noise, window: *window, live }, &mut self.scratch);
+        Ok(actions.inspect_err(|_| self.has_failed = true)?)
     }
 }
 

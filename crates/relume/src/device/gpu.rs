@@ -39,9 +39,10 @@ pub(crate) fn start(checkpoint: &Checkpoint, number: usize, options: &LoadOption
         let note = format!("warning: {name} is no GPU but a software driver, which is far slower than --device cpu");
         checkpoint.options.tell(Event::Note(&note));
     }
-    let profile = std::env::var_os("RELUME_GPU_PROFILE").is_some_and(|value| !value.is_empty());
+    let is_set = |name, to: &str| std::env::var_os(name).is_some_and(|value| value == to);
+    let (profile, avoid_subgroups) = (is_set("RELUME_GPU_PROFILE", "1"), is_set("RELUME_GPU_SUBGROUPS", "0"));
     let device = Arc::new(relume_gpu::Device::open(adapter).map_err(Error::compute)?);
-    let gpu = Gpu::new(device, GpuOptions { exact: options.exact, profile, ..GpuOptions::default() });
+    let gpu = Gpu::new(device, GpuOptions { exact: options.exact, profile, avoid_subgroups, ..GpuOptions::default() });
     let threads = options.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from);
     Ok(Engine::Gpu(Arc::new(gpu.map_err(Error::compute)?), threads))
 }

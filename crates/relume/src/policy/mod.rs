@@ -174,6 +174,11 @@ impl Policy {
     pub fn interface(&self) -> &PolicyInterface {
         &self.0.interface
     }
+
+    /// Fails if its GPU was lost, after which nothing runs until it is loaded again.
+    pub fn check_device(&self) -> Result<()> {
+        self.0.engine.check()
+    }
 }
 
 fn failure(error: policy::Error) -> Error {
