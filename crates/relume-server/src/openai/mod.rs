@@ -30,6 +30,8 @@ use crate::shared::{Shared, aside};
 
 /// A text with more bytes for each token of the context is refused without the cost of tokenising it.
 const BYTES_PER_TOKEN: usize = 64;
+/// Over all choices of a request, as each has a copy.
+const MOST_PROMPT_TOKENS: usize = 1 << 20;
 
 struct Language {
     shared: Arc<Shared>,
@@ -85,6 +87,12 @@ async fn generate(
     let (place, asked, prompts) = aside(move || {
         let asked = parse(&body)?;
         let prompts = asked.prompts.iter().map(|prompt| encode(&model, prompt)).collect::<Result<Vec<_>>>()?;
+        let tokens = asked.n * prompts.iter().map(Vec::len).sum::<usize>();
+        if tokens > MOST_PROMPT_TOKENS {
+            let message =
+                format!("the choices' prompts have {tokens} tokens in all, and may have {MOST_PROMPT_TOKENS}");
+            return Err(Failure::invalid(message));
+        }
         Ok((place, asked, prompts))
     })
     .await?;

@@ -8,6 +8,8 @@ use crate::value::{Fields, Value};
 /// Prompts times `n`.
 const MOST_CHOICES: usize = 256;
 const MOST_INPUTS: usize = 2048;
+/// Each choice has a copy.
+const MOST_BIASES: usize = 4096;
 const MOST_ALTERNATIVES: usize = 20;
 /// How many stop strings, and the bytes of each. Every step searches for all of them.
 const MOST_STOPS: (usize, usize) = (64, 1024);
@@ -149,6 +151,9 @@ fn sampling(fields: &mut Fields) -> Result<GenerateOptions> {
     let biases = |value| if let Value::Map(entries) = value { entries.into_iter().map(bias).collect() } else { None };
     options.logit_bias =
         fields.read("logit_bias", "token ids with numbers from -100 to 100", biases)?.unwrap_or_default();
+    if options.logit_bias.len() > MOST_BIASES {
+        return Err(fields.fault("logit_bias", format!("may have {MOST_BIASES} entries")));
+    }
 
     let (most, longest) = MOST_STOPS;
     let stop = |value: Value| value.into_text().filter(|stop| stop.len() <= longest);

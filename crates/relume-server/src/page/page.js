@@ -83,7 +83,7 @@ async function picture(file) {
 }
 
 async function act(instruction) {
-  const body = { instruction, chunk: true, reset: true, dataset: settings.dataset.value || null }, shown = [];
+  const body = { instruction, chunk: true, episode: "page", reset: true, dataset: settings.dataset.value || null }, shown = [];
   if (model.policy.proprio) body.state = settings.state.value.split(",").map(Number);
   for (const [camera, [field]] of Object.entries(model.keys.cameras)) {
     const [file] = settings[`camera-${camera}`].files;

@@ -80,6 +80,7 @@ enum Owner {
     Named(IpAddr, String, Instant),
 }
 
+/// The least recently used first.
 #[derive(Default)]
 pub struct Robots(Mutex<Vec<(Owner, Handle)>>);
 
@@ -98,11 +99,13 @@ impl Robots {
             Owner::Connection(own) => name.is_none() && own.as_ptr() == Arc::as_ptr(connection),
             Owner::Named(peer, own, _) => *peer == connection.peer && Some(&**own) == name,
         };
-        let robot = match robots.iter().position(|(owner, _)| is_wanted(owner)) {
-            Some(index) => robots.swap_remove(index).1,
-            None if robots.len() == MOST_ROBOTS => {
-                return Err(Failure::busy(&format!("{MOST_ROBOTS} episodes are open")));
-            }
+        let found = robots.iter().position(|(owner, _)| is_wanted(owner));
+        if found.is_none() && robots.len() == MOST_ROBOTS {
+            let longest_unused = robots.iter().position(|(owner, _)| matches!(owner, Owner::Named(..)));
+            robots.remove(longest_unused.ok_or_else(|| Failure::busy(&format!("{MOST_ROBOTS} robots are connected")))?);
+        }
+        let robot = match found {
+            Some(index) => robots.remove(index).1,
             None => {
                 let mut robot = spare.unwrap_or_default();
                 robot.get_mut().forget();
@@ -119,7 +122,10 @@ impl Robots {
 
     /// Whether an address has an episode of this name.
     pub fn has(&self, peer: IpAddr, name: &str) -> bool {
-        let is_it = |owner: &Owner| matches!(owner, Owner::Named(at, own, used) if (*at, &**own) == (peer, name) && used.elapsed() <= NAME_LIFE);
+        let is_it = |owner: &Owner| match owner {
+            Owner::Named(at, own, used) => *at == peer && own == name && used.elapsed() <= NAME_LIFE,
+            Owner::Connection(_) => false,
+        };
         self.0.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|(owner, _)| is_it(owner))
     }
 }

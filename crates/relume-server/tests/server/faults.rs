@@ -47,6 +47,8 @@ fn openai() {
         (json!({ "prompt": "a".repeat(300_000) }), "300000 bytes, and the model's context is 4096"),
         (json!({ "prompt": vec!["a"; 257] }), "prompt has 257 entries, and may have 256"),
         (json!({ "prompt": ["a", "b"], "n": 129 }), "n must be a whole number from 1 to 128"),
+        (json!({ "prompt": vec![5; 5000], "n": 256 }), "1280000 tokens in all, and may have 1048576"),
+        (json!({ "logit_bias": Value::from_iter((0..4097).map(|id| (id.to_string(), 1))) }), "may have 4096 entries"),
         (json!({ "n": 0 }), "n must be a whole number from 1 to 256"),
         (json!({ "max_tokens": 0 }), "max_tokens must be a whole number, 1 or more"),
         (json!({ "max_tokens": 1.5 }), "max_tokens must be"),

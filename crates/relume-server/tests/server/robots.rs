@@ -60,6 +60,10 @@ fn a_name_or_a_reset_keeps_an_episode_across_connections() {
         [first.clone(), first.clone()]
     );
     assert_eq!(anew(200, json!({ "episode": "a" })), second);
+    // Further names push out the oldest.
+    (0..64).for_each(|name| assert_eq!(anew(10, json!({ "episode": name.to_string() })), first));
+    assert_eq!(anew(200, json!({ "episode": "63" })), second);
+    assert_eq!(anew(10, json!({ "episode": "a" })), first);
     for _ in 0..2 {
         assert_eq!(ask(&server, "POST /reset", "", "").json(), json!({ "status": "reset successful" }));
         assert_eq!([anew(10, json!({})), anew(200, json!({}))], [first.clone(), second.clone()]);
