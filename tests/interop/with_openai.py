@@ -90,7 +90,7 @@ class OpenAI(ServerCase):
                 self.assertEqual((message.role, len(logprobs)), ("assistant", reply.usage.completion_tokens))
                 for entry in logprobs:
                     self.assertEqual((len(entry.top_logprobs), entry.top_logprobs[0].logprob), (3, entry.logprob))
-                    self.assertEqual(bytes(entry.bytes).decode(), entry.token)
+                self.assertEqual(b"".join(bytes(entry.bytes) for entry in logprobs).decode(), message.content)
                 if case == T5:
                     self.assertEqual(message.content, command("run", T5, "hei", "--max-tokens", 6)["text"])
 

@@ -51,6 +51,11 @@ impl Failure {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the server failed; its log says how")
     }
 
+    /// Says which of a request's prompts or inputs is meant, if there are several.
+    pub fn of_entry(self, index: usize, entries: usize) -> Self {
+        if entries > 1 { Self { message: format!("entry {index}: {}", self.message), ..self } } else { self }
+    }
+
     pub fn coded(self, code: &'static str) -> Self {
         Self { code: Some(code), ..self }
     }

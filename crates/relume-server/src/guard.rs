@@ -16,7 +16,7 @@ use crate::shared::Shared;
 const OPEN_PATHS: [&str; 5] = ["/", "/page.css", "/page.js", "/health", "/healthz"];
 
 fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
-    headers.get(name).map(|value| value.to_str().unwrap_or("?"))
+    headers.get(name).map(|value| str::from_utf8(value.as_bytes()).unwrap_or("?"))
 }
 
 fn lists(allowed: &[String], name: &str) -> bool {

@@ -9,7 +9,7 @@ use relume::Model;
 use serde_json::{Value, json};
 
 use super::request::Embedding;
-use super::{Language, encode};
+use super::{Language, encode_all};
 use crate::failure::{Failure, Result};
 use crate::routes::json_reply;
 
@@ -30,7 +30,7 @@ pub async fn embed(State(language): State<Arc<Language>>, request: Request) -> R
 }
 
 fn answer(model: &Model, name: &str, asked: &Embedding) -> Result<Value> {
-    let inputs = asked.inputs.iter().map(|input| encode(model, input)).collect::<Result<Vec<_>>>()?;
+    let inputs = encode_all(model, &asked.inputs)?;
     let longest = inputs.iter().map(Vec::len).fold(1, usize::max);
     let mut data = Vec::new();
     for batch in inputs.chunks((BATCH_TOKENS / longest).clamp(1, BATCH_TEXTS)) {

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 
+use axum::http::StatusCode;
 use relume::{FinishReason, GenerateOptions, Logprob, Model, Progress, Scheduler, Ticket, Workload};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
@@ -50,9 +52,18 @@ struct Job {
 }
 
 struct Client {
-    place: Place,
+    place: Arc<Place>,
     is_streamed: bool,
     pieces: UnboundedSender<Result<Piece>>,
+}
+
+/// The choices of a request that have no place in the batch yet.
+struct Waiting {
+    client: Rc<Client>,
+    prompts: Vec<Vec<u32>>,
+    n: usize,
+    options: GenerateOptions,
+    indices: Range<usize>,
 }
 
 /// An answer in the scheduler.
@@ -77,7 +88,7 @@ impl Engine {
     }
 
     /// Returns once the scheduler has found nothing wrong with the request.
-    pub async fn submit(&self, place: Place, prompts: Vec<Vec<u32>>, asked: &Generation) -> Result<Pieces> {
+    pub async fn submit(&self, place: Arc<Place>, prompts: Vec<Vec<u32>>, asked: &Generation) -> Result<Pieces> {
         let ((pieces, receiver), (accepted, verdict)) = (unbounded_channel(), oneshot::channel());
         let client = Client { place, is_streamed: asked.stream, pieces };
         let job = Job { client, prompts, n: asked.n, options: asked.options.clone(), accepted };
@@ -88,12 +99,14 @@ impl Engine {
 
 fn run(model: &Model, shared: &Shared, jobs: &mpsc::Receiver<Job>) {
     let Ok(scheduler) = model.scheduler(&shared.options.scheduling) else { return };
-    let mut batch = Batch { scheduler, choices: BTreeMap::new(), shared, published: Workload::default() };
+    let mut batch =
+        Batch { scheduler, waiting: Vec::new(), choices: BTreeMap::new(), shared, published: Workload::default() };
     while let Ok(job) = jobs.recv() {
         batch.admit(job);
-        while !batch.scheduler.is_idle() {
+        while !batch.choices.is_empty() || !batch.waiting.is_empty() {
             jobs.try_iter().for_each(|job| batch.admit(job));
             batch.drop_unwanted();
+            batch.fill();
             batch.step();
         }
     }
@@ -101,6 +114,8 @@ fn run(model: &Model, shared: &Shared, jobs: &mpsc::Receiver<Job>) {
 
 struct Batch<'a> {
     scheduler: Scheduler<'a>,
+    /// The oldest first.
+    waiting: Vec<Waiting>,
     choices: BTreeMap<Ticket, Choice>,
     shared: &'a Shared,
     /// What the metrics were last told.
@@ -108,41 +123,41 @@ struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    fn admit(&mut self, Job { client, prompts, n, mut options, accepted }: Job) {
-        let (client, seed, mut tickets) = (Rc::new(client), options.seed, Vec::new());
-        let outcome = (0..prompts.len() * n).try_for_each(|index| {
-            options.seed = seed.map(|seed| seed.wrapping_add(index as u64));
-            let (prompt, client) = (&prompts[index / n], client.clone());
-            let ticket = self.scheduler.submit(prompt, &options)?;
-            self.choices.insert(
-                ticket,
-                Choice { client, index, prompt_tokens: prompt.len(), cached_tokens: 0, has_begun: false },
-            );
-            tickets.push(ticket);
+    fn admit(&mut self, Job { client, prompts, n, options, accepted }: Job) {
+        let check = |(index, prompt): (usize, &Vec<u32>)| {
+            let ticket = self.scheduler.submit(prompt, &options);
+            self.scheduler.cancel(ticket.map_err(|error| Failure::from(error).of_entry(index, prompts.len()))?);
             Ok(())
-        });
-        for ticket in tickets.into_iter().filter(|_| outcome.is_err()) {
-            self.scheduler.cancel(ticket);
-            self.choices.remove(&ticket);
-        }
-        drop(client);
+        };
+        let outcome = prompts.iter().enumerate().try_for_each(check);
+        let (client, indices) = (Rc::new(client), 0..prompts.len() * n);
+        self.waiting.extend(outcome.is_ok().then_some(Waiting { client, prompts, n, options, indices }));
         let _ = accepted.send(outcome);
     }
 
+    /// Each free place goes to the request that has the fewest, so that one with many choices keeps no other out.
+    fn fill(&mut self) {
+        while self.choices.len() < self.shared.options.scheduling.batch.get() {
+            let fewest = self
+                .waiting
+                .iter_mut()
+                .min_by_key(|request| (Rc::strong_count(&request.client), request.indices.start));
+            let Some(Waiting { client, prompts, n, options, indices }) = fewest else { return };
+            let index = indices.next().expect("a request leaves with its last choice");
+            let (prompt, client) = (&prompts[index / *n], client.clone());
+            let ticket = self.scheduler.submit(prompt, options).expect("it was checked on admission");
+            options.seed = options.seed.map(|seed| seed.wrapping_add(1));
+            let choice = Choice { client, index, prompt_tokens: prompt.len(), cached_tokens: 0, has_begun: false };
+            self.choices.insert(ticket, choice);
+            self.waiting.retain(|request| !request.indices.is_empty());
+        }
+    }
+
     fn drop_unwanted(&mut self) {
-        self.choices.retain(|&ticket, Choice { client, .. }| {
-            let end = match self.shared.check_time(client.place.since) {
-                _ if client.pieces.is_closed() => "abandoned",
-                Ok(()) => return true,
-                Err(failure) => {
-                    let _ = client.pieces.send(Err(failure));
-                    "timeout"
-                }
-            };
+        self.waiting.retain(|request| request.client.goes_on(self.shared, request.indices.len()));
+        for (ticket, _) in self.choices.extract_if(.., |_, choice| !choice.client.goes_on(self.shared, 1)) {
             self.scheduler.cancel(ticket);
-            self.shared.metrics.answers.with_label_values(&[end]).inc();
-            false
-        });
+        }
     }
 
     fn step(&mut self) {
@@ -157,11 +172,28 @@ impl Batch<'_> {
         let now = self.scheduler.workload();
         let before = std::mem::replace(&mut self.published, now);
         metrics.running.set(now.running as i64);
-        metrics.waiting.set(now.waiting as i64);
+        metrics.waiting.set(self.waiting.iter().fold(now.waiting, |sum, request| sum + request.indices.len()) as i64);
         metrics.cache.set(now.cached_tokens as i64);
         metrics.guessed_tokens.inc_by(now.guessed_tokens - before.guessed_tokens);
         metrics.confirmed_tokens.inc_by(now.confirmed_tokens - before.confirmed_tokens);
         ended.into_iter().for_each(|(choice, completion)| choice.end(completion, metrics));
+    }
+}
+
+impl Client {
+    /// If not, it is told why, and so many `answers` are counted as ended.
+    fn goes_on(&self, shared: &Shared, answers: usize) -> bool {
+        let end = match shared.check_time(self.place.since) {
+            _ if self.pieces.is_closed() => "abandoned",
+            Ok(()) => return true,
+            Err(failure) => {
+                let end = if failure.status == StatusCode::GATEWAY_TIMEOUT { "timeout" } else { "error" };
+                let _ = self.pieces.send(Err(failure));
+                end
+            }
+        };
+        shared.metrics.answers.with_label_values(&[end]).inc_by(answers as u64);
+        false
     }
 }
 

@@ -12,11 +12,14 @@ fn spelling(model: &Model, id: u32) -> String {
     }
 }
 
-pub fn for_chat(model: &Model, logprobs: &[Logprob]) -> Value {
-    let entry = |id, logprob: f32| json!({ "token": spelling(model, id), "logprob": logprob, "bytes": model.token_bytes(id).ok() });
+/// The tokens of `text`, whose `bytes` spell it. `offset` counts on.
+pub fn for_chat(model: &Model, logprobs: &[Logprob], text: &str, offset: &mut usize) -> Value {
     let content = logprobs.iter().map(|chosen| {
+        let lost_space = *offset == 0 && !text.starts_with(' ');
+        let entry = |id, logprob: f32| json!({ "token": spelling(model, id), "logprob": logprob, "bytes": shown(model, id, lost_space) });
         let mut chosen_entry = entry(chosen.id, chosen.logprob);
         chosen_entry["top_logprobs"] = chosen.top.iter().map(|&(id, logprob)| entry(id, logprob)).collect();
+        *offset += characters(&shown(model, chosen.id, lost_space));
         chosen_entry
     });
     json!({ "content": Value::from_iter(content) })
@@ -42,17 +45,21 @@ pub fn for_completion<'a>(
             top
         }));
         offsets.push(*offset);
-        *offset += characters(model, id, *offset == 0 && !text.starts_with(' '));
+        *offset += characters(&shown(model, id, *offset == 0 && !text.starts_with(' ')));
     }
     json!({ "tokens": tokens, "token_logprobs": logprobs, "top_logprobs": tops, "text_offset": offsets })
 }
 
-/// How many characters of a text start within a token. A special token has none, and the first may have lost its space.
-fn characters(model: &Model, id: u32, lost_space: bool) -> usize {
+/// What a token adds to a text. A special token adds nothing, and the first may have lost its space.
+fn shown(model: &Model, id: u32, lost_space: bool) -> Vec<u8> {
     let bytes = model.token_bytes(id).unwrap_or_default();
     if bytes != b" " && model.decode(&[id]).is_ok_and(|text| text.is_empty()) {
-        return 0;
+        return Vec::new();
     }
-    let shown = bytes.strip_prefix(b" ").filter(|_| lost_space).unwrap_or(&bytes);
-    shown.iter().filter(|&&byte| byte & 0xc0 != 0x80).count()
+    bytes.strip_prefix(b" ").filter(|_| lost_space).unwrap_or(&bytes).to_vec()
+}
+
+/// How many start within these bytes.
+fn characters(bytes: &[u8]) -> usize {
+    bytes.iter().filter(|&&byte| byte & 0xc0 != 0x80).count()
 }

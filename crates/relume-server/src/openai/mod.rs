@@ -30,8 +30,10 @@ use crate::shared::{Shared, aside};
 
 /// A text with more bytes for each token of the context is refused without the cost of tokenising it.
 const BYTES_PER_TOKEN: usize = 64;
-/// Over all choices of a request, as each has a copy.
+/// Over all choices of a request, as each may echo its prompt.
 const MOST_PROMPT_TOKENS: usize = 1 << 20;
+/// Over all choices too. Each takes some 250 bytes while the reply is made.
+const MOST_LOGPROBS: usize = 1 << 19;
 
 struct Language {
     shared: Arc<Shared>,
@@ -76,6 +78,28 @@ fn encode(model: &Model, prompt: &Prompt) -> Result<Vec<u32>> {
     })
 }
 
+fn encode_all(model: &Model, prompts: &[Prompt]) -> Result<Vec<Vec<u32>>> {
+    let one = |(index, prompt)| encode(model, prompt).map_err(|failure| failure.of_entry(index, prompts.len()));
+    prompts.iter().enumerate().map(one).collect()
+}
+
+/// Bounds the memory of a reply.
+fn check_size(model: &Model, asked: &Generation, prompts: &[Vec<u32>]) -> Result<()> {
+    let tokens = asked.n * prompts.iter().map(Vec::len).sum::<usize>();
+    if tokens > MOST_PROMPT_TOKENS {
+        let message = format!("the choices' prompts have {tokens} tokens in all, and may have {MOST_PROMPT_TOKENS}");
+        return Err(Failure::invalid(message));
+    }
+    let answers = (asked.n * prompts.len()).saturating_mul(asked.options.max_tokens.min(model.context()));
+    let scored = answers.saturating_add(if asked.echo { tokens } else { 0 });
+    let logprobs = asked.options.logprobs.map_or(0, |top| scored.saturating_mul(1 + top));
+    if logprobs > MOST_LOGPROBS {
+        let rest = format!("could come to {logprobs} numbers, and may have {MOST_LOGPROBS}; lower it, n or max_tokens");
+        return Err(Failure::about("logprobs", rest));
+    }
+    Ok(())
+}
+
 async fn generate(
     State(language): State<Arc<Language>>,
     request: Request,
@@ -86,17 +110,12 @@ async fn generate(
     // The place goes with the work, which cannot be dropped when its client leaves.
     let (place, asked, prompts) = aside(move || {
         let asked = parse(&body)?;
-        let prompts = asked.prompts.iter().map(|prompt| encode(&model, prompt)).collect::<Result<Vec<_>>>()?;
-        let tokens = asked.n * prompts.iter().map(Vec::len).sum::<usize>();
-        if tokens > MOST_PROMPT_TOKENS {
-            let message =
-                format!("the choices' prompts have {tokens} tokens in all, and may have {MOST_PROMPT_TOKENS}");
-            return Err(Failure::invalid(message));
-        }
-        Ok((place, asked, prompts))
+        let prompts = encode_all(&model, &asked.prompts)?;
+        check_size(&model, &asked, &prompts)?;
+        Ok((Arc::new(place), asked, prompts))
     })
     .await?;
-    let mut pieces = engine.submit(place, prompts.clone(), &asked).await?;
+    let mut pieces = engine.submit(place.clone(), prompts.clone(), &asked).await?;
     let is_streamed = asked.stream;
     let mut reply = Reply::new(&language.model, &language.shared.options.name, asked, prompts);
     if is_streamed {
@@ -108,7 +127,11 @@ async fn generate(
         reply.count(choices.last().expect("it was just pushed"));
     }
     choices.sort_by_key(|piece| piece.index);
-    aside(move || Ok(json_reply(&reply.whole(&choices)))).await
+    aside(move || {
+        let _place = place;
+        Ok(json_reply(&reply.whole(&choices)))
+    })
+    .await
 }
 
 /// The status has been sent, so a failure is the last event.

@@ -88,7 +88,10 @@ impl Reply {
                 "" => json!({}),
                 text => json!({ "content": text }),
             };
-            asked.options.logprobs.inspect(|_| choice["logprobs"] = logprobs::for_chat(model, &piece.logprobs));
+            asked
+                .options
+                .logprobs
+                .inspect(|_| choice["logprobs"] = logprobs::for_chat(model, &piece.logprobs, &piece.text, offset));
             return choice;
         }
 

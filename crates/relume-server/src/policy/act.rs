@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::{Request, State};
-use axum::response::Response;
+use axum::http::HeaderValue;
+use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
 use super::Control;
@@ -50,10 +51,12 @@ pub(super) async fn act(
     let ((place, body), reader) = (control.shared.receive(request).await?, control.clone());
     let (place, asked) = aside(move || Ok((place, parse(&reader.keys, &body)?))).await?;
     let name = asked.episode.as_deref().or(control.robots.has(connection.peer, UNNAMED).then_some(UNNAMED));
+    let unused = HeaderValue::try_from(&asked.query.unused).ok().filter(|keys| !keys.is_empty());
     let (actions, _) = control.act(place, control.robots.find(&connection, name)?, asked.query).await?;
     let array =
         if asked.wants_chunk { Floats::table(&actions.chunk) } else { Floats::list(&actions.next) }.for_json_numpy();
-    Ok(json_reply(&if asked.is_encoded { array.to_string().into() } else { array }))
+    let reply = json_reply(&if asked.is_encoded { array.to_string().into() } else { array });
+    Ok((unused.map(|keys| [("x-unused-keys", keys)]), reply).into_response())
 }
 
 /// A client that resets expects its history to be kept from then on, though it may connect anew for each request.

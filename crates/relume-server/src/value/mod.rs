@@ -97,7 +97,11 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn spend<E: de::Error>(self, values: usize) -> std::result::Result<(), E> {
-        let left = self.left.get().checked_sub(values).ok_or_else(|| E::custom("it has too many values"))?;
+        let left = self
+            .left
+            .get()
+            .checked_sub(values)
+            .ok_or_else(|| E::custom("it has too many values (send a large array packed, not as lists)"))?;
         self.left.set(left);
         Ok(())
     }

@@ -42,13 +42,14 @@ fn openai() {
         (json!({ "prompt": [-1] }), "prompt must be"),
         (json!({ "prompt": "" }), "the prompt is empty"),
         (json!({ "prompt": [] }), "the prompt is empty"),
-        (json!({ "prompt": [[5], [9999]] }), "the id 9999, which is outside the model's vocabulary"),
+        (json!({ "prompt": [[5], [9999]] }), "entry 1: the prompt has the id 9999, which is outside"),
         (json!({ "prompt": vec![5; 5000] }), "5000 tokens, and the model's context is 4096"),
         (json!({ "prompt": "a".repeat(300_000) }), "300000 bytes, and the model's context is 4096"),
         (json!({ "prompt": vec!["a"; 257] }), "prompt has 257 entries, and may have 256"),
         (json!({ "prompt": ["a", "b"], "n": 129 }), "n must be a whole number from 1 to 128"),
         (json!({ "prompt": vec![5; 5000], "n": 256 }), "1280000 tokens in all, and may have 1048576"),
         (json!({ "logit_bias": Value::from_iter((0..4097).map(|id| (id.to_string(), 1))) }), "may have 4096 entries"),
+        (json!({ "n": 64, "max_tokens": 512, "logprobs": 20 }), "logprobs could come to 688128 numbers"),
         (json!({ "n": 0 }), "n must be a whole number from 1 to 256"),
         (json!({ "max_tokens": 0 }), "max_tokens must be a whole number, 1 or more"),
         (json!({ "max_tokens": 1.5 }), "max_tokens must be"),
@@ -206,7 +207,8 @@ fn act() {
         assert_eq!(reply.status, 400, "{said}");
         tried("/act");
     }
-    assert_eq!(ask(&server, "POST /act", "", observation().to_string()).status, 200);
+    let misspelt = ask(&server, "POST /act", "", with(observation(), json!({ "sede": 1 })).to_string());
+    assert!(misspelt.status == 200 && misspelt.head.contains("x-unused-keys: sede"));
     assert!(ask(&server, "POST /v1/completions", "", "{}").body.contains("a robot policy has POST /act"));
 }
 

@@ -32,6 +32,15 @@ fn a_full_queue_refuses_and_a_client_that_leaves_frees_its_place() {
 }
 
 #[test]
+fn a_request_with_many_choices_keeps_no_other_out() {
+    let server = language("rwkv6-pth", |options| options.scheduling.batch = 2.try_into().unwrap());
+    let mut greedy = Client::of(&server);
+    greedy.send(COMPLETE, "", ENDLESS.replace("9999999", "500, \"n\": 256").as_bytes()).until("data: ");
+    assert_eq!(ask(&server, COMPLETE, "", SHORT).status, 200);
+    assert!(!ask(&server, "GET /metrics", "", "").body.contains("relume_answers_waiting 0"));
+}
+
+#[test]
 fn a_body_or_a_message_may_be_too_large() {
     let server = robot(policy(), Default::default(), |options| options.max_body = Some(1000));
     let chunks = format!("{}0\r\n\r\n", format!("200\r\n{}\r\n", " ".repeat(0x200)).repeat(2));
