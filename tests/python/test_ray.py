@@ -46,7 +46,8 @@ def cluster() -> Iterator[str]:
 
 def living(kind: str) -> list[dict[str, Any]]:
     """This cluster's actors of a class."""
-    return [actor for actor in actors().values() if kind in actor["ActorClassName"] and actor["State"] == "ALIVE"]
+    alive = [actor for actor in actors().values() if actor["State"] == "ALIVE"]
+    return [actor for actor in alive if actor["ActorClassName"].startswith(kind)]
 
 
 def t5() -> relume.Checkpoint:
@@ -70,7 +71,7 @@ def test_every_row_is_answered_once_though_a_worker_is_killed(tmp_path: Path) ->
     for batch in answers.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         answered += batch.to_pylist()
         if not gate.exists():
-            while len(workers := living("Stage")) < 2:
+            while len(workers := living("MapWorker")) < 2:
                 time.sleep(0.05)
             assert len({worker["Address"]["NodeID"] for worker in workers}) == 2
             # Frozen first, so that it surely dies with batches in hand.

@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
 import ray
-from ray.exceptions import RayActorError, RayTaskError
+from ray.exceptions import RayActorError, RayError, RayTaskError
 from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
@@ -75,6 +75,7 @@ class Team:
     def __init__(self, size: int, resources: dict[str, float]) -> None:
         self.size, self.resources = size, resources
         self.workers: list[Any] = []
+        self.calls: list[Any] = []
         self.directory: Any = None
         # All or none, so that two runs cannot each hold a part of the cluster for ever.
         self.places = placement_group([resources] * size)
@@ -118,9 +119,13 @@ class Team:
             ray.wait([first.close.remote()], timeout=SECONDS_TO_CLOSE)
             ray.kill(first)
         remove_placement_group(self.places)
+        # Ray would print each failure that was never fetched, though the first has been raised.
+        for call in self.calls:
+            with suppress(RayError):
+                ray.get(call, timeout=SECONDS_TO_CLOSE)
 
     def _all(self, method: str, *arguments: object) -> list[Any]:
-        calls = [getattr(worker, method).remote(*arguments) for worker in self.workers]
+        calls = self.calls = [getattr(worker, method).remote(*arguments) for worker in self.workers]
         try:
             # The first failure must end the wait, as the others may be waiting for the worker that failed.
             pending = calls
