@@ -5,7 +5,7 @@ use half::{bf16, f16};
 
 use super::fetch::{Ahead, Region};
 use super::simd::{LANES, Simd};
-use super::tiles::Product;
+use super::tiles::{Product, runs};
 
 /// The inputs in one turn of the inner loop, which has one set of prefetches and counters.
 const TURN: usize = 4;
@@ -93,14 +93,8 @@ impl<S: Simd, E: Element> Product<S> for FloatProduct<'_, E> {
         sums: &mut [[S::F; P]; T],
     ) {
         let depth = self.depth;
-        let (mut panels, mut rows) = ([&self.panels[..depth]; P], [&self.x[..depth]; T]);
-        for p in 0..P {
-            panels[p] = &self.panels[(panel + p) * self.panel_stride..][..depth];
-        }
-        for t in 0..T {
-            rows[t] = &self.x[(token + t) * self.x_stride..][..depth];
-        }
-
+        let panels: [_; P] = runs(self.panels, panel, self.panel_stride, depth);
+        let rows: [_; T] = runs(self.x, token, self.x_stride, depth);
         for turn in 0..depth / TURN {
             ahead.fetch(panels, turn, TURN * size_of::<[E; LANES]>());
             let (mut w, mut x) = ([&panels[0][..0]; P], [&rows[0][..0]; T]);

@@ -9,7 +9,7 @@ use super::fetch::{Ahead, Region};
 use super::layout::{CODE_VECTOR, Codes, Layout, Packer, Scales};
 use super::memory::Scratch;
 use super::simd::{Simd, kernel};
-use super::tiles::{Pass, Product, Sums, multiply};
+use super::tiles::{Pass, Product, Sums, multiply, runs};
 
 /// Packed weights, and activations quantised for their layout.
 #[derive(Clone, Copy)]
@@ -224,14 +224,8 @@ impl<S: Simd, const L: usize, const UNPACKED: bool> Product<S> for IntegerProduc
         sums: &mut [[S::F; P]; T],
     ) {
         let blocks = self.blocks;
-        let (mut panels, mut rows) = ([self.panels; P], [&self.x[..blocks]; T]);
-        for p in 0..P {
-            panels[p] = &self.panels[(panel + p) * blocks * Self::BLOCK..][..blocks * Self::BLOCK];
-        }
-        for t in 0..T {
-            rows[t] = &self.x[(token + t) * self.x_stride..][..blocks];
-        }
-
+        let panels: [_; P] = runs(self.panels, panel, blocks * Self::BLOCK, blocks * Self::BLOCK);
+        let rows: [_; T] = runs(self.x, token, self.x_stride, blocks);
         for block in 0..blocks {
             let (mut w, mut x) = (panels, [&rows[0][block]; T]);
             for p in 0..P {

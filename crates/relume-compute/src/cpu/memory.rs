@@ -11,6 +11,8 @@ use crate::{Error, Result};
 const LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
 const ARENA_CHUNK: usize = 256 << 20;
+/// The least that lies unused on either side of [`Pages`].
+const GUARD: usize = if cfg!(guard_cells) { 256 } else { 0 };
 
 /// Zeroed memory, aligned to a cache line, that costs nothing until it is touched.
 pub struct Pages {
@@ -23,22 +25,34 @@ pub struct Pages {
 impl Pages {
     /// `dense` asks for huge pages: 512 times fewer faults and TLB entries, but touching one byte takes 2 MiB.
     pub fn new(len: usize, dense: bool) -> Result<Self> {
-        let padded = len.checked_add(HUGE_PAGE).ok_or(Error::OutOfMemory(len))?;
+        let padded = len.checked_add(HUGE_PAGE + 2 * GUARD).ok_or(Error::OutOfMemory(len))?;
         let map = MmapRaw::from(MmapOptions::new().len(padded).map_anon().map_err(|_| Error::OutOfMemory(len))?);
-        let start = map.as_ptr().align_offset(HUGE_PAGE);
+        let start = GUARD + map.as_ptr().wrapping_add(GUARD).align_offset(HUGE_PAGE);
         if dense {
             #[cfg(target_os = "linux")]
             let _ = map.advise_range(memmap2::Advice::HugePage, start, len); // Only a hint.
         }
-        Ok(Self { map: Arc::new(map), start, len })
+        Ok(Self { map: Arc::new(map), start, len }.guarded())
+    }
+
+    /// Has AddressSanitizer report any use of the guards, as it does by itself on the heap.
+    fn guarded(self) -> Self {
+        #[cfg(guard_cells)]
+        for guard in [self.start - GUARD, self.start + self.len] {
+            unsafe extern "C" {
+                safe fn __asan_poison_memory_region(start: *const u8, bytes: usize);
+            }
+            __asan_poison_memory_region(self.map.as_ptr().wrapping_add(guard), GUARD);
+        }
+        self
     }
 
     /// Splits off the first `len` bytes. What remains starts on a cache line.
     fn take(&mut self, len: usize) -> Option<Self> {
-        let remaining = self.len.checked_sub(len.checked_next_multiple_of(LINE)?)?;
+        let remaining = self.len.checked_sub(len.checked_next_multiple_of(LINE)? + GUARD)?;
         let taken = Self { map: self.map.clone(), start: self.start, len };
         (self.start, self.len) = (self.start + self.len - remaining, remaining);
-        Some(taken)
+        Some(taken.guarded())
     }
 
     pub fn get<T: Pod>(&self) -> &[T] {

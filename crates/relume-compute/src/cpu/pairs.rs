@@ -7,7 +7,7 @@ use half::bf16;
 use super::fetch::Ahead;
 use super::float::Element;
 use super::simd::{LANES, Simd, kernel};
-use super::tiles::Product;
+use super::tiles::{Product, runs};
 
 /// The pairs in one turn of the inner loop.
 const TURN: usize = 4;
@@ -77,13 +77,8 @@ impl<S: Simd, const NATIVE: bool> Product<S> for PairProduct<'_, NATIVE> {
         ahead: &mut Ahead,
         sums: &mut [[S::F; P]; T],
     ) {
-        let (mut panels, mut rows) = ([&self.panels[..self.depth]; P], [&self.x[..self.depth]; T]);
-        for p in 0..P {
-            panels[p] = &self.panels[(panel + p) * self.stride..][..self.depth];
-        }
-        for t in 0..T {
-            rows[t] = &self.x[(token + t) * self.stride..][..self.depth];
-        }
+        let panels: [_; P] = runs(self.panels, panel, self.stride, self.depth);
+        let rows: [_; T] = runs(self.x, token, self.stride, self.depth);
         for k in 0..self.depth {
             if k.is_multiple_of(TURN) {
                 ahead.fetch(panels, k / TURN, TURN * size_of::<Pairs>());

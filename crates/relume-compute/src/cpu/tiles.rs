@@ -26,6 +26,16 @@ pub trait Product<S: Simd>: Copy {
     fn tile<const P: usize, const T: usize>(self, s: S, at: [usize; 2], ahead: &mut Ahead, sums: &mut [[S::F; P]; T]);
 }
 
+/// The panels or the rows of a tile: `length` items of each, from the one numbered `first` on.
+#[inline(always)]
+pub fn runs<T, const N: usize>(all: &[T], first: usize, stride: usize, length: usize) -> [&[T]; N] {
+    let mut runs = [&all[..length]; N];
+    for n in 0..N {
+        runs[n] = &all[(first + n) * stride..][..length];
+    }
+    runs
+}
+
 /// One sweep of tiles over a stretch of the inputs.
 #[derive(Clone, Copy)]
 pub struct Pass {
