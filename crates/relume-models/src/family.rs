@@ -37,13 +37,14 @@ pub enum Architecture {
 }
 
 impl Architecture {
-    pub fn family(&self) -> &'static str {
+    /// What is known of any member of its family.
+    pub fn family(&self) -> Recognised {
         match self {
-            Self::T5(_) => t5::Origin::NAME,
-            Self::Phi(_) => causal::Origin::<phi::Phi>::NAME,
-            Self::Llama(_) => causal::Origin::<llama::Llama>::NAME,
-            Self::Rwkv(_) => rwkv::Origin::NAME,
-            Self::Octo(_) => octo::Origin::NAME,
+            Self::T5(_) => Recognised::of::<t5::Origin>(),
+            Self::Phi(_) => Recognised::of::<causal::Origin<phi::Phi>>(),
+            Self::Llama(_) => Recognised::of::<causal::Origin<llama::Llama>>(),
+            Self::Rwkv(_) => Recognised::of::<rwkv::Origin>(),
+            Self::Octo(_) => Recognised::of::<octo::Origin>(),
         }
     }
 
@@ -54,9 +55,23 @@ impl Architecture {
     }
 }
 
+/// The tradition that a family's vocabulary comes from, which decides its special tokens and its usual file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Vocabulary {
+    /// SentencePiece, with an end token after every text, and sentinels.
+    T5,
+    /// Whatever its tokenizer's file says.
+    Causal,
+    /// A list of byte strings.
+    Rwkv,
+}
+
 /// A family, as one origin stores it.
 pub trait Family: Sized {
     const NAME: &'static str;
+    const VOCABULARY: Vocabulary;
+    /// Whether it gives actions, and not text.
+    const IS_POLICY: bool = false;
     type Config: DeserializeOwned;
 
     /// Whether the checkpoint is of this family, broken or not.
@@ -75,6 +90,10 @@ pub trait Family: Sized {
 pub struct Recognised {
     /// The family's name.
     pub family: &'static str,
+    /// The family's, like the next, and so known even if the config is not whole.
+    pub vocabulary: Vocabulary,
+    /// Whether it gives actions, and not text.
+    pub is_policy: bool,
     /// The member of the family, in a few words. Empty if the config is not whole.
     pub title: String,
     /// Every field that can be overridden. What is unknown is null.
@@ -114,10 +133,17 @@ fn examine<F: Family>(checkpoint: &mut Checkpoint, overrides: &[(String, String)
         }
         Err(problem) => (String::new(), vec![problem], None),
     };
-    Some(Recognised { family: F::NAME, title, assumptions: draft.assumptions(), config: draft.fields, problems, plan })
+    let assumptions = draft.assumptions();
+    Some(Recognised { title, assumptions, config: draft.fields, problems, plan, ..Recognised::of::<F>() })
 }
 
 impl Recognised {
+    fn of<F: Family>() -> Self {
+        let (title, config, assumptions, problems, plan) = Default::default();
+        let (family, vocabulary, is_policy) = (F::NAME, F::VOCABULARY, F::IS_POLICY);
+        Self { family, vocabulary, is_policy, title, config, assumptions, problems, plan }
+    }
+
     /// Each of the family's parameters: its own name, its shape, and the tensor that holds it.
     pub fn parameters(&self) -> impl Iterator<Item = (&str, &[usize], &str)> {
         let parameters = self.plan.iter().flat_map(|(_, naming)| &naming.parameters);

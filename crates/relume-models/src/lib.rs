@@ -21,7 +21,7 @@ mod t5;
 mod transformer;
 mod weights;
 
-pub use family::{Recognised, model_type, recognise};
+pub use family::{Recognised, Vocabulary, model_type, recognise};
 pub use fresh::describe;
 pub use language::{Facts, Feed, Kind, LanguageModel, Output, Sequence, Session, Watch};
 pub use t5::state as t5x_state;

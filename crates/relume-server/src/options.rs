@@ -4,6 +4,7 @@ use relume::{EpisodeOptions, SchedulerOptions};
 
 /// Who may ask, and for how much.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct ServerOptions {
     /// What the model is called in replies.
     pub name: String,
@@ -40,6 +41,7 @@ impl Default for ServerOptions {
 
 /// What a robot need not say.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct PolicyOptions {
     /// How episodes are run, but for their seed.
     pub episode: EpisodeOptions,

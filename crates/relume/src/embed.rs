@@ -13,6 +13,12 @@ pub enum Pooling {
     Last,
 }
 
+/// Scales an embedding to length 1. One of zeros stays as it is.
+pub fn normalize(vector: &mut [f32]) {
+    let length = vector.iter().map(|value| value * value).sum::<f32>().sqrt().max(f32::MIN_POSITIVE);
+    vector.iter_mut().for_each(|value| *value /= length);
+}
+
 impl Model {
     /// The encoder's output, or a decoder's hidden states after its last norm, pooled for each prompt.
     ///

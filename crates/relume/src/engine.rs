@@ -20,13 +20,19 @@ pub(crate) enum Engine {
 impl Checkpoint {
     pub(crate) fn engine(&self, options: &LoadOptions) -> Result<Engine> {
         match options.device {
-            Device::Gpu(number) if self.interpreted().is_none() => crate::device::start_gpu(self, number, options),
-            _ => self.graph_cpu(options).map(Engine::Cpu),
+            _ if self.interpreted().is_some() => self.graph_cpu(options).map(Engine::Cpu),
+            Device::Gpu(number) => crate::device::start_gpu(self, number, options),
+            Device::Cpu => options.cpu().map(Engine::Cpu),
         }
     }
 
     /// For a graph that is interpreted.
     pub(crate) fn graph_cpu(&self, options: &LoadOptions) -> Result<Arc<Cpu>> {
+        if options.bf16 {
+            return Err(Error::input(
+                self.about("it is an interpreted ncnn graph, which runs in f32; leave out --bf16"),
+            ));
+        }
         if options.device == Device::Cpu { options.cpu() } else { Err(self.needs_cpu()) }
     }
 

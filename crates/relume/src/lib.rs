@@ -65,7 +65,7 @@ pub use checkpoint::{Checkpoint, Event, Observer, OpenOptions};
 pub use convert::{ConvertOptions, InitOptions, Manifest, init};
 pub use device::{Device, DeviceInfo, devices};
 pub use diff::{Comparison, ConfigDifference, TensorDifference};
-pub use embed::Pooling;
+pub use embed::{Pooling, normalize};
 pub use error::{Error, ErrorKind, Result};
 pub use export::ExportOptions;
 pub use forward::ForwardOptions;

@@ -127,11 +127,11 @@ impl Checkpoint {
         };
         let (network, tokenizer) = (network.into(), tokenizer.map(Arc::new));
         let model = Model { network, tokenizer, watch: Watch::default(), speculation: None, engine };
-        self.warnings(&model, options.quantize).iter().for_each(|note| self.options.tell(Event::Note(note)));
+        self.warnings(&model, options).iter().for_each(|note| self.options.tell(Event::Note(note)));
         Ok(model)
     }
 
-    fn warnings(&self, model: &Model, quantize: Option<Quantize>) -> Vec<String> {
+    fn warnings(&self, model: &Model, &LoadOptions { quantize, bf16, .. }: &LoadOptions) -> Vec<String> {
         let Facts { kind, vocabulary, float_matrices, .. } = *model.network.facts();
         let mut warnings: Vec<_> = self.assumption_notes().collect();
         let blocks = self.stored.parameters().filter_map(|tensor| Some(tensor.dtype?.unit())).filter(|unit| unit.0 > 1);
@@ -139,6 +139,9 @@ impl Checkpoint {
         if quantize.is_some() && fewest_bits.is_some() {
             warnings
                 .push("the model is quantised already, so --quantize changes only matrices that have more bits".into());
+        }
+        if bf16 && (quantize.is_some() || fewest_bits.is_some()) {
+            warnings.push("--bf16 changes only the matrices that are not quantised".into());
         }
         if quantize == Some(Quantize::Q4)
             && fewest_bits.is_none_or(|bits| bits > 4)

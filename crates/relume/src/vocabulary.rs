@@ -3,6 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use relume_formats::{Format, gin};
+use relume_models::Vocabulary;
 use relume_text::{Style, Tokenizer, TokenizerOptions};
 
 use crate::locate::{Files, download, locate};
@@ -72,12 +73,14 @@ impl Checkpoint {
         }
     }
 
+    /// The graphs that are language models are RWKV's.
+    fn vocabulary(&self) -> Vocabulary {
+        let unrecognised = if self.stored.graph.is_some() { Vocabulary::Rwkv } else { Vocabulary::Causal };
+        self.recognised.as_ref().map_or(unrecognised, |model| model.vocabulary)
+    }
+
     fn style(&self) -> Style {
-        if self.recognised.as_ref().is_some_and(|model| matches!(model.family, "t5" | "octo")) {
-            Style::T5
-        } else {
-            Style::Causal
-        }
+        if self.vocabulary() == Vocabulary::T5 { Style::T5 } else { Style::Causal }
     }
 
     fn gin_vocabulary(&self) -> Option<&str> {
@@ -97,7 +100,7 @@ impl Checkpoint {
 
     /// Octo names its tokenizer. IPEX-LLM saves none, but only quantises, so that of the model it loaded is still right.
     fn original_model(&self) -> Option<&str> {
-        if let Some(policy) = self.recognised.as_ref().filter(|model| model.family == "octo") {
+        if let Some(policy) = self.recognised.as_ref().filter(|model| model.is_policy) {
             return policy.config.get("language")?.get("tokenizer")?.as_str();
         }
         let config = self.stored.settings.config.as_ref().filter(|_| self.stored.format == Format::IpexLowBit)?;
@@ -130,9 +133,7 @@ impl Checkpoint {
                  and pass that or its hub model's name with --tokenizer"
                     .into()
             }
-            _ if self.stored.graph.is_some()
-                || self.recognised.as_ref().is_some_and(|model| model.family == "rwkv6") =>
-            {
+            _ if self.vocabulary() == Vocabulary::Rwkv => {
                 "pass rwkv_vocab_v20230424.txt, or the model's own vocabulary file, with --tokenizer".into()
             }
             _ => "pass the original model's tokenizer.json or its hub name with --tokenizer".into(),

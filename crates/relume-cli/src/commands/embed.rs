@@ -42,8 +42,7 @@ impl Args {
         for batch in prompts.chunks(self.texts.batch.get()) {
             for mut embedding in model.embed(&batch.iter().map(Vec::as_slice).collect::<Vec<_>>(), pooling)? {
                 if self.normalize {
-                    let length = embedding.iter().map(|value| value * value).sum::<f32>().sqrt().max(f32::MIN_POSITIVE);
-                    embedding.iter_mut().for_each(|value| *value /= length);
+                    relume::normalize(&mut embedding);
                 }
                 bar.inc(1);
                 bar.suspend(|| match self.json {

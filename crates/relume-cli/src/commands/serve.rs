@@ -101,21 +101,16 @@ impl Args {
         let path = &self.runtime.source.model;
         let local = path.canonicalize().ok().and_then(|whole| Some(path.file_name().or(whole.file_name())?.to_owned()));
         let from_environment = || std::env::var("RELUME_API_KEY").ok().filter(|key| !key.is_empty());
-        let mut scheduling = SchedulerOptions::default();
-        (scheduling.batch, scheduling.cached_tokens) = (self.batch, self.cache_tokens);
-        ServerOptions {
-            name: self
-                .name
-                .clone()
-                .unwrap_or_else(|| local.as_deref().unwrap_or(path.as_os_str()).display().to_string()),
-            api_key: self.api_key.clone().or_else(from_environment),
-            origins: self.allow_origin.clone(),
-            hosts: self.allow_host.iter().chain([&self.host]).cloned().collect(),
-            queue: self.queue,
-            max_body: self.max_body.map(NonZeroUsize::get),
-            timeout: self.timeout,
-            scheduling,
-        }
+        let mut options = ServerOptions::default();
+        let own_name = || local.as_deref().unwrap_or(path.as_os_str()).display().to_string();
+        options.name = self.name.clone().unwrap_or_else(own_name);
+        options.api_key = self.api_key.clone().or_else(from_environment);
+        options.origins.clone_from(&self.allow_origin);
+        options.hosts = self.allow_host.iter().chain([&self.host]).cloned().collect();
+        options.max_body = self.max_body.map(NonZeroUsize::get);
+        (options.queue, options.timeout) = (self.queue, self.timeout);
+        (options.scheduling.batch, options.scheduling.cached_tokens) = (self.batch, self.cache_tokens);
+        options
     }
 
     fn load(&self) -> Result<Served> {
@@ -133,12 +128,8 @@ impl Args {
             bail!(UsageError("--lookup and --draft are for language models".into()));
         }
         let Robot { dataset, instruction, camera, seed, no_crop, ensemble } = &self.robot;
-        let mut options = PolicyOptions {
-            seed: *seed,
-            instruction: instruction.clone(),
-            cameras: camera.clone(),
-            ..Default::default()
-        };
+        let mut options = PolicyOptions::default();
+        (options.seed, options.instruction, options.cameras) = (*seed, instruction.clone(), camera.clone());
         (options.episode.dataset, options.episode.crop, options.episode.ensemble) =
             (dataset.clone(), !no_crop, *ensemble);
         Ok(Served::Policy(checkpoint.load_policy(&self.runtime.options(TokenizerUse::IfPresent)?)?, options))

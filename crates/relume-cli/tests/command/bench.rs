@@ -21,6 +21,14 @@ fn a_profile_accounts_for_the_run() {
 }
 
 #[test]
+fn a_flag_that_would_change_nothing_is_refused() {
+    for (name, flag) in [("octo-mean-of-obs", "--prompt-tokens=8"), ("ncnn-pnnx-unet", "--bf16")] {
+        let refusal = relume("bench", model(name), &[flag]).output().unwrap();
+        assert!(!refusal.status.success() && String::from_utf8_lossy(&refusal.stderr).contains("leave out"), "{flag}");
+    }
+}
+
+#[test]
 fn bf16_changes_a_score_a_little() {
     let score = |flags: &[&str]| {
         let score = relume("score", model("llama-3-tied"), flags).with_tokenizer().args(["the kirja", "--json"]).json();

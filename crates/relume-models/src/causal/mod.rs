@@ -16,7 +16,7 @@ pub use self::infer::Defaults;
 pub use self::model::{Layer, SelfAttention, bind};
 pub use self::naming::Names;
 use crate::draft::{Draft, Result};
-use crate::family::{Architecture, Family};
+use crate::family::{Architecture, Family, Vocabulary};
 use crate::naming::Naming;
 
 /// What sets one causal family apart, besides its [`Layer`].
@@ -38,6 +38,7 @@ pub struct Origin<M> {
 
 impl<M: Member> Family for Origin<M> {
     const NAME: &'static str = M::NAME;
+    const VOCABULARY: Vocabulary = Vocabulary::Causal;
     type Config = Config;
 
     fn detect(checkpoint: &Checkpoint) -> Option<Self> {

@@ -75,7 +75,7 @@ impl<'a> Parameters<'a> {
 
     /// The family's name.
     pub fn family(&self) -> &'static str {
-        self.architecture.family()
+        self.architecture.family().family
     }
 
     /// The fields of the config that decide the logits, in one spelling whatever the container.

@@ -45,8 +45,7 @@ pub fn describe(source: &Checkpoint, overrides: &[(String, String)]) -> Result<R
         check(fits, format!("it makes {} {:?}, which is over 8 GiB", stored.name, stored.shape))?;
     }
     let (family, config) = (architecture.family(), architecture.fields());
-    let (title, problems) = Default::default();
-    Ok(Recognised { family, title, config, assumptions, problems, plan: Some((architecture, naming)) })
+    Ok(Recognised { config, assumptions, plan: Some((architecture, naming)), ..family })
 }
 
 fn overruled(architecture: Architecture, overrides: &[(String, String)]) -> Result<Architecture> {

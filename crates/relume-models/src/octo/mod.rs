@@ -22,7 +22,7 @@ pub use self::config::Config;
 pub use self::model::bind;
 pub use self::random::Key;
 use crate::draft::{Draft, Result};
-use crate::family::{Architecture, Family};
+use crate::family::{Architecture, Family, Vocabulary};
 use crate::naming::Naming;
 
 /// Only Flax has ever stored it.
@@ -30,6 +30,8 @@ pub struct Origin;
 
 impl Family for Origin {
     const NAME: &'static str = "octo";
+    const VOCABULARY: Vocabulary = Vocabulary::T5;
+    const IS_POLICY: bool = true;
     type Config = Config;
 
     fn detect(checkpoint: &Checkpoint) -> Option<Self> {

@@ -16,7 +16,7 @@ use self::lifting::Lifted;
 pub use self::model::Rwkv;
 use self::naming::Names;
 use crate::draft::{Draft, Result};
-use crate::family::{Architecture, Family};
+use crate::family::{Architecture, Family, Vocabulary};
 use crate::naming::Naming;
 
 pub enum Origin {
@@ -26,6 +26,7 @@ pub enum Origin {
 
 impl Family for Origin {
     const NAME: &'static str = "rwkv6";
+    const VOCABULARY: Vocabulary = Vocabulary::Rwkv;
     type Config = Config;
 
     fn detect(checkpoint: &Checkpoint) -> Option<Self> {

@@ -17,11 +17,12 @@ pub use self::model::{Encoder, bind};
 pub use self::naming::Origin;
 pub use self::within::EncoderSizes;
 use crate::draft::{Draft, Result};
-use crate::family::{Architecture, Family};
+use crate::family::{Architecture, Family, Vocabulary};
 use crate::naming::Naming;
 
 impl Family for Origin {
     const NAME: &'static str = "t5";
+    const VOCABULARY: Vocabulary = Vocabulary::T5;
     type Config = Config;
 
     fn detect(checkpoint: &Checkpoint) -> Option<Self> {

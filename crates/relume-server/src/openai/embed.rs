@@ -39,8 +39,7 @@ fn answer(model: &Model, name: &str, asked: &Embedding) -> Result<Value> {
                 return Err(Failure::about("dimensions", format!("must be the model's {}, or left out", vector.len())));
             }
             if asked.normalize {
-                let length = vector.iter().map(|value| value * value).sum::<f32>().sqrt().max(f32::MIN_POSITIVE);
-                vector.iter_mut().for_each(|value| *value /= length);
+                relume::normalize(&mut vector);
             }
             let bytes = || Vec::from_iter(vector.iter().flat_map(|value| value.to_le_bytes()));
             let embedding =

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 fn options(seed: Option<u64>) -> PolicyOptions {
-    let mut options = PolicyOptions { seed, instruction: Some("hei".into()), ..Default::default() };
+    let mut options = PolicyOptions::default();
+    (options.seed, options.instruction) = (seed, Some("hei".into()));
     (options.episode.dataset, options.episode.seed) = (Some("short_arm".into()), seed.unwrap_or(0));
     options
 }

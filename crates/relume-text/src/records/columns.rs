@@ -7,6 +7,7 @@ const TARGET_NAMES: [&str; 5] = ["target", "targets", "output", "answer", "compl
 
 /// The columns to read, in any letter case. Where one is `None`, it is found by its usual names.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Columns {
     /// What `--column` gave.
     pub prompt: Option<String>,

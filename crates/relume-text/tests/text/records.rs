@@ -5,7 +5,9 @@ use crate::support::*;
 
 fn columns(prompt: &str, target: &str) -> Columns {
     let given = |name: &str| (!name.is_empty()).then(|| name.to_owned());
-    Columns { prompt: given(prompt), target: given(target) }
+    let mut columns = Columns::default();
+    (columns.prompt, columns.target) = (given(prompt), given(target));
+    columns
 }
 
 /// Each record as `line:prompt>target`.

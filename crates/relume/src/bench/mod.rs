@@ -13,6 +13,7 @@ use crate::{Checkpoint, Device, Error, LoadOptions, Result, TokenizerUse};
 
 /// Unless told how often, a job is repeated for about this long, and at most so many times.
 const BUDGET: (Duration, usize) = (Duration::from_secs(3), 1000);
+const PROFILED_RUNS: usize = 9;
 
 /// The job to time.
 #[derive(Clone, Debug)]
@@ -28,7 +29,7 @@ pub struct BenchOptions {
     pub shapes: Vec<(Option<String>, Vec<usize>)>,
     /// How often. By default, for about three seconds.
     pub runs: Option<usize>,
-    /// Whether one more run times each operation. Only on the CPU.
+    /// Whether further runs time each operation. Only on the CPU.
     pub profile: bool,
 }
 
@@ -80,8 +81,11 @@ impl Checkpoint {
             return Err(Error::input("the lengths, the batch and the runs must each be at least 1"));
         }
         let (is_graph, is_policy) = (self.is_plain_graph(), self.policy_facts().is_some());
-        if options.batch > 1 && (is_graph || is_policy) {
-            return Err(Error::input(self.about("only a language model takes a batch; leave out --batch")));
+        let request = |options: &BenchOptions| [options.prompt_tokens, options.new_tokens, options.batch];
+        if (is_graph || is_policy) && request(options) != request(&BenchOptions::default()) {
+            let remedy =
+                "only a language model takes a batch or tokens; leave out --batch, --prompt-tokens and --new-tokens";
+            return Err(Error::input(self.about(remedy)));
         }
         if !options.shapes.is_empty() && !is_graph {
             return Err(Error::input(self.about("--shape is for ncnn graphs that are no language models")));
@@ -123,10 +127,10 @@ impl Clock<'_> {
         Ok((std::array::from_fn(|index| median(samples.iter().map(|times| times[index]).collect())), samples.len()))
     }
 
-    /// Adds the peak memory, and the profile of another `run` if that is wanted.
-    pub fn finish(self, timings: Timings, engine: &Engine, run: impl FnOnce() -> Result<f64>) -> Result<Timings> {
-        let peak_memory_bytes = peak_memory();
-        let profile = engine.cpu().filter(|_| self.options.profile).map(|cpu| Profile::of(cpu, run)).transpose()?;
+    /// Adds the peak memory, and the profile of `run` if that is wanted.
+    pub fn finish(self, timings: Timings, engine: &Engine, run: impl FnMut() -> Result<f64>) -> Result<Timings> {
+        let (peak_memory_bytes, cpu) = (peak_memory(), engine.cpu().filter(|_| self.options.profile));
+        let profile = cpu.map(|cpu| Profile::of(cpu, timings.runs.min(PROFILED_RUNS), run)).transpose()?;
         Ok(Timings { peak_memory_bytes, profile, ..timings })
     }
 }

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::{Error, Result};
 
-/// One run, operation by operation, and what the threads were measured to do at best.
+/// The median run, operation by operation, and what the threads were measured to do at best.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Profile {
@@ -43,10 +43,12 @@ pub struct OperationProfile {
 }
 
 impl Profile {
-    /// `run` returns its own milliseconds.
-    pub(super) fn of(cpu: &Cpu, run: impl FnOnce() -> Result<f64>) -> Result<Self> {
-        let (ms, totals) = cpu.profile(run);
-        let (ms, limits) = (ms?, cpu.limits().map_err(Error::compute)?);
+    /// Of the median of so many runs. `run` returns its own milliseconds.
+    pub(super) fn of(cpu: &Cpu, runs: usize, mut run: impl FnMut() -> Result<f64>) -> Result<Self> {
+        let profiled = (0..runs).map(|_| cpu.profile(&mut run)).map(|(ms, totals)| Ok((ms?, totals)));
+        let mut profiled = profiled.collect::<Result<Vec<_>>>()?;
+        profiled.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let ((ms, totals), limits) = (profiled.swap_remove(runs / 2), cpu.limits().map_err(Error::compute)?);
         let operations = totals.into_iter().map(|(operation, total)| {
             let [arithmetic_ms, memory_ms] = limits.seconds(total.cost).map(|seconds| 1e3 * seconds);
             let (name, rows, shape, calls) = (operation.name, operation.rows, operation.shape, total.calls);

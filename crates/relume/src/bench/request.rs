@@ -8,7 +8,7 @@ use crate::{Error, GenerateOptions, Model, Result, Scheduler, SchedulerOptions};
 impl Model {
     pub(super) fn bench(&self, clock: Clock<'_>) -> Result<Timings> {
         let &BenchOptions { prompt_tokens, new_tokens, batch, .. } = clock.options;
-        let loaded = clock.loaded(format!("{prompt_tokens} tokens in, {new_tokens} out, batch {batch}"), &self.engine);
+        let loaded = clock.loaded(format!("prompt {prompt_tokens}, answer {new_tokens}, batch {batch}"), &self.engine);
         let (vocabulary, context) = (self.facts().vocabulary, self.context());
         let fed = if self.decoder_start()?.is_some() { 1 } else { prompt_tokens };
         if prompt_tokens.max(fed.saturating_add(new_tokens - 1)) > context {
