@@ -9,7 +9,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     // The file, and then the values of --column and --target-column.
     let Some((name, content)) = sections.next() else { return };
     let mut names = sections.map(|(name, _)| name.to_owned());
-    let columns = Columns { prompt: names.next(), target: names.next() };
+    let mut columns = Columns::default();
+    (columns.prompt, columns.target) = (names.next(), names.next());
     folder.write(name, content);
     let records = read_records(&folder.path().join(name), &columns).unwrap_or_default();
     assert!(records.iter().all(|record| record.line > 0 && !record.prompt.trim().is_empty()));
