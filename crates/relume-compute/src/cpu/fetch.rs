@@ -6,7 +6,7 @@ use super::simd::prefetch;
 
 const LINE: usize = 64;
 /// How far ahead of itself a lone tile reads, in bytes.
-const STREAM_AHEAD: usize = 1536;
+const STREAM_AHEAD: usize = 3072;
 /// The most that a waiting thread fetches: it must still be in L2 when its turn comes.
 const MOST_FORESEEN: usize = 384 << 10;
 /// What a waiting thread fetches between two looks for work.
