@@ -56,7 +56,7 @@ fn the_loss_is_that_of_the_logits_of_inference() {
         let (model, batch) = (open(fixture, &[]), batch(&LENGTHS));
         let options = LoadOptions { quantize: None, threads: 1 };
         let network = model.1.load(&model.0, Arc::new(Reference), &options).unwrap();
-        let (mut session, mut expected) = (network.session(), 0.0);
+        let (mut session, mut expected) = (network.session(Default::default()), 0.0);
         for example in &batch.examples {
             let (sequence, tokens) = (session.begin(&[&example.inputs], 100).unwrap()[0], example.targets.len());
             let (fed, mut targets) = ([&[0], &example.targets[..tokens - 1]].concat(), example.targets.iter());
@@ -68,7 +68,7 @@ fn the_loss_is_that_of_the_logits_of_inference() {
                     logits.iter().enumerate().map(|(id, &z)| wanted(id) * (wanted(id).ln() + log_total - f64::from(z)));
                 expected += terms.sum::<f64>() + 0.01 * log_total * log_total;
             };
-            session.step(&[Feed { sequence, tokens }], &fed, Output::AllLogits(&mut add)).unwrap();
+            session.step(&[Feed { sequence, tokens, outputs: tokens }], &fed, Output::Logits(&mut add)).unwrap();
         }
         let got = trainer(&model, REGULARISED).evaluate(&batch).unwrap().loss;
         assert!((got - expected).abs() < 1e-5 * expected, "{fixture}: {got} and {expected}");
