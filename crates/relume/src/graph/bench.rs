@@ -13,6 +13,7 @@ use crate::{Checkpoint, Error, LoadOptions, Result, Timings};
 impl Checkpoint {
     pub(crate) fn bench_graph(&self, options: &LoadOptions, clock: Clock<'_>) -> Result<Timings> {
         let (graph, interpreter) = self.interpreter()?;
+        let cpu = self.graph_cpu(options)?;
         let given = in_order(graph, clock.options.shapes.clone()).map_err(|cause| Error::input(self.about(&cause)))?;
         let known = graph.inputs().zip(given).map(|(layer, shape)| {
             let lack =
@@ -20,7 +21,6 @@ impl Checkpoint {
             shape.or_else(|| layer.declared_shape()).ok_or_else(|| Error::input(self.about(&lack())))
         });
         let shapes = known.collect::<Result<Vec<_>>>()?;
-        let cpu = self.graph_cpu(options)?;
         let program = compile(self.plan(&interpreter, &shapes)?, cpu.clone(), options.quantization())?;
         let mut run = program.start().map_err(out_of_memory)?;
         let job = Vec::from_iter(shapes.iter().map(|shape| format!("{shape:?}"))).join(", ") + " in";
