@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Runs each target for an amount of CPU time, carries on after a finding, and prints the totals.
 
-Needs Linux and `cargo install cargo-fuzz`. Time adds up over calls: delete target/runs.jsonl to start again.
+Needs Linux and `cargo install --locked cargo-fuzz`.
+Time adds up over calls: delete target/runs.jsonl to start again.
 """
 
 import argparse
