@@ -31,7 +31,7 @@ fn run(checkpoint: &Checkpoint) -> Option<()> {
     let inputs = checkpoint.graph.as_ref().filter(|_| checkpoint.problems.is_empty())?.inputs();
     let shapes = inputs.map(|layer| layer.declared_shape()).collect::<Option<Vec<_>>>()?;
     let plan = Interpreter::new(checkpoint).ok()?.plan(&shapes).ok().filter(|plan| plan.elements() <= SMALL)?;
-    plan.compile::<Box<dyn std::error::Error>>(CPU.clone(), None).ok()?.start().ok()?.execute();
+    plan.compile(CPU.clone(), None).ok()?.start().ok()?.execute();
     Some(())
 }
 

@@ -71,6 +71,5 @@ def make(kind: str, message: str) -> Error:
     return _CLASSES[kind](_FLAG.sub(_as_keyword, message))
 
 
-def log(note: str) -> None:
-    text = note.removeprefix("warning: ")
-    logger.log(logging.INFO if text == note else logging.WARNING, "%s", _FLAG.sub(_as_keyword, text))
+def log(note: str, is_warning: bool) -> None:
+    logger.log(logging.WARNING if is_warning else logging.INFO, "%s", _FLAG.sub(_as_keyword, note))

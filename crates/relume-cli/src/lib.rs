@@ -8,6 +8,7 @@ mod commands;
 mod examples;
 mod interrupt;
 mod terminal;
+mod wording;
 
 use std::ffi::OsString;
 use std::io;
@@ -91,7 +92,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         // Whoever was reading has had enough, as `head` does.
         Err(error) if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) => 0,
         Err(error) => {
-            terminal::say(&format!("error: {error:#}"));
+            terminal::say(&format!("error: {}", wording::sentence(&error)));
             if error.is::<arguments::UsageError>() { 2 } else { 1 }
         }
     }

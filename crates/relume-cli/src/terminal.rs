@@ -6,10 +6,11 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use relume::{Event, Observer};
+use relume::{Diagnostic, ErrorKind, Event, Observer};
 use serde::Serialize;
 
 use crate::interrupt;
+use crate::wording::Flags;
 
 /// Text from a checkpoint must stay text: control characters are spelled out as in JSON, except those in `keep`.
 fn escaped<'a>(text: &'a str, keep: &[char]) -> Cow<'a, str> {
@@ -35,8 +36,17 @@ pub fn say(line: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(line));
 }
 
-pub fn note(note: &str) {
-    say(&if note.starts_with("warning: ") { note.into() } else { format!("note: {note}") });
+pub fn note(note: impl Into<Diagnostic>) {
+    tell(&Diagnostic::note(note));
+}
+
+pub fn warn(warning: impl Into<Diagnostic>) {
+    tell(&Diagnostic::warning(warning));
+}
+
+fn tell(remark: &Diagnostic) {
+    let label = if remark.kind() == ErrorKind::Warning { "warning" } else { "note" };
+    say(&format!("{label}: {}", remark.worded(&Flags)));
 }
 
 /// Generated text, at once. A pipe gets it untouched.
@@ -93,7 +103,7 @@ pub fn interruptible(things: &'static str) -> impl FnMut(usize, usize) -> Contro
 pub fn observer() -> Observer {
     let current = Mutex::new(None::<ProgressBar>);
     Arc::new(move |event| match event {
-        Event::Note(text) => note(text),
+        Event::Note(remark) => tell(remark),
         Event::Download { file, done, total } => {
             let mut current = current.lock().unwrap_or_else(PoisonError::into_inner);
             let template = "{msg} [{bar:30}] {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";

@@ -1,5 +1,6 @@
 use std::ops::Range;
 
+use relume_diagnostic::{Diagnostic, Kind, command, message, setting};
 use relume_tensor::Tensor;
 
 use crate::Convolution;
@@ -153,4 +154,23 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn read(&self, x: &Self::Buffer, out: &mut Vec<f32>) -> Result<()>;
     /// Appends, for each row of `x · Wᵀ + bias`, the first column that holds its maximum. `head` has one part.
     fn best(&self, head: &Linear<Self>, x: &Self::Buffer, out: &mut Vec<u32>) -> Result<()>;
+}
+
+impl From<Error> for Diagnostic {
+    fn from(error: Error) -> Self {
+        let failure = Self::new(Kind::Compute, error.to_string());
+        match error {
+            Error::NotFinite => failure.remedy(message!(
+                "{} with {} finds damaged weights, and a quantised model may need {}",
+                command("inspect"),
+                setting("stats"),
+                setting("exact")
+            )),
+            Error::OutOfMemory(_) | Error::DeviceFull { .. } => {
+                failure.remedy(message!("try {}, a smaller batch or fewer tokens", setting("quantize").to("q8")))
+            }
+            Error::Unavailable(_) => failure,
+            Error::Interrupted => Self::new(Kind::Interrupted, failure),
+        }
+    }
 }

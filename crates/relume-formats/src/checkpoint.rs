@@ -4,9 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use relume_diagnostic::{Diagnostic, message};
+
 use crate::ncnn::Graph;
 use crate::settings::{EXAMPLE_BATCH, STATISTICS};
-use crate::{Error, Format, Settings, StoredTensor};
+use crate::{Format, Settings, StoredTensor};
 
 /// Named tensors and their side files. Opening one reads metadata only.
 #[derive(Clone, Debug)]
@@ -29,12 +31,12 @@ pub struct Checkpoint {
     pub step: Option<u64>,
     /// Every finished step of the run, in ascending order.
     pub steps: Vec<u64>,
-    /// Choices made while opening, such as a skipped unfinished step. Sentences.
-    pub notes: Vec<String>,
-    /// Why it cannot be read whole, such as a missing shard or being a manifest. Sentences that name the file.
-    pub problems: Vec<String>,
+    /// Choices made while opening, such as a skipped unfinished step.
+    pub notes: Vec<Diagnostic>,
+    /// Why it cannot be read whole, such as a missing shard or being a manifest. Each names its file.
+    pub problems: Vec<Diagnostic>,
     /// Those of the problems that lie in a side file, and not in the tensors.
-    pub side_file_problems: Vec<String>,
+    pub side_file_problems: Vec<Diagnostic>,
     pub(crate) is_manifest: bool,
     /// Where each tensor was when one was first asked for. Only a hint, as `tensors` may change.
     pub(crate) places: OnceLock<HashMap<String, usize>>,
@@ -88,19 +90,19 @@ impl Checkpoint {
         own.iter().any(|own| own.canonicalize().is_ok_and(|own| path.starts_with(own)))
     }
 
-    /// Sentences on the parameters' files that are missing, empty or Git LFS pointers, beyond those in
+    /// The parameters' files that are missing, empty or Git LFS pointers, beyond those in
     /// [`problems`](Self::problems). Nothing is decoded, so damage within a chunk shows only when it is read.
-    pub fn missing_data(&self) -> Vec<String> {
+    pub fn missing_data(&self) -> Vec<Diagnostic> {
         summarise(self.parameters().filter_map(|tensor| tensor.check_files().err()), "parameters")
     }
 }
 
 /// The first few faults, and a count of the rest: a clone without Git LFS has one for every file.
-pub(crate) fn summarise(mut faults: impl Iterator<Item = Error>, things: &str) -> Vec<String> {
-    let mut sentences: Vec<_> = faults.by_ref().take(4).map(|fault| fault.to_string()).collect();
-    sentences.extend(faults.next().map(|fault| match faults.count() {
-        0 => fault.to_string(),
-        more => format!("{fault} (more {things} that cannot be read: {more})"),
+pub(crate) fn summarise(mut faults: impl Iterator<Item = Diagnostic>, things: &str) -> Vec<Diagnostic> {
+    let mut first: Vec<_> = faults.by_ref().take(4).collect();
+    first.extend(faults.next().map(|fault| match faults.count() {
+        0 => fault,
+        more => message!("{} (more {things} that cannot be read: {more})", fault).into(),
     }));
-    sentences
+    first
 }

@@ -3,13 +3,15 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use relume_diagnostic::{At, Diagnostic, Result, message};
+
 use crate::containers::{CONTAINERS, Container, Manifest, orbax, unsupported};
 use crate::encodings::zarr;
-use crate::error::{At, Parsed};
+use crate::error::Parsed;
 use crate::files::folder::{Folder, Glimpse};
 use crate::files::{impostor, paths};
 use crate::stored::Source;
-use crate::{Checkpoint, Error, Format, Result, read_text};
+use crate::{Checkpoint, Format, read_text};
 
 /// Choices among what a folder holds.
 #[derive(Clone, Debug, Default)]
@@ -51,7 +53,7 @@ fn open_file(path: &Path, folder: &Path, options: &OpenOptions) -> Result<Checkp
     if let Some(first) = claimants.peek().map(|container| container.format) {
         return match claimants.find(|container| options.allows(container)) {
             Some(container) => (container.open)(path, options),
-            None => Err(Error::new(path, format!("its format is {first}; leave out --from, or give its folder"))),
+            None => Err(Diagnostic::at(path, format!("its format is {first}; leave out --from, or give its folder"))),
         };
     }
     if let Some((_, manifest)) = manifests().find(|(_, manifest)| manifest.name == file.name) {
@@ -69,7 +71,7 @@ fn open_file(path: &Path, folder: &Path, options: &OpenOptions) -> Result<Checkp
         return open_folder(&Folder::list(folder)?, options);
     }
     let cause = impostor::describe(&file.start).or_else(|| unsupported::in_file(&file));
-    Err(Error::new(
+    Err(Diagnostic::at(
         path,
         cause.map_or_else(|| format!("it is not a checkpoint or a manifest{}", known()), String::from),
     ))
@@ -98,7 +100,7 @@ fn open_folder(folder: &Folder, options: &OpenOptions) -> Result<Checkpoint> {
     let [path] = &found[..] else {
         let names: Vec<_> = found.iter().map(|path| format!("{:?}", paths::name(path))).collect();
         let message = format!("it holds several {format} checkpoints ({}); give the path of one", names.join(", "));
-        return Err(Error::new(&folder.path, message));
+        return Err(Diagnostic::at(&folder.path, message));
     };
     // The files of a low-bit folder are found twice, and are still one checkpoint.
     let others = offers.iter().filter(|(_, other)| other != found && options.format.is_none());
@@ -108,8 +110,8 @@ fn open_folder(folder: &Folder, options: &OpenOptions) -> Result<Checkpoint> {
         return opened;
     }
     let choice = format!("the folder also holds {others}, which --from can choose");
-    let mut checkpoint = opened.map_err(|error| Error::new(error.path, format!("{} ({choice})", error.message)))?;
-    checkpoint.notes.push(format!("Using the {format} checkpoint; {choice}."));
+    let mut checkpoint = opened.map_err(|error| message!("{} ({choice})", error))?;
+    checkpoint.notes.push(Diagnostic::note(format!("Using the {format} checkpoint; {choice}.")));
     Ok(checkpoint)
 }
 
@@ -130,7 +132,7 @@ fn open_without_weights(folder: &Folder, options: &OpenOptions, unwanted: Vec<Fo
     } else {
         format!("it holds no checkpoint{}", known())
     };
-    Err(Error::new(&folder.path, message))
+    Err(Diagnostic::at(&folder.path, message))
 }
 
 /// What holds for every container.

@@ -22,7 +22,6 @@ pub use containers::orbax::write::{write_flax, write_orbax};
 pub use containers::safetensors::{read_safetensors, write_safetensors};
 pub use detect::{OpenOptions, open};
 pub use encodings::json::{check_size as check_json_size, read_object as read_json};
-pub use error::{Error, Result};
 pub use files::atomic::AtomicFile;
 pub use files::atomic_folder::AtomicFolder;
 pub use files::paths::open_file;

@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use relume_diagnostic::{At, Diagnostic, Result};
 use serde_json::{Map, Value};
 
 use crate::containers::flax;
 use crate::encodings::json;
-use crate::error::At;
 use crate::files::map::MappedFile;
 use crate::files::paths::is_present;
 use crate::gin::Gin;
-use crate::{Checkpoint, Result, StoredTensor, read_text};
+use crate::{Checkpoint, StoredTensor, read_text};
 
 pub(crate) const EXAMPLE_BATCH: &str = "example_batch.msgpack";
 pub(crate) const STATISTICS: &str = "dataset_statistics.json";
@@ -51,9 +51,9 @@ impl Checkpoint {
     /// Reads the nearest file of this name, if there is one. A failure becomes a problem.
     fn load_side_file<T>(&mut self, name: &str, read: impl Fn(&Path) -> Result<T>) -> Option<T> {
         let path = self.folders.iter().map(|folder| folder.join(name)).find(|path| is_present(path))?;
-        let record = |error: &crate::Error| {
-            self.problems.push(error.to_string());
-            self.side_file_problems.push(error.to_string());
+        let record = |error: &Diagnostic| {
+            self.problems.push(error.clone());
+            self.side_file_problems.push(error.clone());
         };
         read(&path).inspect_err(record).ok()
     }

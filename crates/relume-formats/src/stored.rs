@@ -3,14 +3,15 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use relume_diagnostic::{At, Diagnostic, Message, Result};
 use relume_tensor::{Bytes, DType, Tensor};
 
 use crate::encodings::low_bit::LowBit;
 use crate::encodings::{strided, zarr};
-use crate::error::{At, Parsed};
+use crate::error::Parsed;
 use crate::files::buffer::Buffer;
 use crate::files::impostor::CUT_SHORT;
-use crate::{Error, Result, limits};
+use crate::limits;
 
 /// One tensor of a [`Checkpoint`](crate::Checkpoint), not yet read.
 #[derive(Clone, Debug)]
@@ -36,7 +37,7 @@ pub struct StoredTensor {
 #[derive(Clone, Debug)]
 pub(crate) enum Source {
     /// Nowhere, for this reason.
-    Absent(Arc<str>),
+    Absent(Message),
     /// In these bytes, in C order.
     Whole(Bytes),
     /// In these runs, one after another.
@@ -60,7 +61,7 @@ impl Source {
 }
 
 /// Why the first tensor without data has none.
-pub(crate) fn first_absence(tensors: &[StoredTensor]) -> Option<Error> {
+pub(crate) fn first_absence(tensors: &[StoredTensor]) -> Option<Diagnostic> {
     tensors.iter().find(|tensor| matches!(tensor.source, Source::Absent(_)))?.read().err()
 }
 
@@ -139,7 +140,7 @@ impl StoredTensor {
     /// Its data, in C order: a view of the mapped file where the container allows, else decoded on this thread.
     pub fn read(&self) -> Result<Tensor> {
         let bytes = match &self.source {
-            Source::Absent(reason) => return Err(Error::new(&self.path, &**reason)),
+            Source::Absent(reason) => return Err(Diagnostic::at(&self.path, reason.clone())),
             Source::Unshaped(..) => return Err(self.error("is quantised, and only the model's config gives its shape")),
             Source::Whole(bytes) => bytes.clone(),
             Source::Pieces(pieces) => join(pieces).at(&self.path)?,
@@ -175,8 +176,8 @@ impl StoredTensor {
         zarr::Array::open(location)?.require(dtype, shape)
     }
 
-    fn error(&self, predicate: &str) -> Error {
-        Error::new(&self.path, format!("tensor {:?} {predicate}", self.name))
+    fn error(&self, predicate: &str) -> Diagnostic {
+        Diagnostic::at(&self.path, format!("tensor {:?} {predicate}", self.name))
     }
 }
 

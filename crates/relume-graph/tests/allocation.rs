@@ -18,12 +18,7 @@ fn no_type_of_layer_allocates_after_the_first_pass() {
     let shape_of = |blob: &String| given.iter().find(|(name, _)| name == blob).unwrap().1.shape().to_vec();
     let shapes: Vec<_> = checkpoint.graph.as_ref().unwrap().inputs().map(|layer| shape_of(&layer.tops[0])).collect();
     let cpu = Arc::new(Cpu::new(CpuOptions { threads: 1.try_into().ok(), ..Default::default() }).unwrap());
-    let program = Interpreter::new(&checkpoint)
-        .unwrap()
-        .plan(&shapes)
-        .unwrap()
-        .compile::<Box<dyn std::error::Error>>(cpu, None)
-        .unwrap();
+    let program = Interpreter::new(&checkpoint).unwrap().plan(&shapes).unwrap().compile(cpu, None).unwrap();
 
     let mut run = program.start().unwrap();
     run.execute();

@@ -1,21 +1,7 @@
 use std::io;
 use std::path::Path;
 
-/// A model that cannot be fetched, with the cause and the remedy in one sentence.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
-
-/// A result whose error names a model.
-pub type Result<T> = std::result::Result<T, Error>;
-
-impl Error {
-    /// Messages quote a server, so they are cut short and cannot drive a terminal.
-    pub(crate) fn new(model: &str, failure: &Failure) -> Self {
-        let printable = |c: char| if c.is_control() { ' ' } else { c };
-        Self(format!("{model}: {failure}").chars().take(2000).map(printable).collect())
-    }
-}
+use relume_diagnostic::{Diagnostic, Kind};
 
 /// What went wrong, before it is tied to a model.
 #[derive(Debug, thiserror::Error)]
@@ -39,6 +25,11 @@ pub(crate) enum Failure {
 pub(crate) type Outcome<T> = std::result::Result<T, Failure>;
 
 impl Failure {
+    /// Names the model. The cause may quote a server, which is untrusted.
+    pub(crate) fn of_model(model: &str, failure: &Self) -> Diagnostic {
+        Diagnostic::new(Kind::Hub, Diagnostic::at(model, failure.to_string())).sanitised()
+    }
+
     pub(crate) fn is_passing(&self) -> bool {
         matches!(self, Self::Unreachable(_) | Self::Busy(_))
     }

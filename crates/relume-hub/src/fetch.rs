@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 
+use relume_diagnostic::Result;
+
 use crate::cache::Cache;
 use crate::download::{Download, Progress};
-use crate::error::{Error, Failure, Outcome, Result};
+use crate::error::{Failure, Outcome};
 use crate::http::Client;
 use crate::names::{self, is_commit, stays_inside};
 use crate::remote::{Listing, Remote};
@@ -44,7 +46,7 @@ impl Hub {
         want: &Want,
         progress: &mut dyn FnMut(Progress<'_>),
     ) -> Result<PathBuf> {
-        self.try_fetch(repo, revision, want, progress).map_err(|failure| Error::new(repo, &failure))
+        self.try_fetch(repo, revision, want, progress).map_err(|failure| Failure::of_model(repo, &failure))
     }
 
     fn try_fetch(

@@ -15,7 +15,6 @@ mod select;
 mod settings;
 
 pub use download::Progress;
-pub use error::{Error, Result};
 pub use fetch::Hub;
 pub use names::is_repo_name;
 pub use select::Want;

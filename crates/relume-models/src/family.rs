@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use relume_compute::Backend;
+use relume_diagnostic::Diagnostic;
 use relume_formats::Checkpoint;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -12,7 +13,7 @@ use crate::draft::{Draft, Result};
 use crate::language::LanguageModel;
 use crate::naming::Naming;
 use crate::policy::{self, PolicyModel};
-use crate::weights::{Error, LoadOptions, Weights};
+use crate::weights::{LoadOptions, Weights};
 use crate::{causal, llama, octo, phi, rwkv, t5};
 
 type Recogniser = fn(&mut Checkpoint, &[(String, String)]) -> Option<Recognised>;
@@ -100,8 +101,8 @@ pub struct Recognised {
     pub config: Map<String, Value>,
     /// The fields that had to be guessed, as sentences.
     pub assumptions: Vec<String>,
-    /// Sentences. It can be loaded if there are none, here or in the checkpoint.
-    pub problems: Vec<String>,
+    /// It can be loaded if there are none, here or in the checkpoint.
+    pub problems: Vec<Diagnostic>,
     pub(crate) plan: Option<(Architecture, Naming)>,
 }
 
@@ -133,6 +134,7 @@ fn examine<F: Family>(checkpoint: &mut Checkpoint, overrides: &[(String, String)
         }
         Err(problem) => (String::new(), vec![problem], None),
     };
+    let problems = problems.into_iter().map(Diagnostic::from).collect();
     let assumptions = draft.assumptions();
     Some(Recognised { title, assumptions, config: draft.fields, problems, plan, ..Recognised::of::<F>() })
 }
@@ -156,7 +158,7 @@ impl Recognised {
         checkpoint: &Checkpoint,
         backend: Arc<B>,
         options: &LoadOptions,
-    ) -> std::result::Result<Box<dyn LanguageModel>, Error> {
+    ) -> std::result::Result<Box<dyn LanguageModel>, Diagnostic> {
         let (architecture, naming) = self.sound_plan(checkpoint)?;
         let weights = || Weights::load(checkpoint, naming, backend, options);
         Ok(match architecture {
@@ -184,18 +186,21 @@ impl Recognised {
         checkpoint: &Checkpoint,
         backend: Arc<B>,
         options: &LoadOptions,
-    ) -> std::result::Result<Arc<dyn PolicyModel>, Error> {
+    ) -> std::result::Result<Arc<dyn PolicyModel>, Diagnostic> {
         let (Architecture::Octo(config), naming) = self.sound_plan(checkpoint)? else {
             return Err(refusal(checkpoint, "it is not a robot policy"));
         };
         Ok(Arc::new(octo::bind(config, Weights::load(checkpoint, naming, backend, options)?, options.quantize)?))
     }
 
-    fn sound_plan(&self, checkpoint: &Checkpoint) -> std::result::Result<&(Architecture, Naming), Error> {
-        self.plan.as_ref().filter(|_| self.problems.is_empty()).ok_or_else(|| refusal(checkpoint, &self.problems[0]))
+    fn sound_plan(&self, checkpoint: &Checkpoint) -> std::result::Result<&(Architecture, Naming), Diagnostic> {
+        self.plan
+            .as_ref()
+            .filter(|_| self.problems.is_empty())
+            .ok_or_else(|| Diagnostic::at(&checkpoint.path, self.problems[0].clone()))
     }
 }
 
-fn refusal(checkpoint: &Checkpoint, message: &str) -> Error {
-    relume_formats::Error::new(&checkpoint.path, message).into()
+fn refusal(checkpoint: &Checkpoint, message: &str) -> Diagnostic {
+    Diagnostic::at(&checkpoint.path, message)
 }

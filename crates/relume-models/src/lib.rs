@@ -25,4 +25,4 @@ pub use family::{Recognised, Vocabulary, model_type, recognise};
 pub use fresh::describe;
 pub use language::{Facts, Feed, Kind, LanguageModel, Output, Sequence, Session, Watch};
 pub use t5::state as t5x_state;
-pub use weights::{Error, LoadOptions};
+pub use weights::LoadOptions;

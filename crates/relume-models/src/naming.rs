@@ -119,7 +119,7 @@ impl Naming {
 
 fn fit(tensor: &mut StoredTensor, stored: &Stored) -> Result<(), String> {
     if tensor.is_unshaped() {
-        *tensor = tensor.with_shape(&stored.shape).map_err(|error| error.message)?;
+        *tensor = tensor.with_shape(&stored.shape).map_err(|error| error.to_string())?;
     }
     let Stored { name, shape: wanted, .. } = stored;
     match (&tensor.shape, tensor.dtype) {

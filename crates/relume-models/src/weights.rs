@@ -6,21 +6,11 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use relume_compute::{Backend, Linear, Norm, Part};
+use relume_diagnostic::Diagnostic;
 use relume_formats::{Checkpoint, StoredTensor};
 use relume_tensor::{DType, Quantization};
 
 use crate::naming::{Naming, Parameter, Role};
-
-/// Why weights could not be loaded.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The checkpoint is at fault.
-    #[error(transparent)]
-    File(#[from] relume_formats::Error),
-    /// The machine is.
-    #[error(transparent)]
-    Backend(#[from] relume_compute::Error),
-}
 
 /// How weights are loaded.
 #[derive(Clone, Copy, Debug)]
@@ -67,7 +57,7 @@ impl<B: Backend> Weights<B> {
         naming: &Naming,
         backend: Arc<B>,
         options: &LoadOptions,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self, Diagnostic> {
         let mut by_tensor = BTreeMap::<&str, Vec<&Parameter>>::new();
         for parameter in &naming.parameters {
             by_tensor.entry(&parameter.stored.name).or_default().push(parameter);
@@ -84,7 +74,7 @@ impl<B: Backend> Weights<B> {
                 let outcome = load_tensor(&*backend, tensor, parameters, options, &mut loaded);
                 outcome.inspect_err(|_| while next().is_some() {})?;
             }
-            Ok::<_, Error>(loaded)
+            Ok::<_, Diagnostic>(loaded)
         };
         let loaded: HashMap<_, _> = thread::scope(|scope| {
             // A thread that cannot be had only leaves more for the others.
@@ -179,7 +169,7 @@ fn load_tensor<B: Backend>(
     parameters: &[&Parameter],
     options: &LoadOptions,
     out: &mut Vec<(String, Loaded<B>)>,
-) -> Result<(), Error> {
+) -> Result<(), Diagnostic> {
     let whole = stored.read()?;
     if parameters.iter().any(|parameter| parameter.role != Role::Embedding) {
         whole.bytes().prefetch();

@@ -56,7 +56,8 @@ impl Images {
             if let Some(warning) = picture.warning() {
                 // A control loop would say it at every frame.
                 static WARNED: Once = Once::new();
-                WARNED.call_once(|| self.notes.add(format!("warning: {}: {warning}", path.display())));
+                WARNED
+                    .call_once(|| self.notes.add(relume::Diagnostic::warning(relume::Diagnostic::at(&path, warning))));
             }
             self.pictures.insert(camera, picture);
         }

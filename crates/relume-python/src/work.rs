@@ -47,25 +47,29 @@ impl Stop {
 
 /// What the library has said of one checkpoint, until a waiting caller logs it.
 #[derive(Clone, Default)]
-pub struct Notes(Arc<Mutex<Vec<String>>>);
+pub struct Notes(Arc<Mutex<Vec<relume::Diagnostic>>>);
 
 impl Notes {
     /// Downloads get the command's bar, which shows only on a terminal.
     pub fn observer(&self) -> Observer {
         let (notes, terminal) = (self.clone(), relume_cli::observer());
         Arc::new(move |event| match event {
-            Event::Note(note) => notes.add(note),
+            Event::Note(note) => notes.add(note.clone()),
             other => terminal(other),
         })
     }
 
-    pub fn add(&self, note: impl Into<String>) {
-        lock(&self.0).push(note.into());
+    pub fn add(&self, note: relume::Diagnostic) {
+        lock(&self.0).push(note);
     }
 
     fn log(&self, py: Python<'_>) -> PyResult<()> {
         let notes = std::mem::take(&mut *lock(&self.0));
-        notes.into_iter().try_for_each(|note| py.import("relume._errors")?.call_method1("log", (note,)).map(drop))
+        notes.into_iter().try_for_each(|note| {
+            py.import("relume._errors")?
+                .call_method1("log", (note.to_string(), note.kind() == relume::ErrorKind::Warning))
+                .map(drop)
+        })
     }
 }
 

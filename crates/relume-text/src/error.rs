@@ -1,31 +1,13 @@
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-/// A file that cannot be used, with the cause and the remedy in one sentence.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{}: {message}", path.display())]
-pub struct Error {
-    path: PathBuf,
-    message: String,
-}
-
-/// A result whose error names a file.
-pub type Result<T> = std::result::Result<T, Error>;
+use relume_diagnostic::Diagnostic;
 
 /// A result from code that does not know which file it is reading.
-pub(crate) type Checked<T> = std::result::Result<T, String>;
+pub(crate) type Checked<T> = Result<T, String>;
 
-impl Error {
-    /// Messages quote untrusted files, so they are cut short and cannot drive a terminal.
-    pub(crate) fn new(path: &Path, message: impl AsRef<str>) -> Self {
-        let printable = |c: char| if c.is_control() { ' ' } else { c };
-        Self { path: path.to_owned(), message: message.as_ref().chars().take(1000).map(printable).collect() }
-    }
-}
-
-impl From<relume_formats::Error> for Error {
-    fn from(error: relume_formats::Error) -> Self {
-        Self::new(&error.path, error.message)
-    }
+/// A fault of a file. The cause may quote the file, which is untrusted.
+pub(crate) fn file_error(path: &Path, cause: impl Into<Diagnostic>) -> Diagnostic {
+    Diagnostic::at(path, cause).sanitised()
 }
 
 /// The message for a file that contradicts itself.

@@ -17,7 +17,6 @@ mod vocabulary;
 mod write;
 
 pub use chat::{ChatTemplate, Message};
-pub use error::{Error, Result};
 pub use records::{Columns, Record, read_records, stream_records};
 pub use stream::TextStream;
 pub use tokenizer::{Style, Tokenizer, TokenizerOptions};

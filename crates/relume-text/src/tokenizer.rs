@@ -3,10 +3,12 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use relume_diagnostic::Result;
 use serde_json::{Map, Value};
 
 use crate::chat::ChatTemplate;
-use crate::error::{Checked, Error, Result};
+use crate::error::Checked;
+use crate::error::file_error;
 use crate::literals::{Literals, Part};
 use crate::model::Model;
 use crate::read::{self, Parts};
@@ -53,10 +55,10 @@ impl Tokenizer {
         let file = file.ok_or_else(|| {
             let message = "the folder has no spiece.model, tokenizer.model, tokenizer.json, vocab.json with \
                            merges.txt or single RWKV vocabulary; name the vocabulary file with --tokenizer";
-            Error::new(path, message)
+            file_error(path, message)
         })?;
         let parts = read::file(&file, options)?;
-        Self::assemble(parts, &file).map_err(|message| Error::new(&file, message))
+        Self::assemble(parts, &file).map_err(|message| file_error(&file, message))
     }
 
     /// The vocabulary file in `folder` that suits `style` best, if there is any.
@@ -67,7 +69,7 @@ impl Tokenizer {
     /// The tokenizer in the header of the GGUF file at `path`, or `None` if it has none.
     pub fn from_gguf(header: &Map<String, Value>, path: &Path) -> Result<Option<Tokenizer>> {
         let assemble = || read::gguf(header, path)?.map(|parts| Self::assemble(parts, path)).transpose();
-        assemble().map_err(|message| Error::new(path, message))
+        assemble().map_err(|message| file_error(path, message))
     }
 
     fn assemble(parts: Parts, source: &Path) -> Checked<Self> {
@@ -111,7 +113,7 @@ impl Tokenizer {
             match part {
                 Part::Token { id, .. } => ids.push(id),
                 Part::Text { text, first } => {
-                    self.encode_plain(text, first, &mut ids).map_err(|message| Error::new(&self.source, message))?;
+                    self.encode_plain(text, first, &mut ids).map_err(|message| file_error(&self.source, message))?;
                 }
             }
         }

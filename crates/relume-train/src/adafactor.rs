@@ -2,7 +2,7 @@
 
 use relume_compute::learn::{Factors, Learner};
 
-use crate::error::Checked;
+use crate::Checked;
 use crate::moments::{Moment, Second};
 use crate::recipe::Bindings;
 

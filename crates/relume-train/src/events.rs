@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::error::{At, Result};
+use relume_diagnostic::{At, Result};
 
 pub struct Events {
     file: File,

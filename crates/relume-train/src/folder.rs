@@ -4,10 +4,10 @@ use std::fs::{self, File, TryLockError};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use relume_diagnostic::{At, Diagnostic, Result};
 use relume_formats::write::t5x::step_name;
 use relume_formats::{AtomicFile, Checkpoint};
 
-use crate::error::{At, Error, Result};
 use crate::position;
 
 /// Marks the folder as a run's, and is locked while that goes on.
@@ -31,11 +31,11 @@ impl Folder {
         if !nearest.is_dir() {
             let fault =
                 if path.exists() { "it is not a folder" } else { "the folder that it would be in does not exist" };
-            return Err(Error::file(path, format!("{fault}; choose another --out")));
+            return Err(Diagnostic::at(path, format!("{fault}; choose another --out")));
         }
         let own = model.path.canonicalize().ok().filter(|own| own.is_dir());
         if model.lies_in(path) || own.is_some_and(|own| nearest.canonicalize().is_ok_and(|at| at.starts_with(own))) {
-            return Err(Error::file(
+            return Err(Diagnostic::at(
                 path,
                 "it is the model's own folder, which is never changed; choose another --out",
             ));
@@ -45,7 +45,10 @@ impl Folder {
         }
         // A copy of a run may have lost its hidden file.
         if !path.join(LOCK).exists() && folder.steps()?.is_empty() {
-            return Err(Error::file(path, "it holds files that are not a run of `relume train`; choose another --out"));
+            return Err(Diagnostic::at(
+                path,
+                "it holds files that are not a run of `relume train`; choose another --out",
+            ));
         }
         let is_anothers = |name: &String| {
             let is_step = name.strip_prefix("checkpoint_").is_some_and(|step| step.parse::<u64>().is_ok());
@@ -54,7 +57,7 @@ impl Folder {
         folder.lock()?;
         if let Some(name) = folder.entries()?.into_iter().find(is_anothers) {
             let fault = format!("{name} was not saved by `relume train`; give this folder as MODEL, and a new --out");
-            return Err(Error::file(path, fault));
+            return Err(Diagnostic::at(path, fault));
         }
         Ok(folder)
     }
@@ -78,7 +81,7 @@ impl Folder {
         let file = File::options().create(true).append(true).open(&path).at(&path)?;
         // Some network file systems cannot lock, which is no reason not to train.
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
-            return Err(Error::file(&self.path, "another run is writing to it; stop that, or choose another --out"));
+            return Err(Diagnostic::at(&self.path, "another run is writing to it; stop that, or choose another --out"));
         }
         self.lock = Some(file);
         Ok(())

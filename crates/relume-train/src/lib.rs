@@ -6,7 +6,6 @@
 
 mod adafactor;
 mod data;
-mod error;
 mod events;
 mod folder;
 mod moments;
@@ -25,7 +24,6 @@ mod tape;
 mod trainer;
 
 pub use data::{Batch, Corruption, Example, is_ready_batch};
-pub use error::{Error, Result};
 pub use options::TrainOptions;
 pub use recipe::Recipe;
 pub use report::{Evaluation, TrainPlan, TrainStep};
@@ -33,3 +31,6 @@ pub use run::Run;
 pub use share::{Gradients, Share};
 pub use start::Start;
 pub use trainer::{Tally, Trainer};
+
+/// A result from code that does not know which file it is reading.
+type Checked<T> = Result<T, String>;

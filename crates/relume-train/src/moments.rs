@@ -1,12 +1,12 @@
 //! Adafactor's state for each master, and its way from and to T5X's arrays.
 
+use relume_diagnostic::{Diagnostic, Result};
 use relume_formats::Checkpoint;
 use relume_formats::write::Entry;
 use relume_models::t5x_state;
 use relume_tensor::{DType, Tensor};
 
 use crate::adafactor::Adafactor;
-use crate::error::{Error, Result};
 use crate::parameters::{Layout, is_finite, stack, unstack};
 
 #[derive(Clone)]
@@ -126,7 +126,7 @@ impl Moments {
         }
         let mut has_any = false;
         let refusal = |fault: String| {
-            Error::file(&checkpoint.path, format!("{fault}; start the optimizer afresh with --reset-optimizer"))
+            Diagnostic::at(&checkpoint.path, format!("{fault}; start the optimizer afresh with --reset-optimizer"))
         };
         for Array { entry: (name, _, shape), slot, layers, outer } in &self.arrays {
             let missing =

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use relume_text::Columns;
 
-use crate::error::Checked;
+use crate::Checked;
 use crate::recipe::{Bindings, MOST_ROWS};
 use crate::schedule::Schedule;
 use crate::share::Share;

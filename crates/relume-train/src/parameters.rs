@@ -3,11 +3,10 @@
 use std::ops::Range;
 use std::path::Path;
 
+use relume_diagnostic::{Diagnostic, Result};
 use relume_formats::write::Entry;
 use relume_models::export::training::{Master, Trainable};
 use relume_tensor::Tensor;
-
-use crate::error::{Error, Result};
 
 /// Each master starts on a cache line.
 const ALIGNMENT: usize = 16;
@@ -42,7 +41,7 @@ impl Layout {
             tensor.dtype().decode(tensor.bytes(), out);
             if !is_finite(out) {
                 let message = format!("{} holds NaN or infinity; start from an earlier checkpoint", master.array.0);
-                return Err(Error::file(path, message));
+                return Err(Diagnostic::at(path, message));
             }
         }
         Ok(())

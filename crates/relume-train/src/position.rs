@@ -3,9 +3,9 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
+use relume_diagnostic::{At, Diagnostic, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{At, Error, Result};
 use crate::random::Fingerprint;
 
 pub const FILE: &str = "relume-position.json";
@@ -45,14 +45,14 @@ impl Position {
         let path = step.join(FILE);
         let fields = relume_formats::read_json(&path)?;
         if fields.get("version").and_then(|version| version.as_u64()).is_some_and(|version| version > VERSION) {
-            return Err(Error::file(&path, "a later release of relume wrote it; go on with that one"));
+            return Err(Diagnostic::at(&path, "a later release of relume wrote it; go on with that one"));
         }
         let damaged =
             |cause| format!("it is damaged ({cause}); remove this step's folder to go on from the one before");
         let position: Self =
             serde_json::from_value(fields.into()).map_err(|cause| damaged(cause.to_string())).at(&path)?;
         if i64::try_from(position.examples_taken).is_err() {
-            return Err(Error::file(&path, damaged("no run takes so many examples".into())));
+            return Err(Diagnostic::at(&path, damaged("no run takes so many examples".into())));
         }
         Ok(position)
     }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use relume_compute::learn::Loss;
 use relume_formats::gin::{Gin, Value};
 
+use crate::Checked;
 use crate::adafactor::Adafactor;
-use crate::error::Checked;
 use crate::schedule::Schedule;
 
 /// The most rows in a batch: far beyond any real one, and still a list that fits in memory.

@@ -2,10 +2,10 @@
 
 use std::time::Instant;
 
+use relume_diagnostic::{Diagnostic, Kind, Result};
 use relume_formats::write::t5x::add_step;
 
 use crate::data::{Batch, Data, Stream};
-use crate::error::{Error, Result};
 use crate::events::Events;
 use crate::folder::Folder;
 use crate::position::{self, Position};
@@ -53,7 +53,7 @@ impl Run {
     /// [`gradients`](Self::gradients), then [`apply`](Self::apply), for a worker that is alone.
     pub fn step(&mut self) -> Result<Option<TrainStep>> {
         if self.share.workers > 1 {
-            return Err(Error::Option("workers must sum their gradients: call `gradients`, sum, and `apply`".into()));
+            return Err(Diagnostic::input("workers must sum their gradients: call `gradients`, sum, and `apply`"));
         }
         if self.gradients()?.is_none() { Ok(None) } else { self.apply().map(Some) }
     }
@@ -74,7 +74,7 @@ impl Run {
     /// Makes the update, then evaluates and saves if that is due.
     pub fn apply(&mut self) -> Result<TrainStep> {
         let Some(Pending { began, tokens, totals }) = self.pending.take() else {
-            return Err(Error::Option("there is nothing to apply; call `gradients` first".into()));
+            return Err(Diagnostic::input("there is nothing to apply; call `gradients` first"));
         };
         let (tally, step) = (Tally::from(totals), self.trainer.step + 1);
         let learning_rate = self.trainer.recipe.learning_rate(self.trainer.step);
@@ -83,10 +83,7 @@ impl Run {
         } else if self.saved + 1 == step && self.writes() {
             self.folder.keep_only(self.position.keep.get())?;
         }
-        match self.trainer.apply() {
-            Err(Error::NotFinite(cause)) => return Err(self.diverged(step, &cause, false)),
-            outcome => outcome?,
-        }
+        self.trainer.apply().map_err(|cause| self.diverged(step, &cause, false))?;
         self.is_torn = false;
 
         let seconds = began.elapsed().as_secs_f64();
@@ -155,14 +152,14 @@ impl Run {
 
     fn check_whole(&self) -> Result<()> {
         if self.pending.is_some() {
-            return Err(Error::Option("a step is half made; call `apply` first".into()));
+            return Err(Diagnostic::input("a step is half made; call `apply` first"));
         }
         let refusal =
-            || Error::Option("a step of this run has failed; start it again to go on from its last checkpoint".into());
+            || Diagnostic::input("a step of this run has failed; start it again to go on from its last checkpoint");
         if self.is_torn { Err(refusal()) } else { Ok(()) }
     }
 
-    fn diverged(&self, step: u64, cause: &str, is_of_saved_weights: bool) -> Error {
+    fn diverged(&self, step: u64, cause: &str, is_of_saved_weights: bool) -> Diagnostic {
         let newest = self.folder.step(self.saved);
         let left = match self.saved == self.plan.first_step {
             true => "nothing was saved".into(),
@@ -171,6 +168,9 @@ impl Run {
             }
             false => format!("{} is the last good checkpoint", newest.display()),
         };
-        Error::NotFinite(format!("{cause} at step {step}, and {left}; go on with a lower --learning-rate"))
+        Diagnostic::new(
+            Kind::Compute,
+            format!("{cause} at step {step}, and {left}; go on with a lower --learning-rate"),
+        )
     }
 }

@@ -2,7 +2,7 @@
 
 use std::f64::consts::PI;
 
-use crate::error::Checked;
+use crate::Checked;
 use crate::recipe::Bindings;
 
 const CLASS: &str = "create_learning_rate_scheduler";

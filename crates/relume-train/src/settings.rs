@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
+use relume_diagnostic::{At, Diagnostic, Result};
 use relume_formats::gin::Gin;
 use relume_models::export::training::Trainable;
 
-use crate::error::{At, Error, Result};
 use crate::recipe::{Bindings, MOST_STEPS, Recipe};
 use crate::start::Start;
 
@@ -38,7 +38,10 @@ impl Settings {
         let path = own.clone().unwrap_or_else(|| checkpoint.path.clone());
         let gin = Gin::parse(&text).at(&path)?;
         if let Some(included) = gin.includes().first() {
-            (start.note)(&format!("warning: {} includes {included:?}, whose settings are not read", path.display()));
+            (start.note)(&Diagnostic::warning(format!(
+                "{} includes {included:?}, whose settings are not read",
+                path.display()
+            )));
         }
 
         text += &start.options.bindings(&Bindings(&gin)).at(&path)?;
@@ -70,9 +73,9 @@ impl Settings {
         if last <= first {
             let fault =
                 format!("the model is at step {first}, and no config.gin asks for more; say how many with --steps");
-            return Err(Error::Option(fault));
+            return Err(Diagnostic::input(fault));
         } else if last > MOST_STEPS as u64 {
-            return Err(Error::Option(format!("T5X counts only {MOST_STEPS} steps; ask for fewer with --steps")));
+            return Err(Diagnostic::input(format!("T5X counts only {MOST_STEPS} steps; ask for fewer with --steps")));
         }
         self.text += &format!("train_script.train.total_steps = {last}\n");
         Ok(last)
@@ -88,10 +91,10 @@ impl Settings {
         if offset > step as f64 {
             let fault =
                 format!("Adafactor.step_offset is {offset}, after step {step}; lower it, or pass --reset-optimizer");
-            return Err(Error::file(&self.path, fault));
+            return Err(Diagnostic::at(&self.path, fault));
         } else if !self.recipe.learning_rate(step).is_finite() {
             let fault = format!("its learning rate at step {step} is not finite; pass --learning-rate");
-            return Err(Error::file(&self.path, fault));
+            return Err(Diagnostic::at(&self.path, fault));
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::Path;
 
 use relume_compute::Cpu;
+use relume_diagnostic::{At, Diagnostic, Result};
 use relume_formats::write::t5x::{Partitioning, model_info};
 use relume_formats::{Checkpoint, Format, OpenOptions};
 use relume_models::Recognised;
@@ -12,7 +13,6 @@ use relume_models::export::training::Trainable;
 use relume_text::Tokenizer;
 
 use crate::data::{Data, Reader, Stream};
-use crate::error::{At, Error, Result};
 use crate::events::Events;
 use crate::folder::Folder;
 use crate::options::TrainOptions;
@@ -41,14 +41,14 @@ pub struct Start<'a> {
     /// The rest.
     pub options: &'a TrainOptions,
     /// Is told of choices and warnings.
-    pub note: &'a dyn Fn(&str),
+    pub note: &'a dyn Fn(&Diagnostic),
 }
 
 impl Start<'_> {
     /// Checks and tokenises the data, reads the weights, and prepares the folder.
     pub fn run(&self, cpu: Cpu) -> Result<Run> {
         let Self { checkpoint, options, .. } = *self;
-        options.check().map_err(Error::Option)?;
+        options.check().map_err(Diagnostic::input)?;
         let vocabulary = self.tokenizer.map(Tokenizer::files).transpose()?.unwrap_or_default();
         let model = trainable(self.recognised, checkpoint, vocabulary.sentencepiece())?;
         let writes = options.share.worker == 0;
@@ -125,7 +125,8 @@ impl Start<'_> {
     ) -> Result<(Data, Option<Data>)> {
         let Self { checkpoint, tokenizer, options, .. } = *self;
         let (vocabulary, context, end_token) = model.limits();
-        let no_end = || Error::file(&checkpoint.path, "the model has no end token; give one with --set end_tokens=1");
+        let no_end =
+            || Diagnostic::at(&checkpoint.path, "the model has no end token; give one with --set end_tokens=1");
         let (columns, span_corruption, lengths) = (&options.columns, options.span_corruption, recipe.lengths);
         let end_token = end_token.ok_or_else(no_end)?;
         let reader =
@@ -134,12 +135,12 @@ impl Start<'_> {
             let data = reader.read(path)?;
             if data.cut > 0 {
                 let ([inputs, targets], path, cut) = (lengths, path.display(), data.cut);
-                (self.note)(&format!(
-                    "warning: {path}: {cut} rows are cut to an input of {inputs} tokens and a target of {targets}; \
+                (self.note)(&Diagnostic::warning(format!(
+                    "{path}: {cut} rows are cut to an input of {inputs} tokens and a target of {targets}; \
                      --input-length and --target-length allow more"
-                ));
+                )));
             }
-            Ok::<_, Error>(data)
+            Ok::<_, Diagnostic>(data)
         };
         let held_out = options.evaluation.as_deref().filter(|_| options.share.worker == 0);
         Ok((read(self.data)?, held_out.map(read).transpose()?))
@@ -163,16 +164,16 @@ impl Start<'_> {
         let position = Position::read(step)?;
         if let Some(difference) = position.identity.difference(&identity) {
             let remedy = "give the same again to go on, or choose another --out";
-            return Err(Error::file(self.out, format!("the run in it was made with {difference}; {remedy}")));
+            return Err(Diagnostic::at(self.out, format!("the run in it was made with {difference}; {remedy}")));
         }
         if self.options.reset_optimizer && position.optimizer_reset_at.is_none() {
             let fault =
                 "the run in it kept the model's optimizer state; to reset it, give the run as MODEL and a new --out";
-            return Err(Error::file(self.out, fault));
+            return Err(Diagnostic::at(self.out, fault));
         }
         let mut saved = relume_formats::open(step, &OpenOptions { step: None, format: Some(Format::T5x) })?;
         let recognised = relume_models::recognise(&mut saved, &[]);
-        let recognised = recognised.ok_or_else(|| Error::file(step, "it is not a T5; choose another --out"))?;
+        let recognised = recognised.ok_or_else(|| Diagnostic::at(step, "it is not a T5; choose another --out"))?;
         let mut trainer = Trainer::new(&trainable(&recognised, &saved, None)?, &saved, recipe, cpu)?;
         trainer.restore(&saved)?;
         Ok((trainer, position, true))

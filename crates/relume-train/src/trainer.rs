@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use relume_compute::Cpu;
 use relume_compute::learn::Slab;
+use relume_diagnostic::Result;
 use relume_formats::Checkpoint;
 use relume_formats::write::Entry;
 use relume_formats::write::t5x::Variable;
@@ -13,7 +14,6 @@ use relume_models::t5x_state;
 use relume_tensor::{DType, Tensor};
 
 use crate::data::{Batch, Example};
-use crate::error::{Error, Result};
 use crate::moments::Moments;
 use crate::parameters::{Layout, is_finite};
 use crate::random::{Purpose, Random};
@@ -99,7 +99,7 @@ impl Trainer {
     }
 
     /// Updates the weights, clears the gradients and counts the step. After an error the trainer is of no more use.
-    pub fn apply(&mut self) -> Result<()> {
+    pub fn apply(&mut self) -> std::result::Result<(), String> {
         let (tape, optimizer) = (&mut *self.tape.lock(), &self.recipe.optimizer);
         if let Some(threshold) = optimizer.global_norm_clip {
             let masters = self.layout.masters.iter();
@@ -114,7 +114,7 @@ impl Trainer {
         for ((master, range), moment) in self.layout.masters.iter().zip(&mut self.moments.all) {
             let (g, p) = (&mut self.gradients[range.clone()], &mut tape.weights[range.clone()]);
             if !optimizer.update(&mut tape.learner, when, moment, master.columns, g, p) {
-                return Err(Error::NotFinite(format!("the update of {} is not finite", master.name)));
+                return Err(format!("the update of {} is not finite", master.name));
             }
         }
         self.step += 1;

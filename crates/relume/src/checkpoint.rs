@@ -5,14 +5,14 @@ use relume_formats::Format;
 use relume_models::Recognised;
 
 use crate::locate::{Files, locate};
-use crate::{Error, Result};
+use crate::{Diagnostic, Error, Result};
 
 /// Something that a person may want to see while they wait.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
-    /// A choice that was made for them, or a warning.
-    Note(&'a str),
+    /// A choice that was made for them, or a warning: see [`Diagnostic::kind`].
+    Note(&'a Diagnostic),
     /// A file is on its way from the hub.
     Download {
         /// Its name in the repository.
@@ -53,6 +53,14 @@ impl OpenOptions {
     /// Whether the user has overruled what the model's own files say of its network or its vocabulary.
     pub(crate) fn is_overridden(&self) -> bool {
         !self.overrides.is_empty() || self.tokenizer.is_some()
+    }
+
+    pub(crate) fn note(&self, note: impl Into<Diagnostic>) {
+        self.tell(Event::Note(&Diagnostic::note(note)));
+    }
+
+    pub(crate) fn warn(&self, warning: impl Into<Diagnostic>) {
+        self.tell(Event::Note(&Diagnostic::warning(warning)));
     }
 
     pub(crate) fn tell(&self, event: Event<'_>) {
@@ -106,26 +114,29 @@ impl Checkpoint {
     }
 
     /// Why it cannot be loaded, as far as that shows without touching its data. The container's faults come first.
-    pub(crate) fn problems(&self) -> Vec<String> {
+    pub(crate) fn problems(&self) -> Vec<Diagnostic> {
         let of_family = match (&self.recognised, relume_models::model_type(&self.stored)) {
             // A manifest without shapes lacks its config too, which goes without saying.
             (Some(recognised), _) if self.stored.is_manifest() && recognised.title.is_empty() => Vec::new(),
             (Some(recognised), _) => recognised.problems.clone(),
             (None, _) if self.interpreted().is_some() => self.graph_problems(),
-            (None, Some(name)) => vec![format!("it is a {name:?} model, {UNKNOWN_FAMILY}")],
-            (None, None) => vec![format!("its tensors are those of a family {UNKNOWN_FAMILY}")],
+            (None, Some(name)) => vec![format!("it is a {name:?} model, {UNKNOWN_FAMILY}").into()],
+            (None, None) => vec![format!("its tensors are those of a family {UNKNOWN_FAMILY}").into()],
         };
-        let located = of_family.into_iter().map(|problem| self.about(&problem));
-        self.stored.problems.iter().cloned().chain(located).chain(self.statistics_problem()).collect()
+        let located = of_family.into_iter().map(|problem| self.about(problem));
+        self.stored.problems.iter().cloned().chain(located).chain(self.statistics_problem().map(Error::from)).collect()
     }
 
     /// A note for each field of the config that had to be guessed.
-    pub(crate) fn assumption_notes(&self) -> impl Iterator<Item = String> {
-        self.recognised.iter().flat_map(|model| &model.assumptions).map(|assumption| format!("assuming {assumption}"))
+    pub(crate) fn assumption_notes(&self) -> impl Iterator<Item = Diagnostic> {
+        self.recognised
+            .iter()
+            .flat_map(|model| &model.assumptions)
+            .map(|assumption| Diagnostic::note(format!("assuming {assumption}")))
     }
 
-    pub(crate) fn about(&self, sentence: &str) -> String {
-        format!("{}: {sentence}", self.stored.path.display())
+    pub(crate) fn about(&self, cause: impl Into<Diagnostic>) -> Diagnostic {
+        Diagnostic::at(&self.stored.path, cause)
     }
 }
 

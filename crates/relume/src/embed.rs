@@ -1,6 +1,6 @@
 //! A vector for each text.
 
-use crate::{Error, Model, Result};
+use crate::{Model, Result};
 
 /// How a text's hidden states become one vector.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,7 +39,7 @@ impl Model {
     /// ```
     pub fn embed(&self, prompts: &[&[u32]], pooling: Pooling) -> Result<Vec<Vec<f32>>> {
         prompts.iter().try_for_each(|prompt| self.check("the prompt", prompt))?;
-        let states = self.session().hidden_states(prompts).map_err(Error::compute)?;
+        let states = self.session().hidden_states(prompts)?;
         let width = self.facts().width;
         let mut rows = states.chunks_exact(width);
         let pool = |prompt: &&[u32]| {

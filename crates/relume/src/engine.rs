@@ -97,7 +97,7 @@ impl Engine {
         match self {
             Self::Cpu(_) => Ok(()),
             #[cfg(feature = "gpu")]
-            Self::Gpu(gpu, _) => gpu.device().check().map_err(Error::compute),
+            Self::Gpu(gpu, _) => gpu.device().check().map_err(Error::from),
         }
     }
 
@@ -105,11 +105,11 @@ impl Engine {
         relume_models::LoadOptions { quantize: options.quantization(), threads: self.threads() }
     }
 
-    fn checked<T>(&self, loaded: std::result::Result<T, relume_models::Error>) -> Result<T> {
-        let loaded = loaded.map_err(Error::loading)?;
+    fn checked<T>(&self, loaded: Result<T>) -> Result<T> {
+        let loaded = loaded?;
         #[cfg(feature = "gpu")]
         if let Self::Gpu(gpu, _) = self {
-            gpu.check_loaded().map_err(Error::compute)?;
+            gpu.check_loaded()?;
         }
         Ok(loaded)
     }

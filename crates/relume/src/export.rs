@@ -5,7 +5,7 @@ use std::path::Path;
 
 use relume_tensor::{DType, Tensor};
 
-use crate::{Checkpoint, Error, Event, Result};
+use crate::{Checkpoint, Error, Result};
 
 pub(crate) const INTERRUPTED: &str = "interrupted; nothing was written";
 
@@ -33,31 +33,30 @@ impl Checkpoint {
         self.protect(out)?;
         // Unshaped bytes need the family and its config; any other tensor is exported whatever it belongs to.
         let needs_family = self.stored.parameters().any(|tensor| tensor.is_unshaped());
-        let is_harmless = |problem: &String| {
+        let is_harmless = |problem: &Error| {
             !needs_family && !self.stored.tensors.is_empty() && self.stored.side_file_problems.contains(problem)
         };
         let problems = if needs_family { self.problems() } else { self.stored.problems.clone() };
         if let Some(problem) = problems.iter().find(|problem| !is_harmless(problem)) {
             return Err(Error::file(problem));
         }
-        problems.iter().for_each(|problem| self.options.tell(Event::Note(&format!("{problem} (no tensor needs it)"))));
+        problems.iter().for_each(|problem| self.options.note(format!("{problem} (no tensor needs it)")));
         let wanted = self.stored.tensors.iter().filter(|tensor| !(tensor.is_state && options.params_only));
         let (tensors, absent): (Vec<_>, Vec<_>) = wanted.partition(|tensor| !tensor.is_state || tensor.has_data());
         if !absent.is_empty() {
-            self.options
-                .tell(Event::Note(&format!("{} optimizer tensors are not on disk, and are left out", absent.len())));
+            self.options.note(format!("{} optimizer tensors are not on disk, and are left out", absent.len()));
         }
 
         let entry = |tensor: &&relume_formats::StoredTensor| match (tensor.dtype, &tensor.shape) {
             (Some(DType::Blocks(_)), Some(shape)) => Ok((tensor.name.clone(), DType::F32, shape.clone())),
             (Some(dtype), Some(shape)) => Ok((tensor.name.clone(), dtype, shape.clone())),
-            _ => Err(Error::file(self.about(&format!("nothing gives the shape of {}", tensor.name)))),
+            _ => Err(Error::file(self.about(format!("nothing gives the shape of {}", tensor.name)))),
         };
         let layout = tensors.iter().map(entry).collect::<Result<Vec<_>>>()?;
         let mut done = 0;
         let next = |index: usize| {
             if progress(done, tensors.len()).is_break() {
-                return Err(relume_formats::Error::new(out, INTERRUPTED));
+                return Err(Error::at(out, INTERRUPTED));
             }
             done += 1;
             let tensor = tensors[index].read()?;

@@ -93,7 +93,7 @@ impl Model {
 
     fn run(&self, given: &[(String, Tensor)]) -> Result<Outputs> {
         let (ids, decoder_ids) = self.read_ids(given)?;
-        self.pass(&ids, decoder_ids.as_deref()).map(wrapped).map_err(Error::compute)
+        self.pass(&ids, decoder_ids.as_deref()).map(wrapped).map_err(Error::from)
     }
 
     /// `input_ids`, and `decoder_input_ids` if there are any.

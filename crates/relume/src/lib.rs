@@ -42,7 +42,6 @@ mod device;
 mod diff;
 mod embed;
 mod engine;
-mod error;
 mod export;
 mod forward;
 mod generate;
@@ -66,7 +65,6 @@ pub use convert::{ConvertOptions, InitOptions, Manifest, init};
 pub use device::{Device, DeviceInfo, devices};
 pub use diff::{Comparison, ConfigDifference, TensorDifference};
 pub use embed::{Pooling, normalize};
-pub use error::{Error, ErrorKind, Result};
 pub use export::ExportOptions;
 pub use forward::ForwardOptions;
 pub use generate::{
@@ -76,6 +74,10 @@ pub use graph::{Blob, Channels, ForwardInputs, Graph, GraphReport};
 pub use model::{LoadOptions, Model, Quantize, TokenizerUse};
 pub use picture::Picture;
 pub use policy::{Actions, Camera, Episode, EpisodeOptions, Observation, Policy, PolicyInterface, Task, plot_actions};
+pub use relume_diagnostic::{
+    Diagnostic as Error, Diagnostic, Kind as ErrorKind, Library, Message, Result, Setting, Subject, Wording, command,
+    config_field, message, setting,
+};
 pub use relume_text::{Columns, Record};
 pub use relume_train::{Evaluation, Gradients, Share, TrainOptions, TrainPlan, TrainStep};
 pub use report::{Optimizer, Report, TensorInfo};

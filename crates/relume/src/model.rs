@@ -64,7 +64,7 @@ impl LoadOptions {
         }
         Cpu::new(CpuOptions { threads: self.threads, isa, exact: self.exact, bf16: self.bf16 })
             .map(Arc::new)
-            .map_err(Error::compute)
+            .map_err(Error::from)
     }
 
     pub(crate) fn quantization(&self) -> Option<Quantization> {
@@ -97,7 +97,7 @@ impl Checkpoint {
         if self.interpreted().is_some() {
             self.check_language_graph()?;
         } else if let Some(problem) = self.problems().first() {
-            return Err(Error::file(problem));
+            return Err(problem.clone());
         }
         if self.policy_facts().is_some() {
             return Err(Error::input(
@@ -120,9 +120,7 @@ impl Checkpoint {
         let network = network?;
         let tokenizer = match tokenizer {
             Ok(Err(error)) if is_required => return Err(error),
-            Ok(read) => {
-                read.inspect_err(|error| self.options.tell(Event::Note(&format!("there will be no text: {error}"))))
-            }
+            Ok(read) => read.inspect_err(|error| self.options.note(format!("there will be no text: {error}"))),
             Err(absent) => Err(absent.clone()),
         };
         let (network, tokenizer) = (network.into(), tokenizer.map(Arc::new));
@@ -131,17 +129,18 @@ impl Checkpoint {
         Ok(model)
     }
 
-    fn warnings(&self, model: &Model, &LoadOptions { quantize, bf16, .. }: &LoadOptions) -> Vec<String> {
+    fn warnings(&self, model: &Model, &LoadOptions { quantize, bf16, .. }: &LoadOptions) -> Vec<Error> {
         let Facts { kind, vocabulary, float_matrices, .. } = *model.network.facts();
         let mut warnings: Vec<_> = self.assumption_notes().collect();
         let blocks = self.stored.parameters().filter_map(|tensor| Some(tensor.dtype?.unit())).filter(|unit| unit.0 > 1);
         let fewest_bits = blocks.map(|(weights, bytes)| 8 * bytes / weights).min();
         if quantize.is_some() && fewest_bits.is_some() {
-            warnings
-                .push("the model is quantised already, so --quantize changes only matrices that have more bits".into());
+            warnings.push(Error::note(
+                "the model is quantised already, so --quantize changes only matrices that have more bits",
+            ));
         }
         if bf16 && (quantize.is_some() || fewest_bits.is_some()) {
-            warnings.push("--bf16 changes only the matrices that are not quantised".into());
+            warnings.push(Error::note("--bf16 changes only the matrices that are not quantised"));
         }
         if quantize == Some(Quantize::Q4)
             && fewest_bits.is_none_or(|bits| bits > 4)
@@ -149,18 +148,20 @@ impl Checkpoint {
         {
             let harm =
                 if kind == Kind::Decoder { "makes a model this small much worse" } else { "ruins a T5 this small" };
-            warnings.push(format!("warning: --quantize q4 {harm}; q8 stays close to the original"));
+            warnings.push(Error::warning(format!("--quantize q4 {harm}; q8 stays close to the original")));
         }
         if quantize.is_some() && float_matrices > 0 {
-            warnings.push(format!("{float_matrices} matrices stay in floats, as 32 does not divide their rows"));
+            warnings.push(Error::note(format!(
+                "{float_matrices} matrices stay in floats, as 32 does not divide their rows"
+            )));
         }
         // Embeddings are padded, but never by a tenth of a real vocabulary.
         if let Some(pieces) = model.tokenizer().ok().map(Tokenizer::len)
             && (pieces > vocabulary || pieces + vocabulary / 10 + 128 < vocabulary)
         {
-            warnings.push(format!(
-                "warning: the tokenizer has {pieces} ids and the model {vocabulary}; is it this model's?"
-            ));
+            warnings.push(Error::warning(format!(
+                "the tokenizer has {pieces} ids and the model {vocabulary}; is it this model's?"
+            )));
         }
         warnings
     }

@@ -31,11 +31,11 @@ impl Picture {
     /// Reads a PNG or a JPEG, turned as its EXIF data says. Grey becomes RGB, 16 bits become 8, and alpha is dropped.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let fault = |message: &str| Error::file(relume_formats::Error::new(path, message));
+        let fault = |message: &str| Error::at(path, message);
         let mut bytes = Vec::new();
         std::fs::File::open(path)
             .and_then(|file| file.take(MOST_BYTES).read_to_end(&mut bytes))
-            .map_err(|error| Error::file(relume_formats::Error::io(path, error)))?;
+            .map_err(|error| Error::io(path, error))?;
         let format = match image::guess_format(&bytes) {
             Ok(ImageFormat::Jpeg) if !has_jpeg_end(&bytes) => {
                 return Err(fault("the JPEG is cut short; copy it again"));

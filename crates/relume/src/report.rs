@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::vocabulary::Source;
-use crate::{Checkpoint, GraphReport, PolicyInterface, graph};
+use crate::{Checkpoint, GraphReport, Library, PolicyInterface, Wording, graph};
 
 /// What a checkpoint is, and whether it can run.
 #[derive(Clone, Debug, Serialize)]
@@ -97,6 +97,11 @@ fn elements<'a>(mut tensors: impl Iterator<Item = &'a StoredTensor>) -> Option<u
 impl Checkpoint {
     /// Describes it, broken or not, without reading its weights.
     pub fn report(&self) -> Report {
+        self.report_in(&Library)
+    }
+
+    /// The same, with settings and paths spelled as a front spells them.
+    pub fn report_in(&self, wording: &dyn Wording) -> Report {
         let (stored, recognised) = (&self.stored, self.recognised.as_ref());
         let problems = [stored.missing_data(), self.problems()].concat();
         let family = recognised.map(|model| model.family).or(self.interpreted().map(|_| graph::FAMILY));
@@ -122,9 +127,9 @@ impl Checkpoint {
             step: stored.step,
             steps: stored.steps.clone(),
             optimizer: self.optimizer(),
-            tokenizer_problem: tokenizer.as_ref().and_then(|found| found.as_ref().err()).map(ToString::to_string),
+            tokenizer_problem: tokenizer.as_ref().and_then(|found| found.as_ref().err()).map(|it| it.worded(wording)),
             tokenizer: tokenizer.and_then(Result::ok),
-            problems,
+            problems: problems.iter().map(|problem| problem.worded(wording)).collect(),
         }
     }
 

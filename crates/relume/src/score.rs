@@ -96,7 +96,7 @@ impl Model {
         let prompts: Vec<&[u32]> = batch.iter().map(|item| &item.prompt[..]).collect();
         let longest = batch.iter().map(|item| item.target.len()).max().unwrap_or(0);
         let mut session = self.session();
-        let sequences = session.begin(&prompts, longest).map_err(Error::compute)?;
+        let sequences = session.begin(&prompts, longest)?;
         let feed = |i: usize| Feed { sequence: sequences[i], tokens: inputs[i].len(), outputs: batch[i].target.len() };
         let feeds: Vec<_> = (0..batch.len()).map(feed).collect();
 
@@ -106,7 +106,7 @@ impl Model {
             let (index, id) = expected.next().expect("there is a row for each id of a target");
             sums[index] += f64::from(logits[id as usize]) - log_sum_exp(logits);
         };
-        session.step(&feeds, &inputs.concat(), Output::Logits(&mut add)).map_err(Error::compute)?;
+        session.step(&feeds, &inputs.concat(), Output::Logits(&mut add))?;
         Ok(sums.into_iter().zip(batch).map(|(sum, item)| Score::new(sum, item.target.len())).collect())
     }
 

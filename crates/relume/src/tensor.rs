@@ -36,7 +36,9 @@ impl Tensor {
     }
 
     fn new(dtype: DType, shape: &[usize], bytes: Bytes) -> Result<Self> {
-        relume_tensor::Tensor::new(dtype, shape.to_vec(), bytes).map(Self).map_err(Error::input)
+        relume_tensor::Tensor::new(dtype, shape.to_vec(), bytes)
+            .map(Self)
+            .map_err(|error| Error::input(error.to_string()))
     }
 
     /// The type of its elements or of its quantised blocks, as in [`TensorInfo`](crate::TensorInfo).
@@ -75,7 +77,7 @@ impl Checkpoint {
     }
 
     pub(crate) fn listed(&self, name: &str) -> Result<&StoredTensor> {
-        self.stored.get(name).ok_or_else(|| Error::input(self.about(&format!("there is no tensor {name}"))))
+        self.stored.get(name).ok_or_else(|| Error::input(self.about(format!("there is no tensor {name}"))))
     }
 }
 

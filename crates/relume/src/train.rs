@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use relume_train::{Evaluation, Gradients, Run, Start, TrainOptions, TrainPlan, TrainStep, is_ready_batch};
 
-use crate::{Checkpoint, Error, ErrorKind, Event, LoadOptions, Result};
+use crate::{Checkpoint, Error, Event, LoadOptions, Result};
 
 /// A run of training. It makes a step when it is told to, and may be dropped or killed at any moment.
 ///
@@ -38,7 +38,7 @@ impl Checkpoint {
             (None, recognised) => recognised.as_ref().ok_or("it is a graph".into()),
         };
         let recognised =
-            recognised.map_err(|what| Error::input(self.about(&format!("{what}, and relume trains only T5"))))?;
+            recognised.map_err(|what| Error::input(self.about(format!("{what}, and relume trains only T5"))))?;
 
         let (data, out) = (data.as_ref(), out.as_ref());
         let has_text = [data].into_iter().chain(options.evaluation.as_deref()).any(|file| !is_ready_batch(file));
@@ -58,7 +58,7 @@ impl Checkpoint {
             options,
             note: &|note| self.options.tell(Event::Note(note)),
         };
-        start.run(Arc::into_inner(cpu).expect("it was just made")).map(Training).map_err(convert)
+        start.run(Arc::into_inner(cpu).expect("it was just made")).map(Training)
     }
 }
 
@@ -70,7 +70,7 @@ impl Training {
 
     /// Makes an update, then evaluates and saves if that is due. `None` once the last step is done and saved.
     pub fn step(&mut self) -> Result<Option<TrainStep>> {
-        self.0.step().map_err(convert)
+        self.0.step()
     }
 
     /// The first half of a [`step`](Self::step), for workers that each have a [`Share`](crate::Share) of the batch.
@@ -98,30 +98,21 @@ impl Training {
     /// # Ok::<(), relume::Error>(())
     /// ```
     pub fn gradients(&mut self) -> Result<Option<Gradients<'_>>> {
-        self.0.gradients().map_err(convert)
+        self.0.gradients()
     }
 
     /// The second half of a step: updates the weights, then evaluates and saves if that is due.
     pub fn apply(&mut self) -> Result<TrainStep> {
-        self.0.apply().map_err(convert)
+        self.0.apply()
     }
 
     /// Scores the held-out examples now, if there are any.
     pub fn evaluate(&mut self) -> Result<Option<Evaluation>> {
-        self.0.evaluate().map_err(convert)
+        self.0.evaluate()
     }
 
     /// Makes sure that the present step is on disk, and returns its number.
     pub fn save(&mut self) -> Result<u64> {
-        self.0.save().map_err(convert)
+        self.0.save()
     }
-}
-
-fn convert(error: relume_train::Error) -> Error {
-    let kind = match error {
-        relume_train::Error::File(_) => ErrorKind::File,
-        relume_train::Error::Text(_) | relume_train::Error::Option(_) => ErrorKind::Input,
-        relume_train::Error::Backend(_) | relume_train::Error::NotFinite(_) => ErrorKind::Compute,
-    };
-    Error::new(kind, error)
 }

@@ -7,7 +7,7 @@ use relume_models::Vocabulary;
 use relume_text::{Style, Tokenizer, TokenizerOptions};
 
 use crate::locate::{Files, download, locate};
-use crate::{Checkpoint, Error, Event, Result};
+use crate::{Checkpoint, Error, Result};
 
 /// Where a tokenizer is.
 pub enum Source {
@@ -49,7 +49,7 @@ impl Checkpoint {
         match original.and_then(|name| Some((name, download(name, Files::Tokenizer, &self.options)?))) {
             Some((name, fetched)) => {
                 let path = fetched.map_err(|error| Error::file(format!("{} ({error})", self.missing_tokenizer())))?;
-                self.options.tell(Event::Note(&format!("using the tokenizer of {name}, which config.json names")));
+                self.options.note(format!("using the tokenizer of {name}, which config.json names"));
                 Ok(Source::File(path))
             }
             None => Err(self.missing_tokenizer()),
@@ -120,7 +120,7 @@ impl Checkpoint {
                 "config.gin wants {path}, so pass that file with --tokenizer, or copy it from where the model was trained"
             ),
             (_, Some(name)) if self.policy_facts().is_some() => {
-                return Error::file(self.about(&format!(
+                return Error::file(self.about(format!(
                     "an instruction needs the tokenizer of {name}, which is fetched on first use; with no network, \
                      put its spiece.model beside config.json or pass it with --tokenizer"
                 )));
@@ -138,7 +138,7 @@ impl Checkpoint {
             }
             _ => "pass the original model's tokenizer.json or its hub name with --tokenizer".into(),
         };
-        Error::file(self.about(&format!("text needs a vocabulary, and there is none here; {how}")))
+        Error::file(self.about(format!("text needs a vocabulary, and there is none here; {how}")))
     }
 }
 

@@ -89,7 +89,7 @@ fn answer(chat: &mut Chat<'_>, message: &str, options: &GenerateOptions, is_inte
             }
         }
         Err(error) if is_interactive && error.kind() == ErrorKind::ContextFull => {
-            terminal::note(&format!("{error}; /clear starts afresh"));
+            terminal::note(format!("{error}; /clear starts afresh"));
         }
         Err(error) => return Err(error.into()),
     }

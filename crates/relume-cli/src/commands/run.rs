@@ -78,7 +78,7 @@ impl Args {
         if is_empty && !self.chat && self.tokens.is_none() && model.has_chat_template() {
             terminal::note("the answer is empty; this model has a chat template, which --chat applies");
         }
-        self.cut_short(&completion, model, options).iter().for_each(|why| terminal::note(&format!("the answer {why}")));
+        self.cut_short(&completion, model, options).iter().for_each(|why| terminal::note(format!("the answer {why}")));
         Ok(())
     }
 
@@ -90,7 +90,7 @@ impl Args {
             until_failure(&mut written, bar.suspend(|| self.print_line(&completion)))
         })?;
         drop(bar);
-        cut.first().iter().for_each(|why| terminal::note(&format!("{} of the answers {why}", cut.len())));
+        cut.first().iter().for_each(|why| terminal::note(format!("{} of the answers {why}", cut.len())));
         Ok(written?)
     }
 

@@ -92,7 +92,7 @@ impl Args {
         let server = Server::start(listener, served, options)?;
         let address = server.address();
         if !address.ip().is_loopback() && !has_key {
-            terminal::note("warning: anyone who can reach this address can use the model; --api-key restricts that");
+            terminal::warn("anyone who can reach this address can use the model; --api-key restricts that");
         }
         Ok(server.stop_on_signal(|| terminal::say(&format!("serving {name} at http://{address}")))?)
     }
@@ -140,7 +140,7 @@ impl Args {
         match checkpoint.load(&self.runtime.options(TokenizerUse::Required)?) {
             Err(error) if error.kind() == ErrorKind::File => {
                 let model = checkpoint.load(&self.runtime.options(TokenizerUse::IfPresent)?)?;
-                terminal::note(&format!("warning: prompts must be token ids, and answers have no text: {error}"));
+                terminal::warn(format!("prompts must be token ids, and answers have no text: {error}"));
                 Ok(model)
             }
             loaded => Ok(loaded?),

@@ -3,16 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use relume_diagnostic::{At, Diagnostic, Result};
 use relume_tensor::{BlockType, DType};
 
 use super::{Container, Manifest, pytorch, safetensors};
 use crate::encodings::low_bit::LowBit;
 use crate::encodings::{json, tree};
-use crate::error::At;
 use crate::files::folder::{Folder, Glimpse};
 use crate::files::paths::{self, is_present};
 use crate::stored::Source;
-use crate::{Checkpoint, Error, Format, OpenOptions, Result, StoredTensor};
+use crate::{Checkpoint, Format, OpenOptions, StoredTensor};
 
 pub(super) const CONTAINER: Container = Container {
     format: Format::IpexLowBit,
@@ -49,7 +49,7 @@ fn find(folder: &Folder) -> Vec<PathBuf> {
 
 fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
     let carrier =
-        carrier(&Glimpse::of(path)).ok_or_else(|| Error::new(path, "it is neither PyTorch nor safetensors"))?;
+        carrier(&Glimpse::of(path)).ok_or_else(|| Diagnostic::at(path, "it is neither PyTorch nor safetensors"))?;
     let mut checkpoint = (carrier.open)(path, options)?;
     checkpoint.format = Format::IpexLowBit;
     let folder = paths::parent(path);
@@ -65,7 +65,7 @@ fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
     if low_bit.name == "woq_int4" {
         let caveat = "If this woq_int4 model was saved from an Intel GPU, its weights are out of order and its text \
                       will be nonsense; nothing in the files tells.";
-        checkpoint.notes.push(caveat.into());
+        checkpoint.notes.push(Diagnostic::note(caveat));
     }
     for tensor in &mut checkpoint.tensors {
         if let Source::Whole(bytes) = &tensor.source
@@ -77,27 +77,26 @@ fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
     Ok(checkpoint)
 }
 
-fn why_unstated(folder: &Path, carrier: Format) -> Error {
+fn why_unstated(folder: &Path, carrier: Format) -> Diagnostic {
     let config = folder.join("config.json");
     if !is_present(&config) {
-        return Error::new(config, "it is missing, and only it gives the weights' type and shapes; restore it");
+        return Diagnostic::at(config, "it is missing, and only it gives the weights' type and shapes; restore it");
     }
     json::read_object(&config).err().unwrap_or_else(|| {
         let remedy = format!("restore the config that IPEX-LLM saved, or pass --from {carrier}");
-        Error::new(config, format!("it lacks {TYPE_KEY}, the only record of the weights' type; {remedy}"))
+        Diagnostic::at(config, format!("it lacks {TYPE_KEY}, the only record of the weights' type; {remedy}"))
     })
 }
 
 /// The tensors can still be listed, but the quantised ones cannot be read.
-fn without_type(mut checkpoint: Checkpoint, fault: &Error) -> Checkpoint {
-    let (path, source) = (Arc::from(&*fault.path), Source::Absent(fault.message.as_str().into()));
+fn without_type(mut checkpoint: Checkpoint, fault: &Diagnostic) -> Checkpoint {
+    let (path, source) = (Arc::from(fault.path().unwrap_or(&checkpoint.path)), Source::Absent(fault.explanation()));
     for tensor in checkpoint.tensors.iter_mut().filter(|tensor| is_quantised(tensor, true)) {
         *tensor = StoredTensor::named(tensor.name.clone(), &path, source.clone());
     }
-    let sentence = fault.to_string();
-    checkpoint.problems.retain(|problem| *problem != sentence);
-    checkpoint.side_file_problems.retain(|problem| *problem != sentence);
-    checkpoint.problems.insert(0, sentence);
+    checkpoint.problems.retain(|problem| problem != fault);
+    checkpoint.side_file_problems.retain(|problem| problem != fault);
+    checkpoint.problems.insert(0, fault.clone());
     checkpoint
 }
 
@@ -130,7 +129,7 @@ fn open_manifest(path: &Path, text: &str) -> Result<Checkpoint> {
     // Reading one value off the front leaves alone whatever a web page put after it.
     let names = match serde_json::Deserializer::from_str(list).into_iter::<Vec<String>>().next() {
         Some(Ok(names)) => names,
-        _ => return Err(Error::new(path, format!("its list {KEYS} is missing, cut short or damaged"))),
+        _ => return Err(Diagnostic::at(path, format!("its list {KEYS} is missing, cut short or damaged"))),
     };
     let folder = paths::parent(path);
     let mut checkpoint = Checkpoint::new(path, Format::IpexLowBit, vec![folder.clone()]);
@@ -139,11 +138,11 @@ fn open_manifest(path: &Path, text: &str) -> Result<Checkpoint> {
         tree::push(&mut checkpoint.tensors, StoredTensor::named(name, &file, source.clone())).at(path)?;
     }
     checkpoint.is_manifest = true;
-    checkpoint.problems.push(Error::new(path, NO_DATA).to_string());
+    checkpoint.problems.push(Diagnostic::at(path, NO_DATA));
     checkpoint.load_json_settings();
     match low_bit(&checkpoint, &folder) {
         Ok(low_bit) => checkpoint.variant.extend(low_bit.map(|low_bit| low_bit.name)),
-        Err(error) => checkpoint.problems.push(error.to_string()),
+        Err(error) => checkpoint.problems.push(error),
     }
     Ok(checkpoint)
 }

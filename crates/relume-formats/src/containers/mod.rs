@@ -13,8 +13,10 @@ pub mod unsupported;
 
 use std::path::{Path, PathBuf};
 
+use relume_diagnostic::Result;
+
 use crate::files::folder::{Folder, Glimpse};
-use crate::{Checkpoint, Format, OpenOptions, Result};
+use crate::{Checkpoint, Format, OpenOptions};
 
 /// In order of preference: a framework's own checkpoint comes before what is usually converted from it.
 pub static CONTAINERS: [Container; 8] = [

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use relume_diagnostic::{At, Diagnostic, Result};
 use relume_tensor::{DType, Tensor};
 use safetensors::tensor::{Dtype, Metadata};
 use serde_json::{Map, json};
@@ -10,11 +11,11 @@ use serde_json::{Map, json};
 use super::{Container, shards};
 use crate::encodings::cursor::Cursor;
 use crate::encodings::{json, numpy};
-use crate::error::{At, Parsed};
+use crate::error::Parsed;
 use crate::files::folder::{Folder, Glimpse};
 use crate::files::map::MappedFile;
 use crate::stored::Source;
-use crate::{AtomicFile, Error, Format, Result, StoredTensor};
+use crate::{AtomicFile, Format, StoredTensor};
 
 pub(super) const CONTAINER: Container = Container {
     format: Format::Safetensors,
@@ -111,7 +112,7 @@ pub fn write_safetensors(
         let tensor = next(index)?;
         if (tensor.dtype(), tensor.shape()) != (*dtype, shape) {
             let found = format!("{} {:?}", tensor.dtype(), tensor.shape());
-            return Err(Error::new(
+            return Err(Diagnostic::at(
                 path,
                 format!("tensor {name:?} is {found}, but was announced as {dtype} {shape:?}"),
             ));

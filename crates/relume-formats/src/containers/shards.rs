@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use relume_diagnostic::{At, Diagnostic, Result};
+
 use crate::checkpoint::summarise;
 use crate::encodings::json;
-use crate::error::{At, Parsed};
+use crate::error::Parsed;
 use crate::files::folder::{Folder, Glimpse, entries};
 use crate::files::map::MappedFile;
 use crate::files::paths::{self, is_present};
 use crate::stored::{Source, first_absence};
-use crate::{Checkpoint, Error, Format, Result, StoredTensor, limits};
+use crate::{Checkpoint, Format, StoredTensor, limits};
 
 const INDEX: &str = ".index.json";
 
@@ -70,7 +72,7 @@ pub fn map(path: &Path) -> Result<MappedFile> {
     if is_present(path) {
         MappedFile::open(path)
     } else {
-        Err(Error::new(path, "this shard is missing; download or copy the whole checkpoint"))
+        Err(Diagnostic::at(path, "this shard is missing; download or copy the whole checkpoint"))
     }
 }
 
@@ -103,14 +105,14 @@ pub fn open(path: &Path, format: Format, list: List) -> Result<Checkpoint> {
         checkpoint.problems = summarise(faults.into_iter(), "shards");
     } else {
         checkpoint.tensors = MappedFile::open(path)?.parse(list)?;
-        checkpoint.problems.extend(first_absence(&checkpoint.tensors).map(|fault| fault.to_string()));
+        checkpoint.problems.extend(first_absence(&checkpoint.tensors));
     }
     checkpoint.load_json_settings();
     Ok(checkpoint)
 }
 
 /// A shard's tensors, with those it should have and does not as names without data, and what is wrong with it.
-fn list_shard(shard: &Path, names: &[String], list: List) -> (Vec<StoredTensor>, Option<Error>) {
+fn list_shard(shard: &Path, names: &[String], list: List) -> (Vec<StoredTensor>, Option<Diagnostic>) {
     let (mut fault, mut tensors) = match map(shard).and_then(|file| file.parse(list)) {
         Ok(tensors) => (first_absence(&tensors), tensors),
         Err(error) => (Some(error), Vec::new()),
@@ -118,9 +120,8 @@ fn list_shard(shard: &Path, names: &[String], list: List) -> (Vec<StoredTensor>,
     let found: HashSet<_> = tensors.iter().map(|tensor| &tensor.name).collect();
     let absent: Vec<_> = names.iter().filter(|name| !found.contains(name)).collect();
     if let Some(first) = absent.first() {
-        let lacks = || Error::new(shard, format!("it lacks tensor {first:?}, which the index places in it"));
-        let (path, reason) =
-            (Arc::from(shard), Source::Absent(fault.get_or_insert_with(lacks).message.as_str().into()));
+        let lacks = || Diagnostic::at(shard, format!("it lacks tensor {first:?}, which the index places in it"));
+        let (path, reason) = (Arc::from(shard), Source::Absent(fault.get_or_insert_with(lacks).explanation()));
         tensors.extend(absent.into_iter().map(|name| StoredTensor::named(name.clone(), &path, reason.clone())));
     }
     (tensors, fault)
@@ -147,14 +148,14 @@ fn read_index(path: &Path, folder: &Path) -> Result<Contents> {
     let index = json::read_object(path)?;
     let map = index.get("weight_map").and_then(|map| map.as_object()).filter(|map| !map.is_empty());
     if map.is_some_and(|map| map.len() > limits::TENSORS) {
-        return Err(Error::new(path, format!("it has over {} tensors", limits::TENSORS)));
+        return Err(Diagnostic::at(path, format!("it has over {} tensors", limits::TENSORS)));
     }
     let mut contents = Contents::new();
     for (tensor, shard) in
-        map.ok_or_else(|| Error::new(path, "it has no weight_map, so it is not an index of shards"))?
+        map.ok_or_else(|| Diagnostic::at(path, "it has no weight_map, so it is not an index of shards"))?
     {
         let shard =
-            shard.as_str().ok_or_else(|| Error::new(path, format!("it names no file for tensor {tensor:?}")))?;
+            shard.as_str().ok_or_else(|| Diagnostic::at(path, format!("it names no file for tensor {tensor:?}")))?;
         contents.entry(paths::inside(folder, shard).at(path)?).or_default().push(tensor.clone());
     }
     Ok(contents)

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
+use relume_diagnostic::{At, Diagnostic, Result};
 use serde_json::{Map, Value};
 
-use crate::error::At;
 use crate::files::impostor;
-use crate::{Error, Result, limits, read_text};
+use crate::{limits, read_text};
 
 /// Reads a file that holds one object.
 pub fn read_object(path: &Path) -> Result<Map<String, Value>> {
@@ -14,7 +14,7 @@ pub fn read_object(path: &Path) -> Result<Map<String, Value>> {
     check_size(text.as_bytes()).at(path)?;
     serde_json::from_str(&text).or_else(|_| serde_json::from_str(&quote_non_finite(&text))).map_err(|cause| {
         let known = impostor::describe(text.as_bytes()).map(String::from);
-        Error::new(path, known.unwrap_or_else(|| format!("it is not a valid JSON object ({cause})")))
+        Diagnostic::at(path, known.unwrap_or_else(|| format!("it is not a valid JSON object ({cause})")))
     })
 }
 

@@ -4,11 +4,10 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use relume_diagnostic::{At, Diagnostic, Result};
 use tempfile::TempPath;
 
 use super::paths::{is_present, parent};
-use crate::error::At;
-use crate::{Error, Result};
 
 const EXISTS: &str = "it already exists; pass --force to replace it";
 
@@ -26,19 +25,19 @@ impl AtomicFile {
     pub fn create(path: &Path, force: bool) -> Result<Self> {
         // Renaming over a device such as /dev/null would destroy it.
         if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            return Err(Error::new(path, "it exists and is not an ordinary file; choose another output"));
+            return Err(Diagnostic::at(path, "it exists and is not an ordinary file; choose another output"));
         }
         // `Path` overlooks a final slash, and renaming does not.
         if !path.file_name().is_some_and(|name| path.as_os_str().as_encoded_bytes().ends_with(name.as_encoded_bytes()))
         {
-            return Err(Error::new(path, "it names a folder, and this output is one file; give a file's name"));
+            return Err(Diagnostic::at(path, "it names a folder, and this output is one file; give a file's name"));
         }
         if !force && is_present(path) {
-            return Err(Error::new(path, EXISTS));
+            return Err(Diagnostic::at(path, EXISTS));
         }
         let folder = parent(path);
         if !folder.is_dir() {
-            return Err(Error::new(path, "its folder does not exist"));
+            return Err(Diagnostic::at(path, "its folder does not exist"));
         }
         // Opened here, because tempfile's own files are readable by their owner only.
         let create = |aside: &Path| File::create_new(aside);
@@ -53,8 +52,8 @@ impl AtomicFile {
         writer.into_inner().map_err(io::Error::from).and_then(|file| file.sync_all()).at(&path)?;
         let renamed = if force { aside.persist(&path) } else { aside.persist_noclobber(&path) };
         renamed.map_err(|failure| match failure.error.kind() {
-            io::ErrorKind::AlreadyExists => Error::new(&path, EXISTS),
-            _ => Error::io(&path, failure.error),
+            io::ErrorKind::AlreadyExists => Diagnostic::at(&path, EXISTS),
+            _ => Diagnostic::io(&path, failure.error),
         })?;
         // Not every system can sync a folder, and the file is whole either way.
         let _ = File::open(parent(&path)).and_then(|folder| folder.sync_all());

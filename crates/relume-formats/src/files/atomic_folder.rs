@@ -4,11 +4,11 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use relume_diagnostic::{At, Diagnostic, Result};
 use tempfile::TempDir;
 
 use super::paths::{is_present, name, parent};
-use crate::error::At;
-use crate::{AtomicFile, Error, Result};
+use crate::AtomicFile;
 
 /// A folder that is filled aside and takes its name on [`commit`](Self::commit). Dropped, it leaves nothing.
 #[derive(Debug)]
@@ -23,13 +23,13 @@ impl AtomicFolder {
     /// Starts the folder. Without `force`, `path` must be new or empty.
     pub fn create(path: &Path, force: bool) -> Result<Self> {
         if path.file_name().is_none() || (is_present(path) && (path.is_symlink() || !path.is_dir())) {
-            return Err(Error::new(path, "it exists and cannot be replaced by a folder; choose another output"));
+            return Err(Diagnostic::at(path, "it exists and cannot be replaced by a folder; choose another output"));
         }
         if !force && path.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
-            return Err(Error::new(path, "it already exists; pass --force to replace it"));
+            return Err(Diagnostic::at(path, "it already exists; pass --force to replace it"));
         }
         if !parent(path).is_dir() {
-            return Err(Error::new(path, "its folder does not exist"));
+            return Err(Diagnostic::at(path, "its folder does not exist"));
         }
         let aside = tempfile::Builder::new().prefix(".relume-").suffix(".partial").tempdir_in(parent(path)).at(path)?;
         let folder = Self { aside, path: path.to_owned(), force };
@@ -58,7 +58,7 @@ impl AtomicFolder {
             (true, false) => path.read_dir().at(path)?.next().transpose().at(path)?.map(|entry| entry.path()),
         };
         let Some(lost) = lost else { return Ok(()) };
-        Err(Error::new(
+        Err(Diagnostic::at(
             path,
             format!("replacing it would delete {}; remove that, or choose another output", lost.display()),
         ))

@@ -3,9 +3,9 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use relume_diagnostic::{At, Result};
+
 use super::paths;
-use crate::Result;
-use crate::error::At;
 
 /// A file's name and first bytes.
 pub struct Glimpse {

@@ -4,11 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use memmap2::Mmap;
+use relume_diagnostic::{At, Result};
 use relume_tensor::{Bytes, Storage};
 
 use super::{impostor, paths};
-use crate::Result;
-use crate::error::{At, Parsed};
+use crate::error::Parsed;
 
 /// A file of weights, mapped whole.
 pub struct MappedFile {

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::fs::File;
 use std::path::{Component, Path, PathBuf};
 
-use crate::error::{At, Parsed};
-use crate::{Error, Result};
+use relume_diagnostic::{At, Diagnostic, Result};
+
+use crate::error::Parsed;
 
 /// The last part of `path`, or nothing for the likes of `.`.
 pub fn name(path: &Path) -> Cow<'_, str> {
@@ -44,6 +45,6 @@ pub fn open_file(path: &Path) -> Result<File> {
     if path.metadata().at(path)?.is_file() {
         File::open(path).at(path)
     } else {
-        Err(Error::new(path, "it is not an ordinary file"))
+        Err(Diagnostic::at(path, "it is not an ordinary file"))
     }
 }

@@ -4,9 +4,11 @@ use std::io::Read;
 use std::path::Path;
 use std::str::Utf8Chunk;
 
+use relume_diagnostic::{At, Diagnostic, Result};
+
 use super::{impostor, paths};
-use crate::error::{At, Parsed};
-use crate::{Error, Result, limits};
+use crate::error::Parsed;
+use crate::limits;
 
 /// Reads a text file in UTF-8, or in UTF-16 with a byte order mark. The mark is dropped and CRLF becomes LF.
 pub fn read_text(path: &Path) -> Result<String> {
@@ -26,11 +28,14 @@ pub fn read_any_text(path: &Path) -> Result<String> {
 fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let file = paths::open_file(path)?;
     if file.metadata().at(path)?.len() > limits::TEXT_BYTES {
-        return Err(Error::new(path, format!("it is over the {} MiB limit for a text file", limits::TEXT_BYTES >> 20)));
+        return Err(Diagnostic::at(
+            path,
+            format!("it is over the {} MiB limit for a text file", limits::TEXT_BYTES >> 20),
+        ));
     }
     let mut bytes = Vec::new();
     (&file).take(limits::TEXT_BYTES).read_to_end(&mut bytes).at(path)?;
-    if impostor::is_lfs_pointer(&bytes) { Err(Error::new(path, impostor::LFS_POINTER)) } else { Ok(bytes) }
+    if impostor::is_lfs_pointer(&bytes) { Err(Diagnostic::at(path, impostor::LFS_POINTER)) } else { Ok(bytes) }
 }
 
 /// What [`read_text`] makes of a file's bytes. The error is a sentence.

@@ -3,14 +3,14 @@
 use std::io::Write;
 use std::path::Path;
 
+use relume_diagnostic::{At, Result};
 use relume_tensor::DType;
 use serde_json::{Map, Value};
 
 use super::shards::runs;
 use super::{Entry, Next, byte_count, create, finish, put};
-use crate::Result;
 use crate::containers::gguf::types;
-use crate::error::{At, Parsed};
+use crate::error::Parsed;
 
 const ALIGNMENT: usize = 32;
 

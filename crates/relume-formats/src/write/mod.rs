@@ -15,6 +15,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
+use relume_diagnostic::{At, Diagnostic, Result};
 use relume_tensor::{DType, Tensor};
 
 pub use self::gguf::{gguf, gguf_splits, is_gguf_type};
@@ -22,8 +23,6 @@ pub use self::ncnn::ncnn;
 pub use self::output::Output;
 pub use self::pytorch::pytorch;
 pub use self::shards::{ipex_low_bit, load_keys, shard_count, transformers};
-use crate::error::At;
-use crate::{Error, Result};
 
 /// A tensor's name, type and shape.
 pub type Entry = (String, DType, Vec<usize>);
@@ -52,7 +51,7 @@ fn announced(tensor: Tensor, name: &str, dtype: DType, shape: &[usize], path: &P
         return Ok(tensor);
     }
     let found = format!("{} {:?}", tensor.dtype(), tensor.shape());
-    Err(Error::new(path, format!("tensor {name:?} is {found}, but was announced as {dtype} {shape:?}")))
+    Err(Diagnostic::at(path, format!("tensor {name:?} is {found}, but was announced as {dtype} {shape:?}")))
 }
 
 /// Writes the bytes of the tensor that `entry` announced.

@@ -4,13 +4,12 @@ use std::collections::HashMap;
 use std::io::Write;
 use std::path::Path;
 
+use relume_diagnostic::{At, Diagnostic, Result};
 use relume_tensor::{DType, element_count};
 
 use super::{Entry, Next, byte_count, create, file, finish, put};
 use crate::containers::ncnn::weights::{HALF_TAG, INT8_TAG};
-use crate::error::At;
 use crate::ncnn::Graph;
-use crate::{Error, Result};
 
 /// Writes the text of a graph as `model.ncnn.param`, and `model.ncnn.bin`, into a folder that exists.
 /// The layout has each of the graph's tensors, under the name that [`Graph::parse`] gives it.
@@ -22,9 +21,9 @@ pub fn ncnn(folder: &Path, text: &str, layout: &[Entry], next: &mut Next<'_>) ->
     let places: HashMap<_, _> = layout.iter().map(|(name, ..)| name).zip(0..).collect();
     let mut out = create(&path)?;
     for layer in &graph.layers {
-        let unknown = || Error::new(&path, format!("the weights of {} are not known", layer.title()));
+        let unknown = || Diagnostic::at(&path, format!("the weights of {} are not known", layer.title()));
         for (name, array) in layer.tensors.iter().zip(layer.arrays().at(&graph_path)?.ok_or_else(unknown)?) {
-            let misfit = || Error::new(&path, format!("no tensor that ncnn can hold is given for {name:?}"));
+            let misfit = || Diagnostic::at(&path, format!("no tensor that ncnn can hold is given for {name:?}"));
             let index: usize = *places.get(name).ok_or_else(misfit)?;
             let entry @ (_, dtype, shape) = &layout[index];
             let tag = match (dtype, array.is_tagged) {

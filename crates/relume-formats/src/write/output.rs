@@ -3,11 +3,11 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use relume_diagnostic::{At, Diagnostic, Result};
 use tempfile::{TempDir, TempPath};
 
-use crate::error::At;
 use crate::files::paths::{name, parent};
-use crate::{AtomicFile, AtomicFolder, Checkpoint, Error, Result};
+use crate::{AtomicFile, AtomicFolder, Checkpoint};
 
 /// An output in the making. Dropped, it leaves nothing.
 #[derive(Debug)]
@@ -49,11 +49,11 @@ impl Output {
     }
 
     /// Makes an error about the place aside name the output instead, which is what the user knows.
-    pub fn blame(&self, error: Error) -> Error {
-        match error.path.strip_prefix(self.aside()) {
-            Ok(inner) if inner.as_os_str().is_empty() => Error::new(&self.path, error.message),
-            Ok(inner) => Error::new(self.path.join(inner), error.message),
-            Err(_) => error,
+    pub fn blame(&self, error: Diagnostic) -> Diagnostic {
+        match error.path().and_then(|path| path.strip_prefix(self.aside()).ok()) {
+            Some(inner) if inner.as_os_str().is_empty() => Diagnostic::at(&self.path, error.explanation()),
+            Some(inner) => Diagnostic::at(self.path.join(inner), error.explanation()),
+            None => error,
         }
     }
 

@@ -4,15 +4,15 @@ use std::io::{self, Write};
 use std::mem::ManuallyDrop;
 use std::path::Path;
 
+use relume_diagnostic::{At, Result};
 use relume_tensor::DType;
 use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 use super::{Entry, Next, byte_count, create, finish, put};
-use crate::Result;
 use crate::encodings::strided;
-use crate::error::{At, Parsed};
+use crate::error::Parsed;
 
 const STORAGES: [(DType, &str); 10] = [
     (DType::F64, "Double"),

@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::path::Path;
 
+use relume_diagnostic::Result;
 use serde_json::{Map, Value, json};
 
 use super::{Entry, Next, byte_count, file, pytorch};
-use crate::{Result, write_safetensors};
+use crate::write_safetensors;
 
 /// Cuts a layout into runs of at most `limit` bytes. A larger tensor is alone in its run.
 pub(super) fn runs(layout: &[Entry], limit: u64) -> Vec<Range<usize>> {

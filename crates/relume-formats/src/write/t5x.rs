@@ -3,15 +3,15 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use relume_diagnostic::{At, Diagnostic, Result};
 use relume_tensor::DType;
 use rmp::encode;
 
 pub use super::model_info::{Partitioning, model_info};
 use super::{Next, announced, create, finish, zarr};
+use crate::AtomicFolder;
 use crate::containers::orbax::write::{write_array, write_tree};
 use crate::encodings::numpy;
-use crate::error::At;
-use crate::{AtomicFolder, Error, Result};
 
 /// One array of a training state.
 #[derive(Clone, Debug)]
@@ -69,7 +69,7 @@ pub fn fill_step(folder: &Path, variables: &[Variable], next: &mut Next<'_>) -> 
 
 fn array_name(Variable { name, .. }: &Variable, folder: &Path) -> Result<String> {
     let is_plain = (name.starts_with("target/") || name.starts_with("state/")) && !name.contains(['\\', '\0']);
-    let refusal = || Error::new(folder, format!("{name:?} is not the name of a T5X array"));
+    let refusal = || Diagnostic::at(folder, format!("{name:?} is not the name of a T5X array"));
     is_plain.then(|| name.replace('/', ".")).ok_or_else(refusal)
 }
 

@@ -4,12 +4,11 @@ use std::fs;
 use std::path::Path;
 
 use libdeflater::{CompressionLvl, Compressor};
+use relume_diagnostic::{At, Diagnostic, Result};
 use relume_tensor::{DType, Tensor};
 use serde_json::json;
 
 use crate::encodings::{numpy, strided};
-use crate::error::At;
-use crate::{Error, Result};
 
 /// gzip's level that only frames the bytes. Deflating weights saves a few percent, and takes most of a save's time.
 pub const LEVEL: i32 = 0;
@@ -27,7 +26,7 @@ pub fn chunk_shape(shape: &[usize], dtype: DType) -> Vec<usize> {
 
 pub fn write(folder: &Path, tensor: &Tensor) -> Result<()> {
     let (dtype, shape) = (tensor.dtype(), tensor.shape());
-    let code = numpy::code(dtype).ok_or_else(|| Error::new(folder, format!("zarr cannot hold {dtype}")))?;
+    let code = numpy::code(dtype).ok_or_else(|| Diagnostic::at(folder, format!("zarr cannot hold {dtype}")))?;
     let chunks = chunk_shape(shape, dtype);
     let header = json!({
         "chunks": chunks, "compressor": {"id": "gzip", "level": LEVEL}, "dimension_separator": ".", "dtype": code,

@@ -81,7 +81,7 @@ pub fn complaint_with(path: &Path, options: &OpenOptions) -> Option<String> {
     };
     let mut shaped = checkpoint.parameters().filter(|tensor| !tensor.is_unshaped());
     let unreadable = shaped.find_map(|tensor| tensor.read().err()).map(|error| error.to_string());
-    checkpoint.problems.first().cloned().or(unreadable)
+    checkpoint.problems.first().map(ToString::to_string).or(unreadable)
 }
 
 #[track_caller]

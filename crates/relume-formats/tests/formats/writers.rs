@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use proptest::prelude::*;
+use relume_diagnostic::{Diagnostic, Result};
 use relume_formats::write::t5x::{self, Variable};
 use relume_formats::write::{self, Entry, Next, Output};
-use relume_formats::{Error, Result};
 use relume_tensor::{Bytes, DType, Tensor};
 use serde_json::json;
 
@@ -90,7 +90,7 @@ fn a_step_joins_a_run_whole_or_not_at_all() {
     let (before, variables) = (files(run.root()), variables(&[("target/w".into(), DType::F32, vec![1])]));
     let one = &mut |_| Ok(Tensor::from_f32(vec![1], vec![1.0]));
     assert_says(t5x::add_step(run.root(), 9, &variables, &[], one).unwrap_err(), "already exists");
-    t5x::add_step(run.root(), 10, &variables, &[], &mut |_| Err(Error::new("in", "unreadable"))).unwrap_err();
+    t5x::add_step(run.root(), 10, &variables, &[], &mut |_| Err(Diagnostic::at("in", "unreadable"))).unwrap_err();
     assert_eq!(files(run.root()), before);
 
     t5x::add_step(run.root(), 10, &variables, &[("position.json", b"{}")], one).unwrap();

@@ -1,7 +1,8 @@
 use std::fs;
 use std::io::Write;
 
-use relume_formats::{AtomicFile, Error, read_safetensors, write_safetensors};
+use relume_diagnostic::Diagnostic;
+use relume_formats::{AtomicFile, read_safetensors, write_safetensors};
 use relume_tensor::{DType, Tensor};
 
 use crate::support::*;
@@ -28,7 +29,7 @@ fn a_failed_write_leaves_nothing() {
     assert_says(write_safetensors(&path, false, &layout, three).unwrap_err(), "used twice");
     assert_says(write_safetensors(&path, false, &layout[..1], three).unwrap_err(), "announced as f32 [2]");
     assert_says(
-        write_safetensors(&path, false, &layout[..1], |_| Err(Error::new("in", "bad"))).unwrap_err(),
+        write_safetensors(&path, false, &layout[..1], |_| Err(Diagnostic::at("in", "bad"))).unwrap_err(),
         "in: bad",
     );
     assert!(files(folder.root()).is_empty());

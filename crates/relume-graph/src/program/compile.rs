@@ -13,10 +13,7 @@ use crate::plan::{Buffer, Kernel, Origin, Plan, Step, Value};
 
 impl Plan {
     /// Reads and packs the weights. `quantize` applies to constant matrices, and not to convolutions.
-    pub fn compile<E>(self, cpu: Arc<Cpu>, quantize: Option<Quantization>) -> std::result::Result<Program, E>
-    where
-        E: From<relume_formats::Error> + From<relume_compute::Error>,
-    {
+    pub fn compile(self, cpu: Arc<Cpu>, quantize: Option<Quantization>) -> relume_diagnostic::Result<Program> {
         let mut stored = HashMap::new();
         for (index, buffer) in self.buffers.iter().enumerate() {
             if let Origin::Stored(tensor) = &buffer.origin {

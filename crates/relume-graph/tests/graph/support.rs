@@ -24,10 +24,10 @@ impl Net {
     }
 
     pub fn compile_for(&self, shape: &[usize], isa: Option<Isa>, threads: usize) -> Program {
-        assert_eq!(self.checkpoint.problems, [""; 0]);
+        assert_eq!(self.checkpoint.problems, []);
         let cpu = Cpu::new(CpuOptions { threads: threads.try_into().ok(), isa, ..CpuOptions::default() }).unwrap();
         let plan = Interpreter::new(&self.checkpoint).unwrap().plan(&[shape.to_vec()]).unwrap();
-        plan.compile::<Box<dyn std::error::Error>>(Arc::new(cpu), None).unwrap()
+        plan.compile(Arc::new(cpu), None).unwrap()
     }
 
     pub fn compile(&self, shape: &[usize]) -> Program {

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use relume_hub::{Hub, Result, Settings, Want};
+use relume_diagnostic::Result;
+use relume_hub::{Hub, Settings, Want};
 use ring::digest;
 use serde_json::{Value, json};
 use tempfile::TempDir;

@@ -1,5 +1,6 @@
 //! Phi and Llama for transformers, IPEX-LLM and llama.cpp.
 
+use relume_diagnostic::Diagnostic;
 use relume_formats::{Checkpoint, Format, Settings};
 use relume_tensor::Tensor;
 use serde_json::{Value, json};
@@ -149,8 +150,8 @@ fn describe_for_gguf(c: &Config, kind: &str, extras: &mut Extras) {
     });
     if let Some(window) = c.window {
         keys["attention.sliding_window"] = window.into();
-        let caveat = format!("warning: llama.cpp ignores the sliding window, so it differs after {window} tokens");
-        extras.notes.extend((window < c.context).then_some(caveat));
+        let caveat = format!("llama.cpp ignores the sliding window, so it differs after {window} tokens");
+        extras.notes.extend((window < c.context).then_some(Diagnostic::warning(caveat)));
     }
     let mut factors = |which: usize, factors: Vec<f32>| {
         extras.tensors.push((FACTOR_TENSORS[which].into(), Tensor::from_f32(vec![factors.len()], factors)));

@@ -70,7 +70,7 @@ impl Scaling {
 
     pub fn from_gguf(header: Source<'_>, checkpoint: &Checkpoint) -> Result<Option<Self>> {
         let [factors, short, long] = FACTOR_TENSORS.map(|name| {
-            let tensor = checkpoint.get(name).map(|tensor| tensor.read().map_err(|error| error.message));
+            let tensor = checkpoint.get(name).map(|tensor| tensor.read().map_err(|error| error.to_string()));
             tensor.transpose().map(|tensor| tensor.map(|tensor| tensor.to_f32()))
         });
         let factor =

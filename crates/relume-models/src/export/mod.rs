@@ -6,9 +6,10 @@ pub mod training;
 use std::collections::HashMap;
 use std::path::PathBuf;
 
+use relume_diagnostic::Diagnostic;
 use relume_formats::gin::Gin;
 use relume_formats::write::Entry;
-use relume_formats::{Checkpoint, Error, Format, Settings};
+use relume_formats::{Checkpoint, Format, Settings};
 use relume_tensor::{DType, Tensor};
 use serde_json::{Map, Value};
 
@@ -66,7 +67,7 @@ pub struct Extras {
     /// Tensors that are not among the family's parameters.
     pub tensors: Vec<(String, Tensor)>,
     /// What the user should know about the result. Sentences.
-    pub notes: Vec<String>,
+    pub notes: Vec<Diagnostic>,
 }
 
 /// One stored tensor of an output.
@@ -135,7 +136,7 @@ impl<'a> Parameters<'a> {
 
 impl Export<'_> {
     /// Makes the tensor at `index`, in `dtype`. It undoes [`Parameter::extract`] step by step.
-    pub fn assemble(&self, index: usize, dtype: DType) -> relume_formats::Result<Tensor> {
+    pub fn assemble(&self, index: usize, dtype: DType) -> relume_diagnostic::Result<Tensor> {
         let Planned { shape, parts, .. } = &self.tensors[index];
         let piece = |part: &Parameter| {
             let mut tensor = self.parameters.shaped(&part.name, &part.shape, part.stored.transposed)?;
@@ -145,10 +146,10 @@ impl Export<'_> {
             }
             tensor.recoded(dtype).map_err(|cause| {
                 let (name, remedy) = (self.parameters.stored_name(&part.name), "`relume inspect --stats` shows them");
-                Error::new(&self.parameters.source.path, format!("{name} cannot become {dtype}: {cause}; {remedy}"))
+                Diagnostic::at(&self.parameters.source.path, format!("{name} cannot become {dtype}: {cause}; {remedy}"))
             })
         };
-        let pieces = parts.iter().map(piece).collect::<relume_formats::Result<Vec<_>>>()?;
+        let pieces = parts.iter().map(piece).collect::<relume_diagnostic::Result<Vec<_>>>()?;
         Ok(Tensor::joined(&pieces, parts[0].stored.layer.map_or(0, |(axis, _)| axis), shape))
     }
 

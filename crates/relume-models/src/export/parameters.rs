@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
-use relume_formats::{Checkpoint, Error, StoredTensor};
+use relume_diagnostic::Diagnostic;
+use relume_formats::{Checkpoint, StoredTensor};
 use relume_tensor::{DType, Tensor};
 use serde_json::{Map, Value};
 
@@ -43,7 +44,9 @@ pub struct Parameters<'a> {
 impl<'a> Parameters<'a> {
     /// Those of a checkpoint. An error is the first thing that keeps its family from running it.
     pub fn stored(recognised: &Recognised, source: &'a Checkpoint) -> Result<Self> {
-        Self::as_found(recognised, source).filter(|found| found.is_sound).ok_or_else(|| recognised.problems[0].clone())
+        Self::as_found(recognised, source)
+            .filter(|found| found.is_sound)
+            .ok_or_else(|| recognised.problems[0].to_string())
     }
 
     /// The same for comparing, which needs only a whole config: some may be missing or misshapen.
@@ -141,7 +144,7 @@ impl<'a> Parameters<'a> {
     }
 
     /// One of [`names`](Self::names), in the type that it is stored in where that is possible.
-    pub fn get(&self, name: &str) -> relume_formats::Result<Tensor> {
+    pub fn get(&self, name: &str) -> relume_diagnostic::Result<Tensor> {
         self.shape(name).map_or_else(|| self.tensors[name].read(), |shape| self.shaped(name, shape, false))
     }
 
@@ -164,7 +167,7 @@ impl<'a> Parameters<'a> {
     }
 
     /// Padded with zeros to `shape`, and then transposed if that is wanted.
-    pub(super) fn shaped(&self, name: &str, shape: &[usize], transposed: bool) -> relume_formats::Result<Tensor> {
+    pub(super) fn shaped(&self, name: &str, shape: &[usize], transposed: bool) -> relume_diagnostic::Result<Tensor> {
         let parameter = self.parameter(name);
         let (mut tensor, mut is_transposed) = self.fetch(parameter)?;
         let change = self.changes.get(name);
@@ -185,7 +188,7 @@ impl<'a> Parameters<'a> {
     }
 
     /// The tensor, and whether it is transposed.
-    fn fetch(&self, parameter: &Parameter) -> relume_formats::Result<(Tensor, bool)> {
+    fn fetch(&self, parameter: &Parameter) -> relume_diagnostic::Result<(Tensor, bool)> {
         let Parameter { stored, .. } = parameter;
         if let Some(seed) = self.seed {
             // A tied head is drawn as the embedding is.
@@ -193,7 +196,8 @@ impl<'a> Parameters<'a> {
             let parameter = if is_copy { self.parameter("embedding") } else { parameter };
             let initialiser = fresh::initialiser(&self.architecture, self.source, parameter);
             let drawn = initialiser.draw(&parameter.shape, seed, self.places[&parameter.name]);
-            let too_large = || Error::new(&self.source.path, format!("there is not enough memory for {}", stored.name));
+            let too_large =
+                || Diagnostic::at(&self.source.path, format!("there is not enough memory for {}", stored.name));
             return Ok((drawn.ok_or_else(too_large)?, false));
         }
         let mut last_read = self.last_read.borrow_mut();

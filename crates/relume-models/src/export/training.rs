@@ -103,7 +103,7 @@ impl<'a> Trainable<'a> {
     }
 
     /// The values of one of the [`masters`](Self::masters), in their stored type.
-    pub fn read(&self, master: &Master) -> relume_formats::Result<Tensor> {
+    pub fn read(&self, master: &Master) -> relume_diagnostic::Result<Tensor> {
         let part = self.parts().find(|part| part.name == master.name).expect("it is one of this model's");
         self.export.parameters.shaped(&part.name, &part.shape, part.stored.transposed)
     }

@@ -26,7 +26,7 @@ pub fn describe(source: &Checkpoint, overrides: &[(String, String)]) -> Result<R
     let by_shapes = |source: &Checkpoint| {
         let recognised = recognise(&mut source.clone(), overrides)?;
         let Recognised { plan, assumptions, problems, .. } = recognised;
-        Some(plan.map(|plan| (plan, assumptions)).ok_or_else(|| problems.into_iter().next().unwrap_or_default()))
+        Some(plan.map(|plan| (plan, assumptions)).ok_or_else(|| problems[0].to_string()))
     };
     let unknown = "it describes none of the families that can be initialised (T5, Phi, Llama, RWKV-6 and Octo)";
     let ((mut architecture, naming), assumptions) = match source.tensors.is_empty().then(by_settings).flatten() {

@@ -17,7 +17,7 @@ pub fn lay_out(c: &Config, from: &Parameters<'_>, extras: &mut Extras) -> Result
         extras.files.extend(names.into_iter().filter_map(|name| Some((name, beside(source, name)?))));
         // Its other heads play no part here, but the config names them.
         for other in from.naming.unused.iter().filter_map(|name| source.get(name)) {
-            extras.tensors.push((other.name.clone(), other.read().map_err(|error| error.message)?));
+            extras.tensors.push((other.name.clone(), other.read().map_err(|error| error.to_string())?));
         }
     }
     Ok(naming::enumerate(c))

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use relume_compute::Activation;
+use relume_diagnostic::Diagnostic;
 use relume_formats::Format;
 use relume_formats::gin::Value;
 use serde_json::json;
@@ -28,11 +29,13 @@ pub fn lay_out(mut c: Config, from: &mut Parameters<'_>, target: Target<'_>, ext
 /// Both frameworks scale the head's input exactly when it is tied, so any other combination is brought to that.
 fn settle_head(c: &mut Config, from: &mut Parameters<'_>, extras: &mut Extras) -> Result<()> {
     if c.decoder_layers > 0 && c.scale_output && !c.tied {
-        let read = |name| from.get(name).map_err(|error| error.message);
+        let read = |name| from.get(name).map_err(|error| error.to_string());
         let (head, embedding) = (read("head")?, read("embedding")?);
         if (head.dtype(), &head.bytes()[..]) != (embedding.dtype(), &embedding.bytes()[..]) {
             fold(c, &mut from.changes);
-            extras.notes.push("the head is untied, so the scaling of its input is folded into its weights".into());
+            extras
+                .notes
+                .push(Diagnostic::note("the head is untied, so the scaling of its input is folded into its weights"));
         }
     }
     c.tied = c.scale_output;

@@ -9,9 +9,10 @@ use std::thread;
 use minijinja::value::Kwargs;
 use minijinja::{Environment, ErrorKind, Value, context};
 use minijinja_contrib::pycompat;
+use relume_diagnostic::Result;
 
 use self::bounds::Bounds;
-use crate::error::{Error, Result};
+use crate::error::file_error;
 use crate::guard::without_panic;
 
 /// Several times what the deepest template within the bounds needs, whatever the caller's thread has.
@@ -66,7 +67,7 @@ impl ChatTemplate {
             thread.ok()?.join().ok()?
         });
         let rendered = rendered.unwrap_or_else(|| Err(ErrorKind::InvalidOperation.into()));
-        rendered.map_err(|error| Error::new(&self.path, explain(&error)))
+        rendered.map_err(|error| file_error(&self.path, explain(&error)))
     }
 
     fn environment(&self, bounds: Bounds) -> Environment<'_> {

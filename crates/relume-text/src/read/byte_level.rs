@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
+use relume_diagnostic::Result;
 use serde_json::{Value, json};
 
 use super::settings::Settings;
 use super::{Parts, json, text};
-use crate::error::{Checked, Error, Result, unsupported};
+use crate::error::file_error;
+use crate::error::{Checked, unsupported};
 use crate::model::{Algorithm, Cutter, Fallback, Merges, Model, Pipeline};
 use crate::stream::Spelling;
 use crate::tokenizer::Style;
@@ -75,13 +77,13 @@ pub(super) fn read_pair(path: &Path, style: Style, settings: &Settings) -> Resul
     let rule = match class {
         "GPT2" | "CodeGen" | "Roberta" => Rule::Gpt2 { prefix_space: settings.flag("add_prefix_space") == Some(true) },
         "Qwen2" => Rule::Qwen2,
-        _ => return Err(Error::new(path, unsupported(format_args!("a {class} tokenizer without its tokenizer.json")))),
+        _ => return Err(file_error(path, unsupported(format_args!("a {class} tokenizer without its tokenizer.json")))),
     };
     let (pieces_path, merges_path) = (path.with_file_name("vocab.json"), path.with_file_name("merges.txt"));
-    let vocabulary = json::pieces(&text(&pieces_path)?).map_err(|message| Error::new(&pieces_path, message))?;
+    let vocabulary = json::pieces(&text(&pieces_path)?).map_err(|message| file_error(&pieces_path, message))?;
     let merges = text(&merges_path)?;
     let merges: Vec<_> = merges.lines().filter(|line| !line.is_empty() && !line.starts_with("#version")).collect();
-    let mut parts = rule.into_parts(style, vocabulary, &merges).map_err(|message| Error::new(&merges_path, message))?;
+    let mut parts = rule.into_parts(style, vocabulary, &merges).map_err(|message| file_error(&merges_path, message))?;
     if class == "Roberta" {
         parts.before.extend(parts.id("<s>"));
     }

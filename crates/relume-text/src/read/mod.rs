@@ -13,11 +13,12 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 pub(crate) use gguf::read as gguf;
+use relume_diagnostic::{Diagnostic, Result};
 use relume_formats::limits::TEXT_BYTES;
 use settings::Settings;
 
 use crate::chat::ChatTemplate;
-use crate::error::{Error, Result};
+use crate::error::file_error;
 use crate::literals::Literal;
 use crate::model::Model;
 use crate::stream::Spelling;
@@ -71,7 +72,7 @@ pub(crate) fn find(folder: &Path, style: Style) -> Option<PathBuf> {
 }
 
 pub(crate) fn file(path: &Path, options: &TokenizerOptions) -> Result<Parts> {
-    let in_file = |message| Error::new(path, message);
+    let in_file = |message| file_error(path, message);
     let start = head(path, 64)?;
     if plain::starts(&start) {
         return plain::read(&text(path)?, options.style).map_err(in_file);
@@ -87,7 +88,7 @@ pub(crate) fn file(path: &Path, options: &TokenizerOptions) -> Result<Parts> {
     } else {
         let message = "this is neither a SentencePiece model nor a tokenizer.json nor an RWKV vocabulary; \
                        give one of those with --tokenizer";
-        return Err(Error::new(path, message));
+        return Err(file_error(path, message));
     };
     settings.apply(&mut parts, options.extra_ids).map_err(in_file)?;
     Ok(parts)
@@ -96,15 +97,15 @@ pub(crate) fn file(path: &Path, options: &TokenizerOptions) -> Result<Parts> {
 /// The first `limit` bytes of a file that is fit to read.
 fn head(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let file = relume_formats::open_file(path)?;
-    let unreadable = |cause| relume_formats::Error::io(path, cause);
+    let unreadable = |cause| Diagnostic::io(path, cause);
     let size = file.metadata().map_err(unreadable)?.len();
     if size > TEXT_BYTES {
-        return Err(Error::new(path, format!("it is over the {} MiB limit for a tokenizer's file", TEXT_BYTES >> 20)));
+        return Err(file_error(path, format!("it is over the {} MiB limit for a tokenizer's file", TEXT_BYTES >> 20)));
     }
     let mut bytes = Vec::with_capacity(size.min(limit) as usize);
     file.take(limit).read_to_end(&mut bytes).map_err(unreadable)?;
     if bytes.starts_with(b"version https://git-lfs") {
-        return Err(Error::new(
+        return Err(file_error(
             path,
             "this is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder",
         ));
@@ -122,5 +123,5 @@ fn text(path: &Path) -> Result<String> {
 
 fn json_text(path: &Path) -> Result<String> {
     let text = text(path)?;
-    relume_formats::check_json_size(text.as_bytes()).map(|()| text).map_err(|message| Error::new(path, message))
+    relume_formats::check_json_size(text.as_bytes()).map(|()| text).map_err(|message| file_error(path, message))
 }

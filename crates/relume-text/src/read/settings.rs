@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use relume_diagnostic::{Diagnostic, Result};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Parts, head, json_text, text};
 use crate::chat::ChatTemplate;
-use crate::error::{Checked, Error, Result, damaged};
+use crate::error::file_error;
+use crate::error::{Checked, damaged};
 use crate::literals::Literal;
 use crate::model::Model;
 use crate::sentinels;
@@ -179,6 +181,6 @@ fn object(path: &Path) -> Result<Map<String, Value>> {
         .map_err(|cause| invalid(path, cause))
 }
 
-fn invalid(path: &Path, cause: serde_json::Error) -> Error {
-    Error::new(path, format!("these are not valid tokenizer settings ({cause}); download or copy the file again"))
+fn invalid(path: &Path, cause: serde_json::Error) -> Diagnostic {
+    file_error(path, format!("these are not valid tokenizer settings ({cause}); download or copy the file again"))
 }

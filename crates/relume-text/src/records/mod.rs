@@ -12,10 +12,12 @@ use std::io::{self, Read};
 use std::path::Path;
 
 pub use columns::Columns;
+use relume_diagnostic::Result;
 use relume_formats::limits::TEXT_BYTES;
 pub use stream::stream_records;
 
-use crate::error::{Checked, Error, Result};
+use crate::error::Checked;
+use crate::error::file_error;
 
 /// One prompt of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,8 +57,8 @@ pub fn read_records(path: &Path, columns: &Columns) -> Result<Vec<Record>> {
     let text = if text.contains('\n') { text } else { text.replace('\r', "\n") };
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     match parse(&text, &extension, columns) {
-        Ok(records) if records.is_empty() => Err(Error::new(name, "there are no prompts; write one on each line")),
-        outcome => outcome.map_err(|message| Error::new(name, message)),
+        Ok(records) if records.is_empty() => Err(file_error(name, "there are no prompts; write one on each line")),
+        outcome => outcome.map_err(|message| file_error(name, message)),
     }
 }
 
@@ -64,10 +66,10 @@ pub fn read_records(path: &Path, columns: &Columns) -> Result<Vec<Record>> {
 fn read_stream(name: &Path, stream: io::Result<impl Read>) -> Result<String> {
     let mut bytes = Vec::new();
     let read = stream.and_then(|stream| stream.take(TEXT_BYTES + 1).read_to_end(&mut bytes));
-    if read.map_err(|cause| Error::new(name, format!("cannot be read ({cause})")))? as u64 > TEXT_BYTES {
-        return Err(Error::new(name, format!("it is over the limit of {} MiB; send it in parts", TEXT_BYTES >> 20)));
+    if read.map_err(|cause| file_error(name, format!("cannot be read ({cause})")))? as u64 > TEXT_BYTES {
+        return Err(file_error(name, format!("it is over the limit of {} MiB; send it in parts", TEXT_BYTES >> 20)));
     }
-    relume_formats::decode_text(&bytes).map_err(|message| Error::new(name, message))
+    relume_formats::decode_text(&bytes).map_err(|message| file_error(name, message))
 }
 
 fn parse(text: &str, extension: &str, columns: &Columns) -> Checked<Vec<Record>> {

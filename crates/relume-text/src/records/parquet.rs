@@ -7,19 +7,21 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::reader::RowIter;
 use parquet::record::{Field, Row};
 use parquet::schema::types::Type;
+use relume_diagnostic::Diagnostic;
 
 use super::{Columns, Record};
-use crate::error::{Checked, Error};
+use crate::error::Checked;
+use crate::error::file_error;
 use crate::guard::without_panic;
 
 const BLOCK_ROWS: usize = 4096;
 
-pub(super) fn stream<E: From<Error>>(
+pub(super) fn stream<E: From<Diagnostic>>(
     path: &Path,
     columns: &Columns,
     take: &mut dyn FnMut(Vec<Record>) -> Result<(), E>,
 ) -> Result<(), E> {
-    let fault = |message: String| Error::new(path, message);
+    let fault = |message: String| file_error(path, message);
     let file = File::open(path).map_err(|cause| fault(format!("cannot be read ({cause}); check the path")))?;
     let mut rows = (1..).zip(guarded(|| open(file, columns)).map_err(fault)?);
     let mut next = || {

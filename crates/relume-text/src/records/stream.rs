@@ -4,8 +4,10 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
+use relume_diagnostic::{Diagnostic, Result};
+
 use super::{Columns, Record, parse, read_records};
-use crate::error::{Error, Result};
+use crate::error::file_error;
 
 /// A file is cut at the first end of a row after so many bytes.
 const BLOCK: usize = 4 << 20;
@@ -16,7 +18,7 @@ const MAX_ROW: usize = 64 << 20;
 ///
 /// Parquet is streamed, and so are UTF-8 files named `.jsonl`, `.ndjson`, `.csv`, `.tsv` or `.txt`. Anything else that
 /// [`read_records`] reads is taken whole.
-pub fn stream_records<E: From<Error>>(
+pub fn stream_records<E: From<Diagnostic>>(
     path: &Path,
     columns: &Columns,
     take: &mut dyn FnMut(Vec<Record>) -> std::result::Result<(), E>,
@@ -35,7 +37,7 @@ pub fn stream_records<E: From<Error>>(
     while let Some(block) = blocks.next()? {
         let read = |blank_lines| parse(&[&*header, &"\n".repeat(blank_lines), &block].concat(), &extension, columns);
         // Only a block at fault is read again at its true lines, which its message names.
-        let mut records = read(0).or_else(|_| read(skipped)).map_err(|message| Error::new(path, message))?;
+        let mut records = read(0).or_else(|_| read(skipped)).map_err(|message| file_error(path, message))?;
         records.iter_mut().for_each(|record| record.line += skipped);
         skipped += block.lines().count();
         if let Some(first) = records.first().filter(|_| is_empty && !separators.is_empty()) {
@@ -45,16 +47,16 @@ pub fn stream_records<E: From<Error>>(
         is_empty &= records.is_empty();
         take(records)?;
     }
-    if is_empty { Err(Error::new(path, "it has no rows; write one on each line").into()) } else { Ok(()) }
+    if is_empty { Err(file_error(path, "it has no rows; write one on each line").into()) } else { Ok(()) }
 }
 
 #[cfg(feature = "parquet")]
 use super::parquet::stream as parquet;
 
 #[cfg(not(feature = "parquet"))]
-fn parquet<E: From<Error>, T: ?Sized>(path: &Path, _: &Columns, _: &mut T) -> std::result::Result<(), E> {
+fn parquet<E: From<Diagnostic>, T: ?Sized>(path: &Path, _: &Columns, _: &mut T) -> std::result::Result<(), E> {
     let remedy = "install relume with `--features parquet`, or save the data as JSON Lines";
-    Err(Error::new(path, format!("this build cannot read Parquet; {remedy}")).into())
+    Err(file_error(path, format!("this build cannot read Parquet; {remedy}")).into())
 }
 
 struct Blocks<'a> {
@@ -84,7 +86,7 @@ impl<'a> Blocks<'a> {
         while block.len() < BLOCK || is_quoted {
             line.clear();
             let read = (&mut self.file).take(MAX_ROW as u64 + 1).read_until(b'\n', &mut line);
-            if read.map_err(|cause| Error::new(self.path, format!("cannot be read ({cause})")))? == 0 {
+            if read.map_err(|cause| file_error(self.path, format!("cannot be read ({cause})")))? == 0 {
                 break;
             }
             self.lines += 1;
@@ -92,9 +94,9 @@ impl<'a> Blocks<'a> {
             if row.1 > MAX_ROW {
                 let fault =
                     format!("the row on line {} is over {} MiB; split it, or close its quote", row.0, MAX_ROW >> 20);
-                return Err(Error::new(self.path, fault));
+                return Err(file_error(self.path, fault));
             }
-            let not_text = || Error::new(self.path, format!("line {} is not UTF-8 text; save it as UTF-8", self.lines));
+            let not_text = || file_error(self.path, format!("line {} is not UTF-8 text; save it as UTF-8", self.lines));
             block += str::from_utf8(&line).ok().filter(|line| !line.contains('\0')).ok_or_else(not_text)?;
             is_quoted = !self.separators.is_empty() && self.ends_quoted(&line, is_quoted);
         }

@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
+use relume_diagnostic::Result;
 use serde_json::{Map, Value, json};
 
 use super::TokenizerFiles;
-use crate::error::{Checked, Error, Result, unsupported};
+use crate::error::file_error;
+use crate::error::{Checked, unsupported};
 use crate::model::{Algorithm, Model, SentencePiece};
 use crate::read::byte_level::Rule;
 use crate::read::gguf::Header;
@@ -14,7 +16,7 @@ use crate::vocabulary::Kind;
 
 /// The files for the tokenizer in the header of the GGUF file at `path`, or `None` if it has none.
 pub fn files_of_gguf(header: &Map<String, Value>, path: &Path) -> Result<Option<TokenizerFiles>> {
-    let files = |tokenizer: Tokenizer| tokenizer.files_of(&Header(header)).map_err(|message| Error::new(path, message));
+    let files = |tokenizer: Tokenizer| tokenizer.files_of(&Header(header)).map_err(|message| file_error(path, message));
     Tokenizer::from_gguf(header, path)?.map(files).transpose()
 }
 

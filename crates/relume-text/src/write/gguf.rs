@@ -1,9 +1,11 @@
 //! A tokenizer as the keys of a GGUF header.
 
+use relume_diagnostic::Result;
 use serde_json::{Map, Value, json};
 
 use super::PROBE;
-use crate::error::{Checked, Error, Result};
+use crate::error::Checked;
+use crate::error::file_error;
 use crate::model::{Algorithm, Merges, Model, Pipeline};
 use crate::read::byte_level::Rule;
 use crate::stream::Spelling;
@@ -13,7 +15,7 @@ use crate::vocabulary::Kind;
 impl Tokenizer {
     /// The keys for a model whose embedding has `rows`. An error says what GGUF cannot describe.
     pub fn to_gguf(&self, rows: usize) -> Result<Map<String, Value>> {
-        let keys = self.gguf_keys(rows).map_err(|message| Error::new(self.source(), message))?;
+        let keys = self.gguf_keys(rows).map_err(|message| file_error(self.source(), message))?;
         let keys = keys.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
         let mut header: Map<_, _> = keys.map(|(key, value)| (format!("tokenizer.ggml.{key}"), value.clone())).collect();
         header

@@ -3,10 +3,10 @@
 mod from_gguf;
 mod gguf;
 
+use relume_diagnostic::Result;
 use serde_json::json;
 
 pub use self::from_gguf::files_of_gguf;
-use crate::error::Result;
 use crate::model::Model;
 use crate::read::protobuf::each_field;
 use crate::read::whole;

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use relume_text::{Columns, Record, Result, read_records, stream_records};
+use relume_diagnostic::Result;
+use relume_text::{Columns, Record, read_records, stream_records};
 
 use crate::support::*;
 

@@ -1,4 +1,5 @@
-use relume_text::{Message, Result};
+use relume_diagnostic::Result;
+use relume_text::Message;
 use serde_json::json;
 
 use crate::support::*;

@@ -1,6 +1,7 @@
 use std::path::Path;
 
-use relume_text::{Result, Tokenizer};
+use relume_diagnostic::Result;
+use relume_text::Tokenizer;
 use serde_json::{Map, Value, json};
 
 use crate::support::*;

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use relume_text::{Result, Style, Tokenizer, TokenizerOptions};
+use relume_diagnostic::Result;
+use relume_text::{Style, Tokenizer, TokenizerOptions};
 
 use crate::support::assert_says;
 

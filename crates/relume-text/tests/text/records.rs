@@ -1,5 +1,6 @@
 use proptest::prelude::*;
-use relume_text::{Columns, Result, read_records};
+use relume_diagnostic::Result;
+use relume_text::{Columns, read_records};
 
 use crate::support::*;
 

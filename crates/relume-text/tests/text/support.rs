@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
 use proptest::test_runner::{Config, RngSeed};
-use relume_text::{Result, Style, Tokenizer, TokenizerOptions};
+use relume_diagnostic::Result;
+use relume_text::{Style, Tokenizer, TokenizerOptions};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 

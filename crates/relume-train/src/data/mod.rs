@@ -8,12 +8,14 @@ mod stream;
 use std::path::Path;
 use std::thread;
 
+use relume_diagnostic::{At, Diagnostic, Result};
+
+use crate::Checked;
 use relume_text::{Columns, Record, Tokenizer};
 
 pub use self::corruption::Corruption;
 use self::spool::Spool;
 pub use self::stream::Stream;
-use crate::error::{At, Checked, Error, Result};
 
 /// An input and the answer to learn. Neither is empty, and there is no padding.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -92,13 +94,14 @@ impl Reader<'_> {
             return ready::read(path, self.vocabulary, self.context);
         }
         if let Some(length) = self.lengths.into_iter().find(|&length| length > self.context) {
-            return Err(Error::Option(format!(
+            return Err(Diagnostic::input(format!(
                 "a length of {length} tokens is beyond the model's context of {}; lower it with --input-length or \
                  --target-length, or raise the context with --set context=N",
                 self.context
             )));
         }
-        let tokenizer = self.tokenizer.ok_or_else(|| Error::file(path, "text needs a tokenizer; pass --tokenizer"))?;
+        let tokenizer =
+            self.tokenizer.ok_or_else(|| Diagnostic::at(path, "text needs a tokenizer; pass --tokenizer"))?;
         let corruption = self.span_corruption || has_extension(path, "txt");
         let corruption = corruption.then(|| self.corruption(tokenizer)).transpose()?;
         let mut spool = Spool::new(self.scratch)?;
@@ -115,12 +118,14 @@ impl Reader<'_> {
                 }
                 runs.iter().try_for_each(|ids| spool.push(ids, corruption.is_none()))?;
             }
-            Ok::<_, Error>(())
+            Ok::<_, Diagnostic>(())
         })?;
         let fingerprint = spool.finish()?;
         let source = match corruption {
             None => Source::Pairs(spool),
-            Some(_) if spool.ids() < 2 => return Err(Error::file(path, "it has too little text to corrupt; add more")),
+            Some(_) if spool.ids() < 2 => {
+                return Err(Diagnostic::at(path, "it has too little text to corrupt; add more"));
+            }
             Some(corruption) => {
                 longest = corruption.lengths();
                 Source::Text(spool, corruption)
@@ -134,7 +139,7 @@ impl Reader<'_> {
         let spans = Corruption::spans_for(inputs);
         let sentinel = |number| match tokenizer.encode_bare(&format!("<extra_id_{number}>")).as_deref() {
             Ok(&[id]) if (id as usize) < self.vocabulary => Ok(id),
-            _ => Err(Error::file(
+            _ => Err(Diagnostic::at(
                 tokenizer.source(),
                 format!(
                     "corrupting {inputs} tokens takes {spans} sentinels, and the model's vocabulary has {number}; if it \
@@ -146,9 +151,9 @@ impl Reader<'_> {
         let corruption = Corruption::new(inputs, (0..spans).map(sentinel).collect::<Result<_>>()?, self.end_token);
         match corruption.lengths() {
             [needed, _] if needed > inputs => {
-                Err(Error::Option(format!("span corruption needs --input-length {needed} or more")))
+                Err(Diagnostic::input(format!("span corruption needs --input-length {needed} or more")))
             }
-            [_, needed] if needed > targets => Err(Error::Option(format!(
+            [_, needed] if needed > targets => Err(Diagnostic::input(format!(
                 "corrupting inputs of {inputs} tokens needs --target-length {needed} or more"
             ))),
             _ => Ok(corruption),

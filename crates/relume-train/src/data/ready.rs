@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use relume_diagnostic::{At, Result};
 use relume_tensor::Tensor;
 
 use super::{Batch, Data, Example, Source};
-use crate::error::{At, Checked, Result};
+use crate::Checked;
 use crate::random::Fingerprint;
 
 const NAMES: [&str; 2] = ["encoder_input_tokens", "decoder_target_tokens"];

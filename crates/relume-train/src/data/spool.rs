@@ -5,7 +5,8 @@ use std::io::{BufWriter, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::error::{At, Result};
+use relume_diagnostic::{At, Result};
+
 use crate::random::Fingerprint;
 
 pub struct Spool {

@@ -1,7 +1,8 @@
 //! Batches without end. The next one is a function of how many examples have been taken.
 
+use relume_diagnostic::Result;
+
 use super::{Batch, Data, Example, Source};
-use crate::error::Result;
 use crate::random::{Purpose, Random};
 use crate::recipe::Recipe;
 

@@ -11,10 +11,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use relume_compute::learn::{Attended, Grid, Learner, Meeting, Sheet, Slab};
 use relume_compute::{Activation, Cpu};
+use relume_diagnostic::Result;
 
 pub use self::dropout::Dropout;
 use self::dropout::OwnedMasks;
-use crate::error::Result;
 use crate::parameters::Layout;
 
 pub struct Tape {

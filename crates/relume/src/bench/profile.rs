@@ -3,7 +3,7 @@
 use relume_compute::Cpu;
 use serde::Serialize;
 
-use crate::{Error, Result};
+use crate::Result;
 
 /// The median run, operation by operation, and what the threads were measured to do at best.
 #[derive(Clone, Debug, Serialize)]
@@ -48,7 +48,7 @@ impl Profile {
         let profiled = (0..runs).map(|_| cpu.profile(&mut run)).map(|(ms, totals)| Ok((ms?, totals)));
         let mut profiled = profiled.collect::<Result<Vec<_>>>()?;
         profiled.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let ((ms, totals), limits) = (profiled.swap_remove(runs / 2), cpu.limits().map_err(Error::compute)?);
+        let ((ms, totals), limits) = (profiled.swap_remove(runs / 2), cpu.limits()?);
         let operations = totals.into_iter().map(|(operation, total)| {
             let [arithmetic_ms, memory_ms] = limits.seconds(total.cost).map(|seconds| 1e3 * seconds);
             let (name, rows, shape, calls) = (operation.name, operation.rows, operation.shape, total.calls);

@@ -63,17 +63,17 @@ pub fn init(
     let parameters = Parameters::fresh(described, &source.stored, options.seed);
     let mut plan = Plan::with_tokenizer(&source, parameters, format, &options.output)?;
     if plan.text.note.is_some() {
-        plan.text.note = Some("the output has no tokenizer; --tokenizer adds one".into());
+        plan.text.note = Some(Error::note("the output has no tokenizer; --tokenizer adds one"));
     }
     plan.write(out, &options.output, &mut progress)
 }
 
-fn open(path: &Path) -> relume_formats::Result<relume_formats::Checkpoint> {
+fn open(path: &Path) -> Result<relume_formats::Checkpoint> {
     let mut settings = Settings::default();
     match path.extension().and_then(|extension| extension.to_str()) {
         Some("gin") => {
             let gin = Gin::parse(&relume_formats::read_text(path)?);
-            settings.gin = Some(gin.map_err(|cause| relume_formats::Error::new(path, cause))?);
+            settings.gin = Some(gin.map_err(|cause| Error::at(path, cause))?);
         }
         Some("json") if !path.ends_with("load_keys.json") => settings.config = Some(relume_formats::read_json(path)?),
         _ if path.is_dir() && path.join("config.json").is_file() => {

@@ -35,7 +35,7 @@ impl Checkpoint {
                 let parameters = parameters.map_err(|cause| Error::file(self.about(&cause)))?;
                 Plan::new(self, parameters, format, &ConvertOptions::default(), Text::default())?.layout
             }
-            None => return Err(Error::input(self.about(&format!("{file}, and this is not one; try --tensors")))),
+            None => return Err(Error::input(self.about(format!("{file}, and this is not one; try --tensors")))),
         };
         if manifest == Manifest::LoadKeys {
             let mut names: Vec<_> = layout.iter().map(|(name, ..)| &**name).collect();

@@ -145,7 +145,9 @@ impl<'a> Plan<'a> {
             self.step = 0;
         }
         if is_run && !params_only && absent > 0 {
-            self.extras.notes.push(format!("{absent} optimizer tensors are not on disk, so the state is left out"));
+            self.extras
+                .notes
+                .push(Error::note(format!("{absent} optimizer tensors are not on disk, so the state is left out")));
         } else if is_run && !params_only {
             own.into_iter().for_each(|t| entry_of(t).into_iter().for_each(|entry| self.add(entry, Origin::Carried(t))));
         } else if !params_only {
@@ -161,14 +163,15 @@ impl<'a> Plan<'a> {
     }
 
     /// The tensor at `index` of the layout.
-    pub fn tensor(&self, index: usize) -> relume_formats::Result<Tensor> {
+    pub fn tensor(&self, index: usize) -> Result<Tensor> {
         let (name, dtype, shape) = &self.layout[index];
         match &self.origins[index] {
             Origin::Assembled(index) => self.export.as_ref().expect("it gave the index").assemble(*index, *dtype),
             Origin::Given(tensor) => Ok(tensor.clone()),
-            Origin::Carried(stored) => stored.read()?.recoded(*dtype).map_err(|cause| {
-                relume_formats::Error::new(&self.source.stored.path, format!("{name} cannot become {dtype}: {cause}"))
-            }),
+            Origin::Carried(stored) => stored
+                .read()?
+                .recoded(*dtype)
+                .map_err(|cause| Error::at(&self.source.stored.path, format!("{name} cannot become {dtype}: {cause}"))),
             Origin::Zeros => {
                 let bytes = vec![0u8; dtype.byte_count(shape).expect("it is no larger than its parameter")];
                 Ok(Tensor::new(*dtype, shape.clone(), Bytes::new(bytes)).expect("the bytes were counted"))

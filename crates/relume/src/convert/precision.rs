@@ -91,13 +91,15 @@ impl Precision {
     }
 
     /// What the user should know about a tensor that gets the type `to`.
-    pub fn remark(&self, tensor: &Planned, to: DType) -> Option<String> {
+    pub fn remark(&self, tensor: &Planned, to: DType) -> Option<Error> {
         let format = flag_name(self.format);
-        Some(match (tensor.dtype, to) {
+        Some(Error::note(match (tensor.dtype, to) {
             (Blocks(SymInt8), Blocks(Q8_0)) => "sym_int8 keeps its codes, but Q8_0 rounds their scales to f16".into(),
             (Blocks(own), Blocks(other)) if own == other || TWINS.contains(&(own, other)) => return None,
             (Blocks(_), Blocks(_)) => {
-                format!("warning: quantised weights are quantised again, as {to}, which can add error")
+                return Some(Error::warning(format!(
+                    "quantised weights are quantised again, as {to}, which can add error"
+                )));
             }
             (_, Blocks(_)) => return None,
             _ if self.blocks.is_some() && tensor.role == Role::Matrix => {
@@ -108,7 +110,7 @@ impl Precision {
                 format!("{format} lacks the type of some quantised weights, so they become f32; {smaller} is smaller")
             }
             _ => return None,
-        })
+        }))
     }
 }
 

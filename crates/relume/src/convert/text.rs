@@ -15,7 +15,7 @@ pub struct Text {
     pub header: Map<String, Value>,
     /// What the output's own tokenizer is held against.
     pub original: Option<Tokenizer>,
-    pub note: Option<String>,
+    pub note: Option<Error>,
 }
 
 impl Text {
@@ -31,7 +31,7 @@ impl Text {
         if format != Format::Pytorch && is_wanted() {
             match text.carry(source, format, field("vocabulary").and_then(Value::as_u64).unwrap_or(0) as usize) {
                 Err(error) if is_given => return Err(error),
-                Err(error) => text.note = Some(format!("the output has no tokenizer ({error})")),
+                Err(error) => text.note = Some(Error::note(crate::message!("the output has no tokenizer ({})", error))),
                 Ok(()) => {}
             }
         }

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 
+use relume_formats::Format;
 use relume_formats::gin::Gin;
 use relume_formats::write::{self, Next, Output, t5x};
-use relume_formats::{Error as FileError, Format, Result as FileResult};
 use relume_models::export::SideFile;
 use relume_models::t5x_state;
 use relume_tensor::{Tensor, element_count};
@@ -22,7 +22,7 @@ const GGUF_BYTES: u64 = 50_000_000_000;
 
 impl Plan<'_> {
     pub fn write(&self, out: &Path, options: &ConvertOptions, progress: &mut Progress<'_>) -> Result<()> {
-        let tell = |note: &str| self.source.options.tell(Event::Note(note));
+        let tell = |note: &Error| self.source.options.tell(Event::Note(note));
         let shard_bytes =
             options.shard_bytes.unwrap_or(if self.format == Format::Gguf { GGUF_BYTES } else { SHARD_BYTES });
         let is_file = match self.format {
@@ -34,11 +34,11 @@ impl Plan<'_> {
             format => format == Format::Pytorch,
         };
         let output = if is_file { Output::file } else { Output::folder }(out, options.force).map_err(Error::file)?;
-        self.extras.notes.iter().chain(&self.text.note).for_each(|note| tell(note));
+        self.extras.notes.iter().chain(&self.text.note).for_each(tell);
 
         let (aside, mut done, mut sums) = (output.aside(), 0.., vec![0; self.layout.len()]);
         let mut advance = || match progress(done.next().unwrap_or(0), 2 * self.layout.len()).is_break() {
-            true => Err(FileError::new(out, INTERRUPTED)),
+            true => Err(Error::at(out, INTERRUPTED)),
             false => Ok(()),
         };
         let mut next = |index: usize| {
@@ -51,20 +51,20 @@ impl Plan<'_> {
         let read = written.and_then(|()| self.read_back(&aside, &sums, &mut advance));
         let stored = read.map_err(|error| Error::file(output.blame(error)))?;
         if !self.tokenizers_agree(stored) {
-            tell("warning: the output's tokenizer splits some texts differently; keep the original for exact ids");
+            self.source
+                .options
+                .warn("the output's tokenizer splits some texts differently; keep the original for exact ids");
         }
         output.commit().map_err(Error::file)
     }
 
-    fn write_side_files(&self, folder: &Path) -> FileResult<()> {
+    fn write_side_files(&self, folder: &Path) -> Result<()> {
         for (name, content) in &self.extras.files {
             let path = folder.join(name);
             match content {
                 SideFile::Json(value) => write::file(&path, format!("{value:#}\n").as_bytes()),
                 SideFile::Text(text) => write::file(&path, text.as_bytes()),
-                SideFile::Copy(from) => {
-                    write::file(&path, &fs::read(from).map_err(|cause| FileError::io(from, cause))?)
-                }
+                SideFile::Copy(from) => write::file(&path, &fs::read(from).map_err(|cause| Error::io(from, cause))?),
                 SideFile::Arrays(arrays) => {
                     let names: Vec<_> = arrays.iter().map(|(name, _)| &**name).collect();
                     relume_formats::write_flax(&path, &names, |index| Ok(arrays[index].1.clone()))
@@ -87,7 +87,7 @@ impl Plan<'_> {
         }
     }
 
-    fn write_tensors(&self, path: &Path, is_file: bool, shard_bytes: u64, next: &mut Next<'_>) -> FileResult<()> {
+    fn write_tensors(&self, path: &Path, is_file: bool, shard_bytes: u64, next: &mut Next<'_>) -> Result<()> {
         let (layout, header) = (&self.layout, &self.extras.header);
         let names: Vec<_> = layout.iter().map(|(name, ..)| &**name).collect();
         match self.format {
@@ -102,12 +102,12 @@ impl Plan<'_> {
             }
             _ => {
                 let gin = relume_formats::read_text(&path.join("config.gin"))?;
-                let gin = Gin::parse(&gin).map_err(|cause| FileError::new(path, cause))?;
+                let gin = Gin::parse(&gin).map_err(|cause| Error::at(path, cause))?;
                 let variables = t5x_state::variables(layout, t5x_state::scan_axis(Some(&gin)));
                 let listing = t5x::model_info(&variables, t5x::Partitioning::of(Some(&gin)));
                 write::file(&path.join("model-info.txt"), listing.as_bytes())?;
                 let step = path.join(t5x::step_name(self.step));
-                fs::create_dir(&step).map_err(|cause| FileError::io(&step, cause))?;
+                fs::create_dir(&step).map_err(|cause| Error::io(&step, cause))?;
                 match self.format {
                     Format::T5x => t5x::fill_step(&step, &variables, next),
                     _ => relume_formats::write_orbax(&step.join("state"), &names, next),
@@ -121,18 +121,19 @@ impl Plan<'_> {
         &self,
         path: &Path,
         sums: &[u32],
-        advance: &mut dyn FnMut() -> FileResult<()>,
-    ) -> FileResult<relume_formats::Checkpoint> {
-        let fault = |cause: &str| FileError::new(path, format!("it does not read back as it was written: {cause}"));
+        advance: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<relume_formats::Checkpoint> {
+        let fault =
+            |cause: Error| Error::at(path, crate::message!("it does not read back as it was written: {}", cause));
         let mut stored = relume_formats::open(path, &Default::default())?;
-        stored.problems.first().map_or(Ok(()), |problem| Err(fault(problem)))?;
-        self.export.iter().try_for_each(|export| export.check(&mut stored)).map_err(|cause| fault(&cause))?;
+        stored.problems.first().map_or(Ok(()), |problem| Err(fault(problem.clone())))?;
+        self.export.iter().try_for_each(|export| export.check(&mut stored)).map_err(|cause| fault(cause.into()))?;
         let tensors: HashMap<_, _> = stored.tensors.iter().map(|tensor| (&tensor.name, tensor)).collect();
         for ((name, dtype, shape), &sum) in self.layout.iter().zip(sums) {
             advance()?;
-            let tensor = tensors.get(name).ok_or_else(|| fault(&format!("{name} is missing")))?.read()?;
+            let tensor = tensors.get(name).ok_or_else(|| fault(format!("{name} is missing").into()))?.read()?;
             if (tensor.dtype(), Some(tensor.elements()), checksum(&tensor)) != (*dtype, element_count(shape), sum) {
-                return Err(fault(&format!("{name} has changed; check the disk")));
+                return Err(fault(format!("{name} has changed; check the disk").into()));
             }
             tensor.bytes().release();
         }

@@ -6,7 +6,7 @@ use relume_gpu::{AdapterKind, Gpu, GpuOptions};
 
 use super::{Device, DeviceInfo};
 use crate::engine::Engine;
-use crate::{Checkpoint, Error, ErrorKind, Event, LoadOptions, Result};
+use crate::{Checkpoint, Error, ErrorKind, LoadOptions, Result};
 
 pub(super) fn list() -> Vec<DeviceInfo> {
     let describe = |(number, adapter): (usize, relume_gpu::Adapter)| {
@@ -36,13 +36,13 @@ pub(crate) fn start(checkpoint: &Checkpoint, number: usize, options: &LoadOption
     })?;
     if adapter.kind == AdapterKind::Software {
         let name = &adapter.name;
-        let note = format!("warning: {name} is no GPU but a software driver, which is far slower than --device cpu");
-        checkpoint.options.tell(Event::Note(&note));
+        let note = format!("{name} is no GPU but a software driver, which is far slower than --device cpu");
+        checkpoint.options.warn(note);
     }
     let is_set = |name, to: &str| std::env::var_os(name).is_some_and(|value| value == to);
     let (profile, avoid_subgroups) = (is_set("RELUME_GPU_PROFILE", "1"), is_set("RELUME_GPU_SUBGROUPS", "0"));
-    let device = Arc::new(relume_gpu::Device::open(adapter).map_err(Error::compute)?);
+    let device = Arc::new(relume_gpu::Device::open(adapter)?);
     let gpu = Gpu::new(device, GpuOptions { exact: options.exact, profile, avoid_subgroups, ..GpuOptions::default() });
     let threads = options.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from);
-    Ok(Engine::Gpu(Arc::new(gpu.map_err(Error::compute)?), threads))
+    Ok(Engine::Gpu(Arc::new(gpu?), threads))
 }

@@ -5,8 +5,8 @@ use relume_models::{Feed, Output, Sequence, Session};
 use super::rules::Rules;
 use super::sampler::penalise;
 use super::{Completion, FinishReason};
+use crate::Result;
 use crate::score::log_sum_exp;
-use crate::{Error, Result};
 
 struct Beam {
     sequence: Sequence,
@@ -31,7 +31,7 @@ struct Finished {
 
 pub fn search(session: &mut dyn Session, prompt: &[u32], rules: &Rules<'_>) -> Result<Completion> {
     let (width, limit, opening) = (rules.options.beams, rules.limit(prompt), rules.opening(prompt));
-    let sequence = session.begin(&[prompt], limit).map_err(Error::compute)?[0];
+    let sequence = session.begin(&[prompt], limit)?[0];
     let mut beams = vec![Beam { sequence, seen: opening.to_vec(), score: 0.0 }];
     let mut finished = Vec::<Finished>::new();
 
@@ -56,7 +56,7 @@ pub fn search(session: &mut dyn Session, prompt: &[u32], rules: &Rules<'_>) -> R
         if !survivors.first().is_some_and(can_improve) {
             break;
         }
-        beams = branch(session, &beams, &survivors).map_err(Error::compute)?;
+        beams = branch(session, &beams, &survivors)?;
     }
     beams.iter().for_each(|beam| session.end(beam.sequence));
     Ok(finished.swap_remove(0).completion)
@@ -85,7 +85,7 @@ fn candidates(session: &mut dyn Session, beams: &[Beam], is_first: bool, rules: 
             }
         }
     };
-    session.step(&feeds, &ids, Output::Logits(&mut consider)).map_err(Error::compute)?;
+    session.step(&feeds, &ids, Output::Logits(&mut consider))?;
     Ok(best)
 }
 

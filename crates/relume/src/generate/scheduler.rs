@@ -185,7 +185,7 @@ impl<'m> Scheduler<'m> {
             let ticket = answer.request.ticket;
             answer.delta().into_iter().for_each(|delta| on_progress(ticket, Progress::Grew(delta)));
         }
-        let outcome = outcome.map_err(Error::compute).or_else(|error| self.blame(error, &mut on_progress));
+        let outcome = outcome.map_err(Error::from).or_else(|error| self.blame(error, &mut on_progress));
         while let Some(index) = self.running.iter().position(|answer| answer.finish.is_some()) {
             let ticket = self.running[index].request.ticket;
             on_progress(ticket, Progress::Ended(Ok(self.retire(index))));
@@ -208,7 +208,7 @@ impl<'m> Scheduler<'m> {
                     self.running.push(answer);
                     on_progress(ticket, Progress::Started { cached_tokens });
                 }
-                Err(error) => on_progress(ticket, Progress::Ended(Err(Error::compute(error)))),
+                Err(error) => on_progress(ticket, Progress::Ended(Err(Error::from(error)))),
             }
         }
     }

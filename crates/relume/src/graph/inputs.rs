@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use relume_formats::ncnn::Graph;
 use relume_tensor::Tensor;
 
-use crate::{Error, Event, OpenOptions, Picture, Result};
+use crate::{Error, OpenOptions, Picture, Result};
 
 /// The most pixels that an image is resized to.
 const MOST_PIXELS: usize = 1 << 27;
@@ -58,7 +58,7 @@ impl ForwardInputs {
             if name.is_some() || is_image(path) {
                 let picture = Picture::open(path)?;
                 if let Some(warning) = picture.warning() {
-                    options.tell(Event::Note(&format!("warning: {}: {warning}", path.display())));
+                    options.warn(format!("{}: {warning}", path.display()));
                 }
                 tensors.push((name.clone(), self.planes(&picture)?));
                 has_image = true;

@@ -19,7 +19,7 @@ pub use report::{Blob, GraphReport};
 use serde_json::{Map, Value};
 
 use self::language::Wiring;
-use crate::{Checkpoint, Error, Result};
+use crate::{Checkpoint, Error, ErrorKind, Result};
 
 /// The family of whatever is interpreted.
 pub(crate) const FAMILY: &str = "graph";
@@ -37,7 +37,7 @@ impl Checkpoint {
     }
 
     /// What keeps an interpreted graph from running, beyond the faults of its files.
-    pub(crate) fn graph_problems(&self) -> Vec<String> {
+    pub(crate) fn graph_problems(&self) -> Vec<Error> {
         let Some(graph) = self.interpreted() else { return Vec::new() };
         let mut problems = match (Interpreter::new(&self.stored), Wiring::of(graph)) {
             (Err(unsupported), _) => unsupported,
@@ -45,7 +45,7 @@ impl Checkpoint {
             (Ok(_), None) => Vec::new(),
         };
         problems.extend(self.end_tokens().err());
-        problems
+        problems.into_iter().map(Error::from).collect()
     }
 
     /// The one field of an interpreted language model's config.
@@ -70,10 +70,10 @@ impl Checkpoint {
             return Err(Error::input(self.about("it is not a graph that is interpreted")));
         };
         let own = self.graph_problems();
-        let own = (!own.is_empty()).then(|| self.about(&own.join("; ")));
+        let own = (!own.is_empty()).then(|| self.about(crate::Message::join(own, "; ")));
         match self.stored.problems.iter().cloned().chain(own).collect::<Vec<_>>() {
             problems if problems.is_empty() => Ok((graph, Interpreter::new(&self.stored).expect("it has no problems"))),
-            problems => Err(Error::file(problems.join("; and "))),
+            problems => Err(Error::file(crate::Message::join(problems, "; and "))),
         }
     }
 
@@ -101,12 +101,10 @@ impl Checkpoint {
 }
 
 fn compile(plan: Plan, cpu: Arc<Cpu>, quantize: Option<Quantization>) -> Result<Program> {
-    plan.compile(cpu, quantize).map_err(|error| match error {
-        relume_models::Error::File(error) => Error::file(error),
-        relume_models::Error::Backend(error) => out_of_memory(error),
-    })
+    plan.compile(cpu, quantize)
+        .map_err(|error| if error.kind() == ErrorKind::Compute { out_of_memory(error) } else { error })
 }
 
-fn out_of_memory(error: relume_compute::Error) -> Error {
-    Error::new(crate::ErrorKind::Compute, format!("{error}; give the graph a smaller input"))
+fn out_of_memory(error: impl Into<Error>) -> Error {
+    error.into().remedy("give the graph a smaller input")
 }

@@ -40,8 +40,8 @@ impl Checkpoint {
     ) -> Result<()> {
         self.protect(out)?;
         let mut file = AtomicFile::create(out, force).map_err(Error::file)?;
-        let page = self.html(progress).ok_or_else(|| Error::file(relume_formats::Error::new(out, INTERRUPTED)))?;
-        let written = file.write_all(page.as_bytes()).map_err(|cause| relume_formats::Error::io(out, cause));
+        let page = self.html(progress).ok_or_else(|| Error::at(out, INTERRUPTED))?;
+        let written = file.write_all(page.as_bytes()).map_err(|cause| Error::io(out, cause));
         written.and_then(|()| file.commit()).map_err(Error::file)
     }
 

@@ -9,7 +9,7 @@ use relume_tensor::Tensor;
 use super::datasets::Scale;
 use super::{Policy, failure};
 use crate::tensor::{Outputs, unwrapped, wrapped};
-use crate::{Error, Event, Result};
+use crate::{Error, Result};
 
 const STEPS: &str = "observation/timestep_pad_mask";
 const IDS: &str = "task/language_instruction/input_ids";
@@ -34,7 +34,7 @@ impl Policy {
 
     pub(crate) fn run_batch(&self, given: &[(String, Tensor)], scale: &Scale) -> Result<Outputs> {
         let facts = &self.0.facts;
-        let batch = Batch::new(given, facts, |note| self.0.opened_with.tell(Event::Note(note)))?;
+        let batch = Batch::new(given, facts, |note| self.0.opened_with.note(note))?;
         let (rows, key) = (batch.rows, Key::new(batch.seed()?, facts.partitionable));
         let (mut readouts, mut actions, mut restored) = (Vec::new(), Vec::new(), Vec::new());
         let mut rollout = self.0.network.clone().rollout();
@@ -102,7 +102,7 @@ impl<'a> Batch<'a> {
             return Err(Error::input(format!("{name} is {:?}, and must be {wanted:?}", tensor.shape())));
         }
         let narrow = |tensor: Tensor, &index: &usize| tensor.rows(index..index + 1).reshape(&tensor.shape()[1..]);
-        place.iter().try_fold(tensor.clone(), narrow).map(Some).map_err(Error::input)
+        place.iter().try_fold(tensor.clone(), narrow).map(Some).map_err(|error| Error::input(error.to_string()))
     }
 
     /// True where there is no such mask.

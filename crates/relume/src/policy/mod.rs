@@ -19,7 +19,7 @@ pub use self::episode::{Actions, Episode, EpisodeOptions};
 pub use self::plot::plot_actions;
 pub use self::prepare::{Observation, Task};
 use crate::engine::Engine;
-use crate::{Checkpoint, Error, Event, LoadOptions, OpenOptions, Quantize, Result, TokenizerUse};
+use crate::{Checkpoint, Error, LoadOptions, OpenOptions, Quantize, Result, TokenizerUse};
 
 /// A loaded policy. Its weights never change, and clones share them; all that does change is in an [`Episode`].
 ///
@@ -147,8 +147,7 @@ impl Checkpoint {
         let tokenizer =
             if was_found && options.tokenizer == TokenizerUse::Required { Ok(tokenizer?) } else { tokenizer };
         if options.quantize == Some(Quantize::Q4) {
-            self.options
-                .tell(Event::Note("warning: --quantize q4 changes a policy's actions a lot, and q8 is as fast"));
+            self.options.warn("--quantize q4 changes a policy's actions a lot, and q8 is as fast");
         }
         let datasets = Datasets::of(self, &facts)?;
         let (interface, opened_with) = (PolicyInterface::new(&facts, Some(&datasets)), self.options.clone());
@@ -184,6 +183,6 @@ impl Policy {
 fn failure(error: policy::Error) -> Error {
     match error {
         policy::Error::Input(message) => Error::input(message),
-        policy::Error::Backend(error) => Error::compute(error),
+        policy::Error::Backend(error) => Error::from(error),
     }
 }

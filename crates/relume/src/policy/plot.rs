@@ -43,8 +43,7 @@ pub fn plot_actions(steps: &[Actions], path: &Path, force: bool) -> Result<()> {
     svg.extend(ticks.map(|step| format!(r#"<text class="step" x="{:.1}" y="{bottom}">{step}</text>"#, x(step))));
 
     let mut file = AtomicFile::create(path, force).map_err(Error::file)?;
-    writeln!(file, "{}\n</svg>", svg.join("\n"))
-        .map_err(|error| Error::file(relume_formats::Error::io(path, error)))?;
+    writeln!(file, "{}\n</svg>", svg.join("\n")).map_err(|error| Error::io(path, error))?;
     file.commit().map_err(Error::file)
 }
 

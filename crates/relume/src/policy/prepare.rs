@@ -8,7 +8,7 @@ use relume_tensor::{Bytes, DType, Tensor};
 use super::datasets::Scale;
 use super::resize::resize;
 use super::{Camera, IMAGE, Shared};
-use crate::{Error, Event, Picture, Result};
+use crate::{Error, Picture, Result};
 
 /// What the robot is to do: an instruction, pictures of the goal, or both.
 #[derive(Clone, Debug, Default)]
@@ -76,9 +76,8 @@ impl Shared {
     fn pieces(&self, text: &str, most: usize) -> Result<Vec<u32>> {
         let ids = self.tokenizer.as_ref().map_err(Error::clone)?.encode_bare(text).map_err(Error::input)?;
         if ids.len() > most {
-            let note =
-                format!("warning: the instruction has {} tokens, and the policy reads the first {most}", ids.len());
-            self.opened_with.tell(Event::Note(&note));
+            let note = format!("the instruction has {} tokens, and the policy reads the first {most}", ids.len());
+            self.opened_with.warn(note);
         }
         if ids.is_empty() { Err(Error::input("the instruction is empty; write one, or leave it out")) } else { Ok(ids) }
     }

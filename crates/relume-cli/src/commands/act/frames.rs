@@ -40,7 +40,7 @@ impl Frames {
                 last_named = Some(camera.clone());
             } else if let Some(other) = last_named.as_ref().filter(|&other| *other != camera) {
                 let path = path.display();
-                terminal::note(&format!("{path} is the {camera} camera's; write {other}={path} if it is that one's"));
+                terminal::note(format!("{path} is the {camera} camera's; write {other}={path} if it is that one's"));
             }
             is_episode |= path.is_dir();
             files.entry(camera).or_default().extend(if path.is_dir() { pictures_in(&path)? } else { vec![path] });
@@ -117,7 +117,7 @@ pub fn picture(path: &Path) -> Result<Picture> {
     static WARNED: Once = Once::new();
     let picture = Picture::open(path)?;
     if let Some(warning) = picture.warning() {
-        WARNED.call_once(|| terminal::note(&format!("warning: {}: {warning}", path.display())));
+        WARNED.call_once(|| terminal::warn(format!("{}: {warning}", path.display())));
     }
     Ok(picture)
 }

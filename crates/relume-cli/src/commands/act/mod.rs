@@ -84,7 +84,7 @@ impl Args {
 
         let mut episode = checkpoint.load_policy(&options)?.episode(&task, &self.episode_options())?;
         for camera in interface.cameras.iter().filter(|camera| !frames.has_camera(&camera.name)) {
-            terminal::note(&format!("acting without the camera {0}, which --image {0}=PATH would add", camera.name));
+            terminal::note(format!("acting without the camera {0}, which --image {0}=PATH would add", camera.name));
         }
         let steps = if frames.is_episode {
             self.run_episode(&mut episode, &frames)?

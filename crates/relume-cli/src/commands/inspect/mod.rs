@@ -73,7 +73,8 @@ impl Args {
             checkpoint.write_html(page, self.force, terminal::interruptible("tensors"))?;
         }
         let tensor_list = checkpoint.tensors().into_iter().map(|info| Entry { info, stats: None }).collect();
-        let mut inspection = Inspection { report: checkpoint.report(), findings: None, tensor_list };
+        let mut inspection =
+            Inspection { report: checkpoint.report_in(&crate::wording::Flags), findings: None, tensor_list };
         if self.stats {
             inspection.read_values(&checkpoint);
         }

@@ -6,6 +6,7 @@ pub mod types;
 use std::path::Path;
 
 use file::Contents;
+use relume_diagnostic::{Diagnostic, Result};
 
 use super::Container;
 use super::shards::{self, Numbered};
@@ -14,7 +15,7 @@ use crate::files::folder::Glimpse;
 use crate::files::map::MappedFile;
 use crate::files::paths;
 use crate::stored::first_absence;
-use crate::{Checkpoint, Error, Format, Result};
+use crate::{Checkpoint, Format};
 
 pub(super) const CONTAINER: Container = Container {
     format: Format::Gguf,
@@ -36,7 +37,7 @@ fn open(path: &Path) -> Result<Checkpoint> {
     match contents.number("split.count") {
         Some(count @ 2..) => add_splits(&mut checkpoint, count)?,
         _ => {
-            checkpoint.problems.extend(first_absence(&contents.tensors).map(|fault| fault.to_string()));
+            checkpoint.problems.extend(first_absence(&contents.tensors));
             (checkpoint.tensors, checkpoint.settings.header) = (contents.tensors, Some(contents.header));
         }
     }
@@ -48,7 +49,7 @@ fn add_splits(checkpoint: &mut Checkpoint, count: u64) -> Result<()> {
     let given = checkpoint.path.clone();
     let name = paths::name(&given);
     let set = Numbered::parse(&name).filter(|set| set.count as u64 == count).ok_or_else(|| {
-        Error::new(
+        Diagnostic::at(
             &given,
             format!("it is one of {count} splits, so it must be named like NAME-00001-of-{count:05}.gguf"),
         )
@@ -65,13 +66,15 @@ fn add_splits(checkpoint: &mut Checkpoint, count: u64) -> Result<()> {
                     (checkpoint.path, checkpoint.settings.header) = (path, Some(split.header));
                 }
             }
-            Ok(_) => faults.push(Error::new(path, format!("its header does not say split {} of {count}", number + 1))),
+            Ok(_) => {
+                faults.push(Diagnostic::at(path, format!("its header does not say split {} of {count}", number + 1)))
+            }
             Err(error) => faults.push(error),
         }
     }
     let found = checkpoint.tensors.len();
     if let Some(announced) = announced.filter(|&announced| faults.is_empty() && announced != found as u64) {
-        faults.push(Error::new(&given, format!("its splits should hold {announced} tensors, but hold {found}")));
+        faults.push(Diagnostic::at(&given, format!("its splits should hold {announced} tensors, but hold {found}")));
     }
     checkpoint.variant += &format!(", {count} splits");
     checkpoint.problems = summarise(faults.into_iter(), "splits");

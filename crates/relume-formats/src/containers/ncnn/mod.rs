@@ -4,14 +4,15 @@ pub mod weights;
 
 use std::path::{Path, PathBuf};
 
+use relume_diagnostic::{At, Diagnostic, Result};
+
 use super::{Container, Manifest, claims};
-use crate::error::At;
 use crate::files::folder::{Folder, Glimpse};
 use crate::files::map::MappedFile;
 use crate::files::paths::{self, is_present};
 use crate::files::text::read_any_text;
 use crate::ncnn::{self, BINARY_MAGIC, Graph, MAGIC};
-use crate::{Checkpoint, Error, Format, OpenOptions, Result};
+use crate::{Checkpoint, Format, OpenOptions};
 
 pub(super) const CONTAINER: Container = Container {
     format: Format::Ncnn,
@@ -61,7 +62,7 @@ fn open(path: &Path, _: &OpenOptions) -> Result<Checkpoint> {
         Ok(checkpoint(path, MappedFile::open(path)?.parse(|file| Graph::parse_binary(&file.bytes))?))
     } else if file.start.starts_with(&weights::HALF_TAG.to_le_bytes()) {
         let graph = paths::name(&path.with_extension("param")).into_owned();
-        Err(Error::new(path, format!("it holds ncnn weights, which mean nothing without their graph; add {graph}")))
+        Err(Diagnostic::at(path, format!("it holds ncnn weights, which mean nothing without their graph; add {graph}")))
     } else {
         // ncnn takes any bytes for a name.
         let text = read_any_text(path)?;
@@ -82,11 +83,11 @@ fn checkpoint(path: &Path, graph: Graph) -> Checkpoint {
     } else {
         let name = paths::name(&weights);
         let no_data = format!("it is an ncnn graph without its weights; running needs {name} beside it");
-        weights::list(&graph, path, &no_data, &mut checkpoint.tensors);
+        weights::list(&graph, path, no_data.as_str().into(), &mut checkpoint.tensors);
         checkpoint.is_manifest = !checkpoint.tensors.is_empty();
-        checkpoint.is_manifest.then(|| Error::new(path, no_data))
+        checkpoint.is_manifest.then(|| Diagnostic::at(path, no_data))
     };
-    checkpoint.problems.extend(fault.map(|fault| fault.to_string()));
+    checkpoint.problems.extend(fault);
     checkpoint.graph = Some(graph);
     checkpoint
 }

@@ -3,13 +3,15 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use relume_diagnostic::Message;
+use relume_diagnostic::Result;
 use relume_tensor::{Bytes, DType, element_count};
 
+use crate::StoredTensor;
 use crate::error::Parsed;
 use crate::files::map::MappedFile;
 use crate::ncnn::{Array, Graph, Layer};
 use crate::stored::Source;
-use crate::{Result, StoredTensor};
 
 pub const HALF_TAG: u32 = 0x0130_6b47;
 const FLOAT_TAGS: [u32; 2] = [0, 0x0002_c056];
@@ -19,8 +21,8 @@ const TABLE_BYTES: usize = 1024;
 const REMEDY: &str = "get the .bin that was made with this .param";
 
 /// Adds the graph's tensors that `tensors` still lacks, as ones that cannot be read.
-pub fn list(graph: &Graph, path: &Path, reason: &str, tensors: &mut Vec<StoredTensor>) {
-    let (path, source) = (Arc::from(path), Source::Absent(reason.into()));
+pub fn list(graph: &Graph, path: &Path, reason: Message, tensors: &mut Vec<StoredTensor>) {
+    let (path, source) = (Arc::from(path), Source::Absent(reason));
     let arrays = graph.layers.iter().flat_map(|layer| layer.tensors.iter().zip(arrays(layer).unwrap_or_default()));
     for (name, array) in arrays.skip(tensors.len()) {
         let shape = element_count(&array.shape).map(|_| array.shape);
@@ -34,10 +36,15 @@ pub fn read(graph: &Graph, path: &Path, tensors: &mut Vec<StoredTensor>) -> Resu
     let unknown = graph.layers.iter().find(|layer| arrays(layer).is_none());
     match &walked {
         Ok(found) => tensors.clone_from(found),
-        Err(error) => list(graph, path, &error.message, tensors),
+        Err(error) => list(graph, path, error.explanation(), tensors),
     }
     if let Some(layer) = unknown {
-        list(graph, path, &format!("nothing can be read past {}, which is not supported", layer.title()), tensors);
+        list(
+            graph,
+            path,
+            format!("nothing can be read past {}, which is not supported", layer.title()).into(),
+            tensors,
+        );
     }
     walked.map(drop)
 }

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use relume_diagnostic::{Diagnostic, Result};
+
 use super::{AGGREGATE, metadata};
 use crate::containers::{t5x, unsupported};
 use crate::encodings::{ocdbt, zarr};
 use crate::files::folder::{Glimpse, entries};
 use crate::files::paths::{self, is_present};
-use crate::{Checkpoint, Error, Format, Result};
+use crate::{Checkpoint, Format};
 
 const UNFINISHED: &str = ".orbax-checkpoint-tmp";
 /// Of several items, the first of these is opened.
@@ -97,7 +99,7 @@ pub fn choose(folder: &Path, wanted: Option<u64>) -> Result<Checkpoint> {
     }
     let parent = named(&paths::parent(&tree));
     if let Some(unfinished) = [&tree, &parent].into_iter().find(|folder| is_unfinished(folder)) {
-        return Err(Error::new(
+        return Err(Diagnostic::at(
             unfinished,
             "this save was never finished; give the run's folder for its newest whole one",
         ));
@@ -123,10 +125,10 @@ fn named(folder: &Path) -> PathBuf {
     folder.canonicalize().ok().filter(|_| folder.file_name().is_none()).unwrap_or_else(|| folder.to_owned())
 }
 
-fn choose_step(run: &Path, wanted: Option<u64>, notes: &mut Vec<String>) -> Result<PathBuf> {
+fn choose_step(run: &Path, wanted: Option<u64>, notes: &mut Vec<Diagnostic>) -> Result<PathBuf> {
     let (finished, unfinished) = steps(run);
     if wanted.is_none() && !unfinished.is_empty() {
-        notes.push(format!("Skipped the unfinished {}.", unfinished.join(", ")));
+        notes.push(Diagnostic::note(format!("Skipped the unfinished {}.", unfinished.join(", "))));
     }
     let chosen = wanted.map_or(finished.values().next_back(), |step| finished.get(&step));
     chosen.cloned().ok_or_else(|| {
@@ -135,26 +137,28 @@ fn choose_step(run: &Path, wanted: Option<u64>, notes: &mut Vec<String>) -> Resu
             steps if steps.is_empty() => format!("it has only the unfinished {}", unfinished.join(", ")),
             steps => format!("its finished steps are {steps}"),
         };
-        Error::new(run, format!("this run has no {step}; {others}"))
+        Diagnostic::at(run, format!("this run has no {step}; {others}"))
     })
 }
 
-fn choose_item(step: &Path, notes: &mut Vec<String>) -> Result<PathBuf> {
+fn choose_item(step: &Path, notes: &mut Vec<Diagnostic>) -> Result<PathBuf> {
     let items = items(step);
     let names: Vec<_> = items.iter().map(|item| format!("{:?}", paths::name(item))).collect();
     let usual = USUAL_ITEMS.iter().map(|name| step.join(name)).find(|item| items.contains(item));
     match (&items[..], usual) {
         ([], _) => {
-            Err(Error::new(step, format!("it has no tree: neither {} nor `{AGGREGATE}` is there", metadata::NAME)))
+            Err(Diagnostic::at(step, format!("it has no tree: neither {} nor `{AGGREGATE}` is there", metadata::NAME)))
         }
         ([only], _) => Ok(only.clone()),
         (_, Some(usual)) => {
             let (name, all) = (paths::name(&usual), names.join(", "));
-            notes.push(format!("Using the item {name:?} of {all}; give another's path to open that."));
+            notes
+                .push(Diagnostic::note(format!("Using the item {name:?} of {all}; give another's path to open that.")));
             Ok(usual)
         }
-        _ => {
-            Err(Error::new(step, format!("it holds several Orbax trees ({}); give the path of one", names.join(", "))))
-        }
+        _ => Err(Diagnostic::at(
+            step,
+            format!("it holds several Orbax trees ({}); give the path of one", names.join(", ")),
+        )),
     }
 }

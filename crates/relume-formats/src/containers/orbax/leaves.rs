@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
+use relume_diagnostic::{At, Diagnostic, Result};
 use relume_tensor::element_count;
 
 use super::layout::SHARE;
@@ -14,12 +15,12 @@ use crate::encodings::msgpack::Value;
 use crate::encodings::ocdbt::{self, Database};
 use crate::encodings::tree;
 use crate::encodings::zarr::{self, Location, Store};
-use crate::error::{At, Parsed};
+use crate::error::Parsed;
 use crate::files::folder::entries;
 use crate::files::map::MappedFile;
 use crate::files::paths::{self, is_present};
 use crate::stored::Source;
-use crate::{Checkpoint, Error, Result, StoredTensor, limits, read_text};
+use crate::{Checkpoint, StoredTensor, limits, read_text};
 
 /// A leaf, or why it cannot be read.
 type Listed = (String, Result<StoredTensor>);
@@ -34,7 +35,9 @@ pub fn list(checkpoint: &mut Checkpoint, folder: &Path) -> Result<()> {
         None => by_aggregate(&mut arrays)?,
     };
     for (name, tensor) in listed {
-        let absent = |error: Error| StoredTensor::named(name, &error.path.into(), Source::Absent(error.message.into()));
+        let absent = |error: Diagnostic| {
+            StoredTensor::named(name, &error.path().unwrap_or(folder).into(), Source::Absent(error.explanation()))
+        };
         tree::push(&mut checkpoint.tensors, tensor.unwrap_or_else(absent)).at(folder)?;
     }
     let is_aggregated = checkpoint.tensors.iter().any(|tensor| tensor.path.ends_with(AGGREGATE));
@@ -43,8 +46,8 @@ pub fn list(checkpoint: &mut Checkpoint, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Sentences on the parameters that could not be listed. One damaged file is named once.
-pub fn problems(checkpoint: &Checkpoint) -> Vec<String> {
+/// The parameters that could not be listed. One damaged file is named once.
+pub fn problems(checkpoint: &Checkpoint) -> Vec<Diagnostic> {
     let mut seen = BTreeSet::new();
     let faults = checkpoint.parameters().filter(|tensor| matches!(tensor.source, Source::Absent(_)));
     summarise(
@@ -66,7 +69,7 @@ fn has_database(folder: &Path) -> bool {
     is_present(&folder.join(ocdbt::MANIFEST)) || entries(folder).is_ok_and(|all| all.iter().any(is_share))
 }
 
-fn by_metadata(metadata: &Metadata, arrays: &mut Arrays<'_>, notes: &mut Vec<String>) -> Vec<Listed> {
+fn by_metadata(metadata: &Metadata, arrays: &mut Arrays<'_>, notes: &mut Vec<Diagnostic>) -> Vec<Listed> {
     let path = arrays.folder.join(AGGREGATE);
     let aggregated = std::cell::LazyCell::new(|| -> Result<HashMap<_, _>> {
         Ok(aggregate(&path, &|_, _| Ok(None))?.into_iter().map(|tensor| (tensor.name.clone(), tensor)).collect())
@@ -75,14 +78,15 @@ fn by_metadata(metadata: &Metadata, arrays: &mut Arrays<'_>, notes: &mut Vec<Str
     for leaf in metadata.leaves.iter().filter(|leaf| leaf.kind != Kind::NotATensor) {
         let name = leaf.keys.join("/");
         let tensor = if leaf.is_aggregated {
-            let lacks = || Error::new(&path, format!("it lacks the tensor {name:?}, which {} lists", metadata::NAME));
-            aggregated.as_ref().map_err(Error::clone).and_then(|all| all.get(&name).cloned().ok_or_else(lacks))
+            let lacks =
+                || Diagnostic::at(&path, format!("it lacks the tensor {name:?}, which {} lists", metadata::NAME));
+            aggregated.as_ref().map_err(Diagnostic::clone).and_then(|all| all.get(&name).cloned().ok_or_else(lacks))
         } else {
             arrays.open(&name, &leaf.keys.join("."))
         };
         match tensor {
             Err(error) if leaf.kind == Kind::Custom => {
-                notes.push(format!("Left out {name:?}, which a custom handler saved ({error})."));
+                notes.push(Diagnostic::note(format!("Left out {name:?}, which a custom handler saved ({error}).")));
             }
             _ => listed.push((name, tensor)),
         }
@@ -95,7 +99,7 @@ fn by_aggregate(arrays: &mut Arrays<'_>) -> Result<Vec<Listed>> {
     let path = arrays.folder.join(AGGREGATE);
     if !is_present(&path) {
         let message = "the file that names the arrays is missing; download or copy the whole checkpoint";
-        return Err(Error::new(arrays.folder.join(metadata::NAME), message));
+        return Err(Diagnostic::at(arrays.folder.join(metadata::NAME), message));
     }
     let (file, placeholders) = (Arc::from(&*path), std::cell::RefCell::new(HashMap::new()));
     let tensors = aggregate(&path, &|name, node| {
@@ -116,7 +120,7 @@ fn by_aggregate(arrays: &mut Arrays<'_>) -> Result<Vec<Listed>> {
 
 fn aggregate(path: &Path, reference: &tree::Reference) -> Result<Vec<StoredTensor>> {
     if !is_present(path) {
-        return Err(Error::new(
+        return Err(Diagnostic::at(
             path,
             "the file that holds the tensors is missing; download or copy the whole checkpoint",
         ));
@@ -142,9 +146,9 @@ struct Arrays<'a> {
 }
 
 impl<'a> Arrays<'a> {
-    fn new(folder: &'a Path, metadata: Option<&Metadata>, notes: &mut Vec<String>) -> Self {
+    fn new(folder: &'a Path, metadata: Option<&Metadata>, notes: &mut Vec<Diagnostic>) -> Self {
         let partitions = sharding::Partitions::read(folder).unwrap_or_else(|error| {
-            notes.push(format!("The partitioning is unknown ({error})."));
+            notes.push(Diagnostic::note(format!("The partitioning is unknown ({error}).")));
             sharding::Partitions::default()
         });
         // Where the manifest is lost, the folder of data files still shows that there was one.
@@ -169,7 +173,7 @@ impl<'a> Arrays<'a> {
         self.chunks = self.chunks.saturating_add(element_count(&header.grid()).unwrap_or(usize::MAX));
         // Any other array ends at its first missing chunk.
         if self.is_sparse && header.fills_with_zeros && self.chunks > limits::CHUNKS {
-            return Err(Error::new(self.folder, format!("its arrays have over {} chunks", limits::CHUNKS)));
+            return Err(Diagnostic::at(self.folder, format!("its arrays have over {} chunks", limits::CHUNKS)));
         }
         let place = if self.database.is_some() { " in OCDBT" } else { "" };
         self.kinds.insert(format!("zarr v{}{place}", header.version));

@@ -9,15 +9,16 @@ pub mod write;
 use std::path::Path;
 use std::sync::Arc;
 
+use relume_diagnostic::{At, Diagnostic, Result};
+
 use self::metadata::{Kind, Metadata};
 use super::{Container, Manifest, t5x};
 use crate::encodings::{ocdbt, tree};
-use crate::error::At;
 use crate::files::folder::Glimpse;
 use crate::files::paths;
 use crate::settings::{EXAMPLE_BATCH, STATISTICS};
 use crate::stored::Source;
-use crate::{Checkpoint, Error, Format, OpenOptions, Result, StoredTensor, read_text};
+use crate::{Checkpoint, Format, OpenOptions, StoredTensor, read_text};
 
 pub const CONTAINER: Container = Container {
     format: Format::Orbax,
@@ -114,7 +115,7 @@ fn manifest(mut checkpoint: Checkpoint) -> Result<Checkpoint> {
         checkpoint.variant = format!("all data was in a file `{AGGREGATE}` beside it");
     }
     checkpoint.is_manifest = true;
-    checkpoint.problems.push(Error::new(&path, NO_DATA).to_string());
+    checkpoint.problems.push(Diagnostic::at(&path, NO_DATA));
     describe(&mut checkpoint);
     Ok(checkpoint)
 }

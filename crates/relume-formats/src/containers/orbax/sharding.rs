@@ -4,9 +4,9 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE;
+use relume_diagnostic::Result;
 use serde_json::{Map, Value};
 
-use crate::Result;
 use crate::encodings::json;
 use crate::files::paths::is_present;
 

@@ -3,13 +3,13 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use relume_diagnostic::{At, Diagnostic, Result};
 use relume_tensor::Tensor;
 use rmp::encode;
 
 use super::{AGGREGATE, metadata};
+use crate::AtomicFile;
 use crate::encodings::numpy;
-use crate::error::At;
-use crate::{AtomicFile, Error, Result};
 
 /// Writes `_METADATA` and `checkpoint` into `folder`, which is created. See [`write_flax`] for the rest.
 pub fn write_orbax(folder: &Path, names: &[&str], next: impl FnMut(usize) -> Result<Tensor>) -> Result<()> {
@@ -62,7 +62,7 @@ fn write_map<W: Write>(
         match (keys.len() > depth + 1, child.len()) {
             (true, _) => write_map(file, path, child, depth + 1, leaf)?,
             (false, 1) => leaf(file, *index)?,
-            (false, _) => return Err(Error::new(path, format!("the name {:?} is used twice", keys.join("/")))),
+            (false, _) => return Err(Diagnostic::at(path, format!("the name {:?} is used twice", keys.join("/")))),
         }
     }
     Ok(())

@@ -6,6 +6,7 @@ mod steps;
 
 use std::path::{Path, PathBuf};
 
+use relume_diagnostic::{Diagnostic, Result};
 use relume_tensor::DType;
 
 use super::orbax::{self, layout::is_tree};
@@ -17,7 +18,7 @@ use crate::files::folder::{Folder, Glimpse};
 use crate::files::map::MappedFile;
 use crate::files::paths;
 use crate::stored::Source;
-use crate::{Checkpoint, Error, Format, OpenOptions, Result, StoredTensor};
+use crate::{Checkpoint, Format, OpenOptions, StoredTensor};
 
 pub(super) const CONTAINER: Container = Container {
     format: Format::T5x,
@@ -64,7 +65,10 @@ fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
         return orbax::fill(&mut checkpoint, &item, options).map(|()| checkpoint);
     }
     if !paths::is_present(&tree) {
-        return Err(Error::new(tree, "the file that lists this step's tensors is missing; copy the whole checkpoint"));
+        return Err(Diagnostic::at(
+            tree,
+            "the file that lists this step's tensors is missing; copy the whole checkpoint",
+        ));
     }
     let (version, tensors) = MappedFile::open(&tree)?.parse(|file| list(file, &checkpoint.path))?;
     checkpoint.tensors = tensors;

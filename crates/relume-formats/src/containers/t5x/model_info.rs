@@ -4,15 +4,16 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use relume_diagnostic::{At, Diagnostic, Result};
 use relume_tensor::element_count;
 
 use crate::containers::Manifest;
 use crate::encodings::tree;
-use crate::error::{At, Parsed};
+use crate::error::Parsed;
 use crate::files::paths;
 use crate::gin::{self, Value};
 use crate::stored::Source;
-use crate::{Checkpoint, Error, Format, Result, StoredTensor, limits, read_text};
+use crate::{Checkpoint, Format, StoredTensor, limits, read_text};
 
 pub const MANIFEST: Manifest = Manifest { name: "model-info.txt", is_in: |text| text.lines().any(is_variable), open };
 
@@ -24,9 +25,9 @@ fn open(path: &Path, text: &str) -> Result<Checkpoint> {
     let mut checkpoint = Checkpoint::new(path, Format::T5x, vec![paths::parent(path)]);
     checkpoint.tensors = parse(path, text).at(path)?;
     checkpoint.is_manifest = true;
-    checkpoint.problems.push(Error::new(path, NO_DATA).to_string());
+    checkpoint.problems.push(Diagnostic::at(path, NO_DATA));
     if !text.contains(TOTAL) {
-        checkpoint.problems.push(Error::new(path, "it lacks its total, so it may be cut short").to_string());
+        checkpoint.problems.push(Diagnostic::at(path, "it lacks its total, so it may be cut short"));
     }
     checkpoint.load_gin_settings();
     Ok(checkpoint)
@@ -44,7 +45,7 @@ pub fn add_partitions(checkpoint: &mut Checkpoint) {
                 tensor.partition = entry.and_then(|entry| entry.partition.clone()).or(tensor.partition.take());
             }
         }
-        Err(error) => checkpoint.notes.push(format!("The partitioning is unknown ({error}).")),
+        Err(error) => checkpoint.notes.push(Diagnostic::note(format!("The partitioning is unknown ({error})."))),
     }
 }
 

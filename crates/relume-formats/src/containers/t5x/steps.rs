@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use relume_diagnostic::{Diagnostic, Result};
+
 use super::{ORBAX_ITEM, TREE};
 use crate::containers::orbax::layout::{holds_tree, is_tree};
 use crate::files::folder::{Folder, entries};
 use crate::files::paths::{self, is_present};
-use crate::{Checkpoint, Error, Format, Result};
+use crate::{Checkpoint, Format};
 
 /// What a folder's name says of it.
 enum Name {
@@ -84,12 +86,12 @@ pub fn choose(folder: &Path, wanted: Option<u64>) -> Result<Checkpoint> {
     };
     let Some((&step, path)) = chosen else {
         let step = wanted.map_or("finished step".into(), |step| format!("step {step}"));
-        return Err(Error::new(folder, format!("this run has no {step}; {}", run.describe())));
+        return Err(Diagnostic::at(folder, format!("this run has no {step}; {}", run.describe())));
     };
     let mut checkpoint = Checkpoint::new(path, Format::T5x, vec![path.clone(), folder.to_owned()]);
     (checkpoint.step, checkpoint.steps) = (Some(step), run.steps());
     if wanted.is_none() && !run.unfinished.is_empty() {
-        checkpoint.notes.push(format!("Skipped the unfinished {}.", run.unfinished.join(", ")));
+        checkpoint.notes.push(Diagnostic::note(format!("Skipped the unfinished {}.", run.unfinished.join(", "))));
     }
     Ok(checkpoint)
 }
@@ -103,7 +105,7 @@ fn given(folder: &Path) -> Result<Checkpoint> {
     let mut checkpoint = Checkpoint::new(folder, Format::T5x, vec![folder.to_owned(), parent.clone()]);
     match name_of(folder) {
         Some(Name::Temporary) => {
-            return Err(Error::new(
+            return Err(Diagnostic::at(
                 folder,
                 "this step was never finished; give the run's folder for its newest whole one",
             ));

@@ -7,15 +7,15 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use relume_diagnostic::{At, Diagnostic, Result};
 use relume_tensor::Bytes;
 
 use self::wire::{Budget, DAMAGED, Records};
 use super::cursor::Cursor;
-use crate::error::{At, Parsed};
+use crate::error::Parsed;
 use crate::files::folder::{Glimpse, entries};
 use crate::files::map::MappedFile;
 use crate::files::{impostor, paths};
-use crate::{Error, Result};
 
 pub const MANIFEST: &str = "manifest.ocdbt";
 
@@ -48,15 +48,15 @@ impl Value {
     pub fn check(&self) -> Result<()> {
         let Some(offset) = self.place.offset() else { return Ok(()) };
         if !paths::is_present(&self.file) {
-            return Err(Error::new(&self.file, "this data file is missing; download or copy the whole checkpoint"));
+            return Err(Diagnostic::at(&self.file, "this data file is missing; download or copy the whole checkpoint"));
         }
         let size = paths::open_file(&self.file)?.metadata().at(&self.file)?.len();
         if size < impostor::POINTER_BYTES && impostor::is_lfs_pointer(&Glimpse::of(&self.file).start) {
-            return Err(Error::new(&self.file, impostor::LFS_POINTER));
+            return Err(Diagnostic::at(&self.file, impostor::LFS_POINTER));
         }
         match offset.checked_add(self.length) {
             Some(end) if end <= size => Ok(()),
-            _ => Err(Error::new(&self.file, impostor::CUT_SHORT)),
+            _ => Err(Diagnostic::at(&self.file, impostor::CUT_SHORT)),
         }
     }
 
@@ -66,7 +66,7 @@ impl Value {
             Place::Inline(ref bytes) => Ok(bytes.clone()),
             Place::Offset(offset) => MappedFile::open(&self.file)?
                 .range(offset as usize, self.length as usize)
-                .ok_or_else(|| Error::new(&self.file, impostor::CUT_SHORT)),
+                .ok_or_else(|| Diagnostic::at(&self.file, impostor::CUT_SHORT)),
         }
     }
 }
@@ -96,7 +96,7 @@ impl Database {
         let mut walk = Walk { folder, budget: Budget::new(), pending: Vec::new(), values: HashMap::new() };
         let mut manifest = folder.join(MANIFEST);
         if !paths::is_present(&manifest) {
-            return Err(Error::new(
+            return Err(Diagnostic::at(
                 manifest,
                 "the index of the arrays is missing; download or copy the whole checkpoint",
             ));
@@ -106,17 +106,21 @@ impl Database {
             manifest = numbered_manifest(folder)?.unwrap_or(manifest);
             keys = MappedFile::open(&manifest)?.parse(|file| walk.manifest(&file.bytes))?;
         }
-        let keys = keys.ok_or_else(|| Error::new(&manifest, "the numbered manifest that it stands for is missing"))?;
+        let keys =
+            keys.ok_or_else(|| Diagnostic::at(&manifest, "the numbered manifest that it stands for is missing"))?;
         let mut seen = HashSet::new();
         while let Some(node) = walk.pending.pop() {
             if !seen.insert((node.bytes.file.clone(), node.bytes.place.offset())) {
-                return Err(Error::new(&node.bytes.file, "its tree reaches one node twice; download or copy it again"));
+                return Err(Diagnostic::at(
+                    &node.bytes.file,
+                    "its tree reaches one node twice; download or copy it again",
+                ));
             }
             walk.node(&node.bytes.read()?, &node).at(&node.bytes.file)?;
         }
         if walk.values.len() as u64 != keys {
             let message = format!("it counts {keys} keys, and its tree has {}; copy it again", walk.values.len());
-            return Err(Error::new(manifest, message));
+            return Err(Diagnostic::at(manifest, message));
         }
         Ok(Self { manifest, values: walk.values })
     }

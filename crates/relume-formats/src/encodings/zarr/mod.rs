@@ -4,6 +4,7 @@ mod header;
 mod shard;
 mod store;
 
+use relume_diagnostic::Result;
 use relume_tensor::{Bytes, DType};
 
 use self::header::Header;
@@ -13,7 +14,7 @@ use super::strided;
 use crate::error::Parsed;
 use crate::files::buffer::Buffer;
 use crate::files::impostor;
-use crate::{Result, limits};
+use crate::limits;
 
 /// The header's key in versions 2 and 3.
 pub const HEADERS: [&str; 2] = [".zarray", "zarr.json"];

@@ -4,16 +4,15 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
+use relume_diagnostic::{At, Diagnostic, Result};
 use relume_tensor::Bytes;
 use serde_json::Value;
 
 use crate::encodings::{json, ocdbt};
-use crate::error::At;
 use crate::files::folder::Glimpse;
 use crate::files::impostor;
 use crate::files::map::MappedFile;
 use crate::files::paths::{is_present, open_file};
-use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
 pub enum Store {
@@ -55,9 +54,9 @@ impl Store {
         let path = folder.join(key);
         match path.metadata().map(|metadata| metadata.len()) {
             Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => Ok(None),
-            Ok(0) => Err(open_file(&path).err().unwrap_or_else(|| Error::new(path, impostor::EMPTY))),
+            Ok(0) => Err(open_file(&path).err().unwrap_or_else(|| Diagnostic::at(path, impostor::EMPTY))),
             Ok(..impostor::POINTER_BYTES) if impostor::is_lfs_pointer(&Glimpse::of(&path).start) => {
-                Err(Error::new(path, impostor::LFS_POINTER))
+                Err(Diagnostic::at(path, impostor::LFS_POINTER))
             }
             size => size.map(Some).at(&path),
         }
@@ -83,13 +82,13 @@ impl Store {
     }
 
     /// Names the file that holds a key, or that should list it. An empty key means the whole array.
-    pub fn error(&self, key: &str, message: impl Into<String>) -> Error {
+    pub fn error(&self, key: &str, message: impl Into<Diagnostic>) -> Diagnostic {
         match self {
-            Self::Folder(folder) if key.is_empty() => Error::new(folder, message),
-            Self::Folder(folder) => Error::new(folder.join(key), message),
+            Self::Folder(folder) if key.is_empty() => Diagnostic::at(folder, message),
+            Self::Folder(folder) => Diagnostic::at(folder.join(key), message),
             Self::Database(database, name) => {
                 let file = self.value(key).map_or(&*database.manifest, |value| &value.file);
-                Error::new(file, format!("{:?}: {}", format!("{name}/{key}"), message.into()))
+                Diagnostic::at(file, format!("{:?}: {}", format!("{name}/{key}"), message.into()))
             }
         }
     }
