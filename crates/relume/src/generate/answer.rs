@@ -13,6 +13,8 @@ use super::{Completion, Delta, FinishReason, Logprob, Ticket};
 pub struct Request<'m> {
     pub ticket: Ticket,
     pub prompt: Vec<u32>,
+    /// The part of the prefix cache that it reads and adds to, if any.
+    pub scope: Option<String>,
     pub rules: Rules<'m>,
 }
 

@@ -12,6 +12,7 @@ use super::cursor::Cursor;
 const LEAST_COST: usize = 64;
 
 struct Entry {
+    scope: Option<String>,
     sequence: Sequence,
     /// The encoder's prompt, or else all that the decoder was fed.
     ids: Vec<u32>,
@@ -33,8 +34,15 @@ impl Prefixes {
         Self { entries: VecDeque::new(), most_entries, most_tokens }
     }
 
-    pub fn is_on(&self) -> bool {
-        self.most_tokens > 0
+    /// Whether what a request reads is kept for later ones.
+    pub fn keeps(&self, request: &Request<'_>) -> bool {
+        self.most_tokens > 0 && request.scope.is_some()
+    }
+
+    pub fn clear(&mut self, session: &mut dyn Session, scope: &str) {
+        let is_own = |entry: &Entry| entry.scope.as_deref() == Some(scope);
+        self.entries.iter().filter(|entry| is_own(entry)).for_each(|entry| session.release(entry.sequence));
+        self.entries.retain(|entry| !is_own(entry));
     }
 
     pub fn tokens(&self) -> usize {
@@ -44,11 +52,11 @@ impl Prefixes {
     /// Whether a request had better wait for a running answer that is reading the same prompt.
     pub fn is_coming(&self, request: &Request<'_>, running: &[Answer<'_>]) -> bool {
         let reads_it = |answer: &Answer<'_>| answer.tokens().is_empty() && answer.request.prompt == request.prompt;
-        self.serves(request) && running.iter().any(reads_it)
+        self.serves(request) && running.iter().filter(|answer| answer.request.scope == request.scope).any(reads_it)
     }
 
     fn serves(&self, request: &Request<'_>) -> bool {
-        self.is_on() && !request.rules.options.prompt_logprobs
+        self.keeps(request) && !request.rules.options.prompt_logprobs
     }
 
     /// Starts an answer from the longest start of its prompt that is at hand, and says how many tokens that has.
@@ -59,8 +67,10 @@ impl Prefixes {
         running: &[Answer<'_>],
     ) -> Result<(Answer<'m>, usize)> {
         let (prompt, has_encoder) = (&request.prompt, request.rules.start.is_some());
-        let kept = self.entries.iter().enumerate().map(|(index, entry)| (Some(index), entry.sequence, &entry.ids[..]));
-        let live = running.iter().map(|answer| (None, answer.cursor.sequence, held(answer)));
+        let kept = self.entries.iter().enumerate().filter(|(_, entry)| entry.scope == request.scope);
+        let kept = kept.map(|(index, entry)| (Some(index), entry.sequence, &entry.ids[..]));
+        let live = running.iter().filter(|answer| answer.request.scope == request.scope);
+        let live = live.map(|answer| (None, answer.cursor.sequence, held(answer)));
         let best = (live.chain(kept).filter(|_| self.serves(&request)))
             .map(|(index, sequence, ids)| (reusable(session, &request, sequence, ids), index, sequence))
             .max_by_key(|&(tokens, ..)| tokens);
@@ -85,7 +95,7 @@ impl Prefixes {
 
     /// Takes the sequence of an answer that has ended.
     pub fn keep(&mut self, session: &mut dyn Session, answer: &Answer<'_>) {
-        if self.is_on() {
+        if self.keeps(&answer.request) {
             self.insert(session, answer.cursor.sequence, answer);
         } else {
             session.end(answer.cursor.sequence);
@@ -100,14 +110,15 @@ impl Prefixes {
     }
 
     fn insert(&mut self, session: &mut dyn Session, sequence: Sequence, answer: &Answer<'_>) {
-        let ids = held(answer);
+        let (ids, Request { scope, prompt, .. }) = (held(answer), &answer.request);
         let encoded = answer.request.rules.start.map_or(0, |_| ids.len());
         let grown = if session.is_recurrent() { 0 } else { answer.inherited.max(encoded + answer.seen.len()) };
         let cost = grown.max(LEAST_COST);
-        if ids.is_empty() || cost > self.most_tokens || self.entries.iter().any(|entry| entry.ids == ids) {
+        let is_known = self.entries.iter().any(|entry| entry.scope == *scope && entry.ids == ids);
+        if ids.is_empty() || cost > self.most_tokens || is_known {
             return session.release(sequence);
         }
-        self.entries.push_back(Entry { sequence, ids: ids.to_vec(), prompt: answer.request.prompt.len(), cost });
+        self.entries.push_back(Entry { scope: scope.clone(), sequence, ids: ids.to_vec(), prompt: prompt.len(), cost });
         while self.entries.len() > self.most_entries || self.tokens() > self.most_tokens {
             self.entries.pop_front().into_iter().for_each(|entry| session.release(entry.sequence));
         }

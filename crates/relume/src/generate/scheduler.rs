@@ -143,15 +143,30 @@ impl<'m> Scheduler<'m> {
     }
 
     /// Queues a prompt, or says at once what is wrong with it or its options. Beam search is not batched, and refused.
+    ///
+    /// All prompts that come this way share the prefix cache. For those of several clients, use [`Self::submit_in`].
     pub fn submit(&mut self, prompt: &[u32], options: &GenerateOptions) -> Result<Ticket> {
+        self.submit_in(Some(""), prompt, options)
+    }
+
+    /// Like [`Self::submit`], whose scope is the empty one. A prompt reuses only what was read under the same `scope`,
+    /// so neither its cached tokens nor its timing tell what others asked. Without a scope, it neither reads the prefix
+    /// cache nor adds to it.
+    pub fn submit_in(&mut self, scope: Option<&str>, prompt: &[u32], options: &GenerateOptions) -> Result<Ticket> {
         let rules = Rules::new(self.model, options)?;
         if options.beams > 1 {
             return Err(Error::input("a scheduler does not search with beams; use `generate`"));
         }
         self.model.check("the prompt", prompt)?;
         self.issued += 1;
-        self.waiting.push_back(Request { ticket: Ticket(self.issued), prompt: prompt.to_vec(), rules });
-        Ok(Ticket(self.issued))
+        let (ticket, scope) = (Ticket(self.issued), scope.map(str::to_owned));
+        self.waiting.push_back(Request { ticket, prompt: prompt.to_vec(), scope, rules });
+        Ok(ticket)
+    }
+
+    /// Frees what the prefix cache holds for a scope, as when its client has gone.
+    pub fn clear_scope(&mut self, scope: &str) {
+        self.prefixes.clear(&mut *self.session, scope);
     }
 
     /// Drops a request, and returns its answer as far as it got. `None` if it has ended already.

@@ -158,7 +158,8 @@ impl<'m> Stepper<'m> {
             if answer.unencoded > 0 {
                 continue;
             }
-            if prefixes.is_on() && session.is_recurrent() && end == answer.span.start && answer.tokens().is_empty() {
+            let ends_prompt = end == answer.span.start && answer.tokens().is_empty();
+            if ends_prompt && session.is_recurrent() && prefixes.keeps(&answer.request) {
                 // The state before the prompt's last token is what the same prompt can start from.
                 if first + 1 == end { prefixes.keep_copy(session, answer)? } else { end -= 1 }
             }

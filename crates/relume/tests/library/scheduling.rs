@@ -81,6 +81,30 @@ fn a_prompt_that_starts_alike_is_not_read_again() {
 }
 
 #[test]
+fn a_prompt_is_reused_only_within_its_scope() {
+    for (name, all) in [("phi-gguf-fused", 19), ("rwkv6-pth", 19), ("t5-hf-v10-bin", 20)] {
+        let (model, prompt) = (model(name, &[]), made_up(1, 20));
+        let mut scheduler = model.scheduler(&SchedulerOptions::default()).unwrap();
+        let ask = |scheduler: &mut relume::Scheduler<'_>, scope| {
+            let ticket = scheduler.submit_in(scope, &prompt, &endless(4)).unwrap();
+            drain(scheduler)[&ticket].1
+        };
+        let scopes = [None, None, Some("a"), None, Some("b"), Some("a"), Some("b")];
+        assert_eq!(scopes.map(|scope| ask(&mut scheduler, scope)), [0, 0, 0, 0, 0, all, all], "{name}");
+        scheduler.clear_scope("a");
+        assert_eq!([Some("a"), Some("b")].map(|scope| ask(&mut scheduler, scope)), [0, all], "{name}");
+
+        // Nor does it wait for, or start from, another scope's answer that is under way.
+        let together = [Some("c"), Some("d"), None, None];
+        let tickets = together.map(|scope| scheduler.submit_in(scope, &prompt, &endless(9)).unwrap());
+        scheduler.step(|_, _| {}).unwrap();
+        assert_eq!(scheduler.workload().running, tickets.len(), "{name}");
+        scheduler.step(|_, _| {}).unwrap();
+        assert_eq!(ask(&mut scheduler, Some("e")), 0, "{name}");
+    }
+}
+
+#[test]
 fn a_long_prompt_holds_up_neither_an_answer_nor_a_short_prompt() {
     for name in ["t5-x-scanned", "phi-gguf-fused", "rwkv6-pth"] {
         let model = model(name, &[("context", "500")]);
