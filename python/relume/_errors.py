@@ -1,7 +1,6 @@
-"""The exceptions, and how the library's sentences reach a Python user."""
+"""The exceptions, and the logger."""
 
 import logging
-import re
 
 logger = logging.getLogger("relume")
 
@@ -38,38 +37,9 @@ class InternalError(Error, RuntimeError):
     """relume has a bug. The model that raised this should be loaded again."""
 
 
-_KINDS: list[type[Error]] = [Error, ContextFullError, *Error.__subclasses__()]
-_CLASSES = {kind.__name__: kind for kind in _KINDS}
-for _kind in _KINDS:
+for _kind in Error, ContextFullError, *Error.__subclasses__():
     _kind.__module__ = "relume"
-
-# Whole commands and quoted names stay as they are, and so does a `--` within a path.
-_FLAG = re.compile(
-    r"""(?:use\ )?`[^`]*`|"[^"]*"|(?<![^ (])--(?:
-        set\ (?P<field>\w+)=(?P<value>[\w.]*\w)
-      | (?P<choice>quantize|device|dtype|to)\ (?P<chosen>[a-z_]+\d\w*|cpu|gpu|hf)\b
-      | (?P<name>[a-z][a-z0-9]*(?:-[a-z]+)*)
-    )""",
-    re.VERBOSE,
-)
-_METHODS = {f"use `relume {name}`": f"use Model.{name}" for name in ("embed", "act", "forward")}
-_METHODS["use `relume run`"] = "use Model.generate"
-
-
-def _as_keyword(flag: re.Match[str]) -> str:
-    if flag["field"]:
-        return f'overrides={{"{flag["field"]}": {flag["value"]}}}'
-    if flag["choice"]:
-        return f'{flag["choice"]}="{flag["chosen"]}"'
-    if flag["name"]:
-        return {"set": "overrides", "from": "format"}.get(flag["name"], flag["name"].replace("-", "_")) + "="
-    return _METHODS.get(flag[0], flag[0])
-
-
-def make(kind: str, message: str) -> Error:
-    """The library names the command's flags, which here are keywords."""
-    return _CLASSES[kind](_FLAG.sub(_as_keyword, message))
 
 
 def log(note: str, is_warning: bool) -> None:
-    logger.log(logging.WARNING if is_warning else logging.INFO, "%s", _FLAG.sub(_as_keyword, note))
+    logger.log(logging.WARNING if is_warning else logging.INFO, "%s", note)

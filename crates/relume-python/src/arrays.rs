@@ -12,7 +12,7 @@ pub type Packed<'py> = (String, Vec<usize>, PyReadonlyArray1<'py, u8>);
 /// Copies it, as Python may change an array while the work goes on.
 pub fn tensor(name: &str, (dtype, shape, bytes): &Packed<'_>) -> PyResult<Tensor> {
     let tensor = Tensor::from_bytes(dtype, shape, bytes.as_slice()?.to_vec());
-    Ok(tensor.map_err(|error| Failure::input(format!("{name}: {error}")))?)
+    Ok(tensor.map_err(|error| Failure::input(relume::message!("{name}: {}", error)))?)
 }
 
 /// For `relume._arrays.unpack`.

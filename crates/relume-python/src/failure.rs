@@ -1,10 +1,11 @@
 //! Errors and panics, as exceptions.
 
 use std::any::Any;
-use std::fmt::Display;
 
 use pyo3::prelude::*;
-use relume::ErrorKind;
+use relume::{ErrorKind, Message};
+
+use crate::wording::AsKeywords;
 
 /// An exception that is yet to be made, so that a thread can fail without touching the interpreter.
 pub struct Failure {
@@ -16,11 +17,11 @@ pub struct Failure {
 pub type Outcome<T> = Result<T, Failure>;
 
 impl Failure {
-    pub fn new(class: &'static str, message: impl Display) -> Self {
-        Self { class, message: message.to_string() }
+    pub fn new(class: &'static str, message: impl Into<Message>) -> Self {
+        Self { class, message: message.into().worded(&AsKeywords) }
     }
 
-    pub fn input(message: impl Display) -> Self {
+    pub fn input(message: impl Into<Message>) -> Self {
         Self::new("InputError", message)
     }
 
@@ -55,7 +56,7 @@ impl From<relume::Error> for Failure {
 impl From<Failure> for PyErr {
     fn from(Failure { class, message }: Failure) -> Self {
         Python::attach(|py| {
-            let made = py.import("relume._errors").and_then(|errors| errors.call_method1("make", (class, message)));
+            let made = py.import("relume._errors").and_then(|errors| errors.call_method1(class, (message,)));
             made.map_or_else(|error| error, PyErr::from_value)
         })
     }

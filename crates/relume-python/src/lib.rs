@@ -9,6 +9,7 @@ mod options;
 mod policy;
 mod stream;
 mod training;
+mod wording;
 mod work;
 
 use std::ffi::OsString;

@@ -15,6 +15,7 @@ use pyo3::prelude::*;
 use relume::{Event, Observer};
 
 use crate::failure::{Failure, Outcome};
+use crate::wording::AsKeywords;
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(25);
 /// As much as the command's main thread has.
@@ -67,7 +68,7 @@ impl Notes {
         let notes = std::mem::take(&mut *lock(&self.0));
         notes.into_iter().try_for_each(|note| {
             py.import("relume._errors")?
-                .call_method1("log", (note.to_string(), note.kind() == relume::ErrorKind::Warning))
+                .call_method1("log", (note.worded(&AsKeywords), note.kind() == relume::ErrorKind::Warning))
                 .map(drop)
         })
     }

@@ -5,8 +5,10 @@ use std::fmt::Display;
 use axum::Extension;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use relume::ErrorKind;
+use relume::{ErrorKind, Message, Subject};
 use serde_json::{Value, json};
+
+use crate::wording::{ForClients, is_request_field};
 
 #[derive(Clone, Debug)]
 pub struct Failure {
@@ -29,11 +31,11 @@ pub fn quoted(word: &str) -> String {
 }
 
 impl Failure {
-    pub fn new(status: StatusCode, message: impl Display) -> Self {
-        Self { status, message: message.to_string(), param: None, code: None }
+    pub fn new(status: StatusCode, message: impl Into<Message>) -> Self {
+        Self { status, message: message.into().worded(&ForClients), param: None, code: None }
     }
 
-    pub fn invalid(message: impl Display) -> Self {
+    pub fn invalid(message: impl Into<Message>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
@@ -72,15 +74,16 @@ impl Failure {
 
 impl From<relume::Error> for Failure {
     fn from(error: relume::Error) -> Self {
-        // The library names an option by its flag.
-        if let Some((flag, rest)) = error.to_string().strip_prefix("--").and_then(|rest| rest.split_once(' ')) {
-            return Self::about(&flag.replace('-', "_"), rest);
-        }
-        match error.kind() {
+        let param = match error.subject() {
+            Some(Subject::Setting(setting)) if is_request_field(setting.name()) => Some(setting.name().into()),
+            _ => None,
+        };
+        let failure = match error.kind() {
             ErrorKind::ContextFull => Self::invalid(error).coded("context_length_exceeded"),
             ErrorKind::Input | ErrorKind::File => Self::invalid(error),
             _ => Self::new(StatusCode::INTERNAL_SERVER_ERROR, error),
-        }
+        };
+        Self { param, ..failure }
     }
 }
 

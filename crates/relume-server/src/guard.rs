@@ -7,6 +7,7 @@ use axum::http::header::{self, AUTHORIZATION, HOST, ORIGIN};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
+use relume::{message, setting};
 use subtle::ConstantTimeEq;
 
 use crate::failure::{Failure, Result, quoted};
@@ -28,7 +29,9 @@ pub fn check_site(shared: &Shared, headers: &HeaderMap) -> Result<Option<HeaderV
     let host = text(headers, HOST).unwrap_or("localhost");
     let name = host.parse::<Authority>().map_or(host.into(), |host| host.host().to_ascii_lowercase());
     if !is_unforgeable(&name, shared.is_loopback) && !lists(&shared.options.hosts, &name) {
-        let message = format!("the server does not answer to the name {0}; --allow-host {0} lets it", quoted(&name));
+        let name = quoted(&name);
+        let message =
+            message!("the server does not answer to the name {name}; {} lets it", setting("allow_host").to(&name));
         return Err(Failure::new(StatusCode::FORBIDDEN, message));
     }
     match text(headers, ORIGIN) {
@@ -36,7 +39,11 @@ pub fn check_site(shared: &Shared, headers: &HeaderMap) -> Result<Option<HeaderV
         Some(origin) if origin.split_once("://").is_some_and(|(_, site)| site.eq_ignore_ascii_case(host)) => Ok(None),
         Some(origin) if lists(&shared.options.origins, origin) => Ok(headers.get(ORIGIN).cloned()),
         Some(origin) => {
-            let message = format!("pages of {0} may not call the server; --allow-origin {0} lets them", quoted(origin));
+            let origin = quoted(origin);
+            let message = message!(
+                "pages of {origin} may not call the server; {} lets them",
+                setting("allow_origin").to(&origin)
+            );
             Err(Failure::new(StatusCode::FORBIDDEN, message))
         }
     }

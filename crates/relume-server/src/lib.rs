@@ -17,6 +17,7 @@ mod routes;
 mod shared;
 mod socket;
 mod value;
+mod wording;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};

@@ -56,7 +56,7 @@ pub fn router(shared: &Arc<Shared>, served: Served) -> io::Result<Router> {
 
 /// A server whose GPU was lost can only be restarted, and tells whoever watches it.
 fn check_health(served: &Served) -> Arc<dyn Fn() -> Result<(), Failure> + Send + Sync> {
-    let unavailable = |error: relume::Error| Failure::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string());
+    let unavailable = |error: relume::Error| Failure::new(StatusCode::SERVICE_UNAVAILABLE, error);
     match served {
         Served::Language(model) => {
             let model = model.clone();

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use axum::extract::Request;
 use axum::http::StatusCode;
 use futures_util::StreamExt;
+use relume::{message, setting};
 use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore, watch};
 
 use crate::failure::{Failure, Result};
@@ -124,7 +125,8 @@ impl Shared {
     }
 
     pub fn too_large(&self) -> Failure {
-        let message = format!("the request has more than {} bytes; send less, or raise --max-body", self.max_body);
+        let most = self.max_body;
+        let message = message!("the request has more than {most} bytes; send less, or raise {}", setting("max_body"));
         Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message)
     }
 
@@ -135,7 +137,8 @@ impl Shared {
         }
         if since.elapsed() > self.options.timeout {
             let seconds = self.options.timeout.as_secs_f64();
-            let message = format!("the request took more than {seconds} s; ask for less, or raise --timeout");
+            let message =
+                message!("the request took more than {seconds} s; ask for less, or raise {}", setting("timeout"));
             return Err(Failure::new(StatusCode::GATEWAY_TIMEOUT, message));
         }
         Ok(())

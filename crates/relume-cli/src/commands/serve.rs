@@ -140,7 +140,7 @@ impl Args {
         match checkpoint.load(&self.runtime.options(TokenizerUse::Required)?) {
             Err(error) if error.kind() == ErrorKind::File => {
                 let model = checkpoint.load(&self.runtime.options(TokenizerUse::IfPresent)?)?;
-                terminal::warn(format!("prompts must be token ids, and answers have no text: {error}"));
+                terminal::warn(relume::message!("prompts must be token ids, and answers have no text: {}", error));
                 Ok(model)
             }
             loaded => Ok(loaded?),

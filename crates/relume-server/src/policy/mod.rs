@@ -40,7 +40,7 @@ pub fn routes(shared: Arc<Shared>, policy: Policy, options: PolicyOptions) -> io
         return Err(io::Error::other(format!("the policy has no dataset {dataset:?}; it has {names}")));
     }
     if options.episode.ensemble.is_some_and(|decay| !decay.is_finite()) {
-        return Err(io::Error::other("--ensemble must be a finite number"));
+        return Err(io::Error::other("the ensemble's decay must be a finite number"));
     }
     let keys = Keys::new(interface.cameras.iter().map(|camera| &*camera.name), interface.proprio > 0, &options.cameras);
     let description = json!({ "policy": interface, "keys": keys, "dataset": options.episode.dataset });

@@ -11,6 +11,7 @@ use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
 use axum::http::Uri;
 use axum::response::Response;
+use relume::{message, setting};
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::timeout;
@@ -92,11 +93,10 @@ impl Link {
                 // Reading on sends the answer to a ping or a close.
                 Ok(_) => continue,
                 Err(error) => {
-                    let limit = format!("a message may have {} bytes (--max-body)", shared.max_body);
-                    self.socket
-                        .send(Message::text(format!("the connection cannot go on: {error}; {limit}")))
-                        .await
-                        .ok()?;
+                    let (most, flag) = (shared.max_body, setting("max_body"));
+                    let fault =
+                        message!("the connection cannot go on: {error}; a message may have {most} bytes ({})", flag);
+                    self.socket.send(Message::text(Failure::invalid(fault).message)).await.ok()?;
                     return Some(close_code::POLICY);
                 }
             };

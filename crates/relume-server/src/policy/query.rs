@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use relume::{Observation, Task};
+use relume::{Observation, Task, message, setting};
 use serde::Serialize;
 
 use super::array::{Array, MARKS, unwrap_scalar};
@@ -130,8 +130,9 @@ impl Keys {
         let unused = Vec::from_iter(fields.names().take(LISTED_KEYS).map(quoted)).join(", ");
         if let Some((camera, keys)) = self.cameras.first_key_value().filter(|_| images.is_empty()) {
             let (wanted, sent) = (keys.join(", "), if unused.is_empty() { "no other key" } else { &unused });
-            return Err(Failure::invalid(format!(
-                "the request has no picture, and {sent}; send one of {wanted}, or name its key with --camera {camera}=KEY"
+            return Err(Failure::invalid(message!(
+                "the request has no picture, and {sent}; send one of {wanted}, or name its key with {}",
+                setting("camera").to(format!("{camera}=KEY"))
             )));
         }
 

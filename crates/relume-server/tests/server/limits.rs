@@ -69,8 +69,8 @@ fn nothing_may_take_for_ever() {
     slow.send(COMPLETE, "Content-Length: 9\r\n", b"{");
 
     let whole = ask(&server, COMPLETE, "", ENDLESS.replace("\"stream\": true", "\"n\": 2"));
-    assert!(whole.status == 504 && whole.body.contains("raise --timeout"));
-    assert!(!streaming.until("raise --timeout").contains("[DONE]"));
+    assert!(whole.status == 504 && whole.body.contains("raise the server's --timeout"));
+    assert!(!streaming.until("raise the server's --timeout").contains("[DONE]"));
     assert_eq!(slow.reply().status, 408);
     silent.0.read_to_end(&mut Vec::new()).unwrap();
 }
