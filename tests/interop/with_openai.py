@@ -34,7 +34,7 @@ class OpenAI(ServerCase):
             with self.subTest(case):
                 api, alone = self.connect(case), [command("run", case, prompt, "--max-tokens", 9) for prompt in PROMPTS]
                 for prompts in [PROMPTS, [answer["prompt_tokens"] for answer in alone]]:
-                    reply = api.completions.create(model="any", prompt=prompts, max_tokens=9)
+                    reply = api.completions.create(model="", prompt=prompts, max_tokens=9)
                     self.assertEqual(
                         [(choice.index, choice.text, choice.finish_reason) for choice in reply.choices],
                         [(index, answer["text"], answer["finish_reason"]) for index, answer in enumerate(alone)],

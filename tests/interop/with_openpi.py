@@ -39,7 +39,7 @@ class Robot(ServerCase):
         return [json.loads(line) for line in lines.splitlines()]
 
     def test_each_robots_keys_give_the_episode_of_act(self) -> None:
-        server = self.serve(CAMERAS, *FLAGS, "--camera", "wrist=observation/wrist_image")
+        server = self.serve(CAMERAS, *FLAGS, "--history", "--camera", "wrist=observation/wrist_image")
         steps = self.episode(CAMERAS, {"primary": FRAMES, "wrist": FRAMES[::-1]}, *FLAGS)
         robots = [self.connect(server) for _ in range(3)]
         self.assertEqual(robots[0].get_server_metadata()["policy"]["cameras"][0]["name"], "primary")
@@ -53,6 +53,15 @@ class Robot(ServerCase):
                 self.assertLessEqual(reply["policy_timing"]["infer_ms"], reply["server_timing"]["infer_ms"])
         self.assertEqual(reply["unused_keys"], "state")
         self.assertIn("prev_total_ms", reply["server_timing"])
+
+    def test_a_request_stands_alone_unless_it_names_an_episode(self) -> None:
+        robot = self.connect(self.serve(CAMERAS, *FLAGS, "--instruction", "hei"))
+        steps, [alone] = (self.episode(CAMERAS, {"primary": frames}, *FLAGS) for frames in (FRAMES[:2], FRAMES[1:2]))
+        for frame, step in zip(FRAMES, steps, strict=False):
+            named = robot.infer({"image": frame, "episode": "mine"})
+            np.testing.assert_array_equal(named["actions"], np.float32(step["actions"]))
+            unnamed = robot.infer({"image": frame, "seed": 3})
+        np.testing.assert_array_equal(unnamed["actions"], np.float32(alone["actions"]))
 
     def test_state_errors_and_the_broker(self) -> None:
         server = self.serve(STATEFUL, "--api-key", "sesame", "--instruction", "hei")
@@ -68,7 +77,7 @@ class Robot(ServerCase):
         np.testing.assert_array_equal(actions, np.float32(step["actions"]))
 
     def test_post_act(self) -> None:
-        server = self.serve(CAMERAS, "--seed", 3, "--ensemble")
+        server = self.serve(CAMERAS, "--seed", 3, "--ensemble", "--history", "address")
         steps = self.episode(CAMERAS, {"primary": FRAMES}, *FLAGS, "--ensemble")
 
         def post(path: str, body: str) -> Any:  # noqa: ANN401

@@ -10,11 +10,16 @@ use axum::response::{IntoResponse, Response};
 use relume::{message, setting};
 use subtle::ConstantTimeEq;
 
+use crate::ServerOptions;
 use crate::failure::{Failure, Result, quoted};
 use crate::shared::Shared;
 
 /// They tell nothing of the model, and a browser or a probe has no key to send.
 const OPEN_PATHS: [&str; 5] = ["/", "/page.css", "/page.js", "/health", "/healthz"];
+
+/// What proxies add to a request.
+const PROXY_HEADERS: [&str; 6] =
+    ["forwarded", "via", "x-forwarded-", "x-real-ip", "cf-connecting-ip", "true-client-ip"];
 
 fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     headers.get(name).map(|value| str::from_utf8(value.as_bytes()).unwrap_or("?"))
@@ -27,7 +32,7 @@ fn lists(allowed: &[String], name: &str) -> bool {
 /// Refuses another site's page. Returns the origin of one that is allowed.
 pub fn check_site(shared: &Shared, headers: &HeaderMap) -> Result<Option<HeaderValue>> {
     let host = text(headers, HOST).unwrap_or("localhost");
-    let name = host.parse::<Authority>().map_or(host.into(), |host| host.host().to_ascii_lowercase());
+    let name = without_port(host);
     if !is_unforgeable(&name, shared.is_loopback) && !lists(&shared.options.hosts, &name) {
         let name = quoted(&name);
         let message =
@@ -47,6 +52,17 @@ pub fn check_site(shared: &Shared, headers: &HeaderMap) -> Result<Option<HeaderV
             Err(Failure::new(StatusCode::FORBIDDEN, message))
         }
     }
+}
+
+fn without_port(host: &str) -> String {
+    host.parse::<Authority>().map_or(host.into(), |host| host.host().to_ascii_lowercase())
+}
+
+/// Whether a request shows signs of a proxy, whose one connection carries the requests of many clients.
+pub fn is_proxied(options: &ServerOptions, headers: &HeaderMap) -> bool {
+    let is_proxys_name = |name: String| lists(&options.hosts, &name) && !is_unforgeable(&name, true);
+    headers.keys().any(|name| PROXY_HEADERS.iter().any(|start| name.as_str().starts_with(start)))
+        || text(headers, HOST).map(without_port).is_some_and(is_proxys_name)
 }
 
 /// Whether no stranger can point this name at the server, to make it their page's own site. The local network's names

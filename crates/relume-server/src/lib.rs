@@ -28,7 +28,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-pub use self::options::{PolicyOptions, ServerOptions};
+pub use self::options::{History, PolicyOptions, ServerOptions};
 use self::shared::{Phase, Shared};
 
 /// How long the answers under way have to finish, once the server is told to stop.

@@ -13,6 +13,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
+use crate::openai::ConnectionScope;
 use crate::shared::{Phase, Shared};
 use crate::socket::Socket;
 
@@ -24,6 +25,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// Comes with each request of a connection, and is dropped with that.
 pub struct Connection {
     pub peer: IpAddr,
+    pub scope: ConnectionScope,
 }
 
 /// Returns when the last connection has closed.
@@ -33,8 +35,8 @@ pub async fn listen(listener: TcpListener, router: Router, shared: Arc<Shared>) 
         while let Ok(place) = places.clone().acquire_owned().await {
             match listener.accept().await {
                 Ok((stream, peer)) => {
-                    let (socket, connection) =
-                        (Socket::new(stream, shared.patience(), place), Connection { peer: peer.ip() });
+                    let socket = Socket::new(stream, shared.patience(), place);
+                    let connection = Connection { peer: peer.ip(), scope: ConnectionScope::default() };
                     tokio::spawn(converse(socket, Arc::new(connection), router.clone(), shared.clone()));
                 }
                 // Most likely there are too many open files, until some close.

@@ -22,6 +22,8 @@ pub struct ServerOptions {
     pub timeout: Duration,
     /// How a language model's answers share it.
     pub scheduling: SchedulerOptions,
+    /// Whether a prompt may reuse the work for another client's, which tells it what that one asked.
+    pub share_cache: bool,
 }
 
 impl Default for ServerOptions {
@@ -35,6 +37,7 @@ impl Default for ServerOptions {
             max_body: None,
             timeout: Duration::from_secs(600),
             scheduling: SchedulerOptions::default(),
+            share_cache: false,
         }
     }
 }
@@ -49,6 +52,17 @@ pub struct PolicyOptions {
     pub seed: Option<u64>,
     /// For a request that has no task.
     pub instruction: Option<String>,
-    /// Cameras, and the keys under which this robot sends their pictures.
+    /// Cameras, and the keys under which this robot sends their pictures. An empty key says that it lacks the camera.
     pub cameras: Vec<(String, String)>,
+    /// Which requests that name no episode are consecutive frames of one. By default each stands alone.
+    pub history: Option<History>,
+}
+
+/// What tells one robot from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum History {
+    /// Each has a connection, and keeps it open.
+    Connection,
+    /// Each has an IP address, and may connect anew for every request.
+    Address,
 }

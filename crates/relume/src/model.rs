@@ -192,6 +192,20 @@ impl Model {
         self.check("the prompt", ids)
     }
 
+    /// Ids as a tokenizer gives them for a batch, without the padding around them, which the framework would mask.
+    /// A model with an encoder pads with 0. Others have no id that is only padding, and keep all.
+    pub fn without_padding<'a>(&self, mut ids: &'a [u32]) -> &'a [u32] {
+        while let ([0, rest @ ..] | [rest @ .., 0], true) = (ids, self.has_encoder()) {
+            ids = rest;
+        }
+        ids
+    }
+
+    /// Whether prompts go to an encoder, as T5's do.
+    pub fn has_encoder(&self) -> bool {
+        self.facts().kind != Kind::Decoder
+    }
+
     /// What an id stands for within a text, which may be part of a character. A special token gives its name.
     pub fn token_bytes(&self, id: u32) -> Result<Vec<u8>> {
         Ok(self.tokenizer()?.bytes(id))

@@ -3,9 +3,9 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use clap::builder::NonEmptyStringValueParser;
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use relume::{Checkpoint, ErrorKind, Model, SchedulerOptions, TokenizerUse};
-use relume_server::{PolicyOptions, Served, Server, ServerOptions};
+use relume_server::{History, PolicyOptions, Served, Server, ServerOptions};
 
 use crate::arguments::{Runtime, Speculation, UsageError, key_value};
 use crate::terminal;
@@ -34,6 +34,9 @@ pub struct Args {
     /// Answer to this name too, such as a proxy's, or * for all; may be repeated
     #[arg(long, value_name = "NAME", help_heading = "Access")]
     allow_host: Vec<String>,
+    /// Let a prompt reuse the work for another client's, which tells each what the others asked
+    #[arg(long, help_heading = "Access")]
+    share_cache: bool,
     /// The most answers under way at once
     #[arg(long, value_name = "B", default_value_t = SchedulerOptions::default().batch, help_heading = "Limits")]
     batch: NonZeroUsize,
@@ -62,9 +65,12 @@ struct Robot {
     /// What to do, where a request does not say
     #[arg(long, value_name = "TEXT")]
     instruction: Option<String>,
-    /// The key under which the robot sends a camera's pictures, if it is not a usual one; may be repeated
+    /// The key under which the robot sends a camera's pictures, if it is not a usual one, or none if it lacks the camera; may be repeated
     #[arg(long, value_name = "CAMERA=KEY", value_parser = key_value)]
     camera: Vec<(String, String)>,
+    /// Take the requests of each connection, or of each address, as consecutive frames [default: each stands alone]
+    #[arg(long, value_name = "PER", num_args = 0..=1, default_missing_value = "connection", value_parser = history())]
+    history: Option<History>,
     /// Start every episode's noise from this seed [default: each draws its own]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -74,6 +80,11 @@ struct Robot {
     /// Average what every chunk foresaw for a step, as in `act`
     #[arg(long, value_name = "DECAY", num_args = 0..=1, default_missing_value = "0", allow_negative_numbers = true)]
     ensemble: Option<f32>,
+}
+
+fn history() -> impl TypedValueParser<Value = History> {
+    let per = |word: String| if word == "address" { History::Address } else { History::Connection };
+    PossibleValuesParser::new(["connection", "address"]).map(per)
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -107,6 +118,7 @@ impl Args {
         options.api_key = self.api_key.clone().or_else(from_environment);
         options.origins.clone_from(&self.allow_origin);
         options.hosts = self.allow_host.iter().chain([&self.host]).cloned().collect();
+        options.share_cache = self.share_cache;
         options.max_body = self.max_body.map(NonZeroUsize::get);
         (options.queue, options.timeout) = (self.queue, self.timeout);
         (options.scheduling.batch, options.scheduling.cached_tokens) = (self.batch, self.cache_tokens);
@@ -118,7 +130,7 @@ impl Args {
         if checkpoint.policy_interface().is_none() {
             if self.robot != Robot::default() {
                 bail!(UsageError(
-                    "--dataset, --instruction, --camera, --seed, --no-crop and --ensemble are for robot policies"
+                    "--dataset, --instruction, --camera, --history, --seed, --no-crop and --ensemble are for robot policies"
                         .into()
                 ));
             }
@@ -127,9 +139,10 @@ impl Args {
         if self.speculation.is_wanted() {
             bail!(UsageError("--lookup and --draft are for language models".into()));
         }
-        let Robot { dataset, instruction, camera, seed, no_crop, ensemble } = &self.robot;
+        let Robot { dataset, instruction, camera, history, seed, no_crop, ensemble } = &self.robot;
         let mut options = PolicyOptions::default();
         (options.seed, options.instruction, options.cameras) = (*seed, instruction.clone(), camera.clone());
+        options.history = *history;
         (options.episode.dataset, options.episode.crop, options.episode.ensemble) =
             (dataset.clone(), !no_crop, *ensemble);
         Ok(Served::Policy(checkpoint.load_policy(&self.runtime.options(TokenizerUse::IfPresent)?)?, options))

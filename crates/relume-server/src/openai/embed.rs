@@ -9,7 +9,7 @@ use relume::Model;
 use serde_json::{Value, json};
 
 use super::request::Embedding;
-use super::{Language, encode_all};
+use super::{Language, check_vocabulary, encode_all, field_of_ids};
 use crate::failure::{Failure, Result};
 use crate::routes::json_reply;
 
@@ -30,6 +30,7 @@ pub async fn embed(State(language): State<Arc<Language>>, request: Request) -> R
 }
 
 fn answer(model: &Model, name: &str, asked: &Embedding) -> Result<Value> {
+    check_vocabulary(name, &asked.model, field_of_ids(&asked.inputs, "input"))?;
     let inputs = encode_all(model, &asked.inputs)?;
     let longest = inputs.iter().map(Vec::len).fold(1, usize::max);
     let mut data = Vec::new();

@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 
 use axum::http::StatusCode;
 use relume::{FinishReason, GenerateOptions, Logprob, Model, Progress, Scheduler, Ticket, Workload};
@@ -13,6 +13,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 
 use super::request::Generation;
+use super::scope::Scope;
 use crate::failure::{Failure, Result};
 use crate::metrics::Metrics;
 use crate::shared::{Place, Shared};
@@ -53,6 +54,7 @@ struct Job {
 
 struct Client {
     place: Arc<Place>,
+    scope: Arc<Scope>,
     is_streamed: bool,
     pieces: UnboundedSender<Result<Piece>>,
 }
@@ -88,9 +90,15 @@ impl Engine {
     }
 
     /// Returns once the scheduler has found nothing wrong with the request.
-    pub async fn submit(&self, place: Arc<Place>, prompts: Vec<Vec<u32>>, asked: &Generation) -> Result<Pieces> {
+    pub async fn submit(
+        &self,
+        place: Arc<Place>,
+        scope: Arc<Scope>,
+        prompts: Vec<Vec<u32>>,
+        asked: &Generation,
+    ) -> Result<Pieces> {
         let ((pieces, receiver), (accepted, verdict)) = (unbounded_channel(), oneshot::channel());
-        let client = Client { place, is_streamed: asked.stream, pieces };
+        let client = Client { place, scope, is_streamed: asked.stream, pieces };
         let job = Job { client, prompts, n: asked.n, options: asked.options.clone(), accepted };
         self.0.send(job).map_err(|_| Failure::internal())?;
         verdict.await.map_err(|_| Failure::internal())?.map(|()| Pieces(receiver))
@@ -99,8 +107,14 @@ impl Engine {
 
 fn run(model: &Model, shared: &Shared, jobs: &mpsc::Receiver<Job>) {
     let Ok(scheduler) = model.scheduler(&shared.options.scheduling) else { return };
-    let mut batch =
-        Batch { scheduler, waiting: Vec::new(), choices: BTreeMap::new(), shared, published: Workload::default() };
+    let mut batch = Batch {
+        scheduler,
+        waiting: Vec::new(),
+        choices: BTreeMap::new(),
+        scopes: BTreeMap::new(),
+        shared,
+        published: Workload::default(),
+    };
     while let Ok(job) = jobs.recv() {
         batch.admit(job);
         while !batch.choices.is_empty() || !batch.waiting.is_empty() {
@@ -117,6 +131,8 @@ struct Batch<'a> {
     /// The oldest first.
     waiting: Vec<Waiting>,
     choices: BTreeMap<Ticket, Choice>,
+    /// The transient scopes that the cache may hold something for, by name.
+    scopes: BTreeMap<String, Weak<Scope>>,
     shared: &'a Shared,
     /// What the metrics were last told.
     published: Workload,
@@ -124,8 +140,14 @@ struct Batch<'a> {
 
 impl Batch<'_> {
     fn admit(&mut self, Job { client, prompts, n, options, accepted }: Job) {
+        for (name, _) in self.scopes.extract_if(.., |_, scope| scope.strong_count() == 0) {
+            self.scheduler.clear_scope(&name);
+        }
+        if client.scope.is_transient {
+            self.scopes.insert(client.scope.name.clone(), Arc::downgrade(&client.scope));
+        }
         let check = |(index, prompt): (usize, &Vec<u32>)| {
-            let ticket = self.scheduler.submit(prompt, &options);
+            let ticket = self.scheduler.submit_in(None, prompt, &options);
             self.scheduler.cancel(ticket.map_err(|error| Failure::from(error).of_entry(index, prompts.len()))?);
             Ok(())
         };
@@ -145,7 +167,8 @@ impl Batch<'_> {
             let Some(Waiting { client, prompts, n, options, indices }) = fewest else { return };
             let index = indices.next().expect("a request leaves with its last choice");
             let (prompt, client) = (&prompts[index / *n], client.clone());
-            let ticket = self.scheduler.submit(prompt, options).expect("it was checked on admission");
+            let ticket = self.scheduler.submit_in(Some(&client.scope.name), prompt, options);
+            let ticket = ticket.expect("it was checked on admission");
             options.seed = options.seed.map(|seed| seed.wrapping_add(1));
             let choice = Choice { client, index, prompt_tokens: prompt.len(), cached_tokens: 0, has_begun: false };
             self.choices.insert(ticket, choice);

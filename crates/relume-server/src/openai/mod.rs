@@ -5,17 +5,18 @@ mod engine;
 mod logprobs;
 mod reply;
 pub mod request;
+mod scope;
 
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::Uri;
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
 use axum::routing::{get, post};
+use axum::{Extension, Router};
 use futures_util::{StreamExt, stream};
 use relume::Model;
 use serde_json::{Value, json};
@@ -23,7 +24,10 @@ use serde_json::{Value, json};
 use self::engine::{Engine, Pieces};
 use self::reply::Reply;
 use self::request::{Generation, Prompt};
-use crate::failure::{Failure, Result};
+pub use self::scope::ConnectionScope;
+use self::scope::Scope;
+use crate::failure::{Failure, Result, quoted};
+use crate::listen::Connection;
 use crate::page;
 use crate::routes::{json_reply, not_found};
 use crate::shared::{Shared, aside};
@@ -53,11 +57,32 @@ pub fn routes(shared: Arc<Shared>, model: Model) -> io::Result<(Router, Value)> 
     let known = "a language model has /v1/completions, /v1/chat/completions, /v1/embeddings and /v1/models";
     let router = Router::new()
         .route("/", get(async || page::page()))
-        .route("/v1/completions", post(|state, request| generate(state, request, Generation::completion)))
-        .route("/v1/chat/completions", post(|state, request| generate(state, request, Generation::chat)))
+        .route("/v1/completions", post(|state, from, request| generate(state, from, request, Generation::completion)))
+        .route("/v1/chat/completions", post(|state, from, request| generate(state, from, request, Generation::chat)))
         .route("/v1/embeddings", post(embed::embed))
         .fallback(async move |uri: Uri| not_found(&uri, known));
     Ok((router.with_state(Arc::new(Language { shared, model, engine })), abilities))
+}
+
+/// `field`, if some of its prompts are token ids.
+fn field_of_ids(prompts: &[Prompt], field: &'static str) -> Option<&'static str> {
+    prompts.iter().any(|prompt| matches!(prompt, Prompt::Tokens(_))).then_some(field)
+}
+
+/// A client that names another model made its ids with that one's tokenizer, and here they would spell another text.
+/// An owner or a folder before either name does not make it another.
+fn check_vocabulary(served: &str, named: &str, field_of_ids: Option<&str>) -> Result<()> {
+    let [own, other] = [served, named].map(|name| format!("/{}", name.trim_matches('/').to_lowercase()));
+    let Some(field) = field_of_ids.filter(|_| !named.is_empty() && !own.ends_with(&other) && !other.ends_with(&own))
+    else {
+        return Ok(());
+    };
+    let rest = format!(
+        "has token ids for the model {}, and this server has {served}; set model to that if the ids are its own, or \
+         else send text (in LangChain, check_embedding_ctx_length=False)",
+        quoted(named)
+    );
+    Err(Failure::about(field, rest))
 }
 
 fn encode(model: &Model, prompt: &Prompt) -> Result<Vec<u32>> {
@@ -69,7 +94,7 @@ fn encode(model: &Model, prompt: &Prompt) -> Result<Vec<u32>> {
             .ok_or(Failure::invalid(message).coded("context_length_exceeded"))
     };
     Ok(match prompt {
-        Prompt::Tokens(ids) => ids.clone(),
+        Prompt::Tokens(ids) => model.without_padding(ids).to_vec(),
         Prompt::Text(text) => fits(text.len()).map(|()| model.encode(text))??,
         Prompt::Messages(messages) => {
             fits(messages.iter().map(|(role, content)| role.len() + content.len()).sum())?;
@@ -102,20 +127,25 @@ fn check_size(model: &Model, asked: &Generation, prompts: &[Vec<u32>]) -> Result
 
 async fn generate(
     State(language): State<Arc<Language>>,
+    Extension(connection): Extension<Arc<Connection>>,
     request: Request,
     parse: fn(&[u8]) -> Result<Generation>,
 ) -> Result<Response> {
     let engine = language.engine.as_ref().map_err(Failure::clone)?;
-    let ((place, body), model) = (language.shared.receive(request).await?, language.model.clone());
+    let (headers, model, shared) = (request.headers().clone(), language.model.clone(), language.shared.clone());
+    let (place, body) = shared.receive(request).await?;
     // The place goes with the work, which cannot be dropped when its client leaves.
     let (place, asked, prompts) = aside(move || {
         let asked = parse(&body)?;
+        let biases = (!asked.options.logit_bias.is_empty()).then_some("logit_bias");
+        check_vocabulary(&shared.options.name, &asked.model, field_of_ids(&asked.prompts, "prompt").or(biases))?;
         let prompts = encode_all(&model, &asked.prompts)?;
         check_size(&model, &asked, &prompts)?;
         Ok((Arc::new(place), asked, prompts))
     })
     .await?;
-    let mut pieces = engine.submit(place.clone(), prompts.clone(), &asked).await?;
+    let scope = Scope::of(&language.shared.options, &connection, &headers, &asked);
+    let mut pieces = engine.submit(place.clone(), scope, prompts.clone(), &asked).await?;
     let is_streamed = asked.stream;
     let mut reply = Reply::new(&language.model, &language.shared.options.name, asked, prompts);
     if is_streamed {

@@ -13,19 +13,17 @@ const MOST_BIASES: usize = 4096;
 const MOST_ALTERNATIVES: usize = 20;
 /// How many stop strings, and the bytes of each. Every step searches for all of them.
 const MOST_STOPS: (usize, usize) = (64, 1024);
+/// Of a cache key or a user, which outlive their request.
+const LONGEST_NAME: usize = 1024;
 /// Where no limit is given. A recurrent model's context would set none.
 const CHAT_TOKENS: usize = 4096;
 
-/// They are for OpenAI's bookkeeping or speed. A server has one model, whatever a request calls it.
-const WITHOUT_EFFECT: [&str; 11] = [
-    "model",
-    "user",
+/// They are for OpenAI's bookkeeping or speed.
+const WITHOUT_EFFECT: [&str; 7] = [
     "metadata",
     "store",
     "service_tier",
-    "safety_identifier",
     "prediction",
-    "prompt_cache_key",
     "prompt_cache_options",
     "prompt_cache_retention",
     "parallel_tool_calls",
@@ -40,6 +38,12 @@ pub enum Prompt {
 
 /// What is asked of `/v1/completions` or `/v1/chat/completions`.
 pub struct Generation {
+    /// What the client calls the model. It may be empty.
+    pub model: String,
+    /// Requests with the same key share the prefix cache.
+    pub cache_key: Option<String>,
+    /// What names the end user, if an application asks for one.
+    pub user: Vec<String>,
     pub prompts: Vec<Prompt>,
     /// The answers to each.
     pub n: usize,
@@ -53,6 +57,7 @@ pub struct Generation {
 
 /// What is asked of `/v1/embeddings`.
 pub struct Embedding {
+    pub model: String,
     pub inputs: Vec<Prompt>,
     pub pooling: Pooling,
     pub normalize: bool,
@@ -122,7 +127,25 @@ impl Generation {
         let mut options = sampling(fields)?;
         // Several greedy answers would all be the same.
         options.temperature = options.temperature.or((n > 1).then_some(1.0));
-        Ok(Self { prompts, n, options, echo: false, is_echo_only: false, stream, include_usage })
+        let model = fields.text("model")?.unwrap_or_default();
+        let mut name = |field| {
+            let short = |name: Value| name.into_text().filter(|name| name.len() <= LONGEST_NAME);
+            fields.read(field, &format!("a string of up to {LONGEST_NAME} bytes"), short)
+        };
+        let cache_key = name("prompt_cache_key")?.filter(|key| !key.is_empty());
+        let user = name("user")?.into_iter().chain(name("safety_identifier")?).collect();
+        Ok(Self {
+            model,
+            cache_key,
+            user,
+            prompts,
+            n,
+            options,
+            echo: false,
+            is_echo_only: false,
+            stream,
+            include_usage,
+        })
     }
 
     fn finish(self, fields: Fields) -> Result<Self> {
@@ -223,10 +246,12 @@ impl Embedding {
         let asked = Self {
             base64: second_of("encoding_format", ["float", "base64"])?,
             pooling: if second_of("pooling", ["mean", "last"])? { Pooling::Last } else { Pooling::Mean },
+            model: fields.text("model")?.unwrap_or_default(),
             inputs: prompts(&mut fields, "input", MOST_INPUTS)?,
             normalize: fields.flag("normalize")?.unwrap_or(true),
             dimensions: fields.count("dimensions", 1..=usize::MAX)?,
         };
+        fields.ignore(&["user", "safety_identifier", "prompt_cache_key"]);
         fields.finish().map(|()| asked)
     }
 }

@@ -2,6 +2,8 @@
 const $ = (selector) => document.querySelector(selector);
 const [settings, input, output] = [$("#settings").elements, $("#ask").elements.text, $("#output")];
 let key = "", model, mode, turns = [], running = null;
+// A browser may open any number of connections, so the key is what lets a turn reuse the earlier ones.
+const prompt_cache_key = crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -30,7 +32,7 @@ async function* events(response) {
 async function generate(text, body, turn = {}) {
   const [temperature, max_tokens] = [settings.temperature.valueAsNumber, settings.tokens.valueAsNumber];
   const start = performance.now();
-  const response = await call(MODES[mode].path, { ...body, temperature, max_tokens, stream: true, stream_options: { include_usage: true } });
+  const response = await call(MODES[mode].path, { ...body, temperature, max_tokens, prompt_cache_key, stream: true, stream_options: { include_usage: true } });
   const bubble = element("p", { className: "assistant" });
   output.append(element("p", { className: "user" }, text), bubble);
   input.value = "";
@@ -85,7 +87,7 @@ async function picture(file) {
 async function act(instruction) {
   const body = { instruction, chunk: true, episode: "page", reset: true, dataset: settings.dataset.value || null }, shown = [];
   if (model.policy.proprio) body.state = settings.state.value.split(",").map(Number);
-  for (const [camera, [field]] of Object.entries(model.keys.cameras)) {
+  for (const [camera, [field]] of Object.entries(model.keys.cameras).filter(([, keys]) => keys.length)) {
     const [file] = settings[`camera-${camera}`].files;
     if (file) [body[field], shown[shown.length]] = await picture(file);
   }
@@ -125,7 +127,7 @@ function choose(name) {
 
 function showPolicy({ cameras, datasets, proprio, window, horizon, action_dim }) {
   const chooser = ({ name }) => element("label", {}, `Camera: ${name}`, element("input", { type: "file", accept: "image/*", name: `camera-${name}` }));
-  $("#settings").prepend(...cameras.map(chooser));
+  $("#settings").prepend(...cameras.filter(({ name }) => model.keys.cameras[name].length).map(chooser));
   settings.dataset.append(...datasets.map((name) => element("option", { selected: name === model.dataset }, name)));
   settings.state.value = Array(proprio).fill(0).join(", ");
   if (!datasets.length) $("#datasets").dataset.for = "";

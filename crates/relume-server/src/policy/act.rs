@@ -10,27 +10,18 @@ use serde_json::json;
 
 use super::Control;
 use super::array::Floats;
-use super::query::{Keys, Query, flatten};
+use super::query::{Keys, Query, episode, flatten};
 use crate::failure::Result;
 use crate::listen::Connection;
 use crate::routes::json_reply;
 use crate::shared::aside;
-use crate::value::{Fields, Value};
-
-/// That of the episode which a bare `/reset` starts.
-const UNNAMED: &str = "";
-const LONGEST_NAME: usize = 256;
+use crate::value::Value;
 
 pub struct Asked {
     query: Query,
-    episode: Option<String>,
     wants_chunk: bool,
     /// Whether the request came as JSON within a string, as the reply then goes.
     is_encoded: bool,
-}
-
-fn episode(fields: &mut Fields) -> Result<Option<String>> {
-    fields.read("episode", "a short name", |name| name.into_text().filter(|name| name.len() <= LONGEST_NAME))
 }
 
 pub fn parse(keys: &Keys, body: &[u8]) -> Result<Asked> {
@@ -39,8 +30,8 @@ pub fn parse(keys: &Keys, body: &[u8]) -> Result<Asked> {
     if let Some(inner) = &encoded {
         fields = flatten(Value::from_json(inner.as_bytes())?)?;
     }
-    let (episode, wants_chunk) = (episode(&mut fields)?, fields.flag("chunk")?.unwrap_or(false));
-    Ok(Asked { query: keys.read(fields)?, episode, wants_chunk, is_encoded: encoded.is_some() })
+    let wants_chunk = fields.flag("chunk")?.unwrap_or(false);
+    Ok(Asked { query: keys.read(fields)?, wants_chunk, is_encoded: encoded.is_some() })
 }
 
 pub(super) async fn act(
@@ -50,16 +41,15 @@ pub(super) async fn act(
 ) -> Result<Response> {
     let ((place, body), reader) = (control.shared.receive(request).await?, control.clone());
     let (place, asked) = aside(move || Ok((place, parse(&reader.keys, &body)?))).await?;
-    let name = asked.episode.as_deref().or(control.robots.has(connection.peer, UNNAMED).then_some(UNNAMED));
     let unused = HeaderValue::try_from(&asked.query.unused).ok().filter(|keys| !keys.is_empty());
-    let (actions, _) = control.act(place, control.robots.find(&connection, name)?, asked.query).await?;
+    let (actions, _) = control.act(place, &connection, asked.query).await?;
     let array =
         if asked.wants_chunk { Floats::table(&actions.chunk) } else { Floats::list(&actions.next) }.for_json_numpy();
     let reply = json_reply(&if asked.is_encoded { array.to_string().into() } else { array });
     Ok((unused.map(|keys| [("x-unused-keys", keys)]), reply).into_response())
 }
 
-/// A client that resets expects its history to be kept from then on, though it may connect anew for each request.
+/// Starts afresh the episode that the body names, or else the one that the client would be in without a name.
 pub(super) async fn reset(
     State(control): State<Arc<Control>>,
     Extension(connection): Extension<Arc<Connection>>,
@@ -68,6 +58,6 @@ pub(super) async fn reset(
     let (_place, body) = control.shared.receive(request).await?;
     let name =
         if body.is_empty() { None } else { aside(move || episode(&mut flatten(Value::from_json(&body)?)?)).await? };
-    control.robots.find(&connection, Some(name.as_deref().unwrap_or(UNNAMED)))?.lock().await.forget();
+    control.robots.find(&connection, name.as_deref(), true)?.lock().await.reset();
     Ok(json_reply(&json!({ "status": "reset successful" })))
 }

@@ -34,6 +34,14 @@ pub fn unwrap_scalar(value: Value) -> Value {
     }
 }
 
+/// Whether a value has the looks of one colour picture or several, whatever else may be wrong with it.
+pub fn is_picture(value: Value) -> bool {
+    let Ok(Array { shape, data, .. }) = Array::read("", value) else { return false };
+    let ([.., height, width, 3 | 4] | [.., 3 | 4, height, width]) = shape[..] else { return false };
+    // Small arrays of floats are poses.
+    matches!(data, Data::Bytes(_)) || height.min(width) > 4
+}
+
 impl Array {
     pub fn read(name: &str, value: Value) -> Result<Self> {
         let (shape, data) = match value {
@@ -73,6 +81,14 @@ impl Array {
             Data::Numbers(numbers) => numbers,
         };
         Ok(numbers.chunks(self.shape.last().copied().unwrap_or(1)).map(<[f32]>::to_vec).collect())
+    }
+
+    /// A mask with an entry for each of so many frames, in which true or 1 means real.
+    pub fn mask(self, frames: usize) -> Result<Vec<bool>> {
+        let fault = Failure::about(&self.name, format!("must have a true or a false for each of the {frames} frames"));
+        let numbers = if self.shape.len() <= 1 { self.rows()?.concat() } else { Vec::new() };
+        let is_sound = numbers.len() == frames && numbers.iter().all(|number| [0.0, 1.0].contains(number));
+        is_sound.then(|| numbers.iter().map(|&number| number == 1.0).collect()).ok_or(fault)
     }
 
     /// Each frame becomes an allocation, however few bytes it has.
@@ -132,7 +148,10 @@ fn nested(value: &Value) -> Option<(Vec<usize>, Data)> {
         level = items.into_iter().flatten().collect();
     }
     let byte = |value: &&Value| value.integer().filter(|_| matches!(value, Value::Integer(_)));
-    let numbers = || level.iter().map(|value| Some(value.number()? as f32)).collect::<Option<_>>().map(Data::Numbers);
+    let number = |value: &&Value| {
+        if let Value::Bool(flag) = value { Some(f32::from(*flag)) } else { Some(value.number()? as f32) }
+    };
+    let numbers = || level.iter().map(number).collect::<Option<_>>().map(Data::Numbers);
     Some((shape, level.iter().map(byte).collect::<Option<_>>().map(Data::Bytes).or_else(numbers)?))
 }
 

@@ -16,9 +16,10 @@ use relume::{Actions, Policy};
 use serde_json::{Value, json};
 
 use self::query::{Keys, Query};
-use self::robots::{Handle, Robots};
+use self::robots::Robots;
 use crate::PolicyOptions;
 use crate::failure::Result;
+use crate::listen::Connection;
 use crate::shared::{Place, Shared};
 
 struct Control {
@@ -44,8 +45,8 @@ pub fn routes(shared: Arc<Shared>, policy: Policy, options: PolicyOptions) -> io
     }
     let keys = Keys::new(interface.cameras.iter().map(|camera| &*camera.name), interface.proprio > 0, &options.cameras);
     let description = json!({ "policy": interface, "keys": keys, "dataset": options.episode.dataset });
-    let control =
-        Control { shared, policy, options, keys, description: description.clone(), robots: Robots::default() };
+    let robots = Robots::new(options.history);
+    let control = Control { shared, policy, options, keys, description: description.clone(), robots };
     let router = Router::new()
         .route("/", get(openpi::connect))
         .route("/act", post(act::act))
@@ -56,7 +57,8 @@ pub fn routes(shared: Arc<Shared>, policy: Policy, options: PolicyOptions) -> io
 
 impl Control {
     /// With the time that the model took. While the robot moves, its next step is prepared.
-    async fn act(self: &Arc<Self>, place: Place, robot: Handle, query: Query) -> Result<(Actions, Duration)> {
+    async fn act(self: &Arc<Self>, place: Place, from: &Arc<Connection>, query: Query) -> Result<(Actions, Duration)> {
+        let robot = self.robots.find(from, query.episode.as_deref(), query.reset)?;
         let (control, mut robot) = (self.clone(), robot.lock_owned().await);
         let act = move || {
             let start = Instant::now();

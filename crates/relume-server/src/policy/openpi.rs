@@ -19,7 +19,6 @@ use tokio::time::timeout;
 use super::Control;
 use super::array::Floats;
 use super::query::flatten;
-use super::robots::Handle;
 use crate::failure::{Failure, Result};
 use crate::listen::Connection;
 use crate::page;
@@ -54,20 +53,17 @@ pub(super) async fn connect(
         Err(_) if uri.path() == "/" => return Ok(page::page()),
         Err(_) => return Err(not_found(&uri, "a robot policy has POST /act, POST /reset and openpi's WebSocket")),
     };
-    let robot = control.robots.find(&connection, None)?;
     Ok(upgrade.on_upgrade(async move |socket| {
-        let mut link = Link { control, robot, socket };
+        let mut link = Link { control, connection, socket };
         if let Some(code) = link.converse().await {
             let _ = link.socket.send(Message::Close(Some(CloseFrame { code, reason: "".into() }))).await;
         }
-        // The episode is this connection's until here.
-        drop((link, connection));
     }))
 }
 
 struct Link {
     control: Arc<Control>,
-    robot: Handle,
+    connection: Arc<Connection>,
     socket: WebSocket,
 }
 
@@ -123,7 +119,7 @@ impl Link {
         previous: Option<Duration>,
         early: &mut Received,
     ) -> Option<Result<Message>> {
-        let mut work = pin!(infer(self.control.clone(), self.robot.clone(), bytes, previous));
+        let mut work = pin!(infer(self.control.clone(), self.connection.clone(), bytes, previous));
         loop {
             tokio::select! {
                 reply = &mut work => return Some(reply),
@@ -136,12 +132,17 @@ impl Link {
     }
 }
 
-async fn infer(control: Arc<Control>, robot: Handle, bytes: Bytes, previous: Option<Duration>) -> Result<Message> {
+async fn infer(
+    control: Arc<Control>,
+    from: Arc<Connection>,
+    bytes: Bytes,
+    previous: Option<Duration>,
+) -> Result<Message> {
     let (place, reader) = (control.shared.admit()?, control.clone());
     let (place, mut query) =
         aside(move || Ok((place, reader.keys.read(flatten(Value::from_msgpack(&bytes)?)?)?))).await?;
     let (since, unused_keys) = (place.since, std::mem::take(&mut query.unused));
-    let (mut actions, computing) = control.act(place, robot, query).await?;
+    let (mut actions, computing) = control.act(place, &from, query).await?;
     // With an ensemble, the action for now is the average.
     actions.chunk[0] = actions.next;
     let milliseconds = |time: Duration| 1e3 * time.as_secs_f64();

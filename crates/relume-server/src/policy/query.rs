@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use relume::{Observation, Task, message, setting};
 use serde::Serialize;
 
-use super::array::{Array, MARKS, unwrap_scalar};
+use super::array::{Array, MARKS, is_picture, unwrap_scalar};
 use crate::failure::{Failure, Result, quoted};
 use crate::value::{Fields, Value};
 
@@ -15,6 +15,8 @@ const WRIST: [&str; 2] = ["wrist_image", "wrist_image_left"];
 const STATE: [&str; 2] = ["state", "proprio"];
 /// DROID's state comes in parts.
 const STATE_PARTS: [&str; 2] = ["joint_position", "gripper_position"];
+/// As Octo 1.5 and 1.0 call it.
+const FRAME_MASK: [&str; 2] = ["timestep_pad_mask", "pad_mask"];
 /// It may stand before any key.
 const OBSERVATION: &str = "observation/";
 /// Keys are copied for each entry below them.
@@ -37,6 +39,8 @@ pub struct Query {
     pub has_history: bool,
     pub task: Task,
     pub dataset: Option<String>,
+    /// The name of the episode that the frame continues.
+    pub episode: Option<String>,
     pub seed: Option<u64>,
     pub reset: bool,
     /// The keys that mean nothing to the policy.
@@ -61,6 +65,16 @@ pub fn flatten(value: Value) -> Result<Fields> {
         }
     }
     Ok(Fields::new(flat, ""))
+}
+
+pub fn episode(fields: &mut Fields) -> Result<Option<String>> {
+    let name =
+        fields.read("episode", "a short name", |name| name.into_text().filter(|name| name.len() <= LONGEST_KEY))?;
+    Ok(name.filter(|name| !name.is_empty()))
+}
+
+fn is_goal(key: &str) -> bool {
+    key.starts_with("goal") || key.starts_with("task/")
 }
 
 fn short(key: &str) -> &str {
@@ -91,7 +105,7 @@ impl Keys {
     pub fn new<'a>(cameras: impl Iterator<Item = &'a str>, takes_state: bool, given: &[(String, String)]) -> Self {
         let keys = |camera: &str| {
             if let Some((_, key)) = given.iter().find(|(named, _)| named == camera) {
-                return vec![short(key).into()];
+                return Vec::from_iter((!key.is_empty()).then(|| short(key).into()));
             }
             let usual: &[&str] = match camera {
                 "primary" => &PRIMARY,
@@ -125,32 +139,73 @@ impl Keys {
             }
         }
         let states = self.states(&mut fields)?;
-        let dataset = text(&mut fields, &["dataset", "unnorm_key"])?;
-        let (seed, reset) = (fields.seed()?, fields.flag("reset")?.unwrap_or(false));
-        let unused = Vec::from_iter(fields.names().take(LISTED_KEYS).map(quoted)).join(", ");
-        if let Some((camera, keys)) = self.cameras.first_key_value().filter(|_| images.is_empty()) {
-            let (wanted, sent) = (keys.join(", "), if unused.is_empty() { "no other key" } else { &unused });
-            return Err(Failure::invalid(message!(
-                "the request has no picture, and {sent}; send one of {wanted}, or name its key with {}",
-                setting("camera").to(format!("{camera}=KEY"))
-            )));
-        }
-
         let lengths = || images.iter().map(|(_, pictures)| pictures.len()).chain(states.iter().map(Vec::len));
         let mut frames = vec![Observation::default(); lengths().max().unwrap_or(1)];
         if lengths().any(|length| length != frames.len()) {
             return Err(Failure::invalid("the pictures and the state must all have the same number of frames"));
         }
         for (camera, pictures) in images {
-            frames
-                .iter_mut()
-                .zip(pictures)
-                .for_each(|(frame, picture)| frame.images.extend([(camera.clone(), picture)]));
+            for (frame, picture) in frames.iter_mut().zip(pictures) {
+                frame.images.insert(camera.clone(), picture);
+            }
         }
         for part in states {
             frames.iter_mut().zip(part).for_each(|(frame, numbers)| frame.proprio.extend(numbers));
         }
-        Ok(Query { has_history: has_history || frames.len() > 1, frames, task, dataset, seed, reset, unused })
+        self.mask(&mut fields, &mut frames)?;
+
+        let (dataset, episode) = (text(&mut fields, &["dataset", "unnorm_key"])?, episode(&mut fields)?);
+        let (seed, reset) = (fields.seed()?, fields.flag("reset")?.unwrap_or(false));
+        let unused = Vec::from_iter(fields.names().take(LISTED_KEYS).map(quoted)).join(", ");
+        self.check_cameras(fields, &frames[0], &unused)?;
+        Ok(Query { has_history: has_history || frames.len() > 1, frames, task, dataset, episode, seed, reset, unused })
+    }
+
+    /// Applies the masks of whole frames, and those of single cameras.
+    fn mask(&self, fields: &mut Fields, frames: &mut [Observation]) -> Result<()> {
+        let count = frames.len();
+        let mut padding = |names: &[String]| -> Result<Vec<usize>> {
+            let mask = array(fields, names)?.map_or(Ok(Vec::new()), |array| array.mask(count))?;
+            Ok((0..mask.len()).filter(|&index| !mask[index]).collect())
+        };
+        padding(&FRAME_MASK.map(String::from))?.into_iter().for_each(|index| frames[index].is_padding = true);
+        for (camera, keys) in &self.cameras {
+            for index in padding(&Vec::from_iter(keys.iter().map(|key| format!("pad_mask_dict/{key}"))))? {
+                frames[index].masked.insert(camera.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// A picture among the `left` fields was likely meant for a camera that got none, and the policy would act blind.
+    fn check_cameras(&self, left: Fields, frame: &Observation, unused: &str) -> Result<()> {
+        let mut blind =
+            self.cameras.iter().filter(|(camera, keys)| !keys.is_empty() && !frame.images.contains_key(*camera));
+        let mut strays = left.into_entries().filter_map(|(key, value)| is_picture(value).then_some(key));
+        let Some((camera, keys)) = blind.next() else {
+            return strays.find(|key| is_goal(key)).map_or(Ok(()), |key| Err(self.unknown_goal(&key)));
+        };
+        let (wanted, flag) = (keys.join(", "), |key: &str| setting("camera").to(format!("{camera}={key}")));
+        if frame.images.is_empty() {
+            let sent = if unused.is_empty() { "no other key" } else { unused };
+            let remedy = message!("send one of {wanted}, or name its key with {}", flag("KEY"));
+            return Err(Failure::invalid(message!("the request has no picture, and {sent}; {}", remedy)));
+        }
+        match strays.next().as_deref().map(quoted) {
+            None => Ok(()),
+            Some(key) if is_goal(&key) => Err(self.unknown_goal(&key)),
+            Some(key) => Err(Failure::invalid(message!(
+                "{key} is a picture that no camera reads, and the camera {camera} has none; send it as one of {wanted}, \
+                 or use {}, or {} if the robot lacks that camera",
+                flag(&key),
+                flag("")
+            ))),
+        }
+    }
+
+    fn unknown_goal(&self, key: &str) -> Failure {
+        let known = Vec::from_iter(self.cameras.keys().map(|camera| format!("goal/{camera}"))).join(" or ");
+        Failure::about(key, format!("is a goal picture that no camera reads; send it as {known}"))
     }
 
     /// The parts of the state, each with a row for every frame.

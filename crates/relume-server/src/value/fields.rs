@@ -41,6 +41,10 @@ impl Fields {
         self.entries.keys().map(String::as_str)
     }
 
+    pub fn into_entries(self) -> impl Iterator<Item = (String, Value)> {
+        self.entries.into_iter()
+    }
+
     pub fn take(&mut self, name: &str) -> Option<Value> {
         self.entries.remove(name)
     }

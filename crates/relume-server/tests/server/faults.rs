@@ -138,6 +138,37 @@ fn openai() {
 }
 
 #[test]
+fn token_ids_are_taken_only_under_the_models_own_name() {
+    let server = language("t5-hf-v10-bin", |options| options.name = "owner/tiny".into());
+    for (route, body, param) in [
+        ("POST /v1/embeddings", json!({ "input": [[5, 1]] }), Some("input")),
+        ("POST /v1/completions", json!({ "prompt": [5, 1], "max_tokens": 1 }), Some("prompt")),
+        (
+            "POST /v1/completions",
+            json!({ "prompt": "hei", "logit_bias": { "5": 1 }, "max_tokens": 1 }),
+            Some("logit_bias"),
+        ),
+        ("POST /v1/completions", json!({ "prompt": "hei", "max_tokens": 1 }), None),
+    ] {
+        let own = ["owner/tiny", "Tiny", "openai/owner/tiny", ""].map(|name| (name, None));
+        for (name, param) in
+            own.into_iter().chain(["text-embedding-ada-002", "iny", "other/tiny"].map(|name| (name, param)))
+        {
+            let reply = ask(&server, route, "", with(body.clone(), json!({ "model": name })).to_string());
+            assert_eq!(reply.json()["error"]["param"].as_str(), param, "{name}: {}", reply.body);
+            assert_eq!(reply.status, if param.is_some() { 400 } else { 200 }, "{name}: {}", reply.body);
+        }
+    }
+}
+
+#[test]
+fn t5s_padding_is_not_read() {
+    let server = language("t5-hf-v10-bin", |_| {});
+    let data = &ask(&server, "POST /v1/embeddings", "", r#"{"input": [[5, 9, 1], [5, 9, 1, 0, 0]]}"#).json()["data"];
+    assert!(data[0]["embedding"].is_array() && data[0]["embedding"] == data[1]["embedding"]);
+}
+
+#[test]
 fn an_encoder_only_embeds() {
     let server = language("t5-encoder", |_| {});
     assert_eq!(ask(&server, "POST /v1/embeddings", "", r#"{"input": "hei"}"#).status, 200);
@@ -180,6 +211,15 @@ fn of_observations(array: impl Fn(usize, &str, Value) -> Value) -> Vec<(Value, &
         (json!({ "goal": { "primary": [pixel(9)] } }), "goal/primary must be one picture"),
         (json!({ "unnorm_key": "mars" }), "no \"mars\""),
         (json!({ "seed": "one" }), "seed must be a whole number"),
+        (json!({ "timestep_pad_mask": [true, true] }), "must have a true or a false for each of the 1 frames"),
+        (json!({ "timestep_pad_mask": [0.5] }), "must have a true or a false"),
+        (json!({ "timestep_pad_mask": [false] }), "the newest frame is masked"),
+        (json!({ "pad_mask_dict": { "image": false } }), "the newest frame is masked"),
+        (
+            json!({ "goal_image": pixel(9) }),
+            "goal_image is a goal picture that no camera reads; send it as goal/primary",
+        ),
+        (json!({ "episode": 1 }), "episode must be a short name"),
         (json!({ "reset": 1 }), "reset must be true or false"),
         (json!({ "k".repeat(300): 1 }), "is too long a key"),
     ];
@@ -197,7 +237,6 @@ fn act() {
     cases.extend([
         (with(observation(), json!({ "image": { "__numpy__": "!" } })), "image.__numpy__ must be base64"),
         (with(observation(), json!({ "image": { "__numpy__": "AAAA" } })), "image.shape is missing"),
-        (with(observation(), json!({ "episode": 1 })), "episode must be a short name"),
         (json!({ "encoded": "{" }), "cannot be read as JSON"),
         (json!({ "encoded": 1 }), "encoded must be a string"),
     ]);

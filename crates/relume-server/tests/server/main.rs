@@ -3,5 +3,6 @@
 mod access;
 mod faults;
 mod limits;
+mod privacy;
 mod robots;
 mod support;

@@ -14,7 +14,7 @@ const HANG: Duration = Duration::from_secs(60);
 /// An answer that never ends, from the recurrent fixture.
 pub const ENDLESS: &str = r#"{"prompt": "hei", "max_tokens": 9999999, "ignore_eos": true, "stream": true}"#;
 
-fn fixture(name: &str) -> PathBuf {
+pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures").join(name)
 }
 
@@ -24,7 +24,7 @@ fn open(name: &str) -> Checkpoint {
     Checkpoint::open(fixture(name).join("model"), &options).unwrap()
 }
 
-fn start(served: Served, adjust: impl FnOnce(&mut ServerOptions)) -> Server {
+pub fn start(served: Served, adjust: impl FnOnce(&mut ServerOptions)) -> Server {
     let mut options = ServerOptions::default();
     adjust(&mut options);
     Server::start(TcpListener::bind("127.0.0.1:0").unwrap(), served, options).unwrap()

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use relume_models::policy::{Facts, Normalization};
 use serde_json::{Map, Value};
 
-use crate::{Checkpoint, Error, Result};
+use crate::{Checkpoint, Error, Result, message, setting};
 
 pub struct Datasets {
     path: PathBuf,
@@ -55,16 +55,19 @@ impl Datasets {
     /// Never guesses: another robot's statistics give actions that look right and are not.
     pub fn choose(&self, wanted: Option<&str>) -> Result<Dataset<'_>> {
         let names = self.names();
+        let list = names.join(", ");
         let fault = match (wanted, &names[..]) {
             (None, [] | [_]) => return Ok(Dataset { all: self, name: names.first().copied() }),
-            (None, _) => format!("it has several datasets; choose the robot's with --dataset: {}", names.join(", ")),
-            (Some(wanted), []) => format!("it has one dataset without a name, and no {wanted:?}; leave out --dataset"),
+            (None, _) => message!("it has several datasets; choose the robot's with {}: {list}", setting("dataset")),
+            (Some(wanted), []) => {
+                message!("it has one dataset without a name, and no {wanted:?}; leave out {}", setting("dataset"))
+            }
             (Some(wanted), _) => match names.iter().find(|&&name| name == wanted) {
                 Some(&name) => return Ok(Dataset { all: self, name: Some(name) }),
-                None => format!("it has no dataset {wanted:?}; it has {}", names.join(", ")),
+                None => message!("it has no dataset {wanted:?}; it has {list}"),
             },
         };
-        Err(Error::input(format!("{}: {fault}", self.path.display())))
+        Err(Error::input(Error::at(&self.path, fault)))
     }
 }
 
@@ -85,7 +88,7 @@ impl Dataset<'_> {
         let entry = self.name.map_or(statistics.get(of), |name| statistics[name].get(of)).unwrap_or(&Value::Null);
         let fault = |key: &str, cause: String| {
             let dataset = self.name.map(|name| format!("{name}.")).unwrap_or_default();
-            Error::file(format!("{}: the statistic {dataset}{of}.{key} {cause}", path.display()))
+            Error::at(path, format!("the statistic {dataset}{of}.{key} {cause}"))
         };
         let list = |key: &str, length: Option<usize>| {
             let number = |value: &Value| value.as_f64().or(value.as_bool().map(f64::from)).map(|number| number as f32);

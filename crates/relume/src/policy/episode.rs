@@ -112,6 +112,11 @@ impl Episode {
         Ok(())
     }
 
+    /// Forgets the frames and the chunks, so that the next step is like a first. The task stays, and the noise goes on.
+    pub fn clear_history(&mut self) {
+        self.progress = Progress { key: self.progress.key, ..Progress::new(&self.policy, &self.options) };
+    }
+
     /// Draws its noise from here on as an episode with this seed would from its start. The history stays.
     pub fn reseed(&mut self, seed: u64) {
         self.options.seed = seed;
@@ -120,6 +125,7 @@ impl Episode {
 
     /// One control step: adds the observation to the history, and says what to do. A step that fails changes nothing.
     pub fn step(&mut self, observation: &Observation) -> Result<Actions> {
+        observation.check_newest()?;
         let (frame, mut progress) = (self.frame(observation)?, self.progress.clone());
         if progress.window.is_empty() {
             let padding = Arc::new(Frame { is_real: false, ..Frame::clone(&frame) });
@@ -161,6 +167,7 @@ impl Episode {
                 "the policy was trained on up to {most} frames at once, and was given {count}"
             )));
         }
+        window[count - 1].check_newest()?;
         let window = window.iter().map(|observation| self.frame(observation)).collect::<Result<Vec<_>>>()?;
         let chunk = self.sample(&window, Progress::new(&self.policy, &self.options).key)?;
         Ok(Actions { next: chunk[0].clone(), chunk })

@@ -1,6 +1,6 @@
 //! From what a robot has to what the model was trained on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use relume_models::policy::{self, Facts, Frame, Instruction};
 use relume_tensor::{Bytes, DType, Tensor};
@@ -28,6 +28,24 @@ pub struct Observation {
     pub images: BTreeMap<String, Picture>,
     /// In the dataset's units. Empty for a policy that takes none.
     pub proprio: Vec<f32>,
+    /// Whether it only fills a window that is given to [`Episode::predict`](crate::Episode::predict), and is to be
+    /// ignored: a false in `timestep_pad_mask`.
+    pub is_padding: bool,
+    /// The cameras whose pictures are to be ignored: a false in `pad_mask_dict`.
+    pub masked: BTreeSet<String>,
+}
+
+impl Observation {
+    /// Actions are for the newest frame of a window, which must therefore show something.
+    pub(super) fn check_newest(&self) -> Result<()> {
+        let is_blind = !self.images.is_empty() && self.images.keys().all(|camera| self.masked.contains(camera));
+        if self.is_padding || is_blind {
+            return Err(Error::input(
+                "the newest frame is masked; give the frames oldest first, with true for a real one",
+            ));
+        }
+        Ok(())
+    }
 }
 
 /// T5's end token, after which an instruction is padded with zeros.
@@ -84,7 +102,7 @@ impl Shared {
 
     /// `scales` are those of the [`lists`].
     pub fn frame(&self, observation: &Observation, scales: &[Scale], crop: bool) -> Result<Frame> {
-        let Observation { images, proprio } = observation;
+        let Observation { images, proprio, is_padding, masked } = observation;
         if let Some(camera) = self.interface.cameras.first().filter(|_| images.is_empty()) {
             return Err(Error::input(format!("the observation has no image; give one for the camera {}", camera.name)));
         }
@@ -102,6 +120,7 @@ impl Shared {
             let values = rest.split_off(..length).expect("the lengths add up");
             inputs.insert(name.into(), Tensor::from_f32(vec![length], scale.normalise(values)));
         }
-        Ok(Frame { inputs, is_real: true, masked: Default::default() })
+        let masked = masked.iter().map(|name| self.interface.camera(name).map(|_| format!("{IMAGE}{name}")));
+        Ok(Frame { inputs, is_real: !is_padding, masked: masked.collect::<Result<_>>()? })
     }
 }
