@@ -12,7 +12,7 @@ from ._checkpoint import Checkpoint, opened
 from ._errors import InputError
 from ._options import EpisodeOptions, GenerateOptions, LoadOptions, OpenAndLoadOptions, OpenOptions, Path
 from ._policy import Episode
-from ._prompts import Ids, Messages, Prompt, batch_size, has_messages, listed, one, rendered
+from ._prompts import Ids, Messages, Prompt, batch_size, has_messages, items, listed, one, rendered
 from ._results import Actions, Completion, Device, Report, Score, build, completion
 from ._streaming import Chat, Stream
 
@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 class Model:
     """A language model, a robot policy or an ncnn graph. `relume.load` makes one.
 
-    A prompt is a text, a list of ids, or a list of {"role": …, "content": …} for the model's chat template. A method
-    that does not suit the model raises InputError. Threads may share a model; a forked child must load its own.
+    A prompt is a text, a list of ids, or a list of {"role": …, "content": …} for the model's chat template. T5's ids
+    may be padded with 0. A method that does not suit the model raises InputError. Threads may share a model; a forked
+    child must load its own.
     """
 
     report: Report
@@ -52,7 +53,7 @@ class Model:
 
     def decode(self, ids: Ids) -> str:
         """The text of some ids."""
-        return self._native.decode(list(ids))
+        return self._native.decode(items(ids))
 
     @overload
     def generate(  # type: ignore[overload-overlap]
@@ -112,16 +113,9 @@ class Model:
         targets = targets * len(texts) if is_one_target else targets
         if len(targets) != len(texts):
             raise InputError(f"there are {len(targets)} targets for {len(texts)} texts; give one, or one for each")
-        pairs = [self._pair(*pair) for pair in zip(texts, targets, strict=True)]
+        pairs = list(zip(texts, targets, strict=True))
         scores = [Score(*score) for score in self._native.score(pairs, batch_size(batch))]
         return scores[0] if is_one_text and is_one_target else scores
-
-    def _pair(self, text: str | Ids, target: str | Ids | None) -> tuple[str | Ids, str | Ids | None]:
-        if target is not None or isinstance(text, str):
-            return text, target
-        if self.report.family == "t5" or len(text) < 2:
-            raise InputError("these ids need a target: T5 always does, and a first token is never scored")
-        return text[:1], text[1:]
 
     def embed(
         self,
@@ -134,7 +128,7 @@ class Model:
         """The encoder's output or the last hidden states, pooled: [width] for one text, [texts, width] for many."""
         texts, is_one = listed(text)
         # With no text at all, a stand-in gives the width.
-        rows = self._native.embed(rendered(self._native, texts)[0] or [[0]], pooling, batch_size(batch))[: len(texts)]
+        rows = self._native.embed(rendered(self._native, texts)[0] or [[1]], pooling, batch_size(batch))[: len(texts)]
         rows = normalized(rows) if normalize else rows
         return rows[0] if is_one else rows
 

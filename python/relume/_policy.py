@@ -46,12 +46,27 @@ class Episode:
         """Does about half of the next step's work now, while the robot moves. It is optional, and changes no action."""
         self._native.prepare()
 
-    def predict(self, frames: Sequence[Images], proprio: Sequence[ArrayLike] | None = None) -> Actions:
-        """A chunk for exactly these frames, oldest first, as Octo's `sample_actions` gives it. The history stays."""
+    def predict(
+        self,
+        frames: Sequence[Images],
+        proprio: Sequence[ArrayLike] | None = None,
+        *,
+        timestep_pad_mask: ArrayLike | None = None,
+    ) -> Actions:
+        """A chunk for exactly these frames, oldest first, as Octo's `sample_actions` gives it. The history stays.
+
+        `timestep_pad_mask` is false for each frame that only fills the window.
+        """
+        mask = [1.0] * len(frames) if timestep_pad_mask is None else floats("timestep_pad_mask", timestep_pad_mask)
+        if len(mask) != len(frames):
+            raise InputError(f"there are {len(frames)} frames, and timestep_pad_mask has {len(mask)}")
         states = [None] * len(frames) if proprio is None else proprio
         if len(states) != len(frames):
             raise InputError(f"there are {len(frames)} frames, and proprio for {len(states)}")
-        window = [(self._packed(frame), floats("proprio", state)) for frame, state in zip(frames, states, strict=True)]
+        window = [
+            (self._packed(frame), floats("proprio", state), bool(is_real))
+            for frame, state, is_real in zip(frames, states, mask, strict=True)
+        ]
         return Actions(*self._native.predict(window))
 
     def reset(self, instruction: str | None = None, *, goal: Images | None = None) -> None:

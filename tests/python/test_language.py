@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 
 import relume
@@ -31,10 +33,36 @@ def test_many_prompts_in_any_form_get_what_each_gets_alone(t5: relume.Model) -> 
     alone = [t5.generate(prompt, max_tokens=8, temperature=2, seed=5 + at) for at, prompt in enumerate(PROMPTS)]
     ids = [t5.encode(prompt) for prompt in PROMPTS]
     forms: list[Any] = [PROMPTS, iter(PROMPTS), np.array(PROMPTS), ids, [np.array(row) for row in ids]]
+    forms += [pd.Series(PROMPTS, index=["columns", *"bcde"]), pa.chunked_array([PROMPTS]), dict(enumerate(PROMPTS)).values()]
     for form in forms:
         assert t5.generate(form, batch=2, max_tokens=8, temperature=2, seed=5) == alone
     assert [t5.decode(row) for row in ids] == PROMPTS
     assert t5.generate(iter([])) == []
+
+
+def test_what_would_be_read_as_its_labels_or_letters_is_not(t5: relume.Model) -> None:
+    table, pairs = {"prompt": PROMPTS}, pd.DataFrame([[5, 1], [6, 1]])
+    calls: list[Any] = [t5.generate, t5.embed, t5.decode, lambda given: t5.score("ja", given)]
+    for call in calls:
+        for given in pd.DataFrame(table), pa.table(table), pairs:
+            with pytest.raises(relume.InputError, match=r"give one column, as table\[('prompt'|0)\]"):
+                call(given)
+        for other in table, frozenset(PROMPTS), pd.Series([True, False]):
+            with pytest.raises(TypeError, match="a prompt is a text"):
+                call(other)
+    with pytest.raises(relume.InputError, match="item 0 is nan"):
+        t5.generate(pd.Series([math.nan, "ja"]))
+    scalar: Any = np.array(PROMPTS[1])
+    np.testing.assert_array_equal(t5.embed(scalar), t5.embed(PROMPTS[1]), strict=True)
+
+
+def test_t5s_padding_changes_nothing(t5: relume.Model) -> None:
+    ids = [t5.encode(prompt) for prompt in PROMPTS]
+    longest = max(map(len, ids))
+    for padded in [row + [0] * (longest - len(row)) for row in ids], [[0] * (longest - len(row)) + row for row in ids]:
+        assert t5.generate(padded, max_tokens=6) == t5.generate(ids, max_tokens=6)
+        assert t5.score(padded, padded) == t5.score(ids, ids)
+        np.testing.assert_array_equal(t5.embed(np.array(padded)), t5.embed(ids))
 
 
 def test_a_stream_adds_up_to_the_answer(t5: relume.Model) -> None:

@@ -36,7 +36,7 @@ def cluster() -> Iterator[str]:
     nodes = Cluster()
     try:
         nodes.add_node(num_cpus=2, resources={"seat": 1}, include_dashboard=False, **MEMORY)
-        nodes.add_node(num_cpus=2, resources={"seat": 1}, **MEMORY)
+        nodes.add_node(num_cpus=2, num_gpus=2, resources={"seat": 1}, **MEMORY)
         ray.init(address=nodes.address)
         yield nodes.address
     finally:
@@ -117,6 +117,31 @@ def test_a_fault_is_told_as_it_is_on_one_machine(tmp_path: Path) -> None:
     with pytest.raises(relume.Error, match="absent.jsonl"):
         relume.ray.train(trainable(), tmp_path / "absent.jsonl", tmp_path / "run", workers=2, steps=1)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.usefixtures("cluster")
+def test_an_actor_opens_the_gpu_that_it_was_given() -> None:
+    if sum(device.kind != "processor" for device in relume.devices()) != 1:
+        pytest.skip("it tells the GPUs apart by there being exactly one")
+
+    class Holder:
+        def gpus(self) -> list[int]:
+            return list(map(int, ray.get_gpu_ids()))
+
+    def answer() -> object:
+        rows = ray.data.from_items([{"prompt": "the"}])
+        return relume.ray.generate(rows, t5(), workers=1, load={"device": "gpu"}, max_tokens=3).take_all()[0]["answer"]
+
+    holders: list[Any] = [ray.remote(Holder).options(num_cpus=0, num_gpus=1).remote() for _ in range(2)]
+    first, second = sorted(holders, key=lambda holder: ray.get(holder.gpus.remote()))
+    ray.kill(first)
+    assert answer() == load_t5().generate("the", max_tokens=3).text
+    first = ray.remote(Holder).options(num_cpus=0, num_gpus=1).remote()
+    assert ray.get(first.gpus.remote()) == [0]
+    ray.kill(second)
+    with pytest.raises(Exception, match="there is no gpu:1"):
+        answer()
+    ray.kill(first)
 
 
 def assert_alike(shared: Path, alone: Path) -> None:

@@ -56,7 +56,11 @@ pub fn adapters() -> Vec<Adapter> {
     });
     let mut all =
         Vec::from_iter(block_on(INSTANCE.enumerate_adapters(wgpu::Backends::all())).into_iter().map(describe));
-    all.sort_by_key(|adapter| adapter.kind);
+    // Within an interface, the order of the PCI bus is that of `nvidia-smi`, by whose numbers schedulers hand GPUs out.
+    all.sort_by_cached_key(|adapter| {
+        let info = adapter.handle.get_info();
+        (adapter.kind, info.backend as u8, info.device_pci_bus_id)
+    });
     all
 }
 

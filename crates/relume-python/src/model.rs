@@ -60,7 +60,10 @@ impl Prompt {
     pub fn ids(self, model: &relume::Model) -> Outcome<Vec<u32>> {
         match self {
             Self::Text(text) => Ok(model.encode(&text)?),
-            Self::Ids(ids) => Ok(model.check_prompt(&ids).map(|()| ids)?),
+            Self::Ids(ids) => {
+                let ids = model.without_padding(&ids);
+                Ok(model.check_prompt(ids).map(|()| ids.to_vec())?)
+            }
         }
     }
 }
@@ -177,6 +180,13 @@ impl Model {
                 (Prompt::Text(text), Some(Prompt::Text(target))) => Ok(model.continuation(&text, Some(&target))?),
                 (prompt @ Prompt::Ids(_), Some(target @ Prompt::Ids(_))) => {
                     Ok(Continuation { prompt: prompt.ids(model)?, target: target.ids(model)? })
+                }
+                (Prompt::Ids(mut prompt), None) if prompt.len() > 1 && !model.has_encoder() => {
+                    model.check_prompt(&prompt)?;
+                    Ok(Continuation { target: prompt.split_off(1), prompt })
+                }
+                (Prompt::Ids(_), None) => {
+                    Err(Failure::input("these ids need a target: T5 always does, and a first token is never scored"))
                 }
                 _ => Err(Failure::input("give the text and its target both as text, or both as ids")),
             })?;

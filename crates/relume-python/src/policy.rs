@@ -70,9 +70,9 @@ impl Images {
         Ok(task)
     }
 
-    fn observation(self, proprio: Vec<f32>) -> Outcome<Observation> {
+    fn observation(self, proprio: Vec<f32>, is_real: bool) -> Outcome<Observation> {
         let mut observation = Observation::default();
-        (observation.images, observation.proprio) = (self.read()?, proprio);
+        (observation.images, observation.proprio, observation.is_padding) = (self.read()?, proprio, !is_real);
         Ok(observation)
     }
 }
@@ -120,18 +120,20 @@ impl Episode {
 
     fn step(&self, py: Python<'_>, images: GivenImages<'_>, proprio: Vec<f32>) -> PyResult<(Array, Array)> {
         let images = Images::new(images, &self.notes)?;
-        self.run(py, move |episode| Ok(arrays(episode.step(&images.observation(proprio)?)?)))
+        self.run(py, move |episode| Ok(arrays(episode.step(&images.observation(proprio, true)?)?)))
     }
 
     fn prepare(&self, py: Python<'_>) -> PyResult<()> {
         self.run(py, |episode| Ok(episode.prepare()?))
     }
 
-    fn predict(&self, py: Python<'_>, window: Vec<(GivenImages<'_>, Vec<f32>)>) -> PyResult<(Array, Array)> {
-        let window = window.into_iter().map(|(images, proprio)| Ok((Images::new(images, &self.notes)?, proprio)));
+    fn predict(&self, py: Python<'_>, window: Vec<(GivenImages<'_>, Vec<f32>, bool)>) -> PyResult<(Array, Array)> {
+        let window = window
+            .into_iter()
+            .map(|(images, proprio, is_real)| Ok((Images::new(images, &self.notes)?, proprio, is_real)));
         let window = window.collect::<PyResult<Vec<_>>>()?;
         self.run(py, move |episode| {
-            let window = window.into_iter().map(|(images, proprio)| images.observation(proprio));
+            let window = window.into_iter().map(|(images, proprio, is_real)| images.observation(proprio, is_real));
             Ok(arrays(episode.predict(&window.collect::<Outcome<Vec<_>>>()?)?))
         })
     }

@@ -8,12 +8,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
 import pyarrow as pa
+import ray
 from ray.data import ActorPoolStrategy, Dataset
 
 from .. import _native
 from .._checkpoint import Checkpoint, anchored
-from .._errors import InputError
-from .._model import Model, load
+from .._errors import ComputeError, InputError
+from .._model import Model, devices, load
 from .._options import GenerateOptions, LoadOptions, Path
 from .._prompts import has_messages
 
@@ -154,7 +155,7 @@ class Stage:
         work: Work,
         error_column: str | None,
     ) -> None:
-        self.model = load(model, **loading)
+        self.model = load(model, **(loading | {"device": _given_device(loading.get("device"))}))
         self.inputs, self.outputs, self.work, self.error_column = inputs, outputs, work, error_column
         self.is_proven = False
 
@@ -191,7 +192,26 @@ class Stage:
         return self._run([values[:half] for values in columns]) + self._run([values[half:] for values in columns])
 
 
+def _given_device(device: str | None) -> str | None:
+    """Within an actor, "gpu:N" counts the GPUs that Ray gave it. Ray hides the others only from CUDA and its kin."""
+    kind, _, number = (device or "cpu").partition(":")
+    given = [str(gpu) for gpu in ray.get_gpu_ids()]
+    if kind != "gpu" or not given or not (number or "0").isdecimal():
+        return device
+    if (index := int(number or 0)) >= len(given):
+        raise InputError(f'there is no {device} among the {len(given)} that Ray gave this actor; use "gpu"')
+    if given[index].isdecimal():
+        return f"gpu:{given[index]}"
+    gpus = [found.device for found in devices() if found.kind not in ("processor", "software")]
+    if len(gpus) != 1:
+        raise ComputeError(
+            f"Ray gave this actor the GPU {given[index]}, which is no number; start Ray with the GPUs' numbers in "
+            "CUDA_VISIBLE_DEVICES"
+        )
+    return gpus[0]
+
+
 def _plain_row_like(values: list[Any]) -> object:
     if any(map(has_messages, values)):
         return [{"role": "user", "content": "a plain row"}]
-    return [0, 0] if any(isinstance(value, list) for value in values) else "a plain row"
+    return [1, 1] if any(isinstance(value, list) for value in values) else "a plain row"
