@@ -54,10 +54,16 @@ class OpenAndLoadOptions(OpenOptions, LoadOptions, total=False):
 
 
 class GenerateOptions(TypedDict, total=False):
-    """How to choose tokens, and when to stop. The default is greedy."""
+    """How to choose tokens, and when to stop. The default is greedy.
+
+    The rules of the model's `generation_config.json` that need no sampling apply too. An option that is given
+    overrules the model's.
+    """
 
     max_tokens: int | None
-    """The most tokens in an answer. By default 512."""
+    """The most tokens in an answer. By default 512, or the model's own limit if that is lower."""
+    min_tokens: int | None
+    """No end token comes before so many others."""
     stop: str | Sequence[str] | None
     """Texts that end an answer, and are left out of it."""
     ignore_eos: bool
@@ -72,6 +78,8 @@ class GenerateOptions(TypedDict, total=False):
     """Samples among the tokens that have this share of the likeliest one's probability."""
     repetition_penalty: float | None
     """Above 1, makes tokens that have occurred less likely, as in transformers."""
+    no_repeat_ngram_size: int | None
+    """No run of so many tokens comes twice. Zero allows all."""
     presence_penalty: float | None
     """Is taken off the logit of each token that the answer has."""
     frequency_penalty: float | None
@@ -84,6 +92,10 @@ class GenerateOptions(TypedDict, total=False):
     """Above 1, searches with so many beams."""
     length_penalty: float | None
     """A finished beam's log-likelihood is divided by its length to this power."""
+    early_stopping: bool | Literal["never"] | None
+    """When beam search ends, as in transformers."""
+    ignore_generation_config: bool
+    """Applies none of the model's own rules."""
     logprobs: int | None
     """Reports each token's log-probability, with so many of the likeliest alternatives."""
     prompt_logprobs: bool

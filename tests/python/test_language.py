@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -156,3 +157,15 @@ def test_every_listed_device_gives_the_same_answer() -> None:
     for device in devices:
         model = relume.load(path_of("llama-3-tied"), device=device.device)
         assert model.generate(list(map(int, greedy["prompt"])), max_tokens=4).tokens == greedy["expected"][:4]
+
+
+def test_only_keywords_that_are_given_overrule_the_generation_config(tmp_path: Path) -> None:
+    shutil.copytree(path_of("t5-hf-v10-bin"), tmp_path, dirs_exist_ok=True)
+    prompt, plain = [77, 28, 29, 31, 69, 1], relume.load(path_of("t5-hf-v10-bin"))
+    rules = '{"num_beams": 3, "early_stopping": "never", "no_repeat_ngram_size": 1, "max_new_tokens": 9}'
+    (tmp_path / "generation_config.json").write_text(rules)
+    ruled = relume.load(tmp_path)
+    expected = plain.generate(prompt, beams=3, early_stopping="never", no_repeat_ngram_size=1, max_tokens=9)
+    assert ruled.generate(prompt, beams=None).tokens == expected.tokens
+    overruled = ruled.generate(prompt, beams=1, no_repeat_ngram_size=0, max_tokens=20)
+    assert overruled.tokens == plain.generate(prompt, max_tokens=20).tokens

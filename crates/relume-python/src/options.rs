@@ -68,7 +68,10 @@ fn threads(keywords: &mut Keywords<'_>) -> PyResult<Option<NonZeroUsize>> {
 
 pub fn generate(given: &Bound<'_, PyDict>) -> PyResult<GenerateOptions> {
     Keywords::read(given, |keywords, options: &mut GenerateOptions| {
-        keywords.set("max_tokens", &mut options.max_tokens)?;
+        let max_tokens = keywords.take("max_tokens")?;
+        options.max_tokens = max_tokens.unwrap_or(options.max_tokens);
+        options.max_tokens_is_default = max_tokens.is_none();
+        keywords.set("min_tokens", &mut options.min_tokens)?;
         options.stop = match keywords.take::<Bound<'_, PyAny>>("stop")? {
             Some(one) if one.is_instance_of::<PyString>() => vec![extract("stop", &one)?],
             Some(several) => extract("stop", &several)?,
@@ -80,12 +83,17 @@ pub fn generate(given: &Bound<'_, PyDict>) -> PyResult<GenerateOptions> {
         keywords.set("top_p", &mut options.top_p)?;
         keywords.set("min_p", &mut options.min_p)?;
         keywords.set("repetition_penalty", &mut options.repetition_penalty)?;
+        keywords.set("no_repeat_ngram_size", &mut options.no_repeat_ngram_size)?;
         keywords.set("presence_penalty", &mut options.presence_penalty)?;
         keywords.set("frequency_penalty", &mut options.frequency_penalty)?;
         options.logit_bias = keywords.take::<BTreeMap<_, _>>("logit_bias")?.into_iter().flatten().collect();
         keywords.set("seed", &mut options.seed)?;
-        keywords.set("beams", &mut options.beams)?;
+        options.beams = keywords.take("beams")?.map_or(options.beams, NonZeroUsize::get);
         keywords.set("length_penalty", &mut options.length_penalty)?;
+        if let Some(when) = keywords.take::<Bound<'_, PyAny>>("early_stopping")? {
+            options.early_stopping = Some(when.str()?.to_cow()?.to_lowercase().parse().map_err(Failure::from)?);
+        }
+        keywords.set("ignore_generation_config", &mut options.ignore_generation_config)?;
         keywords.set("logprobs", &mut options.logprobs)?;
         keywords.set("prompt_logprobs", &mut options.prompt_logprobs)?;
         Ok(options.check().map_err(Failure::from)?)

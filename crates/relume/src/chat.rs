@@ -91,9 +91,6 @@ impl Chat<'_> {
         options: &GenerateOptions,
         on_delta: impl FnMut(Delta<'_>) -> ControlFlow<()>,
     ) -> Result<Completion> {
-        if options.beams > 1 {
-            return Err(Error::input("a conversation cannot use beam search"));
-        }
         self.messages.push(message("user", text));
         let completion = self.answer(options, on_delta).inspect_err(|_| drop(self.messages.pop()))?;
         self.messages.push(message("assistant", completion.text.as_deref().unwrap_or_default()));

@@ -68,7 +68,8 @@ pub use embed::{Pooling, normalize};
 pub use export::ExportOptions;
 pub use forward::ForwardOptions;
 pub use generate::{
-    Completion, Delta, FinishReason, GenerateOptions, Logprob, Progress, Scheduler, SchedulerOptions, Ticket, Workload,
+    Completion, Delta, EarlyStopping, FinishReason, GenerateOptions, Logprob, Progress, Scheduler, SchedulerOptions,
+    Ticket, Workload,
 };
 pub use graph::{Blob, Channels, ForwardInputs, Graph, GraphReport};
 pub use model::{LoadOptions, Model, Quantize, TokenizerUse};

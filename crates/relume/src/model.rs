@@ -10,7 +10,7 @@ use relume_tensor::Quantization;
 use relume_text::Tokenizer;
 
 use crate::engine::Engine;
-use crate::generate::Speculation;
+use crate::generate::{GenerationConfig, Speculation, StatedRules};
 use crate::{Checkpoint, Device, Error, ErrorKind, Event, Result};
 
 /// What matrices are turned into as they are loaded.
@@ -79,6 +79,8 @@ pub struct Model {
     /// Or why there is none.
     tokenizer: Result<Arc<Tokenizer>>,
     watch: Watch,
+    /// Or why it cannot be obeyed, which keeps a model from generating but not from scoring or embedding.
+    generation_config: Result<Arc<GenerationConfig>>,
     pub(crate) speculation: Option<Speculation>,
     pub(crate) engine: Engine,
 }
@@ -123,8 +125,11 @@ impl Checkpoint {
             Ok(read) => read.inspect_err(|error| self.options.note(format!("there will be no text: {error}"))),
             Err(absent) => Err(absent.clone()),
         };
+        let generation_config =
+            GenerationConfig::new(&StatedRules::new(&self.stored.settings), network.facts().vocabulary);
+        let generation_config = generation_config.map(Arc::new).map_err(|cause| self.about(cause));
         let (network, tokenizer) = (network.into(), tokenizer.map(Arc::new));
-        let model = Model { network, tokenizer, watch: Watch::default(), speculation: None, engine };
+        let model = Model { network, tokenizer, generation_config, watch: Watch::default(), speculation: None, engine };
         self.warnings(&model, options).iter().for_each(|note| self.options.tell(Event::Note(note)));
         Ok(model)
     }
@@ -247,6 +252,10 @@ impl Model {
 
     pub(crate) fn facts(&self) -> &Facts {
         self.network.facts()
+    }
+
+    pub(crate) fn generation_config(&self) -> Result<&GenerationConfig> {
+        self.generation_config.as_deref().map_err(Error::clone)
     }
 
     pub(crate) fn tokenizer(&self) -> Result<&Tokenizer> {

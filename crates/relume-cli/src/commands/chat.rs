@@ -2,7 +2,7 @@ use std::io::{IsTerminal, stdin};
 use std::ops::ControlFlow;
 
 use anyhow::Result;
-use relume::{Chat, ErrorKind, FinishReason, GenerateOptions, TokenizerUse};
+use relume::{Chat, ErrorKind, FinishReason, GenerateOptions, Model, TokenizerUse};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
@@ -45,7 +45,7 @@ impl Args {
                 "/exit" | "/quit" => break,
                 "/clear" => chat.clear(),
                 "/help" => terminal::say(HELP),
-                _ => answer(&mut chat, &message, &options, is_interactive)?,
+                _ => answer(&model, &mut chat, &message, &options, is_interactive)?,
             }
         }
         Ok(())
@@ -73,7 +73,13 @@ fn read_message(editor: &mut DefaultEditor, is_interactive: bool) -> Result<Opti
     }
 }
 
-fn answer(chat: &mut Chat<'_>, message: &str, options: &GenerateOptions, is_interactive: bool) -> Result<()> {
+fn answer(
+    model: &Model,
+    chat: &mut Chat<'_>,
+    message: &str,
+    options: &GenerateOptions,
+    is_interactive: bool,
+) -> Result<()> {
     interrupt::clear();
     let mut written = Ok(());
     let outcome = chat.send(message, options, |delta| {
@@ -84,8 +90,12 @@ fn answer(chat: &mut Chat<'_>, message: &str, options: &GenerateOptions, is_inte
     match outcome {
         Ok(completion) => {
             terminal::line(if is_interactive { "\n" } else { "" })?;
-            if completion.finish_reason == FinishReason::Length && completion.tokens.len() < options.max_tokens {
+            let is_cut =
+                completion.finish_reason == FinishReason::Length && completion.tokens.len() < options.max_tokens;
+            if is_cut && model.fills_context(&completion) {
                 terminal::note("the context is full, so the answer stops here; /clear starts afresh");
+            } else if is_cut {
+                terminal::note("the answer stops at the model's own limit; --max-tokens allows more");
             }
         }
         Err(error) if is_interactive && error.kind() == ErrorKind::ContextFull => {

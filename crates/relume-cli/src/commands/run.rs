@@ -1,7 +1,7 @@
 use std::io;
 
 use anyhow::{Result, bail};
-use relume::{Completion, Delta, FinishReason, GenerateOptions, Model, TokenizerUse};
+use relume::{Completion, Delta, GenerateOptions, Model, TokenizerUse};
 
 use super::until_failure;
 use crate::arguments::{Runtime, Sampling, Speculation, Texts, UsageError};
@@ -26,20 +26,12 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     sampling: Sampling,
-    /// Search with so many beams, as transformers does
-    #[arg(long, value_name = "N", default_value_t = 1, alias = "num-beams", help_heading = "Generation")]
-    beams: usize,
-    /// Divide a finished beam's log-likelihood by its length to this power
-    #[arg(long, value_name = "X", default_value_t = 1.0, allow_negative_numbers = true, help_heading = "Generation")]
-    length_penalty: f32,
 }
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let options = self.sampling.options(|options| {
-            (options.beams, options.length_penalty, options.chat) = (self.beams, self.length_penalty, self.chat)
-        })?;
-        if self.beams > 1 && self.speculation.is_wanted() {
+        let options = self.sampling.options(|options| options.chat = self.chat)?;
+        if self.sampling.beams > Some(1) && self.speculation.is_wanted() {
             bail!(UsageError("beam search does not guess; drop --beams, or --lookup and --draft".into()));
         }
         let (model, prompts) = match &self.tokens {
@@ -78,7 +70,7 @@ impl Args {
         if is_empty && !self.chat && self.tokens.is_none() && model.has_chat_template() {
             terminal::note("the answer is empty; this model has a chat template, which --chat applies");
         }
-        self.cut_short(&completion, model, options).iter().for_each(|why| terminal::note(format!("the answer {why}")));
+        self.sampling.cut_short(&completion, model).iter().for_each(|why| terminal::note(format!("the answer {why}")));
         Ok(())
     }
 
@@ -86,7 +78,7 @@ impl Args {
         let (bar, mut written, mut cut) = (terminal::progress(prompts.len(), "prompts"), Ok(()), Vec::new());
         model.generate_all(prompts, options, self.texts.batch, |completion| {
             bar.inc(1);
-            cut.extend(self.cut_short(&completion, model, options));
+            cut.extend(self.sampling.cut_short(&completion, model));
             until_failure(&mut written, bar.suspend(|| self.print_line(&completion)))
         })?;
         drop(bar);
@@ -100,20 +92,6 @@ impl Args {
             _ if self.json => terminal::json_line(completion),
             Some(text) => terminal::line(&terminal::printable(text)),
             None => terminal::line(&ids(completion)),
-        }
-    }
-
-    /// Why an answer ended early, unless the user asked for that.
-    fn cut_short(&self, completion: &Completion, model: &Model, options: &GenerateOptions) -> Option<String> {
-        if completion.finish_reason != FinishReason::Length {
-            None
-        } else if completion.tokens.len() < options.max_tokens {
-            Some(format!("stopped because the model's context of {} tokens is full", model.context()))
-        } else {
-            self.sampling
-                .max_tokens
-                .is_none()
-                .then(|| format!("stopped at {} tokens; --max-tokens allows more", options.max_tokens))
         }
     }
 }

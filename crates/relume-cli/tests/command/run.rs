@@ -73,3 +73,22 @@ fn keys_that_a_model_type_does_not_have_change_nothing() {
     edit(&copy.path().join("config.json"), "\"vocab_size\"", keys);
     assert_eq!(answer(), before);
 }
+
+#[test]
+fn flags_overrule_the_generation_config_and_bench_ignores_it() {
+    let (copy, prompt) = (copy_of("t5-hf-v10-bin"), "--tokens=77,28,29,31,69,60,89,40,43,78,68,1");
+    let answer = |flags: &[&str]| relume("run", &copy, &[prompt]).args(flags).text();
+    let rules = ["--beams=3", "--repetition-penalty=1.5", "--no-repeat-ngram-size=2", "--max-tokens=12"];
+    let (plain, ruled) = (answer(&["--max-tokens=20"]), answer(&rules));
+    assert!(!plain.starts_with(ruled.trim()));
+
+    let keys = r#""num_beams": 3, "repetition_penalty": 1.5, "no_repeat_ngram_size": 2, "max_new_tokens": 12, "pad_"#;
+    edit(&copy.path().join("generation_config.json"), "\"pad_", keys);
+    assert_eq!(answer(&[]), ruled);
+    assert_eq!(answer(&["--beams=1", "--repetition-penalty=1", "--no-repeat-ngram-size=0", "--max-tokens=20"]), plain);
+    assert_eq!(answer(&["--ignore-generation-config", "--max-tokens=20"]), plain);
+
+    edit(&copy.path().join("generation_config.json"), "\"pad_", "\"guidance_scale\": 2, \"pad_");
+    relume("run", &copy, &[prompt]).assert().code(1);
+    relume("bench", &copy, &["--runs=1", "--prompt-tokens=2", "--new-tokens=2"]).assert().success();
+}

@@ -10,6 +10,10 @@ const MOST_CHOICES: usize = 256;
 const MOST_INPUTS: usize = 2048;
 /// Each choice has a copy.
 const MOST_BIASES: usize = 4096;
+/// Each has a cache of its own.
+const MOST_BEAMS: usize = 16;
+/// Every step compares so many tokens at each place of the prompt.
+const LONGEST_NGRAM: usize = 256;
 const MOST_ALTERNATIVES: usize = 20;
 /// How many stop strings, and the bytes of each. Every step searches for all of them.
 const MOST_STOPS: (usize, usize) = (64, 1024);
@@ -81,6 +85,7 @@ impl Generation {
         let mut asked = Self::common(prompts(&mut fields, "prompt", MOST_CHOICES)?, &mut fields)?;
         asked.echo = fields.flag("echo")?.unwrap_or(false);
         let max_tokens = fields.count("max_tokens", usize::from(!asked.echo)..=usize::MAX)?;
+        asked.options.max_tokens_is_default = max_tokens.is_none();
         asked.is_echo_only = max_tokens == Some(0);
         asked.options.max_tokens = max_tokens.unwrap_or(asked.options.max_tokens).max(1);
         asked.options.logprobs = fields.count("logprobs", 0..=MOST_ALTERNATIVES)?;
@@ -98,7 +103,9 @@ impl Generation {
         let messages = messages.into_iter().enumerate().map(message).collect::<Result<_>>()?;
         let mut asked = Self::common(vec![Prompt::Messages(messages)], &mut fields)?;
         let [newer, older] = ["max_completion_tokens", "max_tokens"].map(|name| fields.count(name, 1..=usize::MAX));
-        asked.options.max_tokens = newer?.or(older?).unwrap_or(CHAT_TOKENS);
+        let max_tokens = newer?.or(older?);
+        asked.options.max_tokens = max_tokens.unwrap_or(CHAT_TOKENS);
+        asked.options.max_tokens_is_default = max_tokens.is_none();
         asked.options.logprobs = match (fields.flag("logprobs")?, fields.count("top_logprobs", 0..=MOST_ALTERNATIVES)?)
         {
             (Some(true), top) => top.or(Some(0)),
@@ -125,6 +132,9 @@ impl Generation {
             include_usage = Fields::of(value, "stream_options")?.flag("include_usage")?.unwrap_or(false);
         }
         let mut options = sampling(fields)?;
+        if n > 1 && options.beams > 1 {
+            return Err(fields.fault("n", "must be 1 with beams, which give their best answer"));
+        }
         // Several greedy answers would all be the same.
         options.temperature = options.temperature.or((n > 1).then_some(1.0));
         let model = fields.text("model")?.unwrap_or_default();
@@ -163,7 +173,17 @@ fn sampling(fields: &mut Fields) -> Result<GenerateOptions> {
     options.min_p = fields.number("min_p")?.filter(|&p| p != 0.0);
     let top_k = fields.read("top_k", "a whole number, or -1 for all", |k| k.integer::<i64>().filter(|&k| k >= -1))?;
     options.top_k = top_k.and_then(|k| k.try_into().ok()).filter(|&k| k > 0);
-    options.repetition_penalty = fields.number("repetition_penalty")?.unwrap_or(1.0);
+    options.repetition_penalty = fields.number("repetition_penalty")?.unwrap_or(options.repetition_penalty);
+    options.min_tokens = fields.count("min_tokens", 0..=usize::MAX)?;
+    options.no_repeat_ngram_size = fields.count("no_repeat_ngram_size", 0..=LONGEST_NGRAM)?;
+    let [beams, num_beams] = ["beams", "num_beams"].map(|name| fields.count(name, 1..=MOST_BEAMS));
+    options.beams = beams?.or(num_beams?).unwrap_or(options.beams);
+    options.length_penalty = fields.number("length_penalty")?.unwrap_or(options.length_penalty);
+    options.early_stopping = fields.read("early_stopping", "true, false or \"never\"", |when| match when {
+        Value::Bool(flag) => flag.to_string().parse().ok(),
+        word => word.into_text()?.parse().ok(),
+    })?;
+    options.ignore_generation_config = fields.flag("ignore_generation_config")?.unwrap_or(false);
     options.presence_penalty = fields.number("presence_penalty")?.unwrap_or(0.0);
     options.frequency_penalty = fields.number("frequency_penalty")?.unwrap_or(0.0);
     options.seed = fields.seed()?;

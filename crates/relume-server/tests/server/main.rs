@@ -2,6 +2,7 @@
 
 mod access;
 mod faults;
+mod generation;
 mod limits;
 mod privacy;
 mod robots;

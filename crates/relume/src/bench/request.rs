@@ -36,7 +36,12 @@ impl Model {
 
     /// The milliseconds until the first token, and until the last.
     fn time(&self, prompts: &[Vec<u32>], max_tokens: usize) -> Result<[f64; 2]> {
-        let options = GenerateOptions { max_tokens, ignore_eos: true, ..GenerateOptions::default() };
+        let options = GenerateOptions {
+            max_tokens,
+            ignore_eos: true,
+            ignore_generation_config: true,
+            ..GenerateOptions::default()
+        };
         let start = Instant::now();
         let mut scheduler = Scheduler::new(self, &SchedulerOptions::offline(prompts.len()), None)?;
         prompts.iter().try_for_each(|prompt| scheduler.submit(prompt, &options).map(drop))?;

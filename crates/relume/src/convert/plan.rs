@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::precision::{Precision, gguf_file_type};
 use super::text::Text;
 use super::{ConvertOptions, flag_name};
+use crate::generate::{GGUF_SUPPRESS_TOKENS, StatedRules};
 use crate::{Checkpoint, Error, Result};
 
 /// Where a tensor of the output comes from.
@@ -66,6 +67,7 @@ impl<'a> Plan<'a> {
         let mut plan = Self::empty(source, format, extras, text);
         // The output states these as facts, so this is the last time that they show as guesses.
         plan.extras.notes.splice(0..0, source.assumption_notes());
+        plan.carry_generation_rules();
         plan.step = source.stored.step.filter(|_| !is_fresh).unwrap_or(0);
 
         let graph = plan.extras.graph.as_deref().map(Graph::parse).transpose().map_err(refusal)?;
@@ -110,6 +112,30 @@ impl<'a> Plan<'a> {
     fn add(&mut self, entry: Entry, origin: Origin<'a>) {
         self.layout.push(entry);
         self.origins.push(origin);
+    }
+
+    /// Rules that an older `config.json` holds move to `generation_config.json`, where transformers now wants them.
+    fn carry_generation_rules(&mut self) {
+        let (mut rules, files) = (StatedRules::new(&self.source.stored.settings).keys, &mut self.extras.files);
+        if self.format == Format::Gguf {
+            self.extras.header.extend(rules.remove("suppress_tokens").map(|ids| (GGUF_SUPPRESS_TOKENS.into(), ids)));
+        }
+        if rules.is_empty() || files.iter().any(|(name, _)| *name == "generation_config.json") {
+            return;
+        }
+        let config = files.iter().find(|(name, _)| *name == "config.json").map(|(_, content)| content);
+        match (self.format, config) {
+            (Format::Safetensors | Format::IpexLowBit, Some(SideFile::Json(config))) => {
+                let tokens = config.as_object().into_iter().flatten().filter(|(key, _)| key.ends_with("_token_id"));
+                rules.extend(tokens.map(|(key, id)| (key.clone(), id.clone())));
+                files.push(("generation_config.json", SideFile::Json(rules.into())));
+            }
+            (format, _) => {
+                let names = rules.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+                let cause = format!("{format} cannot hold the rules {names}, so the output decodes without them");
+                self.extras.notes.push(Error::warning(cause));
+            }
+        }
     }
 
     /// Adds the settings that tell a loader which types to expect.

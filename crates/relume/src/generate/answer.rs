@@ -1,8 +1,11 @@
 //! An answer in the making.
 
 use oorandom::Rand64;
+use relume_models::Session;
 
+use super::beam::BeamSearch;
 use super::cursor::Cursor;
+use super::processors::{History, Processors};
 use super::rules::Rules;
 use super::sampler::{Sampler, random_source};
 use super::speculate::Guess;
@@ -44,6 +47,8 @@ pub struct Answer<'m> {
     /// The most tokens that its sequence's memory held for earlier answers.
     pub inherited: usize,
     pub guess: Guess,
+    /// With beams, the answer stays empty until this has ended.
+    pub search: Option<BeamSearch>,
     /// Whether it was part of a step that failed, and has yet to show that it was not the cause.
     pub is_suspect: bool,
     pub finish: Option<FinishReason>,
@@ -67,6 +72,7 @@ impl<'m> Answer<'m> {
             seen,
             inherited: 0,
             guess: Guess::default(),
+            search: (rules.options.beams > 1).then(BeamSearch::default),
             is_suspect: false,
             finish: None,
             told: 0,
@@ -82,9 +88,18 @@ impl<'m> Answer<'m> {
         &self.seen[self.span.start..]
     }
 
+    fn has_beams(&self) -> bool {
+        self.search.as_ref().is_some_and(BeamSearch::has_begun)
+    }
+
+    /// Whether its prompt has yet to be read to the end.
+    pub fn is_prefilling(&self) -> bool {
+        self.tokens().is_empty() && !self.has_beams()
+    }
+
     /// The work before its next token, in tokens.
     pub fn unread(&self) -> usize {
-        self.unencoded + self.seen.len() - self.cursor.fed
+        if self.has_beams() { 1 } else { self.unencoded + self.seen.len() - self.cursor.fed }
     }
 
     /// Whether a result that follows `id` at `position` decides its next token: not so after a wrong guess.
@@ -93,15 +108,52 @@ impl<'m> Answer<'m> {
     }
 
     /// Takes the logits that follow `id` at `position`.
-    pub fn consider(&mut self, position: usize, id: u32, logits: &[f32], sampler: &mut Sampler) {
-        let options = &self.request.rules.options;
-        if self.awaits(position, id) {
-            let id = sampler.choose(logits, &self.seen, &self.seen[self.span.start..], options, &mut self.random);
+    pub fn consider(
+        &mut self,
+        position: usize,
+        id: u32,
+        logits: &[f32],
+        processors: &mut Processors,
+        sampler: &mut Sampler,
+    ) {
+        let Request { prompt, rules, .. } = &self.request;
+        let options = &rules.options;
+        if self.awaits(position, id) && self.search.is_some() {
+            self.consider_beam(0, logits, processors);
+        } else if self.awaits(position, id) {
+            let scores = processors.apply(rules, History { prompt, seen: &self.seen }, logits, 0.0);
+            let id = sampler.choose(scores, options, &mut self.random);
             self.logprobs.extend(options.logprobs.map(|top| Logprob::new(id, logits, top)));
             self.accept(id);
         } else if options.prompt_logprobs && position + 1 < self.span.start && position == self.prompt_logprobs.len() {
             self.prompt_logprobs.extend(options.logprobs.map(|top| Logprob::new(self.seen[position + 1], logits, top)));
         }
+    }
+
+    /// Takes the logits that follow a beam.
+    pub fn consider_beam(&mut self, beam: usize, logits: &[f32], processors: &mut Processors) {
+        let (Request { prompt, rules, .. }, search) = (&self.request, self.search.as_mut().expect("it has beams"));
+        search.consider(beam, logits, History { prompt, seen: &self.seen }, rules, processors);
+    }
+
+    /// Ends a step that did not fail, and takes back the guesses that were wrong.
+    pub fn commit(&mut self, session: &mut dyn Session) {
+        let Some(search) = &mut self.search else { return self.cursor.settle(session, self.seen.len() - 1) };
+        if self.cursor.fed < self.seen.len() {
+            return;
+        }
+        self.is_suspect = false;
+        let start = History { prompt: &self.request.prompt, seen: &self.seen };
+        if let Some(winner) = search.advance(session, self.cursor.sequence, start, &self.request.rules) {
+            winner.seen[self.span.start..].iter().for_each(|&id| self.accept(id));
+            self.logprobs = winner.logprobs;
+        }
+    }
+
+    /// Takes back a step that failed, which may have left anything in the positions after the first `fed`.
+    pub fn roll_back(&mut self, session: &mut dyn Session, fed: usize) {
+        self.cursor.settle(session, fed);
+        self.search.iter_mut().for_each(|search| search.rewind(session));
     }
 
     pub fn accept(&mut self, id: u32) {

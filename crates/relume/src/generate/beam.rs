@@ -1,124 +1,167 @@
-//! Beam search, by the rules of transformers' `generate` with `early_stopping=False`.
+//! Beam search, by the rules of transformers' `generate`. Its beams are rows of the scheduler's batch.
 
-use relume_models::{Feed, Output, Sequence, Session};
+use relume_compute::Result;
+use relume_models::{Sequence, Session};
 
+use super::Logprob;
+use super::cursor::Cursor;
+use super::options::EarlyStopping;
+use super::processors::{History, Processors};
 use super::rules::Rules;
-use super::sampler::penalise;
-use super::{Completion, FinishReason};
-use crate::Result;
 use crate::score::log_sum_exp;
 
-struct Beam {
-    sequence: Sequence,
-    /// The decoder's opening, then the answer so far.
-    seen: Vec<u32>,
+/// transformers gives this score to a beam that does not exist, so nothing below it ever wins.
+const IMPOSSIBLE: f32 = -1e9;
+
+/// An answer, finished or not.
+#[derive(Clone, Default)]
+pub struct Hypothesis {
+    /// The decoder's opening, then the answer.
+    pub seen: Vec<u32>,
+    pub logprobs: Vec<Logprob>,
+    /// Its log-likelihood; once finished, after the length penalty.
     score: f32,
 }
 
+struct Beam {
+    hypothesis: Hypothesis,
+    /// A copy of its parent's until `is_own`.
+    cursor: Cursor,
+    is_own: bool,
+}
+
 /// A beam and one more token.
-#[derive(Clone, Copy)]
 struct Candidate {
     score: f32,
     beam: usize,
     id: u32,
+    logprob: Option<Logprob>,
 }
 
-struct Finished {
-    /// After the length penalty.
-    score: f32,
-    completion: Completion,
+#[derive(Default)]
+pub struct BeamSearch {
+    /// Empty while the prompt is being read.
+    beams: Vec<Beam>,
+    /// Those of the current step, best first.
+    candidates: Vec<Candidate>,
+    /// Best first.
+    finished: Vec<Hypothesis>,
 }
 
-pub fn search(session: &mut dyn Session, prompt: &[u32], rules: &Rules<'_>) -> Result<Completion> {
-    let (width, limit, opening) = (rules.options.beams, rules.limit(prompt), rules.opening(prompt));
-    let sequence = session.begin(&[prompt], limit)?[0];
-    let mut beams = vec![Beam { sequence, seen: opening.to_vec(), score: 0.0 }];
-    let mut finished = Vec::<Finished>::new();
+impl BeamSearch {
+    pub fn has_begun(&self) -> bool {
+        !self.beams.is_empty()
+    }
 
-    for length in 1..=limit {
-        let per_token = |score: f32| score / (length as f32).powf(rules.options.length_penalty);
+    /// Gives every beam a sequence of its own, and returns each with the ids that it must have been fed.
+    pub fn prepare(&mut self, session: &mut dyn Session) -> Result<impl Iterator<Item = (&mut Cursor, &[u32])>> {
+        for Beam { cursor, is_own, .. } in self.beams.iter_mut().filter(|beam| !beam.is_own) {
+            cursor.sequence = session.fork(cursor.sequence, cursor.fed)?;
+            *is_own = true;
+        }
+        Ok(self.beams.iter_mut().map(|beam| (&mut beam.cursor, &beam.hypothesis.seen[..])))
+    }
+
+    /// Takes the logits that follow a beam, or at first, those that follow the `start`.
+    pub fn consider(
+        &mut self,
+        beam: usize,
+        logits: &[f32],
+        start: History<'_>,
+        rules: &Rules<'_>,
+        processors: &mut Processors,
+    ) {
+        let parent = self.beams.get(beam).map(|beam| &beam.hypothesis);
+        let (seen, so_far) = parent.map_or((start.seen, 0.0), |parent| (&parent.seen, parent.score));
+        let scores = processors.apply(rules, History { seen, ..start }, logits, log_sum_exp(logits));
+
+        // Enough to fill the beams even if each takes every end token.
+        let (best, wanted) = (&mut self.candidates, rules.options.beams * (1 + rules.end_tokens.len().max(1)));
+        for (score, id) in scores.iter().map(|step| so_far + step).zip(0..) {
+            if best.get(wanted - 1).is_none_or(|worst| score > worst.score) {
+                best.truncate(wanted - 1);
+                let rank = best.partition_point(|other| other.score >= score);
+                best.insert(rank, Candidate { score, beam, id, logprob: None });
+            }
+        }
+        for candidate in best.iter_mut().filter(|candidate| candidate.beam == beam) {
+            candidate.logprob = rules.options.logprobs.map(|top| Logprob::new(candidate.id, logits, top));
+        }
+    }
+
+    /// Ends a step in which every beam was considered. `source` holds the `start`. Returns the winner, once it is known.
+    pub fn advance(
+        &mut self,
+        session: &mut dyn Session,
+        source: Sequence,
+        start: History<'_>,
+        rules: &Rules<'_>,
+    ) -> Option<Hypothesis> {
+        let (options, opening, limit) = (&rules.options, start.seen.len(), rules.limit(start.prompt));
+        let root = Hypothesis { seen: start.seen.to_vec(), ..Hypothesis::default() };
+        let per_token = |score: f32, length: usize| score / (length as f32).powf(options.length_penalty);
+
         let mut survivors = Vec::new();
-        for (rank, candidate) in candidates(session, &beams, length == 1, rules)?.into_iter().enumerate() {
-            let tokens = [&beams[candidate.beam].seen[opening.len()..], &[candidate.id]].concat();
-            match conclude(prompt, tokens, length == limit, rules) {
-                // An end counts only among the best `width`; the other candidates stand in for those that end.
-                Some(completion) if rank < width => {
-                    finished.push(Finished { score: per_token(candidate.score), completion })
+        let candidates = self.candidates.drain(..).enumerate();
+        for (rank, Candidate { score, beam, id, logprob }) in
+            candidates.filter(|(rank, it)| *rank == 0 || it.score > IMPOSSIBLE)
+        {
+            let mut child = Hypothesis { score, ..self.beams.get(beam).map_or(&root, |beam| &beam.hypothesis).clone() };
+            child.seen.push(id);
+            child.logprobs.extend(logprob);
+            let answer = &child.seen[opening..];
+            match answer.len() == limit || rules.stops(start.prompt, answer) {
+                // An end counts only among the best `beams`; the other candidates stand in for those that end.
+                true if rank < options.beams => {
+                    self.finished.push(Hypothesis { score: per_token(score, answer.len()), ..child })
                 }
-                None if survivors.len() < width => survivors.push(candidate),
+                false if survivors.len() < options.beams => survivors.push((beam, child)),
                 _ => {}
             }
         }
-        finished.sort_by(|a, b| b.score.total_cmp(&a.score));
-        finished.truncate(width);
-        let can_improve =
-            |best: &Candidate| finished.get(width - 1).is_none_or(|worst| per_token(best.score) > worst.score);
-        if !survivors.first().is_some_and(can_improve) {
-            break;
-        }
-        beams = branch(session, &beams, &survivors)?;
-    }
-    beams.iter().for_each(|beam| session.end(beam.sequence));
-    Ok(finished.swap_remove(0).completion)
-}
+        self.finished.sort_by(|a, b| b.score.total_cmp(&a.score));
+        self.finished.truncate(options.beams);
 
-/// The best continuations of all beams, best first: enough to fill the beams even if each takes every end token.
-fn candidates(session: &mut dyn Session, beams: &[Beam], is_first: bool, rules: &Rules<'_>) -> Result<Vec<Candidate>> {
-    let wanted = rules.options.beams * (1 + rules.end_tokens.len().max(1));
-    let unfed = |beam: &Beam| if is_first { beam.seen.len() } else { 1 };
-    let feeds: Vec<_> =
-        beams.iter().map(|beam| Feed { sequence: beam.sequence, tokens: unfed(beam), outputs: 1 }).collect();
-    let ids: Vec<_> = beams.iter().flat_map(|beam| &beam.seen[beam.seen.len() - unfed(beam)..]).copied().collect();
-
-    let (mut best, mut scores, mut beams) = (Vec::<Candidate>::new(), Vec::new(), beams.iter().enumerate());
-    let mut consider = |logits: &[f32]| {
-        let (beam, Beam { seen, score, .. }) = beams.next().expect("there is a row for each feed");
-        let total = log_sum_exp(logits);
-        let log_probability = |id: usize| (f64::from(logits[id]) - total) as f32;
-        scores.clear();
-        scores.extend((0..logits.len()).map(log_probability));
-        penalise(&mut scores, log_probability, seen, rules.options.repetition_penalty);
-        for (score, id) in scores.iter().map(|step| score + step).zip(0..) {
-            if best.get(wanted - 1).is_none_or(|worst| score > worst.score) {
-                best.truncate(wanted - 1);
-                best.insert(best.partition_point(|other| other.score >= score), Candidate { score, beam, id });
+        let can_improve = |best: &Hypothesis| {
+            let Some(worst) = self.finished.get(options.beams - 1) else { return true };
+            match options.early_stopping {
+                Some(EarlyStopping::WhenFull) => false,
+                Some(EarlyStopping::Never) if options.length_penalty > 0.0 => {
+                    per_token(best.score, limit) > worst.score
+                }
+                _ => per_token(best.score, best.seen.len() - opening) > worst.score,
             }
+        };
+        if survivors.first().is_some_and(|(_, best)| can_improve(best)) {
+            self.branch(session, source, survivors);
+            return None;
         }
-    };
-    session.step(&feeds, &ids, Output::Logits(&mut consider))?;
-    Ok(best)
-}
-
-/// The completion, if the answer ends with these tokens.
-fn conclude(prompt: &[u32], tokens: Vec<u32>, is_last: bool, rules: &Rules<'_>) -> Option<Completion> {
-    let has_ended = tokens.last().is_some_and(|id| rules.end_tokens.contains(id));
-    if !has_ended && !is_last && rules.options.stop.is_empty() {
-        return None;
+        self.end(session);
+        Some(self.finished.swap_remove(0))
     }
-    let mut text = rules.text(prompt);
-    let spoken = &tokens[..tokens.len() - usize::from(has_ended)];
-    let has_stopped = text.as_mut().is_some_and(|text| spoken.iter().any(|&id| text.push(id))) || has_ended;
-    (has_stopped || is_last).then(|| Completion {
-        prompt_tokens: prompt.to_vec(),
-        tokens,
-        text: text.map(|text| text.into_string()),
-        finish_reason: if has_stopped { FinishReason::Stop } else { FinishReason::Length },
-        logprobs: Vec::new(),
-        prompt_logprobs: Vec::new(),
-    })
-}
 
-/// A beam's first child takes over its cache; only further children copy it.
-fn branch(session: &mut dyn Session, beams: &[Beam], survivors: &[Candidate]) -> relume_compute::Result<Vec<Beam>> {
-    for (index, beam) in beams.iter().enumerate() {
-        if survivors.iter().all(|survivor| survivor.beam != index) {
-            session.end(beam.sequence);
+    /// A beam's first child takes over its sequence, and further children will copy it. The prompt's own sequence
+    /// stays as it is, for the prefix cache.
+    fn branch(&mut self, session: &mut dyn Session, source: Sequence, survivors: Vec<(usize, Hypothesis)>) {
+        let mut parents = std::mem::take(&mut self.beams);
+        for (parent, hypothesis) in survivors {
+            let (sequence, is_own) = (parents.get_mut(parent))
+                .map_or((source, false), |parent| (parent.cursor.sequence, std::mem::take(&mut parent.is_own)));
+            self.beams.push(Beam { cursor: Cursor::new(sequence, hypothesis.seen.len() - 1), hypothesis, is_own });
+        }
+        parents.iter().filter(|parent| parent.is_own).for_each(|childless| session.end(childless.cursor.sequence));
+    }
+
+    /// Takes back a step that failed.
+    pub fn rewind(&mut self, session: &mut dyn Session) {
+        self.candidates.clear();
+        for Beam { cursor, hypothesis, .. } in self.beams.iter_mut().filter(|beam| beam.is_own) {
+            cursor.settle(session, hypothesis.seen.len() - 1);
         }
     }
-    let child = |(rank, &Candidate { score, beam, id }): (usize, &Candidate)| {
-        let (parent, is_first) = (&beams[beam], survivors[..rank].iter().all(|earlier| earlier.beam != beam));
-        let sequence = if is_first { parent.sequence } else { session.fork(parent.sequence, usize::MAX)? };
-        Ok(Beam { sequence, seen: [&parent.seen[..], &[id]].concat(), score })
-    };
-    survivors.iter().enumerate().map(child).collect()
+
+    /// Frees the beams' sequences.
+    pub fn end(&mut self, session: &mut dyn Session) {
+        self.beams.drain(..).filter(|beam| beam.is_own).for_each(|beam| session.end(beam.cursor.sequence));
+    }
 }

@@ -2,10 +2,12 @@
 
 mod answer;
 mod beam;
+mod config;
 mod cursor;
 mod logprob;
 mod options;
 mod prefixes;
+mod processors;
 mod rules;
 mod sampler;
 mod scheduler;
@@ -19,8 +21,9 @@ use std::ops::ControlFlow;
 
 use serde::Serialize;
 
+pub use self::config::{GGUF_SUPPRESS_TOKENS, GenerationConfig, StatedRules};
 pub use self::logprob::Logprob;
-pub use self::options::GenerateOptions;
+pub use self::options::{EarlyStopping, GenerateOptions};
 use self::rules::Rules;
 pub use self::scheduler::{Progress, Scheduler, SchedulerOptions, Ticket, Workload};
 pub use self::speculate::Speculation;
@@ -88,17 +91,15 @@ impl Model {
         &self,
         prompt: &[u32],
         options: &GenerateOptions,
-        mut on_delta: impl FnMut(Delta<'_>) -> ControlFlow<()>,
+        on_delta: impl FnMut(Delta<'_>) -> ControlFlow<()>,
     ) -> Result<Completion> {
-        if options.beams <= 1 {
-            return self.scheduler(&SchedulerOptions::offline(1))?.answer(prompt, options, on_delta);
-        }
-        let rules = Rules::new(self, options)?;
-        self.check("the prompt", prompt)?;
-        let completion = beam::search(&mut *self.session(), prompt, &rules)?;
-        let text = completion.text.as_deref().unwrap_or_default();
-        let _ = on_delta(Delta { tokens: &completion.tokens, text, logprobs: &[], prompt_logprobs: &[] });
-        Ok(completion)
+        self.scheduler(&SchedulerOptions::offline(1))?.answer(prompt, options, on_delta)
+    }
+
+    /// Whether the context has no room for an answer to go on.
+    pub fn fills_context(&self, completion: &Completion) -> bool {
+        let opening = if matches!(self.decoder_start(), Ok(None)) { completion.prompt_tokens.len() } else { 1 };
+        opening + completion.tokens.len() > self.context()
     }
 
     /// Answers many prompts, up to `batch` at a time, and hands the answers to `on_answer` in the prompts' order.
@@ -110,17 +111,8 @@ impl Model {
         batch: NonZeroUsize,
         mut on_answer: impl FnMut(Completion) -> ControlFlow<()>,
     ) -> Result<()> {
-        let rules = Rules::new(self, options)?;
+        Rules::new(self, options)?;
         prompts.iter().try_for_each(|prompt| self.check("a prompt", prompt))?;
-        if options.beams > 1 {
-            let session = &mut *self.session();
-            for prompt in prompts {
-                if on_answer(beam::search(session, prompt, &rules)?).is_break() {
-                    break;
-                }
-            }
-            return Ok(());
-        }
 
         let mut order: Vec<usize> = (0..prompts.len()).collect();
         for run in order.chunks_mut(batch.get().saturating_mul(SORTED_BATCHES)) {

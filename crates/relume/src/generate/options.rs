@@ -1,6 +1,13 @@
-use crate::{Error, Result};
+use std::str::FromStr;
+
+use relume_diagnostic::{Diagnostic, Message, Result, message, setting};
+
+use super::config::GenerationConfig;
 
 /// How to choose tokens, and when to stop. The default is greedy.
+///
+/// The rules in the checkpoint's `generation_config.json` that need no sampling apply too, as in transformers. A field
+/// that is set overrules the checkpoint's.
 ///
 /// The filters apply in transformers' order: the penalties and the bias, temperature, top-k, top-p, min-p.
 #[derive(Clone, Debug)]
@@ -8,6 +15,11 @@ use crate::{Error, Result};
 pub struct GenerateOptions {
     /// The most tokens in an answer. The end of the context also stops it.
     pub max_tokens: usize,
+    /// Says that `max_tokens` is only a default, to which a lower `max_new_tokens` or `max_length` of the checkpoint is
+    /// preferred.
+    pub max_tokens_is_default: bool,
+    /// No end token comes before so many others. By default the checkpoint's `min_new_tokens` or `min_length`.
+    pub min_tokens: Option<usize>,
     /// Divides the logits. Zero is greedy; the default is that, or 1 if a filter below is set.
     pub temperature: Option<f32>,
     /// Samples among so many of the likeliest tokens.
@@ -16,8 +28,11 @@ pub struct GenerateOptions {
     pub top_p: Option<f32>,
     /// Samples among the tokens that have at least this share of the likeliest one's probability.
     pub min_p: Option<f32>,
-    /// Divides the positive logits, and multiplies the negative ones, of tokens that the decoder has seen.
+    /// Divides the positive logits, and multiplies the negative ones, of tokens that the decoder has seen. By default
+    /// [`Self::UNSET`]: the checkpoint's, or 1.
     pub repetition_penalty: f32,
+    /// No run of so many tokens that the decoder has seen comes again. Zero allows all. By default the checkpoint's.
+    pub no_repeat_ngram_size: Option<usize>,
     /// Is subtracted from the logit of each token that the answer has already.
     pub presence_penalty: f32,
     /// The same, for each time that it has it.
@@ -26,14 +41,20 @@ pub struct GenerateOptions {
     pub logit_bias: Vec<(u32, f32)>,
     /// Makes sampling repeatable. In a batch, prompt `i` draws as it would alone with `seed + i`.
     pub seed: Option<u64>,
-    /// Above 1, searches with so many beams, as transformers does.
+    /// Above 1, searches with so many beams, as transformers does. By default 0: the checkpoint's `num_beams` unless
+    /// the answer is sampled, or 1.
     pub beams: usize,
-    /// A finished beam's log-likelihood is divided by its length to this power.
+    /// A finished beam's log-likelihood is divided by its length to this power. By default [`Self::UNSET`]: the
+    /// checkpoint's, or 1.
     pub length_penalty: f32,
-    /// Texts that end an answer, and are left out of it.
+    /// When beam search ends. By default as the checkpoint says, or else by the heuristic.
+    pub early_stopping: Option<EarlyStopping>,
+    /// Texts that end an answer, and are left out of it. They may spell special tokens. By default the checkpoint's.
     pub stop: Vec<String>,
     /// Goes on past the end token.
     pub ignore_eos: bool,
+    /// Applies none of the checkpoint's rules. Its end tokens still count.
+    pub ignore_generation_config: bool,
     /// The prompt is from [`Model::encode_chat`](crate::Model::encode_chat), so the answer is a text of its own, which
     /// ends with the assistant's turn.
     pub chat: bool,
@@ -47,19 +68,24 @@ impl Default for GenerateOptions {
     fn default() -> Self {
         Self {
             max_tokens: 512,
+            max_tokens_is_default: false,
+            min_tokens: None,
             temperature: None,
             top_k: None,
             top_p: None,
             min_p: None,
-            repetition_penalty: 1.0,
+            repetition_penalty: Self::UNSET,
+            no_repeat_ngram_size: None,
             presence_penalty: 0.0,
             frequency_penalty: 0.0,
             logit_bias: Vec::new(),
             seed: None,
-            beams: 1,
-            length_penalty: 1.0,
+            beams: 0,
+            length_penalty: Self::UNSET,
+            early_stopping: None,
             stop: Vec::new(),
             ignore_eos: false,
+            ignore_generation_config: false,
             chat: false,
             logprobs: None,
             prompt_logprobs: false,
@@ -67,58 +93,110 @@ impl Default for GenerateOptions {
     }
 }
 
-const MOST_BEAMS: usize = 256;
+/// When beam search ends. It is parsed from transformers' `true`, `false` and `never`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EarlyStopping {
+    /// `true`: as soon as there are as many finished answers as beams.
+    WhenFull,
+    /// `false`: when no beam, at its present length, beats any of those.
+    Heuristic,
+    /// `never`: when no beam could, at any length.
+    Never,
+}
+
+impl FromStr for EarlyStopping {
+    type Err = Diagnostic;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "true" => Ok(Self::WhenFull),
+            "false" => Ok(Self::Heuristic),
+            "never" => Ok(Self::Never),
+            _ => Err(Diagnostic::of_setting(setting("early_stopping"), "must be true, false or never")),
+        }
+    }
+}
+
+pub const MOST_BEAMS: usize = 256;
+
+/// The number, unless it is [`GenerateOptions::UNSET`].
+fn given(number: f32) -> Option<f32> {
+    (number.to_bits() != GenerateOptions::UNSET.to_bits()).then_some(number)
+}
 
 impl GenerateOptions {
+    /// The value of a penalty that is left to the checkpoint. It is a NaN that no arithmetic or parser produces.
+    pub const UNSET: f32 = f32::from_bits(0x7fc0_5e7f);
+
     /// Whether the values are in range, and can be used together. Generating checks this too.
     pub fn check(&self) -> Result<()> {
-        let rules = [
-            (self.max_tokens > 0, "--max-tokens must be at least 1"),
-            (self.temperature.is_none_or(|t| t >= 0.0 && t.is_finite()), "--temperature must be 0 or more"),
-            (self.top_k != Some(0), "--top-k must be at least 1"),
-            (self.top_p.is_none_or(|p| p > 0.0 && p <= 1.0), "--top-p must be above 0, and at most 1"),
-            (self.min_p.is_none_or(|p| (0.0..=1.0).contains(&p)), "--min-p must be from 0 to 1"),
+        let ranges = [
+            ("max_tokens", self.max_tokens > 0, "must be at least 1"),
+            ("temperature", self.temperature.is_none_or(|t| t >= 0.0 && t.is_finite()), "must be 0 or more"),
+            ("top_k", self.top_k != Some(0), "must be at least 1"),
+            ("top_p", self.top_p.is_none_or(|p| p > 0.0 && p <= 1.0), "must be above 0, and at most 1"),
+            ("min_p", self.min_p.is_none_or(|p| (0.0..=1.0).contains(&p)), "must be from 0 to 1"),
             (
-                self.repetition_penalty > 0.0 && self.repetition_penalty.is_finite(),
-                "--repetition-penalty must be above 0",
+                "repetition_penalty",
+                given(self.repetition_penalty).is_none_or(|x| x > 0.0 && x.is_finite()),
+                "must be above 0",
             ),
-            ((1..=MOST_BEAMS).contains(&self.beams), "--beams must be from 1 to 256"),
-            (self.length_penalty.is_finite(), "--length-penalty must be a number"),
-            (self.beams > 1 || self.length_penalty == 1.0, "--length-penalty needs --beams"),
+            ("presence_penalty", self.presence_penalty.is_finite(), "must be a number"),
+            ("frequency_penalty", self.frequency_penalty.is_finite(), "must be a number"),
+            ("logit_bias", self.logit_bias.iter().all(|(_, bias)| bias.is_finite()), "must hold numbers"),
+            ("beams", self.beams <= MOST_BEAMS, "must be from 1 to 256"),
             (
-                self.beams == 1 || self.sampling_temperature().is_none(),
-                "beam search does not sample; drop --beams or the sampling options",
+                "beams",
+                self.beams <= 1 || self.sampling_temperature().is_none(),
+                "does not sample; drop it or the sampling options",
             ),
-            (self.stop.iter().all(|stop| !stop.is_empty()), "--stop must not be empty"),
-            (
-                self.presence_penalty.is_finite() && self.frequency_penalty.is_finite(),
-                "presence_penalty and frequency_penalty must be numbers",
-            ),
-            (self.logit_bias.iter().all(|(_, bias)| bias.is_finite()), "each logit_bias must be a number"),
-            (
-                self.beams == 1 || !(self.shifts_logits() || self.logprobs.is_some()),
-                "beam search has no logprobs, logit_bias, presence_penalty or frequency_penalty",
-            ),
-            (!self.prompt_logprobs || self.logprobs.is_some(), "prompt_logprobs needs logprobs"),
+            ("length_penalty", given(self.length_penalty).is_none_or(f32::is_finite), "must be a number"),
+            ("stop", self.stop.iter().all(|stop| !stop.is_empty()), "must not be empty"),
         ];
-        rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(Error::input(rule)))
+        let needs = [
+            ("length_penalty", self.beams != 1 || given(self.length_penalty).is_none_or(|x| x == 1.0), "beams"),
+            (
+                "early_stopping",
+                self.beams != 1 || self.early_stopping.is_none_or(|it| it == EarlyStopping::Heuristic),
+                "beams",
+            ),
+            ("prompt_logprobs", !self.prompt_logprobs || self.logprobs.is_some(), "logprobs"),
+        ];
+        let fault = |name, cause: Message| Err(Diagnostic::of_setting(setting(name), cause));
+        if let Some((name, _, cause)) = ranges.into_iter().find(|(_, holds, _)| !holds) {
+            return fault(name, cause.into());
+        }
+        if let Some((name, _, other)) = needs.into_iter().find(|(_, holds, _)| !holds) {
+            return fault(name, message!("needs {}", setting(other)));
+        }
+        if self.min_tokens > Some(self.max_tokens) {
+            return fault("min_tokens", message!("is more than {}", setting("max_tokens").to(self.max_tokens)));
+        }
+        Ok(())
+    }
+
+    /// The checked options, with the checkpoint's values where the caller gave none.
+    pub(super) fn resolve(&self, config: &GenerationConfig) -> Result<Self> {
+        let mut options = self.clone();
+        if self.beams == 0 {
+            options.beams = config.num_beams.filter(|_| self.sampling_temperature().is_none()).unwrap_or(1);
+        }
+        options.check()?;
+        options.repetition_penalty = given(self.repetition_penalty).or(config.repetition_penalty).unwrap_or(1.0);
+        options.length_penalty = given(self.length_penalty).or(config.length_penalty).unwrap_or(1.0);
+        options.early_stopping = self.early_stopping.or(config.early_stopping);
+        options.no_repeat_ngram_size = self.no_repeat_ngram_size.or(config.no_repeat_ngram_size);
+        options.min_tokens = self.min_tokens.or(config.min_new_tokens);
+        if self.stop.is_empty() {
+            options.stop.clone_from(&config.stop_strings);
+        }
+        Ok(options)
     }
 
     /// `None` if the likeliest token is always taken.
     pub(crate) fn sampling_temperature(&self) -> Option<f32> {
         let has_filter = self.top_k.is_some() || self.top_p.is_some() || self.min_p.is_some();
         self.temperature.or(has_filter.then_some(1.0)).filter(|&temperature| temperature > 0.0)
-    }
-
-    /// Whether the backend can choose, so that logits need not be read.
-    pub(crate) fn is_plain_greedy(&self) -> bool {
-        self.sampling_temperature().is_none()
-            && self.repetition_penalty == 1.0
-            && !self.shifts_logits()
-            && self.logprobs.is_none()
-    }
-
-    fn shifts_logits(&self) -> bool {
-        self.presence_penalty != 0.0 || self.frequency_penalty != 0.0 || !self.logit_bias.is_empty()
     }
 }

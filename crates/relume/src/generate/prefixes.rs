@@ -51,7 +51,7 @@ impl Prefixes {
 
     /// Whether a request had better wait for a running answer that is reading the same prompt.
     pub fn is_coming(&self, request: &Request<'_>, running: &[Answer<'_>]) -> bool {
-        let reads_it = |answer: &Answer<'_>| answer.tokens().is_empty() && answer.request.prompt == request.prompt;
+        let reads_it = |answer: &Answer<'_>| answer.is_prefilling() && answer.request.prompt == request.prompt;
         self.serves(request) && running.iter().filter(|answer| answer.request.scope == request.scope).any(reads_it)
     }
 

@@ -1,6 +1,9 @@
 //! What follows from a model and a request's options, whatever the prompt.
 
+use std::sync::LazyLock;
+
 use super::GenerateOptions;
+use super::config::GenerationConfig;
 use super::text::Text;
 use crate::chat::NEXT_TURN;
 use crate::{Error, Model, Result};
@@ -8,9 +11,13 @@ use crate::{Error, Model, Result};
 /// Memory is set aside for an answer of up to this length, so that decoding does not allocate.
 const USUAL_LENGTH: usize = 4096;
 
+static NO_RULES: LazyLock<GenerationConfig> = LazyLock::new(GenerationConfig::default);
+
 pub struct Rules<'m> {
     model: &'m Model,
+    /// With the checkpoint's values where the caller gave none.
     pub options: GenerateOptions,
+    pub config: &'m GenerationConfig,
     /// The decoder's first input, if the prompt goes to an encoder.
     pub start: Option<u32>,
     pub end_tokens: Vec<u32>,
@@ -20,8 +27,8 @@ pub struct Rules<'m> {
 
 impl<'m> Rules<'m> {
     pub fn new(model: &'m Model, options: &GenerateOptions) -> Result<Self> {
-        options.check()?;
-        let (mut options, start) = (options.clone(), model.decoder_start()?);
+        let config = if options.ignore_generation_config { &NO_RULES } else { model.generation_config()? };
+        let (mut options, start) = (options.resolve(config)?, model.decoder_start()?);
         if options.prompt_logprobs && start.is_some() {
             return Err(Error::input("T5 gives its prompt no probability; ask for the answer's logprobs alone"));
         }
@@ -35,7 +42,7 @@ impl<'m> Rules<'m> {
         end_tokens.retain(|_| !options.ignore_eos);
         end_tokens.sort_unstable();
         end_tokens.dedup();
-        Ok(Self { model, options, start, end_tokens, is_transcript })
+        Ok(Self { model, options, config, start, end_tokens, is_transcript })
     }
 
     /// What the decoder is fed before its first token.
@@ -45,7 +52,44 @@ impl<'m> Rules<'m> {
 
     /// The most tokens of an answer. The last is never fed, and so needs no place in the context.
     pub fn limit(&self, prompt: &[u32]) -> usize {
-        self.options.max_tokens.min(self.model.context() + 1 - self.opening(prompt).len())
+        let (options, opening) = (&self.options, self.opening(prompt).len());
+        // A prompt that is too long for `max_length` still gets an answer.
+        let by_length = self.config.max_length.and_then(|length| length.checked_sub(opening)).filter(|&left| left > 0);
+        let own = self.config.max_new_tokens.or(by_length).filter(|_| options.max_tokens_is_default);
+        let own = own.map_or(usize::MAX, |own| own.max(options.min_tokens.unwrap_or(0)));
+        options.max_tokens.min(own).min(self.model.context() + 1 - opening)
+    }
+
+    /// The fewest inputs of the decoder, its opening included, after which an end token may come.
+    pub fn min_length(&self, prompt: &[u32]) -> usize {
+        self.options.min_tokens.map_or(self.config.min_length, |new| new.saturating_add(self.opening(prompt).len()))
+    }
+
+    /// Whether the next token can be other than the argmax, which the backend finds without handing over the logits.
+    pub fn needs_logits(&self) -> bool {
+        let options = &self.options;
+        options.sampling_temperature().is_some()
+            || options.beams > 1
+            || options.logprobs.is_some()
+            || options.repetition_penalty != 1.0
+            || options.presence_penalty != 0.0
+            || options.frequency_penalty != 0.0
+            || !options.logit_bias.is_empty()
+            || options.no_repeat_ngram_size > Some(0)
+            || options.min_tokens.unwrap_or(self.config.min_length) > 0
+            || self.config.changes_logits()
+    }
+
+    /// Whether an answer has an end token or a stop string.
+    pub fn stops(&self, prompt: &[u32], answer: &[u32]) -> bool {
+        let has_stop_string = |mut text: Text<'_>| {
+            answer.iter().any(|&id| {
+                text.release();
+                text.push(id)
+            })
+        };
+        answer.last().is_some_and(|id| self.end_tokens.contains(id))
+            || (!self.options.stop.is_empty() && self.text(prompt).is_some_and(has_stop_string))
     }
 
     /// The tokens to set memory aside for.
@@ -56,7 +100,12 @@ impl<'m> Rules<'m> {
     /// An answer's text, which goes on from the prompt's where the decoder has seen that, except in a chat.
     pub fn text(&self, prompt: &[u32]) -> Option<Text<'m>> {
         let context = if self.options.chat || self.start.is_some() { &[] } else { prompt };
-        let stream = self.model.tokenizer().ok()?.stream(context);
-        Some(Text::new(stream, self.options.stop.clone(), self.is_transcript, self.room(prompt)))
+        Some(Text::new(
+            self.model.tokenizer().ok()?,
+            context,
+            self.options.stop.clone(),
+            self.is_transcript,
+            self.room(prompt),
+        ))
     }
 }

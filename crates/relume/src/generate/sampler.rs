@@ -14,44 +14,17 @@ pub fn random_source(options: &GenerateOptions) -> Rand64 {
     Rand64::new(options.seed.unwrap_or_else(|| RandomState::new().hash_one(0)).into())
 }
 
-/// Lowers the scores of the tokens `seen`, once each. `original` is what `scores` was copied from.
-pub fn penalise(scores: &mut [f32], original: impl Fn(usize) -> f32, seen: &[u32], penalty: f32) {
-    for id in seen.iter().map(|&id| id as usize) {
-        scores[id] = penalised(original(id), penalty);
-    }
-}
-
-fn penalised(score: f32, penalty: f32) -> f32 {
-    if score < 0.0 { score * penalty } else { score / penalty }
-}
-
 /// Working memory, which every row of a batch shares.
 #[derive(Default)]
 pub struct Sampler {
-    logits: Vec<f32>,
     /// Weights relative to the best token's, and their ids.
     candidates: Vec<(f32, u32)>,
 }
 
 impl Sampler {
-    /// `seen` ends with the `answer` so far.
-    pub fn choose(
-        &mut self,
-        raw: &[f32],
-        seen: &[u32],
-        answer: &[u32],
-        options: &GenerateOptions,
-        random: &mut Rand64,
-    ) -> u32 {
-        let Self { logits, candidates } = self;
-        logits.clear();
-        logits.extend_from_slice(raw);
-        penalise(logits, |id| raw[id], seen, options.repetition_penalty);
-        for id in answer.iter().map(|&id| id as usize) {
-            logits[id] = penalised(raw[id], options.repetition_penalty) - options.presence_penalty;
-        }
-        answer.iter().for_each(|&id| logits[id as usize] -= options.frequency_penalty);
-        options.logit_bias.iter().for_each(|&(id, bias)| logits[id as usize] += bias);
+    /// The argmax of `logits`, or a draw from them if the options sample.
+    pub fn choose(&mut self, logits: &[f32], options: &GenerateOptions, random: &mut Rand64) -> u32 {
+        let candidates = &mut self.candidates;
         let best = (0..logits.len()).fold(0, |best, id| if logits[id] > logits[best] { id } else { best });
         let Some(temperature) = options.sampling_temperature() else { return best as u32 };
 

@@ -18,7 +18,8 @@ use crate::{Error, ErrorKind, Model, Result};
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct SchedulerOptions {
-    /// The most answers under way at once. Further requests wait, in order.
+    /// The most answers under way at once, each beam counting as one. Further requests wait, in order. A search with
+    /// more beams than this runs alone.
     pub batch: NonZeroUsize,
     /// How many tokens of new prompts a step reads while other answers wait for it, and a quarter of what it reads
     /// otherwise. T5's encoder does as much work, in whole layers.
@@ -142,7 +143,7 @@ impl<'m> Scheduler<'m> {
         })
     }
 
-    /// Queues a prompt, or says at once what is wrong with it or its options. Beam search is not batched, and refused.
+    /// Queues a prompt, or says at once what is wrong with it or its options.
     ///
     /// All prompts that come this way share the prefix cache. For those of several clients, use [`Self::submit_in`].
     pub fn submit(&mut self, prompt: &[u32], options: &GenerateOptions) -> Result<Ticket> {
@@ -154,9 +155,6 @@ impl<'m> Scheduler<'m> {
     /// cache nor adds to it.
     pub fn submit_in(&mut self, scope: Option<&str>, prompt: &[u32], options: &GenerateOptions) -> Result<Ticket> {
         let rules = Rules::new(self.model, options)?;
-        if options.beams > 1 {
-            return Err(Error::input("a scheduler does not search with beams; use `generate`"));
-        }
         self.model.check("the prompt", prompt)?;
         self.issued += 1;
         let (ticket, scope) = (Ticket(self.issued), scope.map(str::to_owned));
@@ -211,8 +209,13 @@ impl<'m> Scheduler<'m> {
     fn admit(&mut self, on_progress: &mut impl FnMut(Ticket, Progress<'_>)) {
         // One that waits for another to read its prompt keeps its place in the batch, but holds nobody up.
         let mut passed = 0;
-        while self.running.len() + passed < self.batch && passed < self.waiting.len() {
-            if self.prefixes.is_coming(&self.waiting[passed], &self.running) {
+        while let Some(next) = self.waiting.get(passed) {
+            let placed = self.running.iter().map(|answer| &answer.request).chain(self.waiting.range(..passed));
+            let taken: usize = placed.map(|request| request.rules.options.beams).sum();
+            if taken > 0 && taken + next.rules.options.beams > self.batch {
+                break;
+            }
+            if self.prefixes.is_coming(next, &self.running) {
                 passed += 1;
                 continue;
             }
@@ -244,6 +247,7 @@ impl<'m> Scheduler<'m> {
     fn remove(&mut self, index: usize) -> Answer<'m> {
         let mut answer = self.running.remove(index);
         self.stepper.speculator.iter_mut().for_each(|speculator| speculator.forget(&mut answer.guess));
+        answer.search.iter_mut().for_each(|search| search.end(&mut *self.session));
         answer
     }
 

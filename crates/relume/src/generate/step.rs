@@ -6,6 +6,7 @@ use relume_models::{Feed, Output, Session};
 use super::Workload;
 use super::answer::Answer;
 use super::prefixes::Prefixes;
+use super::processors::Processors;
 use super::sampler::Sampler;
 use super::speculate::{MOST_GUESSES, Speculator};
 
@@ -22,10 +23,9 @@ pub struct Part {
 }
 
 /// A token whose result is reported.
-struct Row {
-    answer: usize,
-    position: usize,
-    id: u32,
+enum Row {
+    Token { answer: usize, position: usize, id: u32 },
+    Beam { answer: usize, beam: usize },
 }
 
 /// The working memory of steps.
@@ -38,6 +38,7 @@ pub struct Stepper<'m> {
     ids: Vec<u32>,
     rows: Vec<Row>,
     chosen: Vec<u32>,
+    processors: Processors,
     sampler: Sampler,
 }
 
@@ -46,7 +47,7 @@ impl<'m> Stepper<'m> {
         let (parts, feeds, chosen, sampler) =
             (Vec::new(), Vec::new(), Vec::with_capacity(MOST_GUESSES + 1), Sampler::default());
         let (ids, rows) = (Vec::with_capacity(MOST_GUESSES + 1), Vec::with_capacity(MOST_GUESSES + 1));
-        Self { chunk, speculator, parts, feeds, ids, rows, chosen, sampler }
+        Self { chunk, speculator, parts, feeds, ids, rows, chosen, processors: Processors::default(), sampler }
     }
 
     /// After an error, `parts` tells who took part, and each can go on from where it was.
@@ -61,8 +62,11 @@ impl<'m> Stepper<'m> {
         let outcome = self.encode(session, answers).and_then(|()| self.decode(session, answers, prefixes));
         for part in &self.parts {
             let answer = &mut answers[part.answer];
-            // A step that failed may have left anything in the positions that it wrote.
-            answer.cursor.settle(session, if outcome.is_ok() { answer.seen.len() - 1 } else { part.fed });
+            if outcome.is_ok() {
+                answer.commit(session)
+            } else {
+                answer.roll_back(session, part.fed)
+            }
             if let Some(speculator) = &mut self.speculator {
                 speculator.review(answer, workload);
             }
@@ -78,7 +82,7 @@ impl<'m> Stepper<'m> {
         self.parts.extend(chosen.map(|answer| Part { answer, tokens: 0, fed: answers[answer].cursor.fed }));
 
         let unread = |part: &Part| answers[part.answer].unread();
-        let is_reading = |part: &Part| answers[part.answer].tokens().is_empty() || unread(part) > MOST_GUESSES + 1;
+        let is_reading = |part: &Part| answers[part.answer].is_prefilling() || unread(part) > MOST_GUESSES + 1;
         let is_hurried = !self.parts.iter().all(is_reading);
         let mut budget = self.chunk.saturating_mul(if is_hurried { 1 } else { UNHURRIED });
         // Short prompts go first, but the oldest is sure of half.
@@ -121,19 +125,23 @@ impl<'m> Stepper<'m> {
             speculator.guess(session, answers, &self.parts, self.chunk.saturating_mul(UNHURRIED))?;
         }
         let needs_logits = self.gather(session, answers, prefixes)?;
-        let Self { feeds, ids, rows, chosen, sampler, .. } = self;
+        let Self { feeds, ids, rows, chosen, processors, sampler, .. } = self;
         let mut rows = rows.iter();
         if needs_logits {
-            let mut consider = |logits: &[f32]| {
-                let &Row { answer, position, id } = rows.next().expect("there is a row for each output");
-                answers[answer].consider(position, id, logits, sampler);
+            let mut consider = |logits: &[f32]| match *rows.next().expect("there is a row for each output") {
+                Row::Token { answer, position, id } => {
+                    answers[answer].consider(position, id, logits, processors, sampler)
+                }
+                Row::Beam { answer, beam } => answers[answer].consider_beam(beam, logits, processors),
             };
             return session.step(feeds, ids, Output::Logits(&mut consider));
         }
         chosen.clear();
         session.step(feeds, ids, Output::Best(chosen))?;
-        for (&Row { answer, position, id }, &next) in rows.zip(&*chosen) {
-            if answers[answer].awaits(position, id) {
+        for (row, &next) in rows.zip(&*chosen) {
+            if let Row::Token { answer, position, id } = *row
+                && answers[answer].awaits(position, id)
+            {
                 answers[answer].accept(next);
             }
         }
@@ -153,6 +161,15 @@ impl<'m> Stepper<'m> {
         let mut needs_logits = false;
         for part in &self.parts {
             let answer = &mut answers[part.answer];
+            if let Some(search) = answer.search.as_mut().filter(|search| search.has_begun()) {
+                for (beam, (cursor, seen)) in search.prepare(session)?.enumerate() {
+                    self.ids.extend(&seen[cursor.fed..]);
+                    self.rows.push(Row::Beam { answer: part.answer, beam });
+                    self.feeds.push(cursor.feed(seen.len() - cursor.fed, 1));
+                }
+                needs_logits = true;
+                continue;
+            }
             let (first, length) = (answer.cursor.fed, answer.seen.len());
             let mut end = length.min(first + part.tokens);
             if answer.unencoded > 0 {
@@ -171,11 +188,11 @@ impl<'m> Stepper<'m> {
             let silent = if is_scored { 0 } else { end.min(length - 1) - first };
             let fed = answer.seen[first..end].iter().chain(guesses);
             self.ids.extend(fed.clone());
-            let rows = fed.zip(first..).map(|(&id, position)| Row { answer: part.answer, position, id });
+            let rows = fed.zip(first..).map(|(&id, position)| Row::Token { answer: part.answer, position, id });
             self.rows.extend(rows.skip(silent));
             let tokens = end - first + guesses.len();
             self.feeds.push(answer.cursor.feed(tokens, tokens - silent));
-            needs_logits |= tokens > silent && !options.is_plain_greedy();
+            needs_logits |= tokens > silent && answer.request.rules.needs_logits();
         }
         Ok(needs_logits)
     }

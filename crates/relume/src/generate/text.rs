@@ -1,8 +1,9 @@
 //! An answer's text as it grows, cut at the first stop string.
 
-use relume_text::TextStream;
+use relume_text::{TextStream, Tokenizer};
 
 pub struct Text<'a> {
+    tokenizer: &'a Tokenizer,
     stream: TextStream<'a>,
     stops: Vec<String>,
     /// Whether spaces before the first word are dropped.
@@ -10,24 +11,63 @@ pub struct Text<'a> {
     text: String,
     /// How much has been handed out. What could still become a stop string is held back.
     released: usize,
+    /// The special tokens that some stop string spells, by their offsets from `released` on. The text leaves them out.
+    specials: Vec<(usize, String)>,
     is_closed: bool,
 }
 
 impl<'a> Text<'a> {
-    pub fn new(stream: TextStream<'a>, stops: Vec<String>, trims: bool, tokens: usize) -> Self {
-        Self { stream, stops, trims, text: String::with_capacity(8 * tokens), released: 0, is_closed: false }
+    /// The text of what follows the ids `context`, with room for so many `tokens`.
+    pub fn new(tokenizer: &'a Tokenizer, context: &[u32], stops: Vec<String>, trims: bool, tokens: usize) -> Self {
+        let (stream, text) = (tokenizer.stream(context), String::with_capacity(8 * tokens));
+        Self { tokenizer, stream, stops, trims, text, released: 0, specials: Vec::new(), is_closed: false }
     }
 
     /// Returns whether a stop string has come.
     pub fn push(&mut self, id: u32) -> bool {
         let new = self.stream.push(id);
         self.text.push_str(if self.trims && self.text.is_empty() { new.trim_start_matches(' ') } else { new });
-        let stop = self.stops.iter().filter_map(|stop| self.text[self.released..].find(stop)).min();
+        if new.is_empty() && !self.stops.is_empty() {
+            self.note_special(id);
+        }
+        let plain = self.stops.iter().filter_map(|stop| Some(self.released + self.text[self.released..].find(stop)?));
+        let stop = plain.chain(self.find_spelled(|rest, stop| rest.starts_with(stop))).min();
         if let Some(offset) = stop {
-            self.text.truncate(self.released + offset);
+            self.text.truncate(offset);
             self.is_closed = true;
         }
         stop.is_some()
+    }
+
+    /// A token that gave no text is special, unless it is part of a character or a leading space.
+    fn note_special(&mut self, id: u32) {
+        let name = String::from_utf8(self.tokenizer.bytes(id)).unwrap_or_default();
+        if !name.trim().is_empty() && self.stops.iter().any(|stop| stop.contains(&name)) {
+            self.specials.push((self.text.len(), name));
+        }
+    }
+
+    /// The first offset at which the unreleased text, with its special tokens spelled out, `matches` a stop string
+    /// that spells one of them.
+    fn find_spelled(&self, matches: impl Fn(&str, &str) -> bool) -> Option<usize> {
+        if self.specials.is_empty() {
+            return None;
+        }
+        // Where each character or special token starts, in `spelled` and in the text.
+        let (mut spelled, mut starts) = (String::new(), Vec::new());
+        let mut specials = self.specials.iter().peekable();
+        let characters = self.text[self.released..].char_indices().map(|(index, c)| (self.released + index, Some(c)));
+        for (offset, character) in characters.chain([(self.text.len(), None)]) {
+            while let Some((_, name)) = specials.next_if(|(at, _)| *at == offset) {
+                starts.push((spelled.len(), offset));
+                spelled.push_str(name);
+            }
+            starts.extend(character.map(|_| (spelled.len(), offset)));
+            spelled.extend(character);
+        }
+        let stops = self.stops.iter().filter(|stop| self.specials.iter().any(|(_, name)| stop.contains(name)));
+        let found = starts.into_iter().find(|&(start, _)| stops.clone().any(|stop| matches(&spelled[start..], stop)));
+        found.map(|(_, offset)| offset)
     }
 
     /// No more tokens will come, so nothing need be held back.
@@ -39,12 +79,13 @@ impl<'a> Text<'a> {
 
     /// What has become certain since the last call.
     pub fn release(&mut self) -> &str {
-        let new = &self.text[self.released..];
-        let may_stop =
-            |&start: &usize| !self.is_closed && self.stops.iter().any(|stop| stop.starts_with(&new[start..]));
-        let certain = new.char_indices().map(|(start, _)| start).find(may_stop).unwrap_or(new.len());
-        self.released += certain;
-        &new[..certain]
+        let (start, new) = (self.released, &self.text[self.released..]);
+        let may_stop = |&index: &usize| self.stops.iter().any(|stop| stop.starts_with(&new[index..]));
+        let plain = new.char_indices().map(|(index, _)| index).find(may_stop).map(|index| start + index);
+        let held = plain.into_iter().chain(self.find_spelled(|rest, stop| stop.starts_with(rest))).min();
+        self.released = held.filter(|_| !self.is_closed).unwrap_or(self.text.len());
+        self.specials.retain(|&(offset, _)| held.is_some_and(|held| offset >= held));
+        &self.text[start..self.released]
     }
 
     pub fn into_string(mut self) -> String {

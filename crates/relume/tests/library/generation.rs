@@ -112,6 +112,28 @@ fn a_stop_string_is_never_streamed_even_across_tokens() {
 }
 
 #[test]
+fn a_stop_string_may_spell_a_special_token() {
+    let model = model("phi-gguf-fused", &[]);
+    let name = String::from_utf8(model.token_bytes(0).unwrap()).unwrap();
+    let word = String::from_utf8(model.token_bytes(48).unwrap()).unwrap();
+    assert_eq!(model.decode(&[0]).unwrap(), "");
+    // The bias and the penalty make the answer 48, 0, 48, 0, and so on.
+    let answer = |stop: String| {
+        let mut options = options(6, |o| (o.ignore_eos, o.stop, o.frequency_penalty) = (true, vec![stop], 200.0));
+        options.logit_bias = vec![(48, 9100.0), (0, 9000.0)];
+        let mut streamed = String::new();
+        let answer = model.stream(&[5], &options, |delta| Continue(streamed.push_str(delta.text))).unwrap();
+        assert_eq!(answer.text.as_ref(), Some(&streamed));
+        (answer.tokens.len(), streamed)
+    };
+    assert_eq!(answer(name.clone()), (2, word.clone()));
+    assert_eq!(answer(format!("{name}{word}")), (3, word.clone()));
+    assert_eq!(answer(format!("{word}{name}{word}{name}")), (4, String::new()));
+    assert_eq!(answer(format!("{name}?")), (6, word.repeat(3)));
+    assert_eq!(answer(name[..2].into()), (6, word.repeat(3)));
+}
+
+#[test]
 fn an_answer_ends_with_the_context_or_the_callers_word() {
     let (model, endless) = (model("phi-gguf-fused", &[("context", "10")]), options(99, |o| o.ignore_eos = true));
     let full = model.generate(&[4, 5, 6, 7], &endless).unwrap();

@@ -3,6 +3,7 @@
 mod chat;
 mod converting;
 mod generation;
+mod generation_config;
 mod policy;
 mod scheduling;
 mod scoring;

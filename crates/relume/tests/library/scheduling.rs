@@ -33,6 +33,7 @@ fn requests_that_come_and_go_are_answered_as_they_would_be_alone() {
                     0 => (o.temperature, o.seed, o.top_k) = (Some(0.8), Some(random.rand_u32().into()), Some(9)),
                     1 => (o.logprobs, o.prompt_logprobs) = (Some(2), !name.starts_with("t5")),
                     2 => (o.stop, o.frequency_penalty) = (vec!["a".into()], 0.5),
+                    3 => (o.beams, o.logprobs, o.no_repeat_ngram_size) = (3, Some(1), Some(3)),
                     _ => {}
                 });
                 let alone = model.generate(&prompt, &options).unwrap();
@@ -184,6 +185,24 @@ fn an_interrupted_step_can_be_taken_again() {
         }
         let completion = drain(&mut scheduler).remove(&ticket).unwrap().0;
         assert_eq!(completion.unwrap(), model.generate(&prompt, &endless(9)).unwrap(), "{name}, {nth}");
+    }
+}
+
+#[test]
+fn an_interrupted_beam_search_goes_on_and_its_prompt_is_reused() {
+    for (name, nth) in FAMILIES.into_iter().flat_map(|name| (1..6).map(move |nth| (name, nth))) {
+        let (model, prompt) = (model(name, &[]), made_up(1, 20));
+        let beams = options(7, |o| (o.ignore_eos, o.beams, o.logprobs) = (true, 3, Some(0)));
+        let (interrupted, alone) = (interrupted_at(&model, nth), model.generate(&prompt, &beams).unwrap());
+        assert!(alone.logprobs.iter().map(|entry| &entry.id).eq(&alone.tokens));
+        let mut scheduler = interrupted.scheduler(&limits(2, 50, 200)).unwrap();
+        let tickets = [(); 2].map(|()| scheduler.submit(&prompt, &beams).unwrap());
+        while scheduler.step(|_, _| {}).is_ok() {
+            assert_eq!(scheduler.workload().running, 1);
+        }
+        let ended = drain(&mut scheduler);
+        assert!(tickets.iter().all(|ticket| ended[ticket].0.as_ref() == Ok(&alone)), "{name}, {nth}");
+        assert!(ended[&tickets[1]].1 >= 19, "{name}, {nth}");
     }
 }
 

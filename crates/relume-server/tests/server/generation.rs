@@ -1,0 +1,31 @@
+//! A checkpoint's own rules of generation, and the fields that overrule them.
+
+use std::fs;
+
+use relume::Checkpoint;
+use relume_server::Served;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+#[test]
+fn only_the_fields_that_are_given_overrule_the_generation_config() {
+    let (folder, source) = (tempfile::tempdir().unwrap(), fixture("t5-hf-v10-bin").join("model"));
+    for file in [source.join("config.json"), source.join("pytorch_model.bin"), fixture("spiece.model")] {
+        fs::copy(&file, folder.path().join(file.file_name().unwrap())).unwrap();
+    }
+    let rules = json!({ "num_beams": 3, "repetition_penalty": 1.5, "no_repeat_ngram_size": 2 });
+    fs::write(folder.path().join("generation_config.json"), rules.to_string()).unwrap();
+    let model = Checkpoint::open(folder.path(), &Default::default()).unwrap().load(&Default::default()).unwrap();
+    let (ruled, plain) = (start(Served::Language(model), |_| {}), language("t5-hf-v10-bin", |_| {}));
+
+    let text = |server, fields: Value| {
+        let request = with(json!({ "prompt": [77, 28, 29, 31, 1], "max_tokens": 20 }), fields);
+        let reply = ask(server, "POST /v1/completions", "Content-Type: application/json\r\n", request.to_string());
+        reply.json()["choices"][0]["text"].as_str().unwrap_or_else(|| panic!("{}", reply.body)).to_owned()
+    };
+    assert_ne!(text(&ruled, json!({})), text(&plain, json!({})));
+    assert_eq!(text(&ruled, json!({})), text(&plain, rules));
+    let neutral = json!({ "beams": 1, "repetition_penalty": 1, "no_repeat_ngram_size": 0 });
+    assert_eq!(text(&ruled, neutral), text(&plain, json!({})));
+}
