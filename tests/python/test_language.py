@@ -34,7 +34,11 @@ def test_many_prompts_in_any_form_get_what_each_gets_alone(t5: relume.Model) -> 
     alone = [t5.generate(prompt, max_tokens=8, temperature=2, seed=5 + at) for at, prompt in enumerate(PROMPTS)]
     ids = [t5.encode(prompt) for prompt in PROMPTS]
     forms: list[Any] = [PROMPTS, iter(PROMPTS), np.array(PROMPTS), ids, [np.array(row) for row in ids]]
-    forms += [pd.Series(PROMPTS, index=["columns", *"bcde"]), pa.chunked_array([PROMPTS]), dict(enumerate(PROMPTS)).values()]
+    forms += [
+        pd.Series(PROMPTS, index=["columns", *"bcde"]),
+        pa.chunked_array([PROMPTS]),
+        dict(enumerate(PROMPTS)).values(),
+    ]
     for form in forms:
         assert t5.generate(form, batch=2, max_tokens=8, temperature=2, seed=5) == alone
     assert [t5.decode(row) for row in ids] == PROMPTS
