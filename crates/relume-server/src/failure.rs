@@ -1,11 +1,9 @@
 //! Why a request was not answered.
 
-use std::fmt::Display;
-
 use axum::Extension;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use relume::{ErrorKind, Message, Subject};
+use relume::{ErrorKind, Message, Subject, message};
 use serde_json::{Value, json};
 
 use crate::wording::{ForClients, is_request_field};
@@ -40,9 +38,9 @@ impl Failure {
     }
 
     /// A sentence that starts with the name of a field.
-    pub fn about(param: &str, rest: impl Display) -> Self {
+    pub fn about(param: &str, rest: impl Into<Message>) -> Self {
         let param = quoted(param);
-        Self { param: Some(param.clone()), ..Self::invalid(format!("{param} {rest}")) }
+        Self { param: Some(param.clone()), ..Self::invalid(message!("{param} {}", rest)) }
     }
 
     pub fn busy(cause: &str) -> Self {

@@ -2,7 +2,6 @@
 
 use crate::openai::request::{Embedding, Generation};
 use crate::policy::query::{Keys, flatten};
-use crate::value::Value;
 
 fn keys() -> Keys {
     Keys::new(["primary", "wrist"].into_iter(), true, &[])
@@ -10,7 +9,7 @@ fn keys() -> Keys {
 
 /// A binary message of openpi's WebSocket.
 pub fn openpi(bytes: &[u8]) -> Result<(), String> {
-    let query = Value::from_msgpack(bytes).and_then(flatten).and_then(|fields| keys().read(fields));
+    let query = crate::body::from_msgpack(bytes).and_then(flatten).and_then(|fields| keys().read(fields));
     query.map(drop).map_err(|failure| failure.message)
 }
 

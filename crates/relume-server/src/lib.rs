@@ -2,6 +2,7 @@
 //!
 //! This is a thin front over the `relume` crate. One thread does all the networking, and the model has its own.
 
+mod body;
 mod failure;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
@@ -16,7 +17,6 @@ mod policy;
 mod routes;
 mod shared;
 mod socket;
-mod value;
 mod wording;
 
 use std::io;

@@ -5,7 +5,7 @@ use std::path::Path;
 use relume::Wording;
 
 /// The library's settings that a request can give, under the same names. Only the operator can give the others.
-const REQUEST_FIELDS: [&str; 16] = [
+const REQUEST_FIELDS: [&str; 22] = [
     "max_tokens",
     "temperature",
     "top_k",
@@ -18,6 +18,12 @@ const REQUEST_FIELDS: [&str; 16] = [
     "seed",
     "stop",
     "ignore_eos",
+    "min_tokens",
+    "no_repeat_ngram_size",
+    "beams",
+    "length_penalty",
+    "early_stopping",
+    "ignore_generation_config",
     "logprobs",
     "pooling",
     "dataset",

@@ -5,6 +5,7 @@ mod engine;
 mod logprobs;
 mod reply;
 pub mod request;
+mod schema;
 mod scope;
 
 use std::convert::Infallible;

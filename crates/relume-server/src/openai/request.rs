@@ -1,9 +1,17 @@
-//! The bodies of OpenAI's requests. A field that would change the result is implemented, or refused by its name.
+//! What OpenAI's requests ask for. A field that would change the result is implemented, or refused by its name.
+
+use std::ops::RangeInclusive;
 
 use relume::{GenerateOptions, Pooling};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
+pub use super::schema::Prompt;
+use super::schema::{
+    self, Content, EmbeddingBody, EncodingFormat, GenerationBody, Others, Prompts, Role, Stops, Whole,
+};
+use crate::body;
 use crate::failure::{Failure, Result, quoted};
-use crate::value::{Fields, Value};
 
 /// Prompts times `n`.
 const MOST_CHOICES: usize = 256;
@@ -15,30 +23,26 @@ const MOST_BEAMS: usize = 16;
 /// Every step compares so many tokens at each place of the prompt.
 const LONGEST_NGRAM: usize = 256;
 const MOST_ALTERNATIVES: usize = 20;
-/// How many stop strings, and the bytes of each. Every step searches for all of them.
-const MOST_STOPS: (usize, usize) = (64, 1024);
-/// Of a cache key or a user, which outlive their request.
-const LONGEST_NAME: usize = 1024;
+/// Every step searches for all stop strings.
+const MOST_STOPS: usize = 64;
+/// The bytes of a stop string, a cache key or a user's name.
+const LONGEST_TEXT: usize = 1024;
 /// Where no limit is given. A recurrent model's context would set none.
 const CHAT_TOKENS: usize = 4096;
 
 /// They are for OpenAI's bookkeeping or speed.
-const WITHOUT_EFFECT: [&str; 7] = [
+const WITHOUT_EFFECT: [&str; 10] = [
+    "user",
     "metadata",
     "store",
     "service_tier",
+    "safety_identifier",
     "prediction",
+    "prompt_cache_key",
     "prompt_cache_options",
     "prompt_cache_retention",
     "parallel_tool_calls",
 ];
-
-pub enum Prompt {
-    Text(String),
-    Tokens(Vec<u32>),
-    /// Roles and contents.
-    Messages(Vec<(&'static str, String)>),
-}
 
 /// What is asked of `/v1/completions` or `/v1/chat/completions`.
 pub struct Generation {
@@ -49,7 +53,7 @@ pub struct Generation {
     /// What names the end user, if an application asks for one.
     pub user: Vec<String>,
     pub prompts: Vec<Prompt>,
-    /// The answers to each.
+    /// The answers to each prompt.
     pub n: usize,
     pub options: GenerateOptions,
     pub echo: bool,
@@ -69,209 +73,214 @@ pub struct Embedding {
     pub dimensions: Option<usize>,
 }
 
-fn open(body: &[u8]) -> Result<Fields> {
-    let mut fields = Fields::of(Value::from_json(body)?, "")?;
-    fields.ignore(&WITHOUT_EFFECT);
-    Ok(fields)
-}
-
-fn is_word(value: &Value, words: &[&str]) -> bool {
-    matches!(value, Value::Text(word) if words.contains(&word.as_str()))
-}
-
 impl Generation {
-    pub fn completion(body: &[u8]) -> Result<Self> {
-        let mut fields = open(body)?;
-        let mut asked = Self::common(prompts(&mut fields, "prompt", MOST_CHOICES)?, &mut fields)?;
-        asked.echo = fields.flag("echo")?.unwrap_or(false);
-        let max_tokens = fields.count("max_tokens", usize::from(!asked.echo)..=usize::MAX)?;
-        asked.options.max_tokens_is_default = max_tokens.is_none();
+    pub fn completion(bytes: &[u8]) -> Result<Self> {
+        let mut body: GenerationBody = body::from_json(bytes)?;
+        let mut asked = Self::common(prompts("prompt", body.prompt.take(), MOST_CHOICES)?, &body)?;
+        asked.echo = body.echo.unwrap_or(false);
+        let max_tokens = count("max_tokens", body.max_tokens, usize::from(!asked.echo)..=usize::MAX)?;
         asked.is_echo_only = max_tokens == Some(0);
         asked.options.max_tokens = max_tokens.unwrap_or(asked.options.max_tokens).max(1);
-        asked.options.logprobs = fields.count("logprobs", 0..=MOST_ALTERNATIVES)?;
+        asked.options.max_tokens_is_default = max_tokens.is_none();
+        let logprobs = body.logprobs.as_ref().map(|top| Whole::deserialize(top).unwrap_or(Whole(-1)));
+        asked.options.logprobs = count("logprobs", logprobs, 0..=MOST_ALTERNATIVES)?;
         asked.options.prompt_logprobs = asked.echo && asked.options.logprobs.is_some();
-        fields.refuse("best_of", |value| value.integer().is_some_and(|best_of| [1, asked.n].contains(&best_of)))?;
-        fields.refuse("suffix", |_| false)?;
-        asked.finish(fields)
+        refuse(&[
+            ("best_of", body.best_of.is_some_and(|Whole(best_of)| best_of != 1 && best_of != asked.n as i128)),
+            ("suffix", body.suffix.is_some_and(|suffix| !suffix.is_empty())),
+            ("messages", body.messages.is_some()),
+            ("max_completion_tokens", body.max_completion_tokens.is_some()),
+            ("top_logprobs", body.top_logprobs.is_some()),
+        ])?;
+        Ok(asked.options.check().map(|()| asked)?)
     }
 
-    pub fn chat(body: &[u8]) -> Result<Self> {
-        let mut fields = open(body)?;
-        let messages = fields.require("messages", "a list of at least one message", |value| {
-            value.into_list().filter(|messages| !messages.is_empty())
-        })?;
+    pub fn chat(bytes: &[u8]) -> Result<Self> {
+        let mut body: GenerationBody = body::from_json(bytes)?;
+        let messages = body.messages.take().filter(|messages| !messages.is_empty());
+        let messages = messages.ok_or_else(|| Failure::about("messages", "must be a list of at least one message"))?;
         let messages = messages.into_iter().enumerate().map(message).collect::<Result<_>>()?;
-        let mut asked = Self::common(vec![Prompt::Messages(messages)], &mut fields)?;
-        let [newer, older] = ["max_completion_tokens", "max_tokens"].map(|name| fields.count(name, 1..=usize::MAX));
-        let max_tokens = newer?.or(older?);
+        let mut asked = Self::common(vec![Prompt::Messages(messages)], &body)?;
+        let older = count("max_tokens", body.max_tokens, 1..=usize::MAX)?;
+        let max_tokens = count("max_completion_tokens", body.max_completion_tokens, 1..=usize::MAX)?.or(older);
         asked.options.max_tokens = max_tokens.unwrap_or(CHAT_TOKENS);
         asked.options.max_tokens_is_default = max_tokens.is_none();
-        asked.options.logprobs = match (fields.flag("logprobs")?, fields.count("top_logprobs", 0..=MOST_ALTERNATIVES)?)
-        {
-            (Some(true), top) => top.or(Some(0)),
-            (_, Some(1..)) => return Err(fields.fault("top_logprobs", "needs logprobs to be true")),
-            _ => None,
-        };
+        asked.options.logprobs =
+            match (&body.logprobs, count("top_logprobs", body.top_logprobs, 0..=MOST_ALTERNATIVES)?) {
+                (Some(Value::Bool(true)), top) => top.or(Some(0)),
+                (Some(other), _) if !other.is_boolean() => {
+                    return Err(Failure::about("logprobs", "must be true or false"));
+                }
+                (_, Some(1..)) => return Err(Failure::about("top_logprobs", "needs logprobs to be true")),
+                _ => None,
+            };
         asked.options.chat = true;
-        for (tools, choice) in [("tools", "tool_choice"), ("functions", "function_call")] {
-            fields.refuse(tools, |_| false)?;
-            fields.refuse(choice, |choice| is_word(choice, &["none", "auto"]))?;
-        }
-        fields.refuse("modalities", |kinds| *kinds == Value::List(vec![Value::Text("text".into())]))?;
-        fields.refuse("response_format", |format| {
-            matches!(format, Value::Map(format) if format.get("type").is_some_and(|kind| is_word(kind, &["text"])))
-        })?;
-        asked.finish(fields)
+        refuse(&[
+            ("prompt", body.prompt.is_some()),
+            ("echo", body.echo.is_some()),
+            ("best_of", body.best_of.is_some()),
+            ("suffix", body.suffix.is_some()),
+        ])?;
+        Ok(asked.options.check().map(|()| asked)?)
     }
 
-    fn common(prompts: Vec<Prompt>, fields: &mut Fields) -> Result<Self> {
-        let n = fields.count("n", 1..=MOST_CHOICES / prompts.len())?.unwrap_or(1);
-        let stream = fields.flag("stream")?.unwrap_or(false);
-        let mut include_usage = false;
-        if let Some(value) = fields.take("stream_options") {
-            include_usage = Fields::of(value, "stream_options")?.flag("include_usage")?.unwrap_or(false);
-        }
-        let mut options = sampling(fields)?;
+    fn common(prompts: Vec<Prompt>, body: &GenerationBody) -> Result<Self> {
+        let is_beyond = |value: &Option<Value>, plain: &[Value]| value.as_ref().is_some_and(|it| !plain.contains(it));
+        let no_tool = [json!("none"), json!("auto")];
+        refuse(&[
+            ("tools", body.tools.as_ref().is_some_and(|tools| !tools.is_empty())),
+            ("tool_choice", is_beyond(&body.tool_choice, &no_tool)),
+            ("functions", body.functions.as_ref().is_some_and(|functions| !functions.is_empty())),
+            ("function_call", is_beyond(&body.function_call, &no_tool)),
+            ("modalities", body.modalities.iter().flatten().any(|kind| kind != "text")),
+            ("response_format", is_beyond(&body.response_format, &[json!({}), json!({ "type": "text" })])),
+        ])?;
+        refuse_others(&body.others)?;
+        let (n, mut options) = (count("n", body.n, 1..=MOST_CHOICES / prompts.len())?.unwrap_or(1), sampling(body)?);
         if n > 1 && options.beams > 1 {
-            return Err(fields.fault("n", "must be 1 with beams, which give their best answer"));
+            return Err(Failure::about("n", "must be 1 with beams, which give their best answer"));
         }
         // Several greedy answers would all be the same.
         options.temperature = options.temperature.or((n > 1).then_some(1.0));
-        let model = fields.text("model")?.unwrap_or_default();
-        let mut name = |field| {
-            let short = |name: Value| name.into_text().filter(|name| name.len() <= LONGEST_NAME);
-            fields.read(field, &format!("a string of up to {LONGEST_NAME} bytes"), short)
-        };
-        let cache_key = name("prompt_cache_key")?.filter(|key| !key.is_empty());
-        let user = name("user")?.into_iter().chain(name("safety_identifier")?).collect();
+        let user = [short("user", &body.user)?, short("safety_identifier", &body.safety_identifier)?];
         Ok(Self {
-            model,
-            cache_key,
-            user,
+            model: body.model.clone().unwrap_or_default(),
+            cache_key: short("prompt_cache_key", &body.prompt_cache_key)?.filter(|key| !key.is_empty()),
+            user: user.into_iter().flatten().collect(),
             prompts,
             n,
             options,
             echo: false,
             is_echo_only: false,
-            stream,
-            include_usage,
+            stream: body.stream.unwrap_or(false),
+            include_usage: body.stream_options.as_ref().and_then(|options| options.include_usage).unwrap_or(false),
         })
-    }
-
-    fn finish(self, fields: Fields) -> Result<Self> {
-        fields.finish()?;
-        self.options.check()?;
-        Ok(self)
     }
 }
 
-fn sampling(fields: &mut Fields) -> Result<GenerateOptions> {
+/// What the request leaves out stays as the checkpoint has it.
+fn sampling(body: &GenerationBody) -> Result<GenerateOptions> {
     let mut options = GenerateOptions::default();
-    options.temperature = fields.number("temperature")?;
+    options.temperature = body.temperature;
     // Clients send each filter's neutral value unasked, and that is no wish to sample.
-    options.top_p = fields.number("top_p")?.filter(|&p| p != 1.0).map(|p| if p == 0.0 { f32::MIN_POSITIVE } else { p });
-    options.min_p = fields.number("min_p")?.filter(|&p| p != 0.0);
-    let top_k = fields.read("top_k", "a whole number, or -1 for all", |k| k.integer::<i64>().filter(|&k| k >= -1))?;
-    options.top_k = top_k.and_then(|k| k.try_into().ok()).filter(|&k| k > 0);
-    options.repetition_penalty = fields.number("repetition_penalty")?.unwrap_or(options.repetition_penalty);
-    options.min_tokens = fields.count("min_tokens", 0..=usize::MAX)?;
-    options.no_repeat_ngram_size = fields.count("no_repeat_ngram_size", 0..=LONGEST_NGRAM)?;
-    let [beams, num_beams] = ["beams", "num_beams"].map(|name| fields.count(name, 1..=MOST_BEAMS));
-    options.beams = beams?.or(num_beams?).unwrap_or(options.beams);
-    options.length_penalty = fields.number("length_penalty")?.unwrap_or(options.length_penalty);
-    options.early_stopping = fields.read("early_stopping", "true, false or \"never\"", |when| match when {
-        Value::Bool(flag) => flag.to_string().parse().ok(),
-        word => word.into_text()?.parse().ok(),
-    })?;
-    options.ignore_generation_config = fields.flag("ignore_generation_config")?.unwrap_or(false);
-    options.presence_penalty = fields.number("presence_penalty")?.unwrap_or(0.0);
-    options.frequency_penalty = fields.number("frequency_penalty")?.unwrap_or(0.0);
-    options.seed = fields.seed()?;
-    options.ignore_eos = fields.flag("ignore_eos")?.unwrap_or(false);
-
-    let bias =
-        |(id, bias): (String, Value)| Some((id.parse().ok()?, bias.number().filter(|b| b.abs() <= 100.0)? as f32));
-    let biases = |value| if let Value::Map(entries) = value { entries.into_iter().map(bias).collect() } else { None };
-    options.logit_bias =
-        fields.read("logit_bias", "token ids with numbers from -100 to 100", biases)?.unwrap_or_default();
-    if options.logit_bias.len() > MOST_BIASES {
-        return Err(fields.fault("logit_bias", format!("may have {MOST_BIASES} entries")));
+    options.top_p = body.top_p.filter(|&p| p != 1.0).map(|p| if p == 0.0 { f32::MIN_POSITIVE } else { p });
+    options.min_p = body.min_p.filter(|&p| p != 0.0);
+    options.top_k = count("top_k", body.top_k.filter(|k| ![-1, 0].contains(&k.0)), 1..=usize::MAX)?;
+    options.repetition_penalty = body.repetition_penalty.unwrap_or(options.repetition_penalty);
+    options.presence_penalty = body.presence_penalty.unwrap_or(0.0);
+    options.frequency_penalty = body.frequency_penalty.unwrap_or(0.0);
+    options.ignore_eos = body.ignore_eos.unwrap_or(false);
+    options.min_tokens = count("min_tokens", body.min_tokens, 0..=usize::MAX)?;
+    options.no_repeat_ngram_size = count("no_repeat_ngram_size", body.no_repeat_ngram_size, 0..=LONGEST_NGRAM)?;
+    options.beams = count("beams", body.beams, 1..=MOST_BEAMS)?.unwrap_or(options.beams);
+    options.length_penalty = body.length_penalty.unwrap_or(options.length_penalty);
+    options.ignore_generation_config = body.ignore_generation_config.unwrap_or(false);
+    if let Some(when) = &body.early_stopping {
+        let when = when.as_str().map_or(when.to_string(), String::from).parse();
+        options.early_stopping =
+            Some(when.map_err(|_| Failure::about("early_stopping", "must be true, false or \"never\""))?);
+    }
+    if let Some(Whole(seed)) = body.seed {
+        let bits = u64::try_from(seed).or(i64::try_from(seed).map(i64::cast_unsigned));
+        options.seed = Some(bits.map_err(|_| Failure::about("seed", "must be a whole number of 64 bits"))?);
     }
 
-    let (most, longest) = MOST_STOPS;
-    let stop = |value: Value| value.into_text().filter(|stop| stop.len() <= longest);
-    let stops = |value| match value {
-        Value::List(stops) if stops.len() <= most => stops.into_iter().map(stop).collect(),
-        one => Some(vec![stop(one)?]),
+    let bias = |(id, &bias): (&String, &f32)| Some((id.parse().ok()?, bias)).filter(|_| bias.abs() <= 100.0);
+    let biases = body.logit_bias.iter().flatten().map(bias).collect::<Option<Vec<_>>>();
+    options.logit_bias = biases.filter(|biases| biases.len() <= MOST_BIASES).ok_or_else(|| {
+        Failure::about("logit_bias", format!("may have {MOST_BIASES} entries: token ids with numbers from -100 to 100"))
+    })?;
+    options.stop = match &body.stop {
+        Some(Stops::One(stop)) => vec![stop.clone()],
+        Some(Stops::Several(stops)) => stops.clone(),
+        None => Vec::new(),
     };
-    let must_be = format!("a string of up to {longest} bytes, or a list of up to {most}");
-    options.stop = fields.read("stop", &must_be, stops)?.unwrap_or_default();
+    if options.stop.len() > MOST_STOPS || options.stop.iter().any(|stop| stop.len() > LONGEST_TEXT) {
+        let rest = format!("must be a string of up to {LONGEST_TEXT} bytes, or a list of up to {MOST_STOPS}");
+        return Err(Failure::about("stop", rest));
+    }
     Ok(options)
 }
 
-fn prompts(fields: &mut Fields, name: &str, most: usize) -> Result<Vec<Prompt>> {
-    let one = |value| match value {
-        Value::Text(text) => Some(Prompt::Text(text)),
-        ids => ids.into_list()?.iter().map(Value::integer).collect::<Option<_>>().map(Prompt::Tokens),
+fn count(name: &str, given: Option<Whole>, range: RangeInclusive<usize>) -> Result<Option<usize>> {
+    let fault = || match (range.start(), *range.end()) {
+        (least, usize::MAX) => Failure::about(name, format!("must be a whole number, {least} or more")),
+        (least, most) => Failure::about(name, format!("must be a whole number from {least} to {most}")),
     };
-    let prompts: Vec<_> =
-        fields.require(name, "a string, a list of token ids, or a list of those", |value| match value {
-            Value::List(items) if matches!(items.first(), Some(Value::Text(_) | Value::List(_))) => {
-                items.into_iter().map(one).collect()
-            }
-            value => Some(vec![one(value)?]),
-        })?;
-    if prompts.len() > most {
-        return Err(fields.fault(name, format!("has {} entries, and may have {most}", prompts.len())));
-    }
-    Ok(prompts)
+    given.map(|Whole(count)| count.try_into().ok().filter(|count| range.contains(count)).ok_or_else(fault)).transpose()
 }
 
-fn message((index, value): (usize, Value)) -> Result<(&'static str, String)> {
-    let mut fields = Fields::of(value, &format!("messages[{index}]"))?;
-    let role = fields.require("role", "system, developer, user or assistant", |role| match &*role.into_text()? {
-        "system" | "developer" => Some("system"),
-        "user" => Some("user"),
-        "assistant" => Some("assistant"),
-        _ => None,
-    })?;
-    ["tool_calls", "function_call", "audio"].iter().try_for_each(|name| fields.refuse(name, |_| false))?;
-    let content = match fields.take("content") {
-        Some(Value::Text(text)) => text,
-        Some(Value::List(parts)) => {
-            let part = |(index, part)| text_part(Fields::of(part, &fields.path(&format!("content[{index}]")))?);
-            parts.into_iter().enumerate().map(part).collect::<Result<Vec<_>>>()?.join("\n")
+/// A text that outlives its request.
+fn short(name: &str, text: &Option<String>) -> Result<Option<String>> {
+    match text {
+        Some(text) if text.len() > LONGEST_TEXT => Err(Failure::about(name, format!("may have {LONGEST_TEXT} bytes"))),
+        _ => Ok(text.clone()),
+    }
+}
+
+fn unsupported(name: &str) -> Failure {
+    Failure::about(name, "is not supported; leave it out").coded("unsupported_parameter")
+}
+
+/// Takes fields that are not implemented, and whether each asks for anything.
+fn refuse(fields: &[(&str, bool)]) -> Result<()> {
+    fields.iter().find(|(_, is_asked)| *is_asked).map_or(Ok(()), |(name, _)| Err(unsupported(name)))
+}
+
+/// An unknown field may be meant to change the result.
+fn refuse_others(others: &Others) -> Result<()> {
+    others.iter().try_for_each(|(name, value)| refuse(&[(name, value.is_some() && !WITHOUT_EFFECT.contains(&&**name))]))
+}
+
+fn prompts(name: &str, given: Option<Prompts>, most: usize) -> Result<Vec<Prompt>> {
+    match given {
+        None => Err(Failure::about(name, "is missing, and must be a string, a list of token ids, or a list of those")),
+        Some(Prompts::One(prompt)) => Ok(vec![prompt]),
+        Some(Prompts::Several(prompts)) if prompts.len() <= most => Ok(prompts),
+        Some(Prompts::Several(prompts)) => {
+            Err(Failure::about(name, format!("has {} entries, and may have {most}", prompts.len())))
         }
-        _ => return Err(fields.fault("content", "must be a string, or a list of text parts")),
+    }
+}
+
+fn message((index, message): (usize, schema::Message)) -> Result<(&'static str, String)> {
+    let path = |field: &str| format!("messages[{index}].{field}");
+    refuse(&[
+        (&path("tool_calls"), message.tool_calls.is_some_and(|calls| !calls.is_empty())),
+        (&path("function_call"), message.function_call.is_some()),
+        (&path("audio"), message.audio.is_some()),
+    ])?;
+    let text = |(index, part): (usize, schema::Part)| {
+        let fault = |field: &str, rest: String| Failure::about(&path(&format!("content[{index}].{field}")), rest);
+        match &*part.r#type {
+            "text" => part.text.ok_or_else(|| fault("text", "is missing".into())),
+            other => Err(fault("type", format!("is {}, and the model reads only text", quoted(other)))),
+        }
+    };
+    let content = match message.content {
+        Some(Content::Text(text)) => text,
+        Some(Content::Parts(parts)) => parts.into_iter().enumerate().map(text).collect::<Result<Vec<_>>>()?.join("\n"),
+        None => return Err(Failure::about(&path("content"), "must be a string, or a list of text parts")),
+    };
+    let role = match message.role {
+        Role::System | Role::Developer => "system",
+        Role::User => "user",
+        Role::Assistant => "assistant",
     };
     Ok((role, content))
 }
 
-fn text_part(mut part: Fields) -> Result<String> {
-    match &*part.require("type", "text", Value::into_text)? {
-        "text" => part.require("text", "a string", Value::into_text),
-        other => {
-            Err(Failure::about(&part.path("type"), format!("is {}, and the model reads only text", quoted(other))))
-        }
-    }
-}
-
 impl Embedding {
-    pub fn parse(body: &[u8]) -> Result<Self> {
-        let mut fields = open(body)?;
-        let mut second_of = |name, [first, second]: [&str; 2]| {
-            let read = |value| is_word(&value, &[first, second]).then(|| is_word(&value, &[second]));
-            fields.read(name, &format!("{first} or {second}"), read).map(|choice| choice == Some(true))
-        };
-        let asked = Self {
-            base64: second_of("encoding_format", ["float", "base64"])?,
-            pooling: if second_of("pooling", ["mean", "last"])? { Pooling::Last } else { Pooling::Mean },
-            model: fields.text("model")?.unwrap_or_default(),
-            inputs: prompts(&mut fields, "input", MOST_INPUTS)?,
-            normalize: fields.flag("normalize")?.unwrap_or(true),
-            dimensions: fields.count("dimensions", 1..=usize::MAX)?,
-        };
-        fields.ignore(&["user", "safety_identifier", "prompt_cache_key"]);
-        fields.finish().map(|()| asked)
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let body: EmbeddingBody = body::from_json(bytes)?;
+        refuse_others(&body.others)?;
+        Ok(Self {
+            model: body.model.unwrap_or_default(),
+            inputs: prompts("input", body.input, MOST_INPUTS)?,
+            pooling: if matches!(body.pooling, Some(schema::Pooling::Last)) { Pooling::Last } else { Pooling::Mean },
+            normalize: body.normalize.unwrap_or(true),
+            base64: matches!(body.encoding_format, Some(EncodingFormat::Base64)),
+            dimensions: count("dimensions", body.dimensions, 1..=usize::MAX)?,
+        })
     }
 }

@@ -10,12 +10,13 @@ use serde_json::json;
 
 use super::Control;
 use super::array::Floats;
+use super::fields::text_of;
 use super::query::{Keys, Query, episode, flatten};
+use crate::body::from_json;
 use crate::failure::Result;
 use crate::listen::Connection;
 use crate::routes::json_reply;
 use crate::shared::aside;
-use crate::value::Value;
 
 pub struct Asked {
     query: Query,
@@ -25,12 +26,13 @@ pub struct Asked {
 }
 
 pub fn parse(keys: &Keys, body: &[u8]) -> Result<Asked> {
-    let mut fields = flatten(Value::from_json(body)?)?;
-    let encoded = if fields.names().eq(["encoded"]) { fields.text("encoded")? } else { None };
+    let mut fields = flatten(from_json(body)?)?;
+    let encoded =
+        if fields.entries.keys().eq(["encoded"]) { fields.read("encoded", "a string", text_of)? } else { None };
     if let Some(inner) = &encoded {
-        fields = flatten(Value::from_json(inner.as_bytes())?)?;
+        fields = flatten(from_json(inner.as_bytes())?)?;
     }
-    let wants_chunk = fields.flag("chunk")?.unwrap_or(false);
+    let wants_chunk = fields.flag("chunk")?;
     Ok(Asked { query: keys.read(fields)?, wants_chunk, is_encoded: encoded.is_some() })
 }
 
@@ -56,8 +58,7 @@ pub(super) async fn reset(
     request: Request,
 ) -> Result<Response> {
     let (_place, body) = control.shared.receive(request).await?;
-    let name =
-        if body.is_empty() { None } else { aside(move || episode(&mut flatten(Value::from_json(&body)?)?)).await? };
+    let name = if body.is_empty() { None } else { aside(move || episode(&mut flatten(from_json(&body)?)?)).await? };
     control.robots.find(&connection, name.as_deref(), true)?.lock().await.reset();
     Ok(json_reply(&json!({ "status": "reset successful" })))
 }

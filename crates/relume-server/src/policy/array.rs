@@ -2,15 +2,14 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use relume::Picture;
+use rmpv::Value;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
+use super::fields::{Fields, integer_of, key_of, text_of};
 use crate::failure::{Failure, Result, quoted};
-use crate::value::{Fields, Value};
 
 /// A window of pictures.
 const MOST_AXES: usize = 4;
-/// The keys that mark a map as an array or a scalar.
-pub const MARKS: [&str; 3] = ["__ndarray__", "__numpy__", "__npgeneric__"];
 
 pub struct Array {
     /// The field that it came in.
@@ -24,11 +23,16 @@ enum Data {
     Numbers(Vec<f32>),
 }
 
+/// Whether a map stands for an array or a scalar.
+pub fn is_numpy(entries: &[(Value, Value)]) -> bool {
+    entries.iter().any(|(key, _)| matches!(&*key_of(key), "__ndarray__" | "__numpy__" | "__npgeneric__"))
+}
+
 /// A NumPy scalar as the plain value that it stands for.
 pub fn unwrap_scalar(value: Value) -> Value {
     match value {
-        Value::Map(mut entries) if entries.contains_key("__npgeneric__") => {
-            entries.remove("data").unwrap_or(Value::Null)
+        Value::Map(entries) if entries.iter().any(|(key, _)| key_of(key) == "__npgeneric__") => {
+            entries.into_iter().find(|(key, _)| key_of(key) == "data").map_or(Value::Nil, |(_, data)| data)
         }
         other => other,
     }
@@ -45,7 +49,9 @@ pub fn is_picture(value: Value) -> bool {
 impl Array {
     pub fn read(name: &str, value: Value) -> Result<Self> {
         let (shape, data) = match value {
-            Value::Map(entries) => packed(Fields::new(entries, name))?,
+            Value::Map(entries) => {
+                packed(Fields::new(entries.into_iter().map(|(key, value)| (key_of(&key), value)), format!("{name}.")))?
+            }
             lists => nested(&lists)
                 .ok_or_else(|| Failure::about(name, "must be an array, or lists of numbers of equal lengths"))?,
         };
@@ -104,17 +110,17 @@ impl Array {
 }
 
 fn packed(mut fields: Fields) -> Result<(Vec<usize>, Data)> {
-    let decode = |value: Value| BASE64_STANDARD.decode(value.into_text()?).ok();
+    let decode = |value: Value| BASE64_STANDARD.decode(value.as_str()?).ok();
     let bytes = match fields.read("__numpy__", "base64", decode)? {
         Some(bytes) => bytes,
         None => {
-            fields.require("data", "bytes", |data| if let Value::Bytes(bytes) = data { Some(bytes) } else { None })?
+            fields.require("data", "bytes", |data| if let Value::Binary(bytes) = data { Some(bytes) } else { None })?
         }
     };
     let shape: Vec<usize> = fields.require("shape", "a list of up to 4 sizes", |shape| {
-        shape.into_list().filter(|sizes| sizes.len() <= MOST_AXES)?.iter().map(Value::integer).collect()
+        shape.as_array().filter(|sizes| sizes.len() <= MOST_AXES)?.iter().map(integer_of).collect()
     })?;
-    let dtype = fields.require("dtype", "a string such as <f4", Value::into_text)?;
+    let dtype = fields.require("dtype", "a string such as <f4", text_of)?;
     let (size, number): (usize, fn([u8; 8]) -> f32) = match dtype.strip_prefix(['<', '|', '=']) {
         Some("u1" | "b1") => (1, |bytes| bytes[0].into()),
         Some("i4") => (4, |bytes| i64::from_le_bytes(bytes) as i32 as f32),
@@ -140,17 +146,15 @@ fn packed(mut fields: Fields) -> Result<(Vec<usize>, Data)> {
 /// Whole numbers from 0 to 255 count as uint8.
 fn nested(value: &Value) -> Option<(Vec<usize>, Data)> {
     let (mut shape, mut level) = (Vec::new(), vec![value]);
-    while let Some(Value::List(first)) = level.first() {
+    while let Some(Value::Array(first)) = level.first() {
         shape.push(first.len());
-        let items = level.iter().map(|row| if let Value::List(items) = row { Some(items) } else { None });
+        let items = level.iter().map(|row| if let Value::Array(items) = row { Some(items) } else { None });
         let items: Vec<_> =
             items.map(|items| items.filter(|items| items.len() == first.len())).collect::<Option<_>>()?;
         level = items.into_iter().flatten().collect();
     }
-    let byte = |value: &&Value| value.integer().filter(|_| matches!(value, Value::Integer(_)));
-    let number = |value: &&Value| {
-        if let Value::Bool(flag) = value { Some(f32::from(*flag)) } else { Some(value.number()? as f32) }
-    };
+    let byte = |value: &&Value| value.as_u64()?.try_into().ok();
+    let number = |value: &&Value| value.as_bool().map(f32::from).or(value.as_f64().map(|number| number as f32));
     let numbers = || level.iter().map(number).collect::<Option<_>>().map(Data::Numbers);
     Some((shape, level.iter().map(byte).collect::<Option<_>>().map(Data::Bytes).or_else(numbers)?))
 }

@@ -2,6 +2,7 @@
 
 pub mod act;
 mod array;
+mod fields;
 mod openpi;
 pub mod query;
 mod robots;

@@ -19,12 +19,12 @@ use tokio::time::timeout;
 use super::Control;
 use super::array::Floats;
 use super::query::flatten;
+use crate::body::from_msgpack;
 use crate::failure::{Failure, Result};
 use crate::listen::Connection;
 use crate::page;
 use crate::routes::not_found;
 use crate::shared::{Phase, aside};
-use crate::value::Value;
 
 /// A robot that is silent for so long is pinged, and is gone if it stays silent for as long again.
 const SILENCE: Duration = Duration::from_secs(30);
@@ -139,8 +139,7 @@ async fn infer(
     previous: Option<Duration>,
 ) -> Result<Message> {
     let (place, reader) = (control.shared.admit()?, control.clone());
-    let (place, mut query) =
-        aside(move || Ok((place, reader.keys.read(flatten(Value::from_msgpack(&bytes)?)?)?))).await?;
+    let (place, mut query) = aside(move || Ok((place, reader.keys.read(flatten(from_msgpack(&bytes)?)?)?))).await?;
     let (since, unused_keys) = (place.since, std::mem::take(&mut query.unused));
     let (mut actions, computing) = control.act(place, &from, query).await?;
     // With an ensemble, the action for now is the average.

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use relume::{Observation, Task, message, setting};
+use rmpv::Value;
 use serde::Serialize;
 
-use super::array::{Array, MARKS, is_picture, unwrap_scalar};
+use super::array::{Array, is_numpy, is_picture, unwrap_scalar};
+use super::fields::{Fields, integer_of, key_of, text_of};
 use crate::failure::{Failure, Result, quoted};
-use crate::value::{Fields, Value};
 
 /// What LIBERO, DROID, ALOHA and OpenVLA's clients call the two usual cameras.
 const PRIMARY: [&str; 4] = ["image", "exterior_image_1_left", "images/cam_high", "full_image"];
@@ -49,13 +50,16 @@ pub struct Query {
 
 /// The fields of a request, with nested maps as paths.
 pub fn flatten(value: Value) -> Result<Fields> {
-    let Value::Map(entries) = value else { return Fields::of(value, "") };
-    let (mut flat, mut open) = (BTreeMap::new(), Vec::from_iter(entries));
+    let Value::Map(entries) = value else {
+        return Err(Failure::invalid("the request must be an object of named fields"));
+    };
+    let mut open = Vec::from_iter(entries.into_iter().map(|(key, value)| (key_of(&key), value)));
+    let mut flat = BTreeMap::new();
     while let Some((path, value)) = open.pop() {
         match value {
             _ if path.len() > LONGEST_KEY => return Err(Failure::about(&path, "is too long a key")),
-            Value::Map(entries) if !MARKS.iter().any(|mark| entries.contains_key(*mark)) => {
-                open.extend(entries.into_iter().map(|(key, value)| (format!("{path}/{key}"), value)));
+            Value::Map(entries) if !is_numpy(&entries) => {
+                open.extend(entries.into_iter().map(|(key, value)| (format!("{path}/{}", key_of(&key)), value)));
             }
             leaf => {
                 if flat.insert(short(&path).to_owned(), unwrap_scalar(leaf)).is_some() {
@@ -64,12 +68,11 @@ pub fn flatten(value: Value) -> Result<Fields> {
             }
         }
     }
-    Ok(Fields::new(flat, ""))
+    Ok(Fields::new(flat, String::new()))
 }
 
 pub fn episode(fields: &mut Fields) -> Result<Option<String>> {
-    let name =
-        fields.read("episode", "a short name", |name| name.into_text().filter(|name| name.len() <= LONGEST_KEY))?;
+    let name = fields.read("episode", "a short name", |name| text_of(name).filter(|name| name.len() <= LONGEST_KEY))?;
     Ok(name.filter(|name| !name.is_empty()))
 }
 
@@ -83,7 +86,7 @@ fn short(key: &str) -> &str {
 
 /// The one of several names for a field that the request uses.
 fn find<'k>(fields: &Fields, names: &'k [impl AsRef<str>]) -> Result<Option<&'k str>> {
-    let mut present = names.iter().map(AsRef::as_ref).filter(|&name| fields.names().any(|sent| sent == name));
+    let mut present = names.iter().map(AsRef::as_ref).filter(|&name| fields.entries.contains_key(name));
     match (present.next(), present.next()) {
         (Some(first), Some(second)) => Err(Failure::about(first, format!("and {second} mean the same; send one"))),
         (first, _) => Ok(first),
@@ -91,13 +94,13 @@ fn find<'k>(fields: &Fields, names: &'k [impl AsRef<str>]) -> Result<Option<&'k 
 }
 
 fn text(fields: &mut Fields, names: &[&str]) -> Result<Option<String>> {
-    let read = |value: Value| value.into_text().filter(|text| text.len() <= LONGEST_TEXT);
+    let read = |value: Value| text_of(value).filter(|text| text.len() <= LONGEST_TEXT);
     let must_be = format!("a string of up to {LONGEST_TEXT} bytes");
     find(fields, names)?.map_or(Ok(None), |name| fields.read(name, &must_be, read))
 }
 
 fn array(fields: &mut Fields, names: &[impl AsRef<str>]) -> Result<Option<Array>> {
-    find(fields, names)?.and_then(|name| Some(Array::read(name, fields.take(name)?))).transpose()
+    find(fields, names)?.and_then(|name| Some(Array::read(name, fields.entries.remove(name)?))).transpose()
 }
 
 impl Keys {
@@ -155,8 +158,9 @@ impl Keys {
         self.mask(&mut fields, &mut frames)?;
 
         let (dataset, episode) = (text(&mut fields, &["dataset", "unnorm_key"])?, episode(&mut fields)?);
-        let (seed, reset) = (fields.seed()?, fields.flag("reset")?.unwrap_or(false));
-        let unused = Vec::from_iter(fields.names().take(LISTED_KEYS).map(quoted)).join(", ");
+        let bits = |seed| integer_of(&seed).or(integer_of(&seed).map(i64::cast_unsigned));
+        let (seed, reset) = (fields.read("seed", "a whole number of 64 bits", bits)?, fields.flag("reset")?);
+        let unused = Vec::from_iter(fields.entries.keys().take(LISTED_KEYS).map(|key| quoted(key))).join(", ");
         self.check_cameras(fields, &frames[0], &unused)?;
         Ok(Query { has_history: has_history || frames.len() > 1, frames, task, dataset, episode, seed, reset, unused })
     }
@@ -181,7 +185,7 @@ impl Keys {
     fn check_cameras(&self, left: Fields, frame: &Observation, unused: &str) -> Result<()> {
         let mut blind =
             self.cameras.iter().filter(|(camera, keys)| !keys.is_empty() && !frame.images.contains_key(*camera));
-        let mut strays = left.into_entries().filter_map(|(key, value)| is_picture(value).then_some(key));
+        let mut strays = left.entries.into_iter().filter_map(|(key, value)| is_picture(value).then_some(key));
         let Some((camera, keys)) = blind.next() else {
             return strays.find(|key| is_goal(key)).map_or(Ok(()), |key| Err(self.unknown_goal(&key)));
         };

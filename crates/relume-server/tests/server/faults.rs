@@ -20,7 +20,7 @@ fn unreadable() -> Vec<(Vec<u8>, &'static str)> {
         (b"{\"prompt\": \"\xff\"}", "invalid unicode"),
         (b"{\"seed\": NaN}", "expected value at line 1 column 10"),
         (b"{\"seed\": 1, \"seed\": 2}", "the key seed comes twice"),
-        (b"[1]", "must be an object of named fields"),
+        (b"[1]", "an object of named fields"),
     ];
     let large =
         [("[".repeat(9999), "nested more than 32 deep"), (format!("[{}0]", "{},".repeat(60_000)), "too many values")];
@@ -37,9 +37,9 @@ fn openai() {
     let part = |part: Value| json!({ "messages": [{ "role": "user", "content": [part] }] });
     let completions = vec![
         (json!({ "prompt": null }), "prompt is missing"),
-        (json!({ "prompt": 5 }), "prompt must be a string, a list of token ids, or a list of those"),
-        (json!({ "prompt": [1, "a"] }), "prompt must be"),
-        (json!({ "prompt": [-1] }), "prompt must be"),
+        (json!({ "prompt": 5 }), "prompt cannot be read: it must be a string, a list of token ids, or a list"),
+        (json!({ "prompt": [1, "a"] }), "prompt cannot be read"),
+        (json!({ "prompt": [-1] }), "prompt cannot be read"),
         (json!({ "prompt": "" }), "the prompt is empty"),
         (json!({ "prompt": [] }), "the prompt is empty"),
         (json!({ "prompt": [[5], [9999]] }), "entry 1: the prompt has the id 9999, which is outside"),
@@ -52,37 +52,45 @@ fn openai() {
         (json!({ "n": 64, "max_tokens": 512, "logprobs": 20 }), "logprobs could come to 688128 numbers"),
         (json!({ "n": 0 }), "n must be a whole number from 1 to 256"),
         (json!({ "max_tokens": 0 }), "max_tokens must be a whole number, 1 or more"),
-        (json!({ "max_tokens": 1.5 }), "max_tokens must be"),
+        (json!({ "max_tokens": 1.5 }), "max_tokens cannot be read: it must be a whole number"),
         (json!({ "temperature": -1 }), "temperature must be 0 or more"),
-        (json!({ "temperature": "hot" }), "temperature must be a number"),
-        (json!({ "temperature": 1e300 }), "temperature must be a number"),
+        (json!({ "temperature": "hot" }), "temperature cannot be read: invalid type: string"),
+        (json!({ "temperature": 1e300 }), "temperature must be"),
         (json!({ "top_p": 2 }), "top_p must be above 0, and at most 1"),
-        (json!({ "top_k": -2 }), "top_k must be a whole number, or -1 for all"),
+        (json!({ "top_k": -2 }), "top_k must be a whole number, 1 or more"),
         (json!({ "min_p": 2 }), "min_p must be from 0 to 1"),
         (json!({ "repetition_penalty": 0 }), "repetition_penalty must be above 0"),
         (json!({ "seed": 1e30 }), "seed must be a whole number of 64 bits"),
         (json!({ "stop": [""] }), "stop must not be empty"),
         (json!({ "stop": vec!["a"; 65] }), "a list of up to 64"),
         (json!({ "stop": "a".repeat(1025) }), "a string of up to 1024 bytes"),
-        (json!({ "logit_bias": { "a": 1 } }), "logit_bias must be token ids with numbers from -100 to 100"),
+        (json!({ "logit_bias": { "a": 1 } }), "token ids with numbers from -100 to 100"),
+        (json!({ "logit_bias": { "1": 101 } }), "numbers from -100 to 100"),
         (json!({ "logit_bias": { "9999": 1 } }), "logit_bias has the id 9999"),
         (json!({ "logprobs": 21 }), "logprobs must be a whole number from 0 to 20"),
         (json!({ "logprobs": 1, "echo": true }), "T5 gives its prompt no probability"),
-        (json!({ "stream": "yes" }), "stream must be true or false"),
+        (json!({ "stream": "yes" }), "stream cannot be read: invalid type: string \"yes\", expected a boolean"),
         (json!({ "stream": true, "prompt": [9999] }), "the id 9999"),
-        (json!({ "stream_options": 1 }), "stream_options must be an object"),
+        (
+            json!({ "stream_options": 1 }),
+            "stream_options cannot be read: invalid type: integer `1`, expected an object",
+        ),
         (json!({ "best_of": 3 }), "best_of is not supported"),
+        (json!({ "messages": [] }), "messages is not supported"),
         (json!({ "suffix": "a" }), "suffix is not supported"),
         (json!({ "use_beam_search": true }), "use_beam_search is not supported"),
         (json!({ "\u{1b}[2J": 1 }), "\\u{1b}[2J is not supported"),
     ];
     let chats = vec![
         (json!({ "messages": [] }), "messages must be a list of at least one message"),
-        (json!({ "messages": ["hei"] }), "messages[0] must be an object"),
-        (json!({ "messages": [{ "content": "a" }] }), "messages[0].role is missing"),
+        (
+            json!({ "messages": ["hei"] }),
+            "messages[0] cannot be read: invalid type: string \"hei\", expected an object",
+        ),
+        (json!({ "messages": [{ "content": "a" }] }), "messages[0] cannot be read: missing field `role`"),
         (
             json!({ "messages": [{ "role": "tool", "content": "a" }] }),
-            "role must be system, developer, user or assistant",
+            "messages[0].role cannot be read: unknown variant `tool`, expected one of `system`",
         ),
         (json!({ "messages": [{ "role": "user" }] }), "messages[0].content must be a string, or a list of text parts"),
         (
@@ -108,7 +116,7 @@ fn openai() {
         (json!({ "input": ["a", ""] }), "is empty"),
         (json!({ "input": [9999] }), "the id 9999"),
         (json!({ "input": vec!["a"; 2049] }), "input has 2049 entries"),
-        (json!({ "encoding_format": "hex" }), "encoding_format must be float or base64"),
+        (json!({ "encoding_format": "hex" }), "expected `float` or `base64`"),
         (json!({ "dimensions": 3 }), "dimensions must be the model's"),
         (json!({ "truncate": true }), "truncate is not supported"),
     ];
@@ -126,6 +134,8 @@ fn openai() {
             let reply = ask(&server, route, "", body);
             let error = &reply.json()["error"];
             assert!(error["message"].as_str().is_some_and(|message| message.contains(said)), "{said}: {}", reply.body);
+            let named = error["message"].as_str().unwrap().split(' ').next();
+            assert!(error["param"].is_null() || error["param"].as_str() == named, "{}", reply.body);
             assert_eq!((reply.status, &error["type"]), (400, &json!("invalid_request_error")), "{said}");
             tried("openai");
         }
@@ -159,6 +169,18 @@ fn token_ids_are_taken_only_under_the_models_own_name() {
             assert_eq!(reply.status, if param.is_some() { 400 } else { 200 }, "{name}: {}", reply.body);
         }
     }
+}
+
+#[test]
+fn the_field_at_fault_is_the_param() {
+    let server = language("t5-hf-v10-bin", |_| {});
+    for (param, value) in [("top_p", json!(2)), ("max_tokens", json!("many")), ("n", json!(0)), ("mirostat", json!(1))]
+    {
+        let reply = ask(&server, "POST /v1/completions", "", json!({ "prompt": "hei", param: value }).to_string());
+        assert_eq!(reply.json()["error"]["param"], param, "{}", reply.body);
+    }
+    let lenient = json!({ "prompt": "hei", "max_tokens": 2.0, "top_k": -1, "mirostat": null, "metadata": { "a": 1 } });
+    assert_eq!(ask(&server, "POST /v1/completions", "", lenient.to_string()).status, 200);
 }
 
 #[test]
