@@ -9,6 +9,7 @@ impl Wording for Flags {
     fn setting(&self, name: &str, value: Option<&str>) -> String {
         let flag = match name {
             "overrides" => "set".into(),
+            "shapes" => "shape".into(),
             "format" => "from".into(),
             other => other.replace('_', "-"),
         };

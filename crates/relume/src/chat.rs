@@ -2,13 +2,14 @@
 
 use std::ops::ControlFlow;
 
+use relume_generate::{answer, offline};
 use relume_models::Kind;
 use relume_text::Message;
 
-use crate::{Completion, Delta, Error, ErrorKind, GenerateOptions, Model, Result, Scheduler, SchedulerOptions};
+use crate::{Completion, Delta, Error, ErrorKind, GenerateOptions, Model, Result, Scheduler};
 
 /// Where a model without a template starts to speak for the user.
-pub const NEXT_TURN: &str = "\nUser:";
+const NEXT_TURN: &str = "\nUser:";
 
 /// A conversation with a model.
 pub struct Chat<'m> {
@@ -36,8 +37,7 @@ impl Model {
             return Err(Error::input("T5 answers single prompts and holds no conversation: use `relume run`"));
         }
         self.tokenizer()?;
-        let scheduler =
-            self.scheduler(&SchedulerOptions { cached_tokens: usize::MAX, ..SchedulerOptions::offline(1) })?;
+        let scheduler = self.scheduler(&offline(1, usize::MAX))?;
         let messages = system.map(|content| message("system", content)).into_iter().collect();
         Ok(Chat { model: self, scheduler, messages })
     }
@@ -54,6 +54,11 @@ impl Model {
     /// confuse, gets the system messages and what was said since its last answer.
     pub fn encode_chat(&self, turns: &[(&str, &str)]) -> Result<Vec<u32>> {
         self.conversation(&Vec::from_iter(turns.iter().map(|(role, content)| message(role, content))))
+    }
+
+    /// The text that ends the assistant's turn, where no token does.
+    pub(crate) fn chat_stop(&self) -> Option<&'static str> {
+        (!self.has_encoder() && !self.has_chat_template()).then_some(NEXT_TURN)
     }
 
     fn conversation(&self, messages: &[Message]) -> Result<Vec<u32>> {
@@ -108,7 +113,9 @@ impl Chat<'_> {
         on_delta: impl FnMut(Delta<'_>) -> ControlFlow<()>,
     ) -> Result<Completion> {
         let prompt = self.model.conversation(&self.messages)?;
-        self.scheduler.answer(&prompt, &GenerateOptions { chat: true, ..options.clone() }, on_delta)
+        let mut options = options.clone();
+        options.chat = true;
+        answer(&mut self.scheduler, &prompt, &options, on_delta)
     }
 }
 

@@ -109,7 +109,7 @@ impl Model {
                 let found = format!("{} {:?}", tensor.dtype(), tensor.shape());
                 return Some(Err(Error::input(format!("{name} is {found}, and must be integers on one axis"))));
             };
-            let ids = values.into_iter().map(|id| u32::try_from(id).map_err(|_| self.outside_vocabulary(name, id)));
+            let ids = values.into_iter().map(|id| relume_generate::check_id(self.facts(), name, id));
             Some(ids.collect::<Result<Vec<_>>>().and_then(|ids| self.check(name, &ids).map(|()| ids)))
         };
         let first = read(INPUT_IDS).unwrap_or_else(|| Err(Error::input(format!("{INPUT_IDS} is missing"))))?;

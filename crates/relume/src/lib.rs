@@ -67,10 +67,6 @@ pub use diff::{Comparison, ConfigDifference, TensorDifference};
 pub use embed::{Pooling, normalize};
 pub use export::ExportOptions;
 pub use forward::ForwardOptions;
-pub use generate::{
-    Completion, Delta, EarlyStopping, FinishReason, GenerateOptions, Logprob, Progress, Scheduler, SchedulerOptions,
-    Ticket, Workload,
-};
 pub use graph::{Blob, Channels, ForwardInputs, Graph, GraphReport};
 pub use model::{LoadOptions, Model, Quantize, TokenizerUse};
 pub use picture::Picture;
@@ -78,6 +74,10 @@ pub use policy::{Actions, Camera, Episode, EpisodeOptions, Observation, Policy, 
 pub use relume_diagnostic::{
     Diagnostic as Error, Diagnostic, Kind as ErrorKind, Library, Message, Result, Setting, Subject, Wording, command,
     config_field, message, setting,
+};
+pub use relume_generate::{
+    Completion, Delta, EarlyStopping, FinishReason, GenerateOptions, Logprob, Progress, Scheduler, SchedulerOptions,
+    Ticket, Workload,
 };
 pub use relume_text::{Columns, Record};
 pub use relume_train::{Evaluation, Gradients, Share, TrainOptions, TrainPlan, TrainStep};

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::thread;
 
 use relume_compute::{Cpu, CpuOptions};
+use relume_generate::{GenerationConfig, Generator, Speculation, StatedRules, check_id, check_ids};
 use relume_models::{Facts, Kind, LanguageModel, Session, Watch};
 use relume_tensor::Quantization;
 use relume_text::Tokenizer;
 
 use crate::engine::Engine;
-use crate::generate::{GenerationConfig, Speculation, StatedRules};
-use crate::{Checkpoint, Device, Error, ErrorKind, Event, Result};
+use crate::{Checkpoint, Device, Error, Event, Result};
 
 /// What matrices are turned into as they are loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -178,7 +178,7 @@ impl Model {
         let tokenizer = self.tokenizer()?;
         let ids = tokenizer.encode(text).map_err(Error::input)?;
         if ids.len() <= 2 && tokenizer.encode_bare(text).map_err(Error::input)?.is_empty() {
-            return Err(empty("the prompt"));
+            return self.check("the prompt", &[]).map(|()| ids);
         }
         self.check("the prompt", &ids).map(|()| ids)
     }
@@ -186,10 +186,10 @@ impl Model {
     /// The text of some ids.
     pub fn decode(&self, ids: &[u32]) -> Result<String> {
         let tokenizer = self.tokenizer()?;
-        match ids.iter().find(|&&id| id as usize >= tokenizer.len().max(self.facts().vocabulary)) {
-            Some(&id) => Err(self.outside_vocabulary("what is to be decoded", id.into())),
-            None => Ok(tokenizer.decode(ids)),
+        for &id in ids.iter().filter(|&&id| id as usize >= tokenizer.len()) {
+            check_id(self.facts(), "what is to be decoded", id.into())?;
         }
+        Ok(tokenizer.decode(ids))
     }
 
     /// Whether ids can be a prompt. Every call checks that too, but cannot say which of a batch is at fault.
@@ -216,7 +216,7 @@ impl Model {
         Ok(self.tokenizer()?.bytes(id))
     }
 
-    /// The same model, whose calls fail with [`ErrorKind::Interrupted`] once `gives_up` says so. That is asked on the
+    /// The same model, whose calls fail with [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted) once `gives_up` says so. That is asked on the
     /// calling thread before each pass, so within a long prompt too.
     ///
     /// ```
@@ -233,11 +233,18 @@ impl Model {
     }
 
     pub(crate) fn session(&self) -> Box<dyn Session + '_> {
-        self.session_of(&*self.network)
+        self.network.session(self.watch.clone())
     }
 
-    pub(crate) fn session_of<'n>(&self, network: &'n dyn LanguageModel) -> Box<dyn Session + 'n> {
-        network.session(self.watch.clone())
+    pub(crate) fn generator(&self) -> Generator<'_> {
+        Generator {
+            network: &*self.network,
+            tokenizer: self.tokenizer.as_deref(),
+            config: self.generation_config.as_deref(),
+            chat_stop: self.chat_stop(),
+            speculation: self.speculation.as_ref(),
+            watch: &self.watch,
+        }
     }
 
     /// Fails if its GPU was lost, after which nothing runs until it is loaded again.
@@ -254,46 +261,12 @@ impl Model {
         self.network.facts()
     }
 
-    pub(crate) fn generation_config(&self) -> Result<&GenerationConfig> {
-        self.generation_config.as_deref().map_err(Error::clone)
-    }
-
     pub(crate) fn tokenizer(&self) -> Result<&Tokenizer> {
         self.tokenizer.as_deref().map_err(Error::clone)
     }
 
-    /// The id that a decoder is fed first, if prompts go to an encoder.
-    pub(crate) fn decoder_start(&self) -> Result<Option<u32>> {
-        match self.facts().kind {
-            Kind::Decoder => Ok(None),
-            Kind::EncoderDecoder { start } => Ok(Some(start)),
-            Kind::Encoder => {
-                Err(Error::input("this checkpoint has no decoder, so it can only embed: use `relume embed`"))
-            }
-        }
-    }
-
     /// Whether `ids`, called `what`, can be one sequence.
     pub(crate) fn check(&self, what: &str, ids: &[u32]) -> Result<()> {
-        let Facts { vocabulary, context, kind, .. } = *self.facts();
-        if let Some(&id) = ids.iter().find(|&&id| id as usize >= vocabulary) {
-            return Err(self.outside_vocabulary(what, id.into()));
-        }
-        if ids.len() > context {
-            let raise = if kind == Kind::Decoder { "" } else { ", or raise the limit with --set context=N" };
-            let message =
-                format!("{what} has {} tokens, and the model's context is {context}; shorten it{raise}", ids.len());
-            return Err(Error::new(ErrorKind::ContextFull, message));
-        }
-        if ids.is_empty() { Err(empty(what)) } else { Ok(()) }
+        check_ids(self.facts(), what, ids)
     }
-
-    pub(crate) fn outside_vocabulary(&self, what: &str, id: i64) -> Error {
-        let last = self.facts().vocabulary - 1;
-        Error::input(format!("{what} has the id {id}, which is outside the model's vocabulary of 0 to {last}"))
-    }
-}
-
-fn empty(what: &str) -> Error {
-    Error::input(format!("{what} is empty; the model needs at least one token"))
 }

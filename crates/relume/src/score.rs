@@ -1,5 +1,6 @@
 //! How likely the model finds a text.
 
+use relume_generate::log_sum_exp;
 use relume_models::{Feed, Output};
 use serde::Serialize;
 
@@ -39,19 +40,13 @@ impl std::iter::Sum for Score {
     }
 }
 
-/// What is subtracted from logits to make them log-probabilities.
-pub fn log_sum_exp(logits: &[f32]) -> f64 {
-    let most = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    f64::from(most) + logits.iter().map(|logit| f64::from((logit - most).exp())).sum::<f64>().ln()
-}
-
 impl Model {
     /// The ids to score for a text. T5 needs a target, and scores its end token too. Other models score the target
     /// as it continues the text, or without one, all of the text after its first token.
     pub fn continuation(&self, text: &str, target: Option<&str>) -> Result<Continuation> {
         let mut prompt = self.encode(text)?;
         let encode = |text: &str| self.tokenizer()?.encode(text).map_err(Error::input);
-        let target = match (self.decoder_start()?, target) {
+        let target = match (self.generator().decoder_start()?, target) {
             (Some(_), Some(target)) => encode(target)?,
             (Some(_), None) => return Err(Error::input("T5 scores an answer to a prompt: give one with --target")),
             (None, None) if prompt.len() == 1 => {
@@ -114,7 +109,7 @@ impl Model {
     fn decoder_input(&self, Continuation { prompt, target }: &Continuation) -> Result<Vec<u32>> {
         self.check("the prompt", prompt)?;
         self.check("what is to be scored", target)?;
-        let start = self.decoder_start()?;
+        let start = self.generator().decoder_start()?;
         let ids = [start.as_ref().map_or(&prompt[..], std::slice::from_ref), &target[..target.len() - 1]].concat();
         self.check("the prompt with its target", &ids).map(|()| ids)
     }

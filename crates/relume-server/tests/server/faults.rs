@@ -68,7 +68,7 @@ fn openai() {
         (json!({ "logit_bias": { "1": 101 } }), "numbers from -100 to 100"),
         (json!({ "logit_bias": { "9999": 1 } }), "logit_bias has the id 9999"),
         (json!({ "logprobs": 21 }), "logprobs must be a whole number from 0 to 20"),
-        (json!({ "logprobs": 1, "echo": true }), "T5 gives its prompt no probability"),
+        (json!({ "logprobs": 1, "echo": true }), "an encoder gives its prompt no probability"),
         (json!({ "stream": "yes" }), "stream cannot be read: invalid type: string \"yes\", expected a boolean"),
         (json!({ "stream": true, "prompt": [9999] }), "the id 9999"),
         (

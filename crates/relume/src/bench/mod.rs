@@ -9,7 +9,7 @@ use serde::Serialize;
 
 pub use self::profile::{OperationProfile, Profile};
 use crate::engine::Engine;
-use crate::{Checkpoint, Device, Error, LoadOptions, Result, TokenizerUse};
+use crate::{Checkpoint, Device, Error, LoadOptions, Message, Result, TokenizerUse, message, setting};
 
 /// Unless told how often, a job is repeated for about this long, and at most so many times.
 const BUDGET: (Duration, usize) = (Duration::from_secs(3), 1000);
@@ -83,15 +83,19 @@ impl Checkpoint {
         let (is_graph, is_policy) = (self.is_plain_graph(), self.policy_facts().is_some());
         let request = |options: &BenchOptions| [options.prompt_tokens, options.new_tokens, options.batch];
         if (is_graph || is_policy) && request(options) != request(&BenchOptions::default()) {
-            let remedy =
-                "only a language model takes a batch or tokens; leave out --batch, --prompt-tokens and --new-tokens";
-            return Err(Error::input(self.about(remedy)));
+            let names = Message::join(["batch", "prompt_tokens", "new_tokens"].map(setting), ", ");
+            let error = self.about("only a language model takes a batch or tokens");
+            return Err(Error::input(error).remedy(message!("leave out {}", names)));
         }
         if !options.shapes.is_empty() && !is_graph {
-            return Err(Error::input(self.about("--shape is for ncnn graphs that are no language models")));
+            return Err(Error::input(
+                self.about(Error::of_setting(setting("shapes"), "is for ncnn graphs that are no language models")),
+            ));
         }
         if options.profile && loading.device != Device::Cpu {
-            return Err(Error::input("--profile is for the CPU; on a GPU, set RELUME_GPU_PROFILE=1"));
+            return Err(
+                Error::of_setting(setting("profile"), "is for the CPU").remedy("on a GPU, set RELUME_GPU_PROFILE=1")
+            );
         }
         let clock = Clock { options, start: Instant::now() };
         let loading = &LoadOptions { tokenizer: TokenizerUse::Never, ..loading.clone() };

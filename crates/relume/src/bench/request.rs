@@ -2,15 +2,17 @@
 
 use std::time::Instant;
 
+use relume_generate::{offline, step_all};
+
 use super::{BenchOptions, Clock, Timings, milliseconds};
-use crate::{Error, GenerateOptions, Model, Result, Scheduler, SchedulerOptions};
+use crate::{Error, GenerateOptions, Model, Result};
 
 impl Model {
     pub(super) fn bench(&self, clock: Clock<'_>) -> Result<Timings> {
         let &BenchOptions { prompt_tokens, new_tokens, batch, .. } = clock.options;
         let loaded = clock.loaded(format!("prompt {prompt_tokens}, answer {new_tokens}, batch {batch}"), &self.engine);
         let (vocabulary, context) = (self.facts().vocabulary, self.context());
-        let fed = if self.decoder_start()?.is_some() { 1 } else { prompt_tokens };
+        let fed = if self.generator().decoder_start()?.is_some() { 1 } else { prompt_tokens };
         if prompt_tokens.max(fed.saturating_add(new_tokens - 1)) > context {
             return Err(Error::input(format!(
                 "{prompt_tokens} tokens in and {new_tokens} out do not fit the model's context of {context}; ask for fewer"
@@ -36,18 +38,14 @@ impl Model {
 
     /// The milliseconds until the first token, and until the last.
     fn time(&self, prompts: &[Vec<u32>], max_tokens: usize) -> Result<[f64; 2]> {
-        let options = GenerateOptions {
-            max_tokens,
-            ignore_eos: true,
-            ignore_generation_config: true,
-            ..GenerateOptions::default()
-        };
+        let mut options = GenerateOptions::default();
+        (options.max_tokens, options.ignore_eos, options.ignore_generation_config) = (max_tokens, true, true);
         let start = Instant::now();
-        let mut scheduler = Scheduler::new(self, &SchedulerOptions::offline(prompts.len()), None)?;
+        let mut scheduler = self.scheduler(&offline(prompts.len(), 0))?;
         prompts.iter().try_for_each(|prompt| scheduler.submit(prompt, &options).map(drop))?;
-        scheduler.step_all(|_, _| {})?;
+        step_all(&mut scheduler, |_, _| {})?;
         let first = milliseconds(start);
-        (1..max_tokens).try_for_each(|_| scheduler.step_all(|_, _| {}))?;
+        (1..max_tokens).try_for_each(|_| step_all(&mut scheduler, |_, _| {}))?;
         Ok([first, milliseconds(start)])
     }
 }

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use relume_formats::ncnn::Graph;
 use relume_formats::write::Entry;
 use relume_formats::{Format, StoredTensor};
+use relume_generate::{GGUF_SUPPRESS_TOKENS, StatedRules};
 use relume_models::export::{Export, Extras, Parameters, Role, SideFile, Target};
 use relume_models::t5x_state;
 use relume_tensor::{Bytes, DType, Tensor};
@@ -13,7 +14,6 @@ use serde_json::Value;
 use super::precision::{Precision, gguf_file_type};
 use super::text::Text;
 use super::{ConvertOptions, flag_name};
-use crate::generate::{GGUF_SUPPRESS_TOKENS, StatedRules};
 use crate::{Checkpoint, Error, Result};
 
 /// Where a tensor of the output comes from.

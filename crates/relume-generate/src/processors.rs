@@ -1,7 +1,7 @@
 //! transformers' logits processors: the penalties, bans and forced tokens that come before a token is chosen.
 
-use super::rules::Rules;
-use crate::score::log_sum_exp;
+use crate::log_sum_exp;
+use crate::rules::Rules;
 
 const BANNED: f32 = f32::NEG_INFINITY;
 

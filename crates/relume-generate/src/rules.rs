@@ -2,11 +2,12 @@
 
 use std::sync::LazyLock;
 
-use super::GenerateOptions;
-use super::config::GenerationConfig;
-use super::text::Text;
-use crate::chat::NEXT_TURN;
-use crate::{Error, Model, Result};
+use relume_diagnostic::{Diagnostic, Result};
+
+use crate::GenerateOptions;
+use crate::config::GenerationConfig;
+use crate::detokenizer::Detokenizer;
+use crate::{Generator, check_id};
 
 /// Memory is set aside for an answer of up to this length, so that decoding does not allocate.
 const USUAL_LENGTH: usize = 4096;
@@ -14,35 +15,39 @@ const USUAL_LENGTH: usize = 4096;
 static NO_RULES: LazyLock<GenerationConfig> = LazyLock::new(GenerationConfig::default);
 
 pub struct Rules<'m> {
-    model: &'m Model,
+    model: Generator<'m>,
     /// With the checkpoint's values where the caller gave none.
     pub options: GenerateOptions,
     pub config: &'m GenerationConfig,
     /// The decoder's first input, if the prompt goes to an encoder.
     pub start: Option<u32>,
     pub end_tokens: Vec<u32>,
-    /// Whether the prompt is `User:` and `Assistant:` lines.
-    is_transcript: bool,
 }
 
 impl<'m> Rules<'m> {
-    pub fn new(model: &'m Model, options: &GenerateOptions) -> Result<Self> {
-        let config = if options.ignore_generation_config { &NO_RULES } else { model.generation_config()? };
+    pub fn new(model: Generator<'m>, options: &GenerateOptions) -> Result<Self> {
+        let config =
+            if options.ignore_generation_config { &NO_RULES } else { model.config.map_err(Diagnostic::clone)? };
         let (mut options, start) = (options.resolve(config)?, model.decoder_start()?);
         if options.prompt_logprobs && start.is_some() {
-            return Err(Error::input("T5 gives its prompt no probability; ask for the answer's logprobs alone"));
+            return Err(Diagnostic::input("a model with an encoder gives its prompt no probability")
+                .remedy("ask for the answer's logprobs alone"));
         }
-        if let Some(&(id, _)) = options.logit_bias.iter().find(|(id, _)| *id as usize >= model.facts().vocabulary) {
-            return Err(model.outside_vocabulary("logit_bias", id.into()));
+        for &(id, _) in &options.logit_bias {
+            check_id(model.network.facts(), "logit_bias", id.into())?;
         }
-        let is_transcript = options.chat && start.is_none() && !model.has_chat_template();
-        options.stop.extend(is_transcript.then(|| NEXT_TURN.to_owned()));
-        let tokenizer = if options.stop.is_empty() { model.tokenizer().ok() } else { Some(model.tokenizer()?) };
-        let mut end_tokens = [&model.facts().end_tokens[..], tokenizer.map_or(&[], |t| t.end_tokens())].concat();
+        options.stop.extend(model.chat_stop.filter(|_| options.chat).map(str::to_owned));
+        let tokenizer = if options.stop.is_empty() {
+            model.tokenizer.ok()
+        } else {
+            Some(model.tokenizer.map_err(Diagnostic::clone)?)
+        };
+        let mut end_tokens =
+            [&model.network.facts().end_tokens[..], tokenizer.map_or(&[], |t| t.end_tokens())].concat();
         end_tokens.retain(|_| !options.ignore_eos);
         end_tokens.sort_unstable();
         end_tokens.dedup();
-        Ok(Self { model, options, config, start, end_tokens, is_transcript })
+        Ok(Self { model, options, config, start, end_tokens })
     }
 
     /// What the decoder is fed before its first token.
@@ -57,7 +62,7 @@ impl<'m> Rules<'m> {
         let by_length = self.config.max_length.and_then(|length| length.checked_sub(opening)).filter(|&left| left > 0);
         let own = self.config.max_new_tokens.or(by_length).filter(|_| options.max_tokens_is_default);
         let own = own.map_or(usize::MAX, |own| own.max(options.min_tokens.unwrap_or(0)));
-        options.max_tokens.min(own).min(self.model.context() + 1 - opening)
+        options.max_tokens.min(own).min(self.model.network.facts().context + 1 - opening)
     }
 
     /// The fewest inputs of the decoder, its opening included, after which an end token may come.
@@ -82,7 +87,7 @@ impl<'m> Rules<'m> {
 
     /// Whether an answer has an end token or a stop string.
     pub fn stops(&self, prompt: &[u32], answer: &[u32]) -> bool {
-        let has_stop_string = |mut text: Text<'_>| {
+        let has_stop_string = |mut text: Detokenizer<'_>| {
             answer.iter().any(|&id| {
                 text.release();
                 text.push(id)
@@ -98,13 +103,13 @@ impl<'m> Rules<'m> {
     }
 
     /// An answer's text, which goes on from the prompt's where the decoder has seen that, except in a chat.
-    pub fn text(&self, prompt: &[u32]) -> Option<Text<'m>> {
+    pub fn text(&self, prompt: &[u32]) -> Option<Detokenizer<'m>> {
         let context = if self.options.chat || self.start.is_some() { &[] } else { prompt };
-        Some(Text::new(
-            self.model.tokenizer().ok()?,
+        Some(Detokenizer::new(
+            self.model.tokenizer.ok()?,
             context,
             self.options.stop.clone(),
-            self.is_transcript,
+            self.options.chat && self.model.chat_stop.is_some(),
             self.room(prompt),
         ))
     }

@@ -1,31 +1,31 @@
-//! Continuous batching: requests come and go between steps.
+//! Continuous batching: each step runs one pass over all active requests, which come and go between steps.
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
-use std::ops::ControlFlow;
 
+use relume_diagnostic::{Diagnostic, Kind, Result};
 use relume_models::Session;
 
-use super::answer::{Answer, Request};
-use super::prefixes::Prefixes;
-use super::rules::Rules;
-use super::speculate::{Speculation, Speculator};
-use super::step::Stepper;
-use super::{Completion, Delta, GenerateOptions};
-use crate::{Error, ErrorKind, Model, Result};
+use crate::answer::{Answer, Request};
+use crate::batch::Batch;
+use crate::prefix_cache::PrefixCache;
+use crate::rules::Rules;
+use crate::speculation::Speculator;
+use crate::{Completion, Delta, GenerateOptions};
+use crate::{Generator, check_ids};
 
-/// How a [`Scheduler`] shares out time and memory. Nothing here changes an answer.
+/// How a [`Scheduler`] divides time and memory. Nothing here changes an answer.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct SchedulerOptions {
     /// The most answers under way at once, each beam counting as one. Further requests wait, in order. A search with
     /// more beams than this runs alone.
     pub batch: NonZeroUsize,
-    /// How many tokens of new prompts a step reads while other answers wait for it, and a quarter of what it reads
-    /// otherwise. T5's encoder does as much work, in whole layers.
+    /// Chunked prefill: the prompt tokens in a step that also decodes. Any other step reads four times as many. An
+    /// encoder does as much work, in whole layers.
     pub chunk: NonZeroUsize,
-    /// The most tokens whose keys and values are kept after their answers, for prompts that start alike, in up to
-    /// twice `batch` sequences. T5 needs the whole prompt to be the same. Zero turns reuse off.
+    /// The size of the prefix cache: the most tokens whose keys and values are kept after their answers, in up to
+    /// twice `batch` sequences. An encoder needs the whole prompt to be the same. Zero turns reuse off.
     pub cached_tokens: usize,
 }
 
@@ -33,13 +33,6 @@ impl Default for SchedulerOptions {
     fn default() -> Self {
         let [batch, chunk] = [16, 128].map(|count| NonZeroUsize::new(count).expect("it is not zero"));
         Self { batch, chunk, cached_tokens: 4096 }
-    }
-}
-
-impl SchedulerOptions {
-    /// For a caller who has all the prompts, and waits for all the answers.
-    pub(crate) fn offline(batch: usize) -> Self {
-        Self { batch: batch.try_into().unwrap_or(NonZeroUsize::MIN), chunk: NonZeroUsize::MAX, cached_tokens: 0 }
     }
 }
 
@@ -72,77 +65,45 @@ pub struct Workload {
     pub waiting: usize,
     /// What counts against [`SchedulerOptions::cached_tokens`].
     pub cached_tokens: usize,
-    /// All the tokens that speculation has guessed.
+    /// All the draft tokens of speculative decoding.
     pub guessed_tokens: u64,
-    /// Those that were right.
+    /// The draft tokens that were accepted.
     pub confirmed_tokens: u64,
 }
 
 /// Answers requests together as they come, each with its own options, and each exactly as it would be alone.
-///
-/// ```
-/// use relume::{GenerateOptions, Progress, SchedulerOptions};
-///
-/// # let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/t5-x-scanned/model");
-/// # let model = relume::Checkpoint::open(folder, &Default::default())?.load(&Default::default())?;
-/// let mut scheduler = model.scheduler(&SchedulerOptions::default())?;
-/// let mut options = GenerateOptions::default();
-/// let unwanted = scheduler.submit(&[5, 6, 1], &options)?;
-/// scheduler.step(|_, _| {})?;
-///
-/// options.max_tokens = 3;
-/// let wanted = scheduler.submit(&[17, 48, 18, 77, 40, 49, 68, 53, 49, 63, 36, 1], &options)?;
-/// scheduler.cancel(unwanted);
-/// let mut tokens = Vec::new();
-/// while !scheduler.is_idle() {
-///     scheduler.step(|ticket, progress| match progress {
-///         Progress::Grew(delta) if ticket == wanted => tokens.extend_from_slice(delta.tokens),
-///         _ => {}
-///     })?;
-/// }
-/// assert_eq!(tokens, [29, 6, 76]);
-/// # Ok::<(), relume::Error>(())
-/// ```
 pub struct Scheduler<'m> {
-    model: &'m Model,
+    model: Generator<'m>,
     session: Box<dyn Session + 'm>,
-    batch: usize,
+    max_batch: usize,
     issued: u64,
     waiting: VecDeque<Request<'m>>,
     /// The oldest first.
     running: Vec<Answer<'m>>,
-    prefixes: Prefixes,
-    stepper: Stepper<'m>,
+    prefix_cache: PrefixCache,
+    batch: Batch<'m>,
     workload: Workload,
 }
 
-impl Model {
-    /// A scheduler with no requests yet. It fails if the model cannot generate.
-    pub fn scheduler(&self, options: &SchedulerOptions) -> Result<Scheduler<'_>> {
-        Scheduler::new(self, options, self.speculation.as_ref())
+impl<'m> Generator<'m> {
+    /// A scheduler with no requests yet. It fails if the model has no decoder.
+    pub fn scheduler(self, options: &SchedulerOptions) -> Result<Scheduler<'m>> {
+        self.decoder_start()?;
+        Ok(Scheduler {
+            model: self,
+            session: self.network.session(self.watch.clone()),
+            max_batch: options.batch.get(),
+            issued: 0,
+            waiting: VecDeque::new(),
+            running: Vec::new(),
+            prefix_cache: PrefixCache::new(options.batch.get().saturating_mul(2), options.cached_tokens),
+            batch: Batch::new(options.chunk.get(), self.speculation.map(|kind| Speculator::new(self, kind))),
+            workload: Workload::default(),
+        })
     }
 }
 
 impl<'m> Scheduler<'m> {
-    pub(crate) fn new(
-        model: &'m Model,
-        options: &SchedulerOptions,
-        speculation: Option<&'m Speculation>,
-    ) -> Result<Self> {
-        model.decoder_start()?;
-        Ok(Self {
-            model,
-            session: model.session(),
-            batch: options.batch.get(),
-            issued: 0,
-            waiting: VecDeque::new(),
-            running: Vec::new(),
-            prefixes: Prefixes::new(options.batch.get().saturating_mul(2), options.cached_tokens),
-            stepper: Stepper::new(options.chunk.get(), speculation.map(|kind| Speculator::new(model, kind))),
-            workload: Workload::default(),
-        })
-    }
-
     /// Queues a prompt, or says at once what is wrong with it or its options.
     ///
     /// All prompts that come this way share the prefix cache. For those of several clients, use [`Self::submit_in`].
@@ -155,7 +116,7 @@ impl<'m> Scheduler<'m> {
     /// cache nor adds to it.
     pub fn submit_in(&mut self, scope: Option<&str>, prompt: &[u32], options: &GenerateOptions) -> Result<Ticket> {
         let rules = Rules::new(self.model, options)?;
-        self.model.check("the prompt", prompt)?;
+        check_ids(self.model.network.facts(), "the prompt", prompt)?;
         self.issued += 1;
         let (ticket, scope) = (Ticket(self.issued), scope.map(str::to_owned));
         self.waiting.push_back(Request { ticket, prompt: prompt.to_vec(), scope, rules });
@@ -164,7 +125,7 @@ impl<'m> Scheduler<'m> {
 
     /// Frees what the prefix cache holds for a scope, as when its client has gone.
     pub fn clear_scope(&mut self, scope: &str) {
-        self.prefixes.clear(&mut *self.session, scope);
+        self.prefix_cache.clear(&mut *self.session, scope);
     }
 
     /// Drops a request, and returns its answer as far as it got. `None` if it has ended already.
@@ -184,21 +145,22 @@ impl<'m> Scheduler<'m> {
     /// What it holds now, and has done so far.
     pub fn workload(&self) -> Workload {
         let (running, waiting) = (self.running.len(), self.waiting.len());
-        Workload { running, waiting, cached_tokens: self.prefixes.tokens(), ..self.workload }
+        Workload { running, waiting, cached_tokens: self.prefix_cache.tokens(), ..self.workload }
     }
 
     /// Admits what fits, reads a chunk of the new prompts, and advances every answer that is under way.
     ///
     /// When a step of several requests fails, each is tried alone, and only one that fails then ends with the error.
-    /// The step itself fails only if it is [interrupted](Model::interruptible), and can then be taken again.
+    /// The step itself fails only if it is interrupted, and can then be taken again.
     pub fn step(&mut self, mut on_progress: impl FnMut(Ticket, Progress<'_>)) -> Result<()> {
         self.admit(&mut on_progress);
-        let outcome = self.stepper.step(&mut *self.session, &mut self.running, &mut self.prefixes, &mut self.workload);
+        let outcome =
+            self.batch.step(&mut *self.session, &mut self.running, &mut self.prefix_cache, &mut self.workload);
         for answer in &mut self.running {
             let ticket = answer.request.ticket;
             answer.delta().into_iter().for_each(|delta| on_progress(ticket, Progress::Grew(delta)));
         }
-        let outcome = outcome.map_err(Error::from).or_else(|error| self.blame(error, &mut on_progress));
+        let outcome = outcome.map_err(Diagnostic::from).or_else(|error| self.isolate_failure(error, &mut on_progress));
         while let Some(index) = self.running.iter().position(|answer| answer.finish.is_some()) {
             let ticket = self.running[index].request.ticket;
             on_progress(ticket, Progress::Ended(Ok(self.retire(index))));
@@ -207,88 +169,54 @@ impl<'m> Scheduler<'m> {
     }
 
     fn admit(&mut self, on_progress: &mut impl FnMut(Ticket, Progress<'_>)) {
-        // One that waits for another to read its prompt keeps its place in the batch, but holds nobody up.
+        // A request whose prompt another is prefilling waits for that prefix. Its place is kept, and others may pass it.
         let mut passed = 0;
         while let Some(next) = self.waiting.get(passed) {
             let placed = self.running.iter().map(|answer| &answer.request).chain(self.waiting.range(..passed));
             let taken: usize = placed.map(|request| request.rules.options.beams).sum();
-            if taken > 0 && taken + next.rules.options.beams > self.batch {
+            if taken > 0 && taken + next.rules.options.beams > self.max_batch {
                 break;
             }
-            if self.prefixes.is_coming(next, &self.running) {
+            if self.prefix_cache.is_being_prefilled(next, &self.running) {
                 passed += 1;
                 continue;
             }
             let request = self.waiting.remove(passed).expect("it was just seen");
             let ticket = request.ticket;
-            match self.prefixes.start(&mut *self.session, request, &self.running) {
+            match self.prefix_cache.start(&mut *self.session, request, &self.running) {
                 Ok((answer, cached_tokens)) => {
                     self.running.push(answer);
                     on_progress(ticket, Progress::Started { cached_tokens });
                 }
-                Err(error) => on_progress(ticket, Progress::Ended(Err(Error::from(error)))),
+                Err(error) => on_progress(ticket, Progress::Ended(Err(Diagnostic::from(error)))),
             }
         }
     }
 
-    fn blame(&mut self, error: Error, on_progress: &mut impl FnMut(Ticket, Progress<'_>)) -> Result<()> {
-        match &self.stepper.parts[..] {
-            _ if error.kind() == ErrorKind::Interrupted => return Err(error),
+    /// After a failed step: ends a request that was alone in it, or marks each of several to be tried alone.
+    fn isolate_failure(&mut self, error: Diagnostic, on_progress: &mut impl FnMut(Ticket, Progress<'_>)) -> Result<()> {
+        match &self.batch.scheduled[..] {
+            _ if error.kind() == Kind::Interrupted => return Err(error),
             [alone] => {
                 let answer = self.remove(alone.answer);
                 self.session.release(answer.cursor.sequence);
                 on_progress(answer.request.ticket, Progress::Ended(Err(error)));
             }
-            several => several.iter().for_each(|part| self.running[part.answer].is_suspect = true),
+            several => several.iter().for_each(|entry| self.running[entry.answer].runs_alone = true),
         }
         Ok(())
     }
 
     fn remove(&mut self, index: usize) -> Answer<'m> {
         let mut answer = self.running.remove(index);
-        self.stepper.speculator.iter_mut().for_each(|speculator| speculator.forget(&mut answer.guess));
+        self.batch.speculator.iter_mut().for_each(|speculator| speculator.forget(&mut answer.draft));
         answer.search.iter_mut().for_each(|search| search.end(&mut *self.session));
         answer
     }
 
     fn retire(&mut self, index: usize) -> Completion {
         let answer = self.remove(index);
-        self.prefixes.keep(&mut *self.session, &answer);
+        self.prefix_cache.keep(&mut *self.session, &answer);
         answer.into_completion()
-    }
-
-    /// A step for a caller to whom one request's failure is the end of all.
-    pub(crate) fn step_all(&mut self, mut on_answer: impl FnMut(Ticket, Completion)) -> Result<()> {
-        let mut outcome = Ok(());
-        self.step(|ticket, progress| match progress {
-            Progress::Ended(Ok(completion)) => on_answer(ticket, completion),
-            Progress::Ended(Err(error)) => outcome = Err(error),
-            _ => {}
-        })?;
-        outcome
-    }
-
-    /// Runs the only request until it ends or `on_delta` breaks it off.
-    pub(crate) fn answer(
-        &mut self,
-        prompt: &[u32],
-        options: &GenerateOptions,
-        mut on_delta: impl FnMut(Delta<'_>) -> ControlFlow<()>,
-    ) -> Result<Completion> {
-        let ticket = self.submit(prompt, options)?;
-        loop {
-            let (mut flow, mut end) = (ControlFlow::Continue(()), None);
-            let outcome = self.step(|_, progress| match progress {
-                Progress::Started { .. } => {}
-                Progress::Grew(delta) => flow = on_delta(delta),
-                Progress::Ended(completion) => end = Some(completion),
-            });
-            if end.is_none() && (flow.is_break() || outcome.is_err()) {
-                end = self.cancel(ticket).map(Ok);
-            }
-            if let Some(end) = end {
-                return outcome.and(end);
-            }
-        }
     }
 }

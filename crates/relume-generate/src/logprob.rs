@@ -1,6 +1,10 @@
 use serde::Serialize;
 
-use crate::score::log_sum_exp;
+/// What is subtracted from logits to make them log-probabilities.
+pub fn log_sum_exp(logits: &[f32]) -> f64 {
+    let most = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    f64::from(most) + logits.iter().map(|logit| f64::from((logit - most).exp())).sum::<f64>().ln()
+}
 
 /// How likely the model itself found a token, before any penalty, bias, temperature or filter.
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -2,7 +2,7 @@ use std::str::FromStr;
 
 use relume_diagnostic::{Diagnostic, Message, Result, message, setting};
 
-use super::config::GenerationConfig;
+use crate::config::GenerationConfig;
 
 /// How to choose tokens, and when to stop. The default is greedy.
 ///
@@ -55,7 +55,7 @@ pub struct GenerateOptions {
     pub ignore_eos: bool,
     /// Applies none of the checkpoint's rules. Its end tokens still count.
     pub ignore_generation_config: bool,
-    /// The prompt is from [`Model::encode_chat`](crate::Model::encode_chat), so the answer is a text of its own, which
+    /// The prompt is from `Model::encode_chat`, so the answer is a text of its own, which
     /// ends with the assistant's turn.
     pub chat: bool,
     /// Gives each token of the answer a [`Logprob`](crate::Logprob), with so many of the likeliest tokens at its place.
@@ -118,7 +118,7 @@ impl FromStr for EarlyStopping {
     }
 }
 
-pub const MOST_BEAMS: usize = 256;
+pub const MAX_BEAMS: usize = 256;
 
 /// The number, unless it is [`GenerateOptions::UNSET`].
 fn given(number: f32) -> Option<f32> {
@@ -145,7 +145,7 @@ impl GenerateOptions {
             ("presence_penalty", self.presence_penalty.is_finite(), "must be a number"),
             ("frequency_penalty", self.frequency_penalty.is_finite(), "must be a number"),
             ("logit_bias", self.logit_bias.iter().all(|(_, bias)| bias.is_finite()), "must hold numbers"),
-            ("beams", self.beams <= MOST_BEAMS, "must be from 1 to 256"),
+            ("beams", self.beams <= MAX_BEAMS, "must be from 1 to 256"),
             (
                 "beams",
                 self.beams <= 1 || self.sampling_temperature().is_none(),

@@ -1,16 +1,16 @@
-//! An answer in the making.
+//! A request that is waiting, and one that is running.
 
 use oorandom::Rand64;
 use relume_models::Session;
 
-use super::beam::BeamSearch;
-use super::cursor::Cursor;
-use super::processors::{History, Processors};
-use super::rules::Rules;
-use super::sampler::{Sampler, random_source};
-use super::speculate::Guess;
-use super::text::Text;
-use super::{Completion, Delta, FinishReason, Logprob, Ticket};
+use crate::beam::BeamSearch;
+use crate::cursor::Cursor;
+use crate::detokenizer::Detokenizer;
+use crate::processors::{History, Processors};
+use crate::rules::Rules;
+use crate::sampler::{Sampler, random_source};
+use crate::speculation::Draft;
+use crate::{Completion, Delta, FinishReason, Logprob, Ticket};
 
 /// A prompt that waits for its answer.
 pub struct Request<'m> {
@@ -22,10 +22,10 @@ pub struct Request<'m> {
 }
 
 impl Request<'_> {
-    /// The answer of one that never began.
+    /// The answer of a request that was cancelled before it began.
     pub fn withdraw(self) -> Completion {
         Completion {
-            text: self.rules.text(&self.prompt).map(Text::into_string),
+            text: self.rules.text(&self.prompt).map(Detokenizer::into_string),
             prompt_tokens: self.prompt,
             tokens: Vec::new(),
             finish_reason: FinishReason::Interrupted,
@@ -46,15 +46,15 @@ pub struct Answer<'m> {
     pub span: std::ops::Range<usize>,
     /// The most tokens that its sequence's memory held for earlier answers.
     pub inherited: usize,
-    pub guess: Guess,
+    pub draft: Draft,
     /// With beams, the answer stays empty until this has ended.
     pub search: Option<BeamSearch>,
-    /// Whether it was part of a step that failed, and has yet to show that it was not the cause.
-    pub is_suspect: bool,
+    /// Whether it was in a step that failed, and must run alone to show that it was not the cause.
+    pub runs_alone: bool,
     pub finish: Option<FinishReason>,
     /// How many of its tokens have been handed out.
-    told: usize,
-    text: Option<Text<'m>>,
+    reported: usize,
+    text: Option<Detokenizer<'m>>,
     random: Rand64,
     logprobs: Vec<Logprob>,
     prompt_logprobs: Vec<Logprob>,
@@ -71,11 +71,11 @@ impl<'m> Answer<'m> {
             span: seen.len()..seen.len() + rules.limit(prompt),
             seen,
             inherited: 0,
-            guess: Guess::default(),
+            draft: Draft::default(),
             search: (rules.options.beams > 1).then(BeamSearch::default),
-            is_suspect: false,
+            runs_alone: false,
             finish: None,
-            told: 0,
+            reported: 0,
             text: rules.text(prompt),
             random: random_source(&rules.options),
             logprobs: Vec::with_capacity(rules.options.logprobs.map_or(0, |_| room)),
@@ -98,17 +98,17 @@ impl<'m> Answer<'m> {
     }
 
     /// The work before its next token, in tokens.
-    pub fn unread(&self) -> usize {
+    pub fn pending(&self) -> usize {
         if self.has_beams() { 1 } else { self.unencoded + self.seen.len() - self.cursor.fed }
     }
 
-    /// Whether a result that follows `id` at `position` decides its next token: not so after a wrong guess.
+    /// Whether a result that follows `id` at `position` decides its next token: not so after a rejected draft token.
     pub fn awaits(&self, position: usize, id: u32) -> bool {
         self.finish.is_none() && self.seen[position.min(self.seen.len())..] == [id]
     }
 
     /// Takes the logits that follow `id` at `position`.
-    pub fn consider(
+    pub fn take_logits(
         &mut self,
         position: usize,
         id: u32,
@@ -119,7 +119,7 @@ impl<'m> Answer<'m> {
         let Request { prompt, rules, .. } = &self.request;
         let options = &rules.options;
         if self.awaits(position, id) && self.search.is_some() {
-            self.consider_beam(0, logits, processors);
+            self.take_beam_logits(0, logits, processors);
         } else if self.awaits(position, id) {
             let scores = processors.apply(rules, History { prompt, seen: &self.seen }, logits, 0.0);
             let id = sampler.choose(scores, options, &mut self.random);
@@ -131,18 +131,18 @@ impl<'m> Answer<'m> {
     }
 
     /// Takes the logits that follow a beam.
-    pub fn consider_beam(&mut self, beam: usize, logits: &[f32], processors: &mut Processors) {
+    pub fn take_beam_logits(&mut self, beam: usize, logits: &[f32], processors: &mut Processors) {
         let (Request { prompt, rules, .. }, search) = (&self.request, self.search.as_mut().expect("it has beams"));
-        search.consider(beam, logits, History { prompt, seen: &self.seen }, rules, processors);
+        search.take_logits(beam, logits, History { prompt, seen: &self.seen }, rules, processors);
     }
 
-    /// Ends a step that did not fail, and takes back the guesses that were wrong.
+    /// Ends a step that did not fail, and takes back the draft tokens that were rejected.
     pub fn commit(&mut self, session: &mut dyn Session) {
-        let Some(search) = &mut self.search else { return self.cursor.settle(session, self.seen.len() - 1) };
+        let Some(search) = &mut self.search else { return self.cursor.rewind(session, self.seen.len() - 1) };
         if self.cursor.fed < self.seen.len() {
             return;
         }
-        self.is_suspect = false;
+        self.runs_alone = false;
         let start = History { prompt: &self.request.prompt, seen: &self.seen };
         if let Some(winner) = search.advance(session, self.cursor.sequence, start, &self.request.rules) {
             winner.seen[self.span.start..].iter().for_each(|&id| self.accept(id));
@@ -152,13 +152,13 @@ impl<'m> Answer<'m> {
 
     /// Takes back a step that failed, which may have left anything in the positions after the first `fed`.
     pub fn roll_back(&mut self, session: &mut dyn Session, fed: usize) {
-        self.cursor.settle(session, fed);
+        self.cursor.rewind(session, fed);
         self.search.iter_mut().for_each(|search| search.rewind(session));
     }
 
     pub fn accept(&mut self, id: u32) {
         self.seen.push(id);
-        self.is_suspect = false;
+        self.runs_alone = false;
         if self.request.rules.end_tokens.contains(&id) || self.text.as_mut().is_some_and(|text| text.push(id)) {
             self.finish = Some(FinishReason::Stop);
         } else if self.seen.len() == self.span.end {
@@ -171,12 +171,12 @@ impl<'m> Answer<'m> {
 
     /// What is new since the last call.
     pub fn delta(&mut self) -> Option<Delta<'_>> {
-        let told = std::mem::replace(&mut self.told, self.seen.len() - self.span.start);
-        (told < self.told).then(|| Delta {
-            tokens: &self.seen[self.span.start + told..],
-            text: self.text.as_mut().map_or("", Text::release),
-            logprobs: self.logprobs.get(told..).unwrap_or_default(),
-            prompt_logprobs: if told == 0 { &self.prompt_logprobs } else { &[] },
+        let reported = std::mem::replace(&mut self.reported, self.seen.len() - self.span.start);
+        (reported < self.reported).then(|| Delta {
+            tokens: &self.seen[self.span.start + reported..],
+            text: self.text.as_mut().map_or("", Detokenizer::release),
+            logprobs: self.logprobs.get(reported..).unwrap_or_default(),
+            prompt_logprobs: if reported == 0 { &self.prompt_logprobs } else { &[] },
         })
     }
 
@@ -184,7 +184,7 @@ impl<'m> Answer<'m> {
         Completion {
             tokens: self.tokens().to_vec(),
             prompt_tokens: self.request.prompt,
-            text: self.text.map(Text::into_string),
+            text: self.text.map(Detokenizer::into_string),
             finish_reason: self.finish.unwrap_or(FinishReason::Interrupted),
             logprobs: self.logprobs,
             prompt_logprobs: self.prompt_logprobs,

@@ -1,8 +1,8 @@
-//! Guesses that a text goes on as it did where its last tokens stood before.
+//! Prompt lookup: the draft is what followed the last tokens where they occurred before.
 
-/// Fewer tokens agree by chance.
+/// Shorter matches occur by chance.
 const SHORTEST_MATCH: usize = 2;
-/// More say no more about what follows.
+/// Longer matches predict no better.
 const LONGEST_MATCH: usize = 12;
 /// How far back the search goes, so that its cost does not grow with an answer.
 const WINDOW: usize = 8192;

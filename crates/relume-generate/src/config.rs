@@ -7,7 +7,7 @@ use relume_formats::Settings;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::options::{EarlyStopping, MOST_BEAMS};
+use crate::options::{EarlyStopping, MAX_BEAMS};
 
 /// The keys of transformers' `GenerationConfig` that can change a greedy answer, each with the number or flag that
 /// turns it off. So does null, or an empty list. The end and start tokens are part of a family's own config.
@@ -197,8 +197,8 @@ impl GenerationConfig {
             min_length: count("min_length")?.unwrap_or(0),
             min_new_tokens: count("min_new_tokens")?,
             stop_strings: stated.read("stop_strings", "texts that are not empty", stops)?.unwrap_or_default(),
-            num_beams: stated.read("num_beams", &format!("from 1 to {MOST_BEAMS}"), |beams: usize| {
-                (1..=MOST_BEAMS).contains(&beams).then_some(beams)
+            num_beams: stated.read("num_beams", &format!("from 1 to {MAX_BEAMS}"), |beams: usize| {
+                (1..=MAX_BEAMS).contains(&beams).then_some(beams)
             })?,
             length_penalty: stated.read("length_penalty", "a number", |x: f32| x.is_finite().then_some(x))?,
             early_stopping: stated.read("early_stopping", "true, false or \"never\"", early_stopping)?,

@@ -1,8 +1,8 @@
-//! An answer's text as it grows, cut at the first stop string.
+//! Incremental detokenisation: an answer's text as it grows, cut at the first stop string.
 
 use relume_text::{TextStream, Tokenizer};
 
-pub struct Text<'a> {
+pub struct Detokenizer<'a> {
     tokenizer: &'a Tokenizer,
     stream: TextStream<'a>,
     stops: Vec<String>,
@@ -16,7 +16,7 @@ pub struct Text<'a> {
     is_closed: bool,
 }
 
-impl<'a> Text<'a> {
+impl<'a> Detokenizer<'a> {
     /// The text of what follows the ids `context`, with room for so many `tokens`.
     pub fn new(tokenizer: &'a Tokenizer, context: &[u32], stops: Vec<String>, trims: bool, tokens: usize) -> Self {
         let (stream, text) = (tokenizer.stream(context), String::with_capacity(8 * tokens));

@@ -1,42 +1,42 @@
-//! Sequences that are kept after their answers, so that a prompt which starts alike need not be read again.
+//! The prefix cache: sequences that are kept after their answers, so that a prompt which starts alike skips that prefill.
 
 use std::collections::VecDeque;
 
 use relume_compute::Result;
 use relume_models::{Sequence, Session};
 
-use super::answer::{Answer, Request};
-use super::cursor::Cursor;
+use crate::answer::{Answer, Request};
+use crate::cursor::Cursor;
 
 /// A sequence counts as at least so many tokens. That is also more than a recurrent state takes.
-const LEAST_COST: usize = 64;
+const MIN_COST: usize = 64;
 
 struct Entry {
     scope: Option<String>,
     sequence: Sequence,
     /// The encoder's prompt, or else all that the decoder was fed.
     ids: Vec<u32>,
-    /// How many of them were the prompt.
+    /// How many of `ids` were the prompt.
     prompt: usize,
-    /// In tokens.
+    /// What it counts against the limit, in tokens.
     cost: usize,
 }
 
-pub struct Prefixes {
+pub struct PrefixCache {
     /// The least recently used first.
     entries: VecDeque<Entry>,
-    most_entries: usize,
-    most_tokens: usize,
+    max_entries: usize,
+    max_tokens: usize,
 }
 
-impl Prefixes {
-    pub fn new(most_entries: usize, most_tokens: usize) -> Self {
-        Self { entries: VecDeque::new(), most_entries, most_tokens }
+impl PrefixCache {
+    pub fn new(max_entries: usize, max_tokens: usize) -> Self {
+        Self { entries: VecDeque::new(), max_entries, max_tokens }
     }
 
     /// Whether what a request reads is kept for later ones.
     pub fn keeps(&self, request: &Request<'_>) -> bool {
-        self.most_tokens > 0 && request.scope.is_some()
+        self.max_tokens > 0 && request.scope.is_some()
     }
 
     pub fn clear(&mut self, session: &mut dyn Session, scope: &str) {
@@ -50,7 +50,7 @@ impl Prefixes {
     }
 
     /// Whether a request had better wait for a running answer that is reading the same prompt.
-    pub fn is_coming(&self, request: &Request<'_>, running: &[Answer<'_>]) -> bool {
+    pub fn is_being_prefilled(&self, request: &Request<'_>, running: &[Answer<'_>]) -> bool {
         let reads_it = |answer: &Answer<'_>| answer.is_prefilling() && answer.request.prompt == request.prompt;
         self.serves(request) && running.iter().filter(|answer| answer.request.scope == request.scope).any(reads_it)
     }
@@ -113,13 +113,13 @@ impl Prefixes {
         let (ids, Request { scope, prompt, .. }) = (held(answer), &answer.request);
         let encoded = answer.request.rules.start.map_or(0, |_| ids.len());
         let grown = if session.is_recurrent() { 0 } else { answer.inherited.max(encoded + answer.seen.len()) };
-        let cost = grown.max(LEAST_COST);
+        let cost = grown.max(MIN_COST);
         let is_known = self.entries.iter().any(|entry| entry.scope == *scope && entry.ids == ids);
-        if ids.is_empty() || cost > self.most_tokens || is_known {
+        if ids.is_empty() || cost > self.max_tokens || is_known {
             return session.release(sequence);
         }
         self.entries.push_back(Entry { scope: scope.clone(), sequence, ids: ids.to_vec(), prompt: prompt.len(), cost });
-        while self.entries.len() > self.most_entries || self.tokens() > self.most_tokens {
+        while self.entries.len() > self.max_entries || self.tokens() > self.max_tokens {
             self.entries.pop_front().into_iter().for_each(|entry| session.release(entry.sequence));
         }
     }

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use oorandom::Rand64;
 
-use super::GenerateOptions;
+use crate::GenerateOptions;
 
 /// A token this much less likely than the best would not be drawn in a billion tries, and is not worth sorting.
 const NEGLIGIBLE: f32 = 1e-12;

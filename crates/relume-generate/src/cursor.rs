@@ -22,7 +22,7 @@ impl Cursor {
         Feed { sequence: self.sequence, tokens, outputs }
     }
 
-    /// Makes sure that [`Self::settle`] need go back no further than here.
+    /// Makes sure that [`Self::rewind`] need go back no further than here.
     pub fn save(&mut self, session: &mut dyn Session) -> Result<()> {
         if session.is_recurrent() && self.saved.is_none() {
             self.saved = Some((session.fork(self.sequence, self.fed)?, self.fed));
@@ -31,7 +31,7 @@ impl Cursor {
     }
 
     /// Keeps at most the first `tokens`. What a recurrent model loses beyond that is fed again with the next step.
-    pub fn settle(&mut self, session: &mut dyn Session, tokens: usize) {
+    pub fn rewind(&mut self, session: &mut dyn Session, tokens: usize) {
         match self.saved.take() {
             Some((saved, fed)) if fed <= tokens && tokens < self.fed => {
                 session.end(std::mem::replace(&mut self.sequence, saved));

@@ -3,12 +3,12 @@
 use relume_compute::Result;
 use relume_models::{Sequence, Session};
 
-use super::Logprob;
-use super::cursor::Cursor;
-use super::options::EarlyStopping;
-use super::processors::{History, Processors};
-use super::rules::Rules;
-use crate::score::log_sum_exp;
+use crate::Logprob;
+use crate::cursor::Cursor;
+use crate::log_sum_exp;
+use crate::options::EarlyStopping;
+use crate::processors::{History, Processors};
+use crate::rules::Rules;
 
 /// transformers gives this score to a beam that does not exist, so nothing below it ever wins.
 const IMPOSSIBLE: f32 = -1e9;
@@ -63,7 +63,7 @@ impl BeamSearch {
     }
 
     /// Takes the logits that follow a beam, or at first, those that follow the `start`.
-    pub fn consider(
+    pub fn take_logits(
         &mut self,
         beam: usize,
         logits: &[f32],
@@ -156,7 +156,7 @@ impl BeamSearch {
     pub fn rewind(&mut self, session: &mut dyn Session) {
         self.candidates.clear();
         for Beam { cursor, hypothesis, .. } in self.beams.iter_mut().filter(|beam| beam.is_own) {
-            cursor.settle(session, hypothesis.seen.len() - 1);
+            cursor.rewind(session, hypothesis.seen.len() - 1);
         }
     }
 

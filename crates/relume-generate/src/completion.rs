@@ -1,0 +1,52 @@
+//! What generation gives back.
+
+use serde::Serialize;
+
+use crate::Logprob;
+
+/// An answer.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Completion {
+    /// The ids of the prompt.
+    pub prompt_tokens: Vec<u32>,
+    /// The generated ids, with the end token if one came.
+    pub tokens: Vec<u32>,
+    /// Their text, without any stop string. `None` without a tokenizer.
+    pub text: Option<String>,
+    /// Why it ends here.
+    pub finish_reason: FinishReason,
+    /// One for each of `tokens`, if they were asked for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub logprobs: Vec<Logprob>,
+    /// One for each of `prompt_tokens` but the first, if they were asked for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub prompt_logprobs: Vec<Logprob>,
+}
+
+/// What a step adds to an answer.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Delta<'a> {
+    /// The new ids.
+    pub tokens: &'a [u32],
+    /// The text that they made certain, which may be none.
+    pub text: &'a str,
+    /// One for each new id, if they were asked for.
+    pub logprobs: &'a [Logprob],
+    /// In an answer's first delta, [`Completion::prompt_logprobs`].
+    pub prompt_logprobs: &'a [Logprob],
+}
+
+/// Why an answer ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FinishReason {
+    /// An end token or a stop string came.
+    Stop,
+    /// It reached `max_tokens`, or the end of the context.
+    Length,
+    /// The caller broke it off.
+    Interrupted,
+}
