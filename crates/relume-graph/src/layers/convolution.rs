@@ -5,7 +5,7 @@ use relume_compute::array::{Function, Window};
 use relume_formats::ncnn::Parameters;
 
 use super::axes::{Space, UNSET};
-use super::int8::Weights;
+use super::int8::{self, Weights};
 use super::{Rule, elementwise};
 use crate::Checked;
 use crate::plan::Value;
@@ -103,9 +103,11 @@ pub fn convolution(kind: &str, p: &Parameters, takes_int8: bool) -> Checked<Rule
         let is_int8 = weights.scales.is_some();
         // ncnn pads after it has quantised, and casts the value.
         window.fill = if is_int8 { f32::from(fill as i8) } else { fill };
-        let y = weights.apply(plan, (image, takes_int8), &options.activation, |plan, x, matrix, bias| {
-            plan.convolve(x, (matrix, bias), options.groups, window, is_int8)
-        })?;
+        let y =
+            weights.apply(plan, (image, takes_int8), &options.activation, |plan, x, matrix, bias| match is_int8 {
+                true => int8::convolve(plan, x, matrix, options.groups, window),
+                false => plan.convolve(x, (matrix, bias), options.groups, window, false),
+            })?;
         Ok(if is_flat { y.viewed(&[y.width()]) } else { options.space.blob(y) })
     })
 }

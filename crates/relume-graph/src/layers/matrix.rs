@@ -3,10 +3,9 @@
 use relume_compute::array::{Function, Operator};
 use relume_formats::ncnn::Parameters;
 
-use super::int8::Weights;
+use super::int8::{self, Weights};
 use super::{Rule, axes, elementwise};
 use crate::Checked;
-use crate::plan::Plan;
 
 pub fn embed() -> Checked<Rule> {
     Rule::single(|plan, ids, weights| {
@@ -25,7 +24,11 @@ pub fn inner_product(p: &Parameters, takes_int8: bool) -> Checked<Rule> {
             return Err(format!("it wants {inputs} values, or rows of {inputs}"));
         }
         let rows = plan.reshape(x, &[x.elements() / inputs, inputs])?;
-        let y = Weights::new(arrays, has_bias).apply(plan, (rows, takes_int8), &activation, Plan::linear)?;
+        let weights = Weights::new(arrays, has_bias);
+        let y = weights.apply(plan, (rows, takes_int8), &activation, |plan, x, matrix, bias| match weights.scales {
+            Some(_) => int8::linear(plan, x, matrix),
+            None => plan.linear(x, matrix, bias),
+        })?;
         Ok(if is_rows { y } else { y.viewed(&[y.width()]) })
     })
 }

@@ -3,4 +3,5 @@
 mod convolution;
 mod faults;
 mod fusion;
+mod int8;
 mod support;
