@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 def convert(model: Path | Checkpoint, out: Path, *, raw: bool = False, **options: Unpack[ConvertOptions]) -> None:
     """Writes a model for another framework, with its config and tokenizer. The output appears whole or not at all.
 
-    With `raw`, it is one safetensors file of every stored tensor, and only `params_only` and `force` apply.
+    With `raw`, it is one file of every stored tensor (safetensors, `.npz`, `.npy` or `.pth`), and only
+    `params_only` and `force` apply.
     """
     keeps_state = (raw or options.get("to") in ("t5x", "orbax")) and not options.get("params_only")
     native = opened(model, optimizer_state=keeps_state)._native

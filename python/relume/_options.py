@@ -26,6 +26,8 @@ class OpenOptions(TypedDict, total=False):
     """The path or hub name of a tokenizer, if not the checkpoint's own. With False, `load` looks for none."""
     interpret: bool
     """Runs an ncnn graph layer by layer even if it is exactly a known model."""
+    allow_absent_chunks: bool
+    """Loads an old Orbax tree whose matrices lack chunks, and takes those for zeros."""
     optimizer_state: bool
     """Downloads a hub model's optimizer state too."""
 

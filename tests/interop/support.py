@@ -75,8 +75,10 @@ class Case(unittest.TestCase):
     def from_hub(self, name: str) -> str:
         try:
             relume("inspect", name)
-        except AssertionError:
-            self.skipTest(f"the hub does not serve {name}")
+        except AssertionError as error:
+            if not any(cause in str(error) for cause in ("the hub cannot be reached", "offline mode is on")):
+                raise
+            self.skipTest(str(error))
         return name
 
     def assert_close(self, got: ArrayLike, wanted: ArrayLike, tolerance: float) -> None:

@@ -91,9 +91,10 @@ fn counter(things: &'static str) -> impl FnMut(usize, usize) {
 
 /// The same, and from now on a signal asks the work to stop and clear up.
 pub fn interruptible(things: &'static str) -> impl FnMut(usize, usize) -> ControlFlow<()> {
-    interrupt::catch();
-    let mut count = counter(things);
+    let (mut count, caught) = (counter(things), std::sync::Once::new());
     move |done, total| {
+        // Not before the work starts: a download on the way to it should end at once.
+        caught.call_once(interrupt::catch);
         count(done, total);
         if interrupt::is_requested() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }

@@ -4,8 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use relume_diagnostic::{Diagnostic, message};
+use relume_diagnostic::{Diagnostic, Result, message};
 
+use crate::files::links;
 use crate::ncnn::Graph;
 use crate::settings::{EXAMPLE_BATCH, STATISTICS};
 use crate::{Format, Settings, StoredTensor};
@@ -37,9 +38,25 @@ pub struct Checkpoint {
     pub problems: Vec<Diagnostic>,
     /// Those of the problems that lie in a side file, and not in the tensors.
     pub side_file_problems: Vec<Diagnostic>,
+    /// The parameters that an old Orbax tree does not store whole. It left out chunks of zeros, so those look as lost
+    /// ones do, and both read as zeros.
+    pub absent_chunks: Vec<AbsentChunks>,
     pub(crate) is_manifest: bool,
     /// Where each tensor was when one was first asked for. Only a hint, as `tensors` may change.
     pub(crate) places: OnceLock<HashMap<String, usize>>,
+}
+
+/// A parameter with chunks that are not stored.
+#[derive(Clone, Debug)]
+pub struct AbsentChunks {
+    /// Its name.
+    pub tensor: String,
+    /// How many are not.
+    pub absent: usize,
+    /// How many it has.
+    pub chunks: usize,
+    /// False for a vector or a bias, which training may well leave at zero.
+    pub is_matrix: bool,
 }
 
 impl Checkpoint {
@@ -57,6 +74,7 @@ impl Checkpoint {
             notes: Vec::new(),
             problems: Vec::new(),
             side_file_problems: Vec::new(),
+            absent_chunks: Vec::new(),
             is_manifest: false,
             places: OnceLock::new(),
         }
@@ -88,6 +106,15 @@ impl Checkpoint {
         let data = self.tensors.iter().map(|tensor| tensor.path.to_path_buf());
         let own: BTreeSet<_> = data.chain(beside).chain(self.path.is_file().then(|| self.path.clone())).collect();
         own.iter().any(|own| own.canonicalize().is_ok_and(|own| path.starts_with(own)))
+    }
+
+    /// Refuses links out of it, where its data has no header, and so any file's bytes would pass for weights.
+    pub fn check_links(&self) -> Result<()> {
+        match self.format {
+            Format::T5x | Format::Orbax if self.path.is_dir() => links::check_tree(&self.path),
+            Format::Ncnn => self.tensors.first().map_or(Ok(()), |tensor| links::check_side_file(&tensor.path)),
+            _ => Ok(()),
+        }
     }
 
     /// The parameters' files that are missing, empty or Git LFS pointers, beyond those in

@@ -3,11 +3,10 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use relume_diagnostic::{At, Diagnostic, Result, message};
+use relume_diagnostic::{At, Diagnostic, Result, message, setting};
 
-use crate::containers::{CONTAINERS, Container, Manifest, orbax, unsupported};
+use crate::containers::{CONTAINERS, Container, Manifest, adapter, orbax, unsupported};
 use crate::encodings::zarr;
-use crate::error::Parsed;
 use crate::files::folder::{Folder, Glimpse};
 use crate::files::{impostor, paths};
 use crate::stored::Source;
@@ -53,7 +52,10 @@ fn open_file(path: &Path, folder: &Path, options: &OpenOptions) -> Result<Checkp
     if let Some(first) = claimants.peek().map(|container| container.format) {
         return match claimants.find(|container| options.allows(container)) {
             Some(container) => (container.open)(path, options),
-            None => Err(Diagnostic::at(path, format!("its format is {first}; leave out --from, or give its folder"))),
+            None => Err(Diagnostic::at(
+                path,
+                message!("its format is {first}; leave out {}, or give its folder", setting("format")),
+            )),
         };
     }
     if let Some((_, manifest)) = manifests().find(|(_, manifest)| manifest.name == file.name) {
@@ -109,9 +111,9 @@ fn open_folder(folder: &Folder, options: &OpenOptions) -> Result<Checkpoint> {
     if others.is_empty() {
         return opened;
     }
-    let choice = format!("the folder also holds {others}, which --from can choose");
-    let mut checkpoint = opened.map_err(|error| message!("{} ({choice})", error))?;
-    checkpoint.notes.push(Diagnostic::note(format!("Using the {format} checkpoint; {choice}.")));
+    let choice = message!("the folder also holds {others}, which {} can choose", setting("format"));
+    let mut checkpoint = opened.map_err(|error| Diagnostic::file(message!("{} ({})", error, choice.clone())))?;
+    checkpoint.notes.push(Diagnostic::note(message!("Using the {format} checkpoint; {}.", choice)));
     Ok(checkpoint)
 }
 
@@ -125,6 +127,8 @@ fn open_without_weights(folder: &Folder, options: &OpenOptions, unwanted: Vec<Fo
     let message = if let Some(wanted) = options.format.filter(|_| !unwanted.is_empty()) {
         let names: Vec<_> = unwanted.into_iter().map(Format::name).collect();
         format!("it holds no {wanted} checkpoint, only {}", names.join(", "))
+    } else if let Some(refusal) = adapter::alone(&folder.path) {
+        return Err(Diagnostic::at(&folder.path, refusal));
     } else if let Some(refusal) = unsupported::in_folder(folder) {
         refusal.into()
     } else if folder.file("config.json").is_some() {
@@ -136,22 +140,26 @@ fn open_without_weights(folder: &Folder, options: &OpenOptions, unwanted: Vec<Fo
 }
 
 /// What holds for every container.
-fn check(checkpoint: &Checkpoint, options: &OpenOptions) -> Parsed<()> {
+fn check(checkpoint: &Checkpoint, options: &OpenOptions) -> Result<()> {
     let format = checkpoint.format;
     if let Some(wanted) = options.format.filter(|&wanted| wanted != format) {
-        return Err(format!("its format is {format} and not {wanted}; leave out --from"));
+        return Err(message!("its format is {format} and not {wanted}; leave out {}", setting("format")).into());
     }
     match (options.step, checkpoint.step) {
-        (Some(_), None) => return Err("it has no training steps to choose from; leave out --step".into()),
+        (Some(_), None) => {
+            return Err(message!("it has no training steps to choose from; leave out {}", setting("step")).into());
+        }
         (Some(wanted), Some(step)) if wanted != step => {
             let steps = checkpoint.steps.iter().map(u64::to_string).collect::<Vec<_>>().join(", ");
-            return Err(format!("it is step {step} and not {wanted}; give the run's folder to choose among {steps}"));
+            return Err(
+                format!("it is step {step} and not {wanted}; give the run's folder to choose among {steps}").into()
+            );
         }
         _ => {}
     }
     let mut names = HashSet::new();
     if let Some(repeated) = checkpoint.tensors.iter().find(|tensor| !names.insert(&tensor.name)) {
-        return Err(format!("it has two tensors named {:?}", repeated.name));
+        return Err(format!("it has two tensors named {:?}", repeated.name).into());
     }
     // Each would be checked and decoded anew, so a small file could ask for any amount of work.
     let mut arrays = HashSet::new();
@@ -159,7 +167,7 @@ fn check(checkpoint: &Checkpoint, options: &OpenOptions) -> Parsed<()> {
         if let Source::Zarr(location) = &tensor.source
             && !arrays.insert(location.store.name())
         {
-            return Err(format!("tensor {:?} names the array of another tensor", tensor.name));
+            return Err(format!("tensor {:?} names the array of another tensor", tensor.name).into());
         }
     }
     let is_empty = names.is_empty() && checkpoint.graph.is_none();

@@ -1,31 +1,35 @@
 //! Bytes on disk ⇄ [`Checkpoint`], with one module per container. Nothing here knows of architectures or kernels.
 //!
 //! [`open`] detects the container and lists its tensors, and [`StoredTensor::read`] fetches one. Every file is
-//! untrusted: whatever is wrong with it becomes an [`Error`] that names it.
+//! untrusted: whatever is wrong with it becomes a diagnostic that names it.
 
 mod checkpoint;
 mod containers;
 mod detect;
 mod encodings;
 mod error;
+pub mod extension;
 mod files;
 mod format;
 pub mod gin;
 pub mod limits;
 pub mod ncnn;
+mod remote;
 mod settings;
 mod stored;
 pub mod write;
 
-pub use checkpoint::Checkpoint;
+pub use checkpoint::{AbsentChunks, Checkpoint};
 pub use containers::orbax::write::{write_flax, write_orbax};
 pub use containers::safetensors::{read_safetensors, write_safetensors};
 pub use detect::{OpenOptions, open};
 pub use encodings::json::{check_size as check_json_size, read_object as read_json};
 pub use files::atomic::AtomicFile;
 pub use files::atomic_folder::AtomicFolder;
+pub use files::links::{check_side_file, check_within};
 pub use files::paths::open_file;
 pub use files::text::{decode_text, read_text};
 pub use format::Format;
+pub use remote::{Remote, open_remote};
 pub use settings::Settings;
 pub use stored::StoredTensor;

@@ -10,7 +10,7 @@ use crate::encodings::json;
 use crate::files::map::MappedFile;
 use crate::files::paths::is_present;
 use crate::gin::Gin;
-use crate::{Checkpoint, StoredTensor, read_text};
+use crate::{Checkpoint, StoredTensor, check_side_file, read_text};
 
 pub(crate) const EXAMPLE_BATCH: &str = "example_batch.msgpack";
 pub(crate) const STATISTICS: &str = "dataset_statistics.json";
@@ -33,6 +33,22 @@ pub struct Settings {
 }
 
 impl Checkpoint {
+    /// The nearest side file of this name, if there is one. A link that leads outside the model is refused.
+    pub fn side_file(&self, name: &str) -> Result<Option<PathBuf>> {
+        let path = self.folders.iter().map(|folder| folder.join(name)).find(|path| is_present(path));
+        path.map(|path| check_side_file(&path).map(|()| path)).transpose()
+    }
+
+    /// The object in a [side file](Self::side_file) of JSON, and where that is.
+    pub fn side_json(&self, name: &str) -> Result<Option<(PathBuf, Map<String, Value>)>> {
+        self.side_file(name)?.map(|path| json::read_object(&path).map(|object| (path, object))).transpose()
+    }
+
+    /// The arrays in a [side file](Self::side_file) of Flax's, without those of text.
+    pub fn side_arrays(&self, name: &str) -> Result<Option<Vec<StoredTensor>>> {
+        self.side_file(name)?.map(|path| MappedFile::open(&path)?.parse(flax::shapes)).transpose()
+    }
+
     pub(crate) fn load_json_settings(&mut self) {
         self.settings.config = self.load_side_file("config.json", json::read_object);
         self.settings.generation = self.load_side_file("generation_config.json", json::read_object);
@@ -50,11 +66,11 @@ impl Checkpoint {
 
     /// Reads the nearest file of this name, if there is one. A failure becomes a problem.
     fn load_side_file<T>(&mut self, name: &str, read: impl Fn(&Path) -> Result<T>) -> Option<T> {
-        let path = self.folders.iter().map(|folder| folder.join(name)).find(|path| is_present(path))?;
+        let path = self.side_file(name).transpose()?;
         let record = |error: &Diagnostic| {
             self.problems.push(error.clone());
             self.side_file_problems.push(error.clone());
         };
-        read(&path).inspect_err(record).ok()
+        path.and_then(|path| read(&path)).inspect_err(record).ok()
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use relume_diagnostic::{At, Diagnostic, Message, Result};
-use relume_tensor::{Bytes, DType, Tensor};
+use relume_tensor::{BlockType, Bytes, DType, Tensor};
 
 use crate::encodings::low_bit::LowBit;
 use crate::encodings::{strided, zarr};
@@ -12,6 +12,7 @@ use crate::error::Parsed;
 use crate::files::buffer::Buffer;
 use crate::files::impostor::CUT_SHORT;
 use crate::limits;
+use crate::remote::Pending;
 
 /// One tensor of a [`Checkpoint`](crate::Checkpoint), not yet read.
 #[derive(Clone, Debug)]
@@ -31,6 +32,10 @@ pub struct StoredTensor {
     /// The file, or the folder, that holds it.
     pub(crate) path: Arc<Path>,
     pub(crate) source: Source,
+    /// Whether PyTorch saved it from an Intel GPU.
+    pub(crate) was_on_xpu: bool,
+    /// What fetches its file, if that was not downloaded when it was listed.
+    pub(crate) pending: Option<Arc<Pending>>,
 }
 
 /// Where a tensor's elements are.
@@ -50,6 +55,8 @@ pub(crate) enum Source {
     Zarr(zarr::Location),
     /// In quantised blocks whose type follows from a shape that is not stored.
     Unshaped(Bytes, LowBit),
+    /// In the same blocks, once their type is known.
+    LowBit(Bytes, LowBit, BlockType),
 }
 
 impl Source {
@@ -96,6 +103,8 @@ impl StoredTensor {
             partition: None,
             path: path.clone(),
             source,
+            was_on_xpu: false,
+            pending: None,
         }
     }
 
@@ -103,7 +112,7 @@ impl StoredTensor {
     pub fn has_data(&self) -> bool {
         match &self.source {
             Source::Absent(_) => false,
-            Source::Zarr(location) => location.store.exists(),
+            Source::Zarr(location) => self.pending.is_some() || location.store.exists(),
             _ => true,
         }
     }
@@ -128,7 +137,8 @@ impl StoredTensor {
         match (&self.source, &self.shape) {
             (Source::Unshaped(bytes, low_bit), _) => {
                 let blocks = low_bit.block_type(&self.name, bytes.len(), shape).at(&self.path)?;
-                Ok(Self { dtype: Some(DType::Blocks(blocks)), source: Source::Whole(bytes.clone()), ..shaped })
+                let source = Source::LowBit(bytes.clone(), *low_bit, blocks);
+                Ok(Self { dtype: Some(DType::Blocks(blocks)), source, ..shaped })
             }
             (_, Some(own)) if own != shape => {
                 Err(self.error(&format!("has the shape {own:?}, but the config gives {shape:?}")))
@@ -139,10 +149,14 @@ impl StoredTensor {
 
     /// Its data, in C order: a view of the mapped file where the container allows, else decoded on this thread.
     pub fn read(&self) -> Result<Tensor> {
+        if let Some(pending) = &self.pending {
+            return pending.read(self);
+        }
         let bytes = match &self.source {
             Source::Absent(reason) => return Err(Diagnostic::at(&self.path, reason.clone())),
             Source::Unshaped(..) => return Err(self.error("is quantised, and only the model's config gives its shape")),
             Source::Whole(bytes) => bytes.clone(),
+            Source::LowBit(bytes, low_bit, blocks) => low_bit.restore(*blocks, bytes),
             Source::Pieces(pieces) => join(pieces).at(&self.path)?,
             Source::Strided(bytes, strides) => {
                 let (dtype, shape) = self.layout()?;
@@ -162,9 +176,22 @@ impl StoredTensor {
     /// Checks that the files which opening did not touch are there.
     pub(crate) fn check_files(&self) -> Result<()> {
         match &self.source {
-            Source::Zarr(location) => self.zarr_array(location)?.check_chunks(),
+            Source::Zarr(location) if self.pending.is_none() => self.zarr_array(location)?.check_chunks(),
             _ => Ok(()),
         }
+    }
+
+    /// How many of its chunks are not stored and read as zeros, and how many it has.
+    pub(crate) fn absent_chunks(&self) -> Option<(usize, usize)> {
+        let Source::Zarr(location @ zarr::Location { is_sparse: true, .. }) = &self.source else { return None };
+        let array = self.zarr_array(location).ok().filter(|array| array.header.fills_with_zeros)?;
+        array.absent_chunks().ok().filter(|&(absent, _)| absent > 0)
+    }
+
+    /// The same tensor, read into memory.
+    pub fn owned(&self) -> Result<Self> {
+        let bytes = self.read()?.bytes().owned().map_err(|_| self.error("does not fit in memory"))?;
+        Ok(Self { source: Source::Whole(bytes), pending: None, ..self.clone() })
     }
 
     fn layout(&self) -> Result<(DType, &[usize])> {

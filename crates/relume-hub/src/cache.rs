@@ -8,14 +8,16 @@
 //!                     .no_exist/COMMIT/FILE   empty: the repository has no such file
 //!                     trees/COMMIT.json       the listing, if Python fetched one
 //!                     listings/COMMIT.json    the listing, if we did
+//!                     sizes/COMMIT.json       the sizes of the files that we chose
 //! ```
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 use crate::error::{Failure, Outcome};
 use crate::names::{is_commit, stays_inside};
@@ -24,6 +26,9 @@ use crate::select::Names;
 /// A T5X array's chunks are the deepest files that we read.
 const MAX_DEPTH: usize = 3;
 
+pub(crate) type Sizes = BTreeMap<String, u64>;
+
+#[derive(Clone)]
 pub(crate) struct Cache {
     folder: PathBuf,
     locks: PathBuf,
@@ -47,8 +52,10 @@ impl Cache {
         self.locks.join(format!("{etag}.lock"))
     }
 
-    pub(crate) fn has(&self, commit: &str, file: &str) -> bool {
-        self.snapshot(commit).join(file).is_file()
+    /// Whether the snapshot has the file, and not cut short of its `size`.
+    pub(crate) fn has(&self, commit: &str, file: &str, size: Option<u64>) -> bool {
+        let found = self.snapshot(commit).join(file).metadata();
+        found.is_ok_and(|found| found.is_file() && found.len() >= size.unwrap_or(0))
     }
 
     pub(crate) fn commit(&self, revision: &str) -> Option<String> {
@@ -66,21 +73,43 @@ impl Cache {
         self.write(&self.folder.join("refs").join(revision), commit.as_bytes())
     }
 
-    /// The names that we saw in the repository at `commit`.
+    /// The names that we or Python's client saw in the repository at `commit`.
     pub(crate) fn listing(&self, commit: &str) -> Option<Names> {
+        let python = self.python_files(commit).map(|files| safe_names(files.keys().map(String::as_str)));
+        python.into_iter().chain(self.own_listing(commit)).reduce(|a, b| &a | &b)
+    }
+
+    fn own_listing(&self, commit: &str) -> Option<Names> {
         let names = self.json("listings", commit)?;
         Some(safe_names(names.as_array()?.iter().filter_map(Value::as_str)))
     }
 
-    /// The names that Python's client saw there.
-    pub(crate) fn python_listing(&self, commit: &str) -> Option<Names> {
+    fn python_files(&self, commit: &str) -> Option<Map<String, Value>> {
         let tree = self.json("trees", commit).filter(|tree| tree["format_version"] == 1)?;
-        Some(safe_names(tree["files"].as_object()?.keys().map(String::as_str)))
+        tree["files"].as_object().cloned()
+    }
+
+    /// The sizes that either client has on record.
+    pub(crate) fn sizes(&self, commit: &str) -> Sizes {
+        let python = self.python_files(commit).into_iter().flatten();
+        let python = python.filter_map(|(name, file)| Some((name, file["size"].as_u64()?)));
+        let own = self.json("sizes", commit).and_then(|sizes| serde_json::from_value::<Sizes>(sizes).ok());
+        python.chain(own.into_iter().flatten()).collect()
+    }
+
+    pub(crate) fn extend_sizes(&self, commit: &str, more: impl Iterator<Item = (String, u64)>) -> Outcome<()> {
+        let known = self.sizes(commit);
+        let all: Sizes = known.clone().into_iter().chain(more).collect();
+        if all == known {
+            Ok(())
+        } else {
+            self.write(&self.json_path("sizes", commit), json!(all).to_string().as_bytes())
+        }
     }
 
     /// Adds to the names known of `commit`. A mirror that cannot list shows only some at a time.
     pub(crate) fn extend_listing(&self, commit: &str, names: &Names) -> Outcome<()> {
-        let known = self.listing(commit).unwrap_or_default();
+        let known = self.own_listing(commit).unwrap_or_default();
         if known.is_superset(names) {
             return Ok(());
         }
@@ -95,13 +124,9 @@ impl Cache {
         names
     }
 
-    pub(crate) fn is_absent(&self, commit: &str, file: &str) -> bool {
-        self.absence(commit, file).exists()
-    }
-
     /// Spares Python's clients a request, so failing to write it is harmless.
     pub(crate) fn note_absent(&self, commit: &str, file: &str) {
-        let _ = self.write(&self.absence(commit, file), b"");
+        let _ = self.write(&self.folder.join(".no_exist").join(commit).join(file), b"");
     }
 
     /// Puts a whole blob in the snapshot as `file`.
@@ -113,10 +138,6 @@ impl Cache {
                 .or_else(|_| fs::hard_link(self.blob(etag), aside))
                 .or_else(|_| fs::copy(self.blob(etag), aside).map(drop))
         })
-    }
-
-    fn absence(&self, commit: &str, file: &str) -> PathBuf {
-        self.folder.join(".no_exist").join(commit).join(file)
     }
 
     fn json_path(&self, folder: &str, commit: &str) -> PathBuf {

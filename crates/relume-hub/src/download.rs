@@ -10,7 +10,6 @@ use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 use crate::cache::{Cache, create_parent};
 use crate::error::{Failure, Outcome};
 use crate::http::ATTEMPTS;
-use crate::names::is_sha256;
 use crate::remote::{Blob, Remote};
 
 const BUFFER: usize = 256 << 10;
@@ -28,7 +27,7 @@ pub struct Progress<'a> {
 }
 
 pub(crate) struct Download<'a> {
-    pub remote: &'a Remote<'a>,
+    pub remote: &'a Remote,
     pub cache: &'a Cache,
     pub commit: &'a str,
     pub file: &'a str,
@@ -78,7 +77,7 @@ impl Partial {
 
     fn is(&self, blob: &Blob) -> bool {
         let hex = || self.hash.clone().finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<String>();
-        self.len == blob.size && (!(blob.is_git_hash || is_sha256(&blob.etag)) || hex() == blob.etag)
+        self.len == blob.size && (!blob.has_hash() || hex() == blob.etag)
     }
 }
 
@@ -86,7 +85,13 @@ impl Download<'_> {
     pub(crate) fn run(mut self) -> Outcome<()> {
         let _lock = self.lock()?;
         // Another revision, or the process that held the lock, may have brought the same content.
-        if !fs::metadata(self.cache.blob(&self.blob.etag)).is_ok_and(|blob| blob.len() == self.blob.size) {
+        let whole = self.cache.blob(&self.blob.etag);
+        let size = fs::metadata(&whole).ok().map(|blob| blob.len());
+        if size != Some(self.blob.size) {
+            // A blob that was cut is resumed, where a hash can show that its start was right.
+            if size.is_some() && self.blob.has_hash() && !whole.is_symlink() {
+                let _ = fs::rename(&whole, self.partial_path());
+            }
             self.fetch_blob()?;
         }
         self.cache.link(self.commit, self.file, &self.blob.etag)
@@ -125,7 +130,7 @@ impl Download<'_> {
         if !partial.is(self.blob) {
             drop(partial);
             let _ = fs::remove_file(&path);
-            return Err(Failure::Other(format!(
+            return Err(Failure::other(format!(
                 "{} came twice with another size or checksum than the hub states; check any proxy or mirror",
                 self.file
             )));

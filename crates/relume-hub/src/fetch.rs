@@ -1,22 +1,28 @@
 //! From a model's name to its files: the cache if that is complete, else the hub.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use relume_diagnostic::Result;
+use relume_diagnostic::{Diagnostic, Result, message};
 
-use crate::cache::Cache;
-use crate::download::{Download, Progress};
+use crate::cache::{Cache, Sizes};
+use crate::download::Progress;
 use crate::error::{Failure, Outcome};
 use crate::http::Client;
-use crate::names::{self, is_commit, stays_inside};
+use crate::names::{self, is_commit, splits, stays_inside};
 use crate::remote::{Listing, Remote};
 use crate::select::{self, Names, Want, Weights};
 use crate::settings::Settings;
+use crate::snapshot::{Snapshot, Source};
+
+/// Is told when the hub makes a request wait.
+pub type Notes = Arc<dyn Fn(&Diagnostic) + Send + Sync>;
 
 /// The Hugging Face hub, behind its local cache.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Hub {
     settings: Settings,
+    notes: Notes,
 }
 
 impl Hub {
@@ -27,7 +33,12 @@ impl Hub {
 
     /// The hub that `settings` describe.
     pub fn new(settings: Settings) -> Hub {
-        Self { settings }
+        Self { settings, notes: Arc::new(|_| {}) }
+    }
+
+    /// The same hub, which says when it waits.
+    pub fn with_notes(self, notes: Notes) -> Hub {
+        Self { notes, ..self }
     }
 
     /// False if the user has turned progress bars off.
@@ -35,10 +46,7 @@ impl Hub {
         self.settings.show_progress
     }
 
-    /// Brings what is wanted of `repo` into the cache, and returns its snapshot folder, or the file if it is a GGUF.
-    ///
-    /// A complete cached copy is used without any request, unless `revision` names a branch or a tag: then the hub is
-    /// asked where that points now, and the cache stands in only if no answer comes.
+    /// Brings what is wanted of `repo` into the cache, and returns its [path](Snapshot::path).
     pub fn fetch(
         &self,
         repo: &str,
@@ -46,38 +54,63 @@ impl Hub {
         want: &Want,
         progress: &mut dyn FnMut(Progress<'_>),
     ) -> Result<PathBuf> {
-        self.try_fetch(repo, revision, want, progress).map_err(|failure| Failure::of_model(repo, &failure))
+        let snapshot = self.open(repo, revision, want, progress)?;
+        snapshot.download(progress).map(|()| snapshot.path().to_owned())
     }
 
-    fn try_fetch(
+    /// Chooses the files, and brings those that are not weights into the cache.
+    ///
+    /// A complete cached copy is used without any request, unless `revision` names a branch or a tag: then the hub is
+    /// asked where that points now, the weights come at once, and the cache stands in only if no answer comes.
+    pub fn open(
+        &self,
+        repo: &str,
+        revision: Option<&str>,
+        want: &Want,
+        progress: &mut dyn FnMut(Progress<'_>),
+    ) -> Result<Snapshot> {
+        self.try_open(repo, revision, want, progress).map_err(|failure| failure.of_model(repo))
+    }
+
+    fn try_open(
         &self,
         name: &str,
         revision: Option<&str>,
         want: &Want,
         progress: &mut dyn FnMut(Progress<'_>),
-    ) -> Outcome<PathBuf> {
+    ) -> Outcome<Snapshot> {
         let (repo, file) = names::split(name)
-            .ok_or_else(|| Failure::Other("this is not a name on the hub; write it as owner/name".into()))?;
+            .ok_or_else(|| Failure::other("this is not a name on the hub; write it as owner/name"))?;
         let refresh = revision.is_some_and(|revision| !is_commit(revision));
         let revision = revision.unwrap_or("main");
         if !stays_inside(revision) {
-            return Err(Failure::Other(format!("{revision:?} is not a revision; give a branch, a tag or a commit")));
+            return Err(Failure::other(format!("{revision:?} is not a revision; give a branch, a tag or a commit")));
         }
         let request = Request { repo, file, revision, want, cache: Cache::new(&self.settings.cache, repo) };
-        if let Some(path) = request.surely_cached().filter(|_| !refresh) {
-            return Ok(path);
+        let cached = request.cached();
+        if let Some(Cached { snapshot, is_certain: true, .. }) = cached.clone().filter(|_| !refresh) {
+            return Ok(snapshot);
         }
+        let (commit, cached) = cached.map(|cached| (cached.commit, cached.snapshot)).unzip();
         if self.settings.offline {
-            return request.probably_cached().ok_or_else(|| {
-                Failure::Other(format!(
+            return cached.ok_or_else(|| {
+                Failure::other(message!(
                     "there is no such file or folder here, the cache in {} has no complete copy, and offline mode is \
                      on; unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE to download it",
-                    self.settings.cache.display()
+                    &self.settings.cache
                 ))
             });
         }
-        match request.download(&Remote { client: Client::new(&self.settings)?, repo }, progress) {
-            Err(failure) if failure.is_passing() || !refresh => request.probably_cached().ok_or(failure),
+        let remote = Remote::new(Client::new(&self.settings, self.notes.clone())?, repo);
+        // A copy is completed at its own commit: the branch may have moved on to other weights.
+        let wanted = commit.as_deref().filter(|_| !refresh).unwrap_or(revision);
+        let opened = request.open(remote, wanted, progress).and_then(|snapshot| {
+            // Only now is there an old copy to fall back on.
+            if cached.is_some() { snapshot.try_download(progress).map(|()| snapshot) } else { Ok(snapshot) }
+        });
+        match opened {
+            // The hub's listing may have shown that copy to be incomplete.
+            Err(failure) if failure.is_passing() || !refresh => Ok(request.cached().ok_or(failure)?.snapshot),
             outcome => outcome,
         }
     }
@@ -92,99 +125,71 @@ struct Request<'a> {
     cache: Cache,
 }
 
-impl Request<'_> {
-    /// A copy that is known to lack nothing.
-    fn surely_cached(&self) -> Option<PathBuf> {
-        let commit = &self.cache.commit(self.revision)?;
-        if let Some(file) = self.file {
-            return self.cache.has(commit, file).then(|| self.cache.snapshot(commit).join(file));
-        }
-        if let Some(names) = self.cache.listing(commit) {
-            return self.whole(commit, &names, |_| true);
-        }
-        // Another client made this snapshot. Without a listing, only some layouts show that they are complete.
-        let present = self.cache.present(commit);
-        let settled = |file: &str| present.contains(file) || self.cache.is_absent(commit, file);
-        let has_tokenizer = !select::vocabulary(&present).is_empty() && settled("tokenizer_config.json");
-        let evident = |weights: &Weights| match weights {
-            Weights::None => has_tokenizer,
-            Weights::Single(_) | Weights::Sharded(_) => has_tokenizer && settled("config.json"),
-            Weights::Run(_) | Weights::Gguf(_) => false,
-        };
-        self.whole(commit, &present, evident)
-            .or_else(|| self.whole(commit, &self.cache.python_listing(commit)?, |_| true))
-    }
-
-    /// For when the hub is no help: also another client's copy that is not known to lack anything.
-    fn probably_cached(&self) -> Option<PathBuf> {
-        self.surely_cached().or_else(|| {
-            let commit = &self.cache.commit(self.revision)?;
-            let unlisted = self.file.is_none() && self.cache.listing(commit).is_none();
-            self.whole(commit, &self.cache.present(commit), |_| unlisted)
-        })
-    }
-
-    /// The first acceptable set of weights among `names` whose every file is cached.
-    fn whole(&self, commit: &str, names: &Names, acceptable: impl Fn(&Weights) -> bool) -> Option<PathBuf> {
-        let candidates = select::candidates(self.repo, names, self.want).ok()?;
-        let has_side_files =
-            |weights: &Weights| weights.side_files(names).iter().all(|file| self.cache.has(commit, file));
-        let weights =
-            candidates.iter().find(|set| acceptable(set) && has_side_files(set) && self.holds(commit, set))?;
-        Some(self.path(commit, weights))
-    }
-
-    fn holds(&self, commit: &str, weights: &Weights) -> bool {
-        let files = weights.files(&self.cache.snapshot(commit));
-        files.is_ok_and(|files| files.iter().all(|file| self.cache.has(commit, file)))
-    }
-
-    fn path(&self, commit: &str, weights: &Weights) -> PathBuf {
-        match weights {
-            Weights::Gguf(file) => self.cache.snapshot(commit).join(file),
-            _ => self.cache.snapshot(commit),
-        }
-    }
-
-    fn download(&self, remote: &Remote, progress: &mut dyn FnMut(Progress<'_>)) -> Outcome<PathBuf> {
-        let (listing, weights) = self.plan(remote)?;
-        let (commit, names) = (&listing.commit, listing.names());
-        let mut obtain = |file: &str| {
-            if self.cache.has(commit, file) {
-                return Ok(());
-            }
-            let blob = match listing.files.get(file) {
-                Some(Some(blob)) => blob.clone(),
-                _ => remote.describe(commit, file)?.ok_or_else(|| lacks(file))?.1,
-            };
-            Download { remote, cache: &self.cache, commit, file, blob: &blob, progress }.run()
-        };
-        weights.side_files(&names).into_iter().try_for_each(&mut obtain)?;
-        weights.files(&self.cache.snapshot(commit))?.iter().try_for_each(|file| obtain(file))?;
-        // Last, so that an interrupted update leaves the branch on the old, complete copy.
-        self.cache.set_commit(self.revision, commit)?;
-        Ok(self.path(commit, &weights))
-    }
-
-    fn plan(&self, remote: &Remote) -> Outcome<(Listing, Weights)> {
-        if let Some(file) = self.file {
-            let (commit, blob) = remote.describe(self.revision, file)?.ok_or_else(|| lacks(file))?;
-            let listing = Listing { commit, files: [(file.to_owned(), Some(blob))].into() };
-            return Ok((listing, Weights::Gguf(file.to_owned())));
-        }
-        let listing = match remote.list(self.revision)? {
-            Some(listing) => listing,
-            None => remote.probe(self.revision, self.want, &self.cache)?,
-        };
-        let names = listing.names();
-        // Before any file, so that an interrupted download is known for what it is.
-        self.cache.extend_listing(&listing.commit, &names)?;
-        let mut candidates = select::candidates(self.repo, &names, self.want)?;
-        let cached = candidates.iter().position(|weights| self.holds(&listing.commit, weights));
-        Ok((listing, candidates.swap_remove(cached.unwrap_or(0))))
-    }
+/// A copy that is not known to lack anything.
+#[derive(Clone)]
+struct Cached {
+    snapshot: Snapshot,
+    commit: String,
+    /// Whether the repository's names and sizes are on record, which another client may not have kept.
+    is_certain: bool,
 }
 
-fn lacks(file: &str) -> Failure {
-    Failure::Other(format!("{file} is neither on this machine nor in that repository on the hub; check the name"))
+impl Request<'_> {
+    fn cached(&self) -> Option<Cached> {
+        let commit = self.cache.commit(self.revision)?;
+        let (sizes, listing) = (self.cache.sizes(&commit), self.cache.listing(&commit));
+        let is_listed = listing.is_some() || self.file.is_some();
+        let names = listing.unwrap_or_else(|| self.cache.present(&commit));
+        let candidates = self.candidates(&names).ok()?;
+        let (weights, files) = candidates.iter().find_map(|weights| {
+            let side_files = weights.side_files(&names, self.want).into_iter().map(String::from);
+            let files: Vec<_> = side_files.chain(weights.files(&self.cache.snapshot(&commit)).ok()?).collect();
+            self.holds(&commit, &files, &sizes).then_some((weights, files))
+        })?;
+        let is_certain = is_listed && files.iter().all(|file| sizes.contains_key(file));
+        Some(Cached { snapshot: Snapshot::new(self.cache.snapshot(&commit), weights, None), commit, is_certain })
+    }
+
+    fn holds(&self, commit: &str, files: &[String], sizes: &Sizes) -> bool {
+        files.iter().all(|file| self.cache.has(commit, file, sizes.get(file).copied()))
+    }
+
+    fn candidates(&self, names: &Names) -> Outcome<Vec<Weights>> {
+        match self.file {
+            Some(file) => Ok(vec![Weights::Gguf(splits(file))]),
+            None => select::candidates(self.repo, names, self.want),
+        }
+    }
+
+    fn open(&self, remote: Remote, revision: &str, progress: &mut dyn FnMut(Progress<'_>)) -> Outcome<Snapshot> {
+        let listing = self.list(&remote, revision)?;
+        let (names, folder) = (listing.names(), self.cache.snapshot(&listing.commit));
+        let mut candidates = self.candidates(&names)?;
+        // Weights that are here, if only in part, are completed before others are begun.
+        let is_begun = |weights: &Weights| {
+            let files = weights.files(&folder).unwrap_or_default();
+            files.iter().any(|file| folder.join(file).is_file())
+        };
+        let weights = candidates.swap_remove(candidates.iter().position(is_begun).unwrap_or(0));
+        let side_files: Vec<_> = weights.side_files(&names, self.want).into_iter().map(String::from).collect();
+        let mut source = Source::new(remote, self.cache.clone(), listing, self.revision);
+        source.add(side_files)?;
+        source.download(progress)?;
+        source.add(weights.files(&folder)?)?;
+        Ok(Snapshot::new(folder, &weights, Some(source)))
+    }
+
+    fn list(&self, remote: &Remote, revision: &str) -> Outcome<Listing> {
+        if let Some(file) = self.file {
+            let (commit, blob) = remote.describe(revision, file)?.ok_or_else(|| Failure::lacks(file))?;
+            return Ok(Listing { commit, files: [(file.to_owned(), Some(blob))].into() });
+        }
+        let listing = match remote.list(revision)? {
+            Some(listing) => listing,
+            None => remote.probe(revision, self.want, &self.cache)?,
+        };
+        // Before any file, so that an interrupted download is known for what it is.
+        self.cache.extend_listing(&listing.commit, &listing.names())?;
+        Ok(listing)
+    }
 }

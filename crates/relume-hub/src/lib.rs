@@ -1,7 +1,7 @@
 //! A small Hugging Face hub client that shares the official cache.
 //!
-//! [`Hub::fetch`] looks in the cache first. Otherwise it lists the repository, chooses the files that relume needs
-//! from that listing, and downloads those that are missing.
+//! [`Hub::open`] looks in the cache first. Otherwise it lists the repository, chooses the files that relume needs
+//! from that listing, and downloads the side files. The [`Snapshot`] fetches the weights when they are wanted.
 
 mod cache;
 mod download;
@@ -13,9 +13,11 @@ mod orbax;
 mod remote;
 mod select;
 mod settings;
+mod snapshot;
 
 pub use download::Progress;
-pub use fetch::Hub;
+pub use fetch::{Hub, Notes};
 pub use names::is_repo_name;
 pub use select::Want;
 pub use settings::Settings;
+pub use snapshot::Snapshot;

@@ -21,6 +21,19 @@ pub(crate) fn is_gguf(file: &str) -> bool {
     file.rsplit_once('.').is_some_and(|(_, extension)| extension.eq_ignore_ascii_case("gguf"))
 }
 
+/// The files of a GGUF: every split of `NAME-00001-of-00003.gguf`, and otherwise the file alone.
+pub(crate) fn splits(file: &str) -> Vec<String> {
+    let number = |text: &str| text.parse::<usize>().ok().filter(|&number| text.len() == 5 && number > 0);
+    let all = || {
+        let (rest, extension) = file.rsplit_once('.')?;
+        let (rest, count) = rest.rsplit_once("-of-")?;
+        let (stem, own) = rest.rsplit_once('-')?;
+        let count = number(count).filter(|&count| number(own).is_some_and(|own| own <= count))?;
+        Some((1..=count).map(|split| format!("{stem}-{split:05}-of-{count:05}.{extension}")).collect())
+    };
+    all().unwrap_or_else(|| vec![file.to_owned()])
+}
+
 /// Whether `name` can be a file's name on any system.
 pub(crate) fn is_plain(name: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);

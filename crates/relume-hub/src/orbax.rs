@@ -35,13 +35,27 @@ fn marked_by(name: &str) -> Option<Tree<'_>> {
     is_evident.then(|| Tree { step, item, folder: &name[..name.len() - mark.len()] })
 }
 
+/// The finished trees. One needs its `commit_success.txt`, and its step's, only if an older step has the like.
+fn trees(names: &Names) -> Vec<Tree<'_>> {
+    let mut trees: Vec<_> = names.iter().filter_map(|name| marked_by(name)).collect();
+    let marks = |tree: &Tree<'_>| tree.commit_marks().map(|mark| names.contains(&mark));
+    let oldest_with = |level: usize| trees.iter().filter(|tree| marks(tree)[level]).filter_map(|tree| tree.step).min();
+    let (of_tree, of_step) = (oldest_with(0), oldest_with(1));
+    trees.retain(|tree| {
+        let ([tree_has, step_has], is_after) =
+            (marks(tree), |oldest: Option<u64>| oldest.is_some() && tree.step > oldest);
+        step_has || !(is_after(of_step) || (is_after(of_tree) && !tree_has))
+    });
+    trees
+}
+
 pub(crate) fn steps(names: &Names) -> impl Iterator<Item = u64> {
-    names.iter().filter_map(|name| marked_by(name)?.step)
+    trees(names).into_iter().filter_map(|tree| tree.step)
 }
 
 /// The tree that opening the whole repository would choose. Of several unusual items, that is none.
 pub(crate) fn choose(names: &Names, step: Option<u64>) -> Option<Tree<'_>> {
-    let trees = names.iter().filter_map(|name| marked_by(name)).filter(|tree| step.is_none() || tree.step == step);
+    let trees = trees(names).into_iter().filter(|tree| step.is_none() || tree.step == step);
     let rank = |tree: &Tree<'_>| {
         let usual = USUAL_ITEMS.iter().rev().position(|&item| Some(item) == tree.item);
         (tree.folder.is_empty(), tree.step, tree.item.is_none(), usual)
@@ -51,6 +65,12 @@ pub(crate) fn choose(names: &Names, step: Option<u64>) -> Option<Tree<'_>> {
 }
 
 impl Tree<'_> {
+    /// Where the marks of its own commit and of its step's would be.
+    fn commit_marks(self) -> [String; 2] {
+        let step = self.folder.split_inclusive('/').next().unwrap_or_default();
+        [self.folder, step].map(|folder| format!("{folder}commit_success.txt"))
+    }
+
     /// Its files. Only T5X's optimizer state can be left out, and only where each array has its own folder.
     pub fn files(self, names: &Names, optimizer_state: bool) -> Vec<String> {
         let within = || names.iter().filter_map(|name| name.strip_prefix(self.folder));
@@ -60,6 +80,7 @@ impl Tree<'_> {
             None => name.starts_with('_') && !MARKS.contains(name),
         };
         let marks = MARKS.into_iter().filter(|mark| within().any(|name| name == *mark));
-        within().filter(is_wanted).chain(marks).map(|name| format!("{}{name}", self.folder)).collect()
+        let commits: Names = self.commit_marks().into_iter().filter(|mark| names.contains(mark)).collect();
+        within().filter(is_wanted).chain(marks).map(|name| format!("{}{name}", self.folder)).chain(commits).collect()
     }
 }

@@ -1,8 +1,12 @@
 //! What the hub knows of one repository.
 
 use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 
 use serde_json::Value;
+use ureq::http::Uri;
 
 use crate::cache::Cache;
 use crate::error::{Failure, Outcome};
@@ -21,6 +25,12 @@ pub(crate) struct Blob {
     pub is_git_hash: bool,
 }
 
+impl Blob {
+    pub(crate) fn has_hash(&self) -> bool {
+        self.is_git_hash || is_sha256(&self.etag)
+    }
+}
+
 pub(crate) struct Listing {
     pub commit: String,
     /// A file's blob is known if the hub gave it with the name.
@@ -33,12 +43,19 @@ impl Listing {
     }
 }
 
-pub(crate) struct Remote<'a> {
-    pub client: Client<'a>,
-    pub repo: &'a str,
+pub(crate) struct Remote {
+    pub client: Client,
+    pub repo: String,
+    /// The file that a part was last read of, and where the hub sent that request. Each of the hub's own answers
+    /// counts against its rate limit.
+    storage: Mutex<Option<(String, Uri)>>,
 }
 
-impl Remote<'_> {
+impl Remote {
+    pub(crate) fn new(client: Client, repo: &str) -> Self {
+        Self { client, repo: repo.into(), storage: Mutex::default() }
+    }
+
     /// `None` if the server does not list repositories, as some mirrors do not.
     pub(crate) fn list(&self, revision: &str) -> Outcome<Option<Listing>> {
         let path = format!("api/models/{}/revision/{}?blobs=true", self.repo, escape(revision));
@@ -74,7 +91,7 @@ impl Remote<'_> {
                 break;
             }
         }
-        for name in select::usual_side_files() {
+        for name in select::usual_side_files(want) {
             exists(name)?;
         }
         let commit = commit.ok_or(Failure::NoModel)?;
@@ -106,7 +123,7 @@ impl Remote<'_> {
 
     /// The file's bytes, and the offset they start at: `from`, or 0 if the server ignores ranges.
     pub(crate) fn content(&self, commit: &str, file: &str, from: u64) -> Outcome<(Response, u64)> {
-        let response = self.client.call(&self.file_path(commit, file), Call::Content { from })?;
+        let response = self.client.call(&self.file_path(commit, file), Call::Content { from, to: None })?;
         let range = header_text(&response, "content-range").unwrap_or_default();
         match response.status().as_u16() {
             200 => Ok((response, 0)),
@@ -114,6 +131,30 @@ impl Remote<'_> {
             206 | 416 if from > 0 => self.content(commit, file, 0),
             _ => Err(refusal(&response, commit, file)),
         }
+    }
+
+    /// A range of a file, which must not be empty.
+    pub(crate) fn part(&self, commit: &str, file: &str, Range { start, end }: Range<u64>) -> Outcome<Vec<u8>> {
+        let mut storage = self.storage.lock().unwrap_or_else(PoisonError::into_inner);
+        let call = Call::Content { from: start, to: Some(end) };
+        let response = match storage.take().filter(|(last, _)| last == file) {
+            Some((_, address)) => self.client.call_at(address, call)?,
+            None => self.client.call(&self.file_path(commit, file), call)?,
+        };
+        *storage = response.extensions().get::<Uri>().map(|address| (file.to_owned(), address.clone()));
+        let range = header_text(&response, "content-range").unwrap_or_default();
+        let skipped = match response.status().as_u16() {
+            206 if range.starts_with(&format!("bytes {start}-")) => 0,
+            // The server ignores ranges. That does for a header, which is read in a few parts that double.
+            200 if start <= 4 * (end - start) => start,
+            _ => return Err(refusal(&response, commit, file)),
+        };
+        let (mut body, mut bytes) = (response.into_body().into_reader(), vec![0; (end - start) as usize]);
+        let read = io::copy(&mut (&mut body).take(skipped), &mut io::sink()).and_then(|_| body.read_exact(&mut bytes));
+        read.map_err(|cause| Failure::Unreachable(cause.to_string()))?;
+        // Only a body that was read to its end leaves the connection fit for the next request.
+        let _ = body.read(&mut [0]);
+        Ok(bytes)
     }
 
     fn file_path(&self, revision: &str, file: &str) -> String {
@@ -143,7 +184,7 @@ fn stated_refusal(response: &Response, revision: &str) -> Option<Failure> {
         "RepoNotFound" => Some(Failure::NoModel),
         "GatedRepo" => Some(Failure::Gated),
         "RevisionNotFound" => {
-            Some(Failure::Other(format!("the model has no revision {revision:?}; give a branch, tag or commit of it")))
+            Some(Failure::other(format!("the model has no revision {revision:?}; give a branch, tag or commit of it")))
         }
         _ => None,
     }
@@ -153,7 +194,7 @@ fn refusal(response: &Response, revision: &str, file: &str) -> Failure {
     stated_refusal(response, revision).unwrap_or_else(|| match response.status().as_u16() {
         // The hub answers so for any name it does not know, lest it reveal private ones.
         401 => Failure::NoModel,
-        403 => Failure::Other(format!(
+        403 => Failure::other(format!(
             "there is no such file or folder here, and the hub refuses to serve {file} (HTTP 403); check the name, and \
              that HF_TOKEN may read this model"
         )),

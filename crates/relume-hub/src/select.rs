@@ -5,17 +5,20 @@ use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::Path;
 
+use relume_diagnostic::{message, setting};
 use serde_json::Value;
 
 use crate::error::{Failure, Outcome};
-use crate::names::{is_gguf, stays_inside};
+use crate::names::{is_gguf, splits, stays_inside};
 use crate::orbax;
 
 /// Paths in a repository, with `/` between folders.
 pub(crate) type Names = BTreeSet<String>;
 
-const MODEL_SETTINGS: [&str; 4] = ["config.json", "generation_config.json", "bigdl_config.json", "load_keys.json"];
-const RUN_SETTINGS: [&str; 4] = ["config.gin", "model-info.txt", "dataset_statistics.json", "example_batch.msgpack"];
+const ADAPTER: &str = "adapter_config.json";
+const MODEL_SETTINGS: [&str; 5] =
+    ["config.json", "generation_config.json", "bigdl_config.json", "load_keys.json", ADAPTER];
+const RUN_SETTINGS: [&str; 2] = ["config.gin", "model-info.txt"];
 const TOKENIZER_SETTINGS: [&str; 4] =
     ["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"];
 /// Which of these is read depends on the model's family, so all are fetched.
@@ -40,6 +43,8 @@ pub enum Want {
         step: Option<u64>,
         /// A run's optimizer state too. Such a run is then preferred to the other formats.
         optimizer_state: bool,
+        /// More names to fetch where the repository has them: those that the families read.
+        side_files: Vec<&'static str>,
     },
     /// The tokenizer alone.
     Tokenizer,
@@ -54,12 +59,13 @@ pub(crate) enum Weights {
     Sharded(&'static str),
     /// The files of a T5X step or an Orbax tree. Those that mark it finished come last.
     Run(Vec<String>),
-    Gguf(String),
+    /// Its splits, or its one file.
+    Gguf(Vec<String>),
 }
 
 impl Weights {
     /// The files to have before the weights themselves.
-    pub(crate) fn side_files<'a>(&self, names: &'a Names) -> Vec<&'a str> {
+    pub(crate) fn side_files<'a>(&self, names: &'a Names, want: &Want) -> Vec<&'a str> {
         let among =
             |wanted: &[&str]| wanted.iter().filter_map(|name| names.get(*name)).map(String::as_str).collect::<Vec<_>>();
         let settings = match self {
@@ -76,7 +82,8 @@ impl Weights {
                 names.iter().map(String::as_str).filter(|name| name.ends_with(".model") && !name.contains('/')),
             );
         }
-        [settings, among(&TOKENIZER_SETTINGS), vocabulary].concat()
+        let all = [settings, among(want.side_files()), among(&TOKENIZER_SETTINGS), vocabulary];
+        all.into_iter().flatten().collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// The files that hold the tensors. The side files must be in `snapshot`.
@@ -85,17 +92,21 @@ impl Weights {
             Self::None => Vec::new(),
             Self::Single(file) => vec![(*file).to_owned()],
             Self::Sharded(index) => shards(&snapshot.join(index)).ok_or_else(|| {
-                Failure::Other(format!(
-                    "{index} does not name shards inside the repository; try another format with --from"
+                Failure::other(message!(
+                    "{index} does not name shards inside the repository; try another format with {}",
+                    setting("format")
                 ))
             })?,
-            Self::Run(files) => files.clone(),
-            Self::Gguf(file) => vec![file.clone()],
+            Self::Run(files) | Self::Gguf(files) => files.clone(),
         })
     }
 }
 
 impl Want {
+    fn side_files(&self) -> &[&'static str] {
+        if let Self::Model { side_files, .. } = self { side_files } else { &[] }
+    }
+
     fn allows(&self, candidate: &str) -> bool {
         match self {
             Self::Tokenizer => false,
@@ -110,9 +121,12 @@ impl Want {
 
 /// The sets of weights among `names` that would serve, best first. There is at least one.
 pub(crate) fn candidates(repo: &str, names: &Names, want: &Want) -> Outcome<Vec<Weights>> {
-    let Want::Model { format, step, optimizer_state } = want else {
+    let Want::Model { format, step, optimizer_state, .. } = want else {
         return if vocabulary(names).is_empty() {
-            Err(Failure::Other("the repository has no tokenizer; give --tokenizer one that has, or a file".into()))
+            Err(Failure::other(message!(
+                "the repository has no tokenizer; give {} one that has, or a file",
+                setting("tokenizer")
+            )))
         } else {
             Ok(vec![Weights::None])
         };
@@ -129,18 +143,29 @@ pub(crate) fn candidates(repo: &str, names: &Names, want: &Want) -> Outcome<Vec<
     if !found.is_empty() {
         return Ok(found);
     }
-    let ggufs: Vec<_> = names.iter().filter(|name| want.allows("gguf") && is_gguf(name)).collect();
+    let ggufs = names.iter().filter(|name| want.allows("gguf") && is_gguf(name));
+    let ggufs = Vec::from_iter(ggufs.map(|name| splits(name).swap_remove(0)).collect::<Names>());
     Err(Failure::Other(match (&ggufs[..], step, format) {
-        ([file], ..) => return Ok(vec![Weights::Gguf((*file).clone())]),
-        ([first, ..], ..) => format!("there are several GGUF files ({}); pick one, as in {repo}/{first}", list(&ggufs)),
+        ([file], ..) => return Ok(vec![Weights::Gguf(splits(file))]),
+        ([first, ..], ..) => {
+            message!("there are several GGUF files ({}); pick one, as in {repo}/{first}", list(&ggufs))
+        }
         (_, Some(step), _) => match &Vec::from_iter(steps(names))[..] {
-            [] => "the repository has no training run to take a step from; leave out --step".into(),
-            steps => format!("the repository has no finished step {step}; give --step one of {}", list(steps)),
+            [] => message!("the repository has no training run to take a step from; leave out {}", setting("step")),
+            steps => {
+                message!("the repository has no finished step {step}; give {} one of {}", setting("step"), list(steps))
+            }
         },
-        (_, _, Some(format)) => format!("no {format} weights were found in the repository; leave out --from"),
-        _ => "no safetensors, PyTorch, Flax, T5X, Orbax or GGUF weights were found in the repository; check its name, \
-              or download it and give the path of the checkpoint"
-            .into(),
+        (_, _, Some(format)) => {
+            message!("no {format} weights were found in the repository; leave out {}", setting("format"))
+        }
+        _ if names.contains(ADAPTER) => message!(
+            "it holds a PEFT adapter, which relume does not apply; merge it into its base with PEFT's merge_and_unload()"
+        ),
+        _ => message!(
+            "no safetensors, PyTorch, Flax, T5X, Orbax or GGUF weights were found in the repository; check its name, \
+             or download it and give the path of the checkpoint"
+        ),
     }))
 }
 
@@ -159,8 +184,9 @@ pub(crate) fn usual_weights(want: &Want) -> impl Iterator<Item = &'static str> {
 }
 
 /// The other names to try where there is no listing.
-pub(crate) fn usual_side_files() -> impl Iterator<Item = &'static str> {
-    MODEL_SETTINGS.into_iter().chain(TOKENIZER_SETTINGS).chain(VOCABULARIES).chain(VOCABULARY_PAIR)
+pub(crate) fn usual_side_files(want: &Want) -> BTreeSet<&'static str> {
+    let usual = MODEL_SETTINGS.into_iter().chain(TOKENIZER_SETTINGS).chain(VOCABULARIES).chain(VOCABULARY_PAIR);
+    usual.chain(want.side_files().iter().copied()).collect()
 }
 
 /// The number and the folder of a finished step, given its `checkpoint` file.

@@ -19,6 +19,8 @@ pub struct LoadOptions {
     pub quantize: Option<Quantization>,
     /// How many tensors are read at once.
     pub threads: usize,
+    /// Whether an embedding may stay a view of its file.
+    pub keep_mapped: bool,
 }
 
 /// A backend that holds a model's parameters itself, because it changes them. Names are the family's own.
@@ -179,7 +181,11 @@ fn load_tensor<B: Backend>(
         let upright = || if transposed { tensor.transposed() } else { tensor.clone() };
         let loaded = match parameter.role {
             Role::Values => Loaded::Values(upright().to_f32()),
-            Role::Embedding => Loaded::Table(backend.table(upright())),
+            Role::Embedding if options.keep_mapped => Loaded::Table(backend.table(upright())),
+            Role::Embedding => {
+                let lack = |_| relume_compute::Error::OutOfMemory(tensor.bytes().len());
+                Loaded::Table(backend.table(upright().owned().map_err(lack)?))
+            }
             Role::Matrix | Role::LowRank | Role::Head => {
                 let (is_head, is_wide) = (parameter.role == Role::Head, parameter.role != Role::LowRank);
                 let quantize = options.quantize.filter(|_| is_wide);

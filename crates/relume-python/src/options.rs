@@ -21,6 +21,7 @@ pub fn open(given: &Bound<'_, PyDict>) -> PyResult<OpenOptions> {
         keywords.set("format", &mut options.format)?;
         keywords.set("revision", &mut options.revision)?;
         keywords.set("overrides", &mut options.overrides)?;
+        keywords.set("allow_absent_chunks", &mut options.allow_absent_chunks)?;
         keywords.set("interpret", &mut options.interpret)?;
         keywords.set("optimizer_state", &mut options.optimizer_state)?;
         options.tokenizer = keywords.take::<PathBuf>("tokenizer")?.map(|path| path.to_string_lossy().into());

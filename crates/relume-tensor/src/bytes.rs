@@ -1,3 +1,4 @@
+use std::collections::TryReserveError;
 use std::fmt;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
@@ -6,6 +7,11 @@ use std::sync::Arc;
 pub trait Storage: Send + Sync + 'static {
     /// All of it.
     fn bytes(&self) -> &[u8];
+
+    /// Whether it changes or vanishes with a file.
+    fn is_mapped(&self) -> bool {
+        false
+    }
 
     /// A hint that `range` is about to be read whole.
     fn prefetch(&self, _range: Range<usize>) {}
@@ -39,6 +45,29 @@ impl Bytes {
         self.get(range.clone())?;
         let start = self.range.start;
         Some(Self { storage: self.storage.clone(), range: start + range.start..start + range.end })
+    }
+
+    /// Where they start in their storage.
+    pub fn offset(&self) -> usize {
+        self.range.start
+    }
+
+    /// The same bytes, copied if they are a file's.
+    pub fn owned(&self) -> Result<Self, TryReserveError> {
+        const RUN: usize = 4 << 20;
+        if !self.storage.is_mapped() {
+            return Ok(self.clone());
+        }
+        let mut copy = Vec::new();
+        copy.try_reserve_exact(self.len())?;
+        // Run by run, as mapped pages count as memory too.
+        for start in (0..self.len()).step_by(RUN) {
+            let run = self.slice(start..self.len().min(start + RUN)).expect("the run is within them");
+            run.prefetch();
+            copy.extend_from_slice(&run);
+            run.release();
+        }
+        Ok(Self::new(copy))
     }
 
     /// See [`Storage::prefetch`].

@@ -13,6 +13,7 @@ mod group;
 mod quantize;
 mod recode;
 mod tensor;
+pub mod xpu;
 
 pub use blocks::BlockType;
 pub use bytes::{Bytes, Storage};

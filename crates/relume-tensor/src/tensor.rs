@@ -1,3 +1,4 @@
+use std::collections::TryReserveError;
 use std::fmt;
 use std::ops::Range;
 
@@ -66,6 +67,11 @@ impl Tensor {
     /// Its data.
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
+    }
+
+    /// The same tensor, copied if it is a view of a file.
+    pub fn owned(&self) -> Result<Self, TryReserveError> {
+        Ok(Self { bytes: self.bytes.owned()?, ..self.clone() })
     }
 
     /// The number of elements.

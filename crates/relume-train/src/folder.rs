@@ -40,6 +40,10 @@ impl Folder {
                 "it is the model's own folder, which is never changed; choose another --out",
             ));
         }
+        if !path.exists() {
+            relume_formats::extension::check_folder(path)?;
+        }
+        model.check_links()?;
         if !path.exists() || folder.entries()?.is_empty() {
             return Ok(folder);
         }

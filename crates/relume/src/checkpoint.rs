@@ -1,11 +1,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use relume_formats::Format;
+use relume_formats::{AbsentChunks, Format};
 use relume_models::Recognised;
 
-use crate::locate::{Files, locate};
-use crate::{Diagnostic, Error, Result};
+use crate::{Diagnostic, Error, Result, command, locate, message, setting};
 
 /// Something that a person may want to see while they wait.
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +42,9 @@ pub struct OpenOptions {
     pub overrides: Vec<(String, String)>,
     /// Whether an ncnn graph runs layer by layer even if it is exactly a model of a known family.
     pub interpret: bool,
+    /// Whether a matrix of an old Orbax tree may lack chunks, which then read as zeros. Such a tree does not tell a lost
+    /// chunk from one of zeros.
+    pub allow_absent_chunks: bool,
     /// The path or hub name of the tokenizer, if not the checkpoint's own.
     pub tokenizer: Option<String>,
     /// Is told of downloads and notes, now and while loading.
@@ -98,19 +100,28 @@ impl Checkpoint {
         let model = model.as_ref();
         let format = options.format.as_deref().map(str::parse::<Format>).transpose().map_err(Error::input)?;
         if options.revision.is_some() && model.exists() {
-            return Err(Error::input(format!("{}: --revision is for hub models, and this is local", model.display())));
+            return Err(Error::input(Error::at(
+                model,
+                message!("{} is for hub models, and this is local", setting("revision")),
+            )));
         }
         let options = OpenOptions { format: format.map(|format| format.name().into()), ..options.clone() };
-        let path = locate(model, Files::Model, &options)?;
         let which = relume_formats::OpenOptions { step: options.step, format };
-        let mut stored = relume_formats::open(&path, &which).map_err(Error::file)?;
+        let mut stored = locate::open(model, &which, &options)?;
         stored.notes.iter().for_each(|note| options.tell(Event::Note(note)));
         let recognised = match (options.interpret, &stored.graph) {
             (false, _) => relume_models::recognise(&mut stored, &options.overrides),
             (true, Some(_)) => None,
-            (true, None) => return Err(Error::input(format!("{}: --interpret is for ncnn graphs", path.display()))),
+            (true, None) => {
+                return Err(Error::input(Error::at(model, message!("{} is for ncnn graphs", setting("interpret")))));
+            }
         };
         Ok(Self { recognised, stored, options })
+    }
+
+    /// Fetches a hub model's weights now. Otherwise they come when they are first read, as loading does.
+    pub fn download(&self) -> Result<()> {
+        self.stored.download()
     }
 
     /// Why it cannot be loaded, as far as that shows without touching its data. The container's faults come first.
@@ -120,11 +131,35 @@ impl Checkpoint {
             (Some(recognised), _) if self.stored.is_manifest() && recognised.title.is_empty() => Vec::new(),
             (Some(recognised), _) => recognised.problems.clone(),
             (None, _) if self.interpreted().is_some() => self.graph_problems(),
-            (None, Some(name)) => vec![format!("it is a {name:?} model, {UNKNOWN_FAMILY}").into()],
-            (None, None) => vec![format!("its tensors are those of a family {UNKNOWN_FAMILY}").into()],
+            (None, Some(name)) => vec![unknown_family(&format!("it is a {name:?} model,"))],
+            (None, None) => vec![unknown_family("its tensors are those of a family")],
         };
         let located = of_family.into_iter().map(|problem| self.about(problem));
-        self.stored.problems.iter().cloned().chain(located).chain(self.statistics_problem().map(Error::from)).collect()
+        let absent = self.absent_chunks(true).filter(|_| !self.options.allow_absent_chunks).map(|absent| {
+            absent.remedy(message!("copy it again, or pass {} if they are zeros", setting("allow_absent_chunks")))
+        });
+        self.stored
+            .problems
+            .iter()
+            .cloned()
+            .chain(absent)
+            .chain(located)
+            .chain(self.statistics_problem().map(Error::from))
+            .collect()
+    }
+
+    /// How much of an old Orbax tree's parameters, or of only its matrices, is not stored.
+    pub(crate) fn absent_chunks(&self, only_matrices: bool) -> Option<Diagnostic> {
+        let tensors: Vec<_> = self.stored.absent_chunks.iter().filter(|it| it.is_matrix || !only_matrices).collect();
+        let AbsentChunks { tensor, absent, chunks, .. } = tensors.iter().max_by_key(|it| it.is_matrix)?;
+        let others = match tensors.iter().map(|it| it.absent).sum::<usize>() - absent {
+            0 => String::new(),
+            more => format!(" (as are {more} in {} other tensors)", tensors.len() - 1),
+        };
+        Some(self.about(format!(
+            "{absent} of the {chunks} chunks of {tensor} are absent{others}, and read as zeros: this old Orbax tree does \
+             not tell lost chunks from zeros"
+        )))
     }
 
     /// A note for each field of the config that had to be guessed.
@@ -140,5 +175,8 @@ impl Checkpoint {
     }
 }
 
-const UNKNOWN_FAMILY: &str = "which relume cannot run (it runs T5, Phi, Llama, Mistral, Qwen2, Phi-3, RWKV-6 and Octo); \
-                              `relume convert --raw` still exports the tensors";
+fn unknown_family(start: &str) -> Diagnostic {
+    let cause =
+        format!("{start} which relume cannot run (it runs T5, Phi, Llama, Mistral, Qwen2, Phi-3, RWKV-6 and Octo)");
+    Diagnostic::file(cause).remedy(message!("{} with {} still exports the tensors", command("convert"), setting("raw")))
+}

@@ -102,7 +102,11 @@ impl Engine {
     }
 
     fn packing(&self, options: &LoadOptions) -> relume_models::LoadOptions {
-        relume_models::LoadOptions { quantize: options.quantization(), threads: self.threads() }
+        relume_models::LoadOptions {
+            quantize: options.quantization(),
+            threads: self.threads(),
+            keep_mapped: options.keep_mapped,
+        }
     }
 
     fn checked<T>(&self, loaded: Result<T>) -> Result<T> {

@@ -1,11 +1,11 @@
-//! Every stored tensor into one safetensors file.
+//! Every stored tensor into one file.
 
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use relume_tensor::{DType, Tensor};
+use relume_formats::write::TensorFile;
 
-use crate::{Checkpoint, Error, Result};
+use crate::{Checkpoint, Error, Result, message};
 
 pub(crate) const INTERRUPTED: &str = "interrupted; nothing was written";
 
@@ -22,6 +22,8 @@ pub struct ExportOptions {
 impl Checkpoint {
     /// Writes each tensor under its own name and in its logical shape. Quantised ones become f32.
     ///
+    /// The file is safetensors, unless its name ends in `.npz`, `.npy`, `.pth` or `.pt`.
+    ///
     /// `progress` is given how many tensors are done and how many there are, and may break off. The file appears whole
     /// or not at all. [`Self::convert`] has an example.
     pub fn export_raw(
@@ -31,6 +33,8 @@ impl Checkpoint {
         mut progress: impl FnMut(usize, usize) -> ControlFlow<()>,
     ) -> Result<()> {
         self.protect(out)?;
+        let format = TensorFile::named(out)?;
+        drop(relume_formats::AtomicFile::create(out, options.force)?);
         // Unshaped bytes need the family and its config; any other tensor is exported whatever it belongs to.
         let needs_family = self.stored.parameters().any(|tensor| tensor.is_unshaped());
         let is_harmless = |problem: &Error| {
@@ -40,7 +44,7 @@ impl Checkpoint {
         if let Some(problem) = problems.iter().find(|problem| !is_harmless(problem)) {
             return Err(Error::file(problem));
         }
-        problems.iter().for_each(|problem| self.options.note(format!("{problem} (no tensor needs it)")));
+        problems.iter().for_each(|problem| self.options.note(message!("{} (no tensor needs it)", problem)));
         let wanted = self.stored.tensors.iter().filter(|tensor| !(tensor.is_state && options.params_only));
         let (tensors, absent): (Vec<_>, Vec<_>) = wanted.partition(|tensor| !tensor.is_state || tensor.has_data());
         if !absent.is_empty() {
@@ -48,32 +52,23 @@ impl Checkpoint {
         }
 
         let entry = |tensor: &&relume_formats::StoredTensor| match (tensor.dtype, &tensor.shape) {
-            (Some(DType::Blocks(_)), Some(shape)) => Ok((tensor.name.clone(), DType::F32, shape.clone())),
             (Some(dtype), Some(shape)) => Ok((tensor.name.clone(), dtype, shape.clone())),
-            _ => Err(Error::file(self.about(format!("nothing gives the shape of {}", tensor.name)))),
+            _ => Err(self.about(format!("nothing gives the shape of {}", tensor.name))),
         };
         let layout = tensors.iter().map(entry).collect::<Result<Vec<_>>>()?;
-        let mut done = 0;
-        let next = |index: usize| {
-            if progress(done, tensors.len()).is_break() {
-                return Err(Error::at(out, INTERRUPTED));
-            }
-            done += 1;
-            let tensor = tensors[index].read()?;
-            if !matches!(tensor.dtype(), DType::Blocks(_)) {
-                return Ok(tensor);
-            }
-            let widened = Tensor::from_f32(tensor.shape().to_vec(), tensor.to_f32());
-            tensor.bytes().release();
-            Ok(widened)
-        };
-        relume_formats::write_safetensors(out, options.force, &layout, next).map_err(Error::file)
+        self.absent_chunks(false).into_iter().for_each(|absent| self.options.warn(absent));
+        self.stored.download()?;
+        self.stored.check_links()?;
+        let mut advance =
+            |done| progress(done, tensors.len()).continue_value().ok_or_else(|| Error::at(out, INTERRUPTED));
+        advance(0)?;
+        format.write(out, options.force, &layout, &mut |index| advance(index).and_then(|()| tensors[index].read()))
     }
 
     /// Refuses an output that would replace one of the checkpoint's own files.
     pub(crate) fn protect(&self, out: &Path) -> Result<()> {
         if self.stored.owns(out) {
-            return Err(Error::input(format!("{}: it is part of the checkpoint; choose another name", out.display())));
+            return Err(Error::input(Error::at(out, "it is part of the checkpoint; choose another name")));
         }
         Ok(())
     }

@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
+use relume_formats::extension;
+use relume_formats::write::TensorFile;
 use relume_models::{Feed, Kind, Output};
 use relume_tensor::{DType, Tensor};
 
 use crate::tensor::{Outputs, unwrapped, wrapped};
-use crate::{Checkpoint, Error, ErrorKind, ForwardInputs, LoadOptions, Model, Result, TokenizerUse};
+use crate::{Checkpoint, Error, ErrorKind, ForwardInputs, LoadOptions, Model, Result, TokenizerUse, setting};
 
 const INPUT_IDS: &str = "input_ids";
 const DECODER_INPUT_IDS: &str = "decoder_input_ids";
@@ -24,43 +26,50 @@ pub struct ForwardOptions {
 }
 
 impl Checkpoint {
-    /// Loads the model, runs it once on files of named tensors, and writes its f32 outputs to a safetensors file.
+    /// Loads the model, runs it once on files of named tensors, and writes its f32 outputs to a file: safetensors, unless
+    /// its name ends in `.npz`, `.npy`, `.pth` or `.pt`, or for a graph that gives a picture in `.png`.
     ///
     /// The names are those of [`Model::forward`], [`Policy::forward`](crate::Policy::forward) and
     /// [`Graph::forward`](crate::Graph::forward), which do the same in memory.
     pub fn forward(&self, inputs: &ForwardInputs, outputs: &Path, options: &ForwardOptions) -> Result<()> {
         let is_policy = self.recognised.as_ref().is_some_and(|model| model.is_policy);
         if options.dataset.is_some() && !is_policy {
-            return Err(Error::input("--dataset is for robot policies; leave it out"));
+            return Err(Error::of_setting(setting("dataset"), "is for robot policies; leave it out"));
         }
         inputs.files.iter().try_for_each(|(_, input)| self.protect_input(input, outputs))?;
+        let load = LoadOptions { tokenizer: TokenizerUse::Never, keep_mapped: true, ..options.load.clone() };
+        let is_picture = self.is_plain_graph() && extension::of(outputs) == Some("png");
+        let format = (!is_picture).then(|| TensorFile::named(outputs)).transpose()?;
         let results = match &inputs.files[..] {
-            _ if self.is_plain_graph() => self.load_graph(&options.load)?.run(inputs.read(&self.options)?)?,
-            [(None, file)] if !inputs.prepares_images() => self.forward_file(file, is_policy, options)?,
+            _ if self.is_plain_graph() => self.load_graph(&load)?.run(inputs.read(&self.options)?)?,
+            [(None, file)] if !inputs.prepares_images() => self.forward_file(file, is_policy, &load, options)?,
             _ => {
                 return Err(Error::input(
                     "this model takes one safetensors file; images and several inputs are for ncnn graphs",
                 ));
             }
         };
+        let Some(format) = format else { return inputs.write_picture(&results, outputs, options.force, &self.options) };
         let layout: Vec<_> = results.iter().map(|(name, t)| (name.clone(), DType::F32, t.shape().to_vec())).collect();
-        relume_formats::write_safetensors(outputs, options.force, &layout, |index| Ok(results[index].1.0.clone()))
-            .map_err(Error::file)
+        format.write(outputs, options.force, &layout, &mut |index| Ok(results[index].1.0.clone()))
     }
 
-    fn forward_file(&self, file: &Path, is_policy: bool, options: &ForwardOptions) -> Result<Outputs> {
+    fn forward_file(
+        &self,
+        file: &Path,
+        is_policy: bool,
+        load: &LoadOptions,
+        options: &ForwardOptions,
+    ) -> Result<Outputs> {
         let given = relume_formats::read_safetensors(file).map_err(Error::file)?;
-        let load = LoadOptions { tokenizer: TokenizerUse::Never, ..options.load.clone() };
         let results = if is_policy {
-            let policy = self.load_policy(&load)?;
+            let policy = self.load_policy(load)?;
             policy.run_batch(&given, &policy.units(options.dataset.as_deref())?)
         } else {
-            self.load(&load)?.run(&given)
+            self.load(load)?.run(&given)
         };
         results.map_err(|error| match error.kind() {
-            kind @ (ErrorKind::Input | ErrorKind::ContextFull) => {
-                Error::new(kind, format!("{}: {error}", file.display()))
-            }
+            ErrorKind::Input | ErrorKind::ContextFull => Error::at(file, error),
             _ => error,
         })
     }
@@ -68,7 +77,7 @@ impl Checkpoint {
     /// Fails if writing `output` would replace `input`, or a file of the checkpoint.
     fn protect_input(&self, input: &Path, output: &Path) -> Result<()> {
         if output.canonicalize().is_ok_and(|out| input.canonicalize().is_ok_and(|input| input == out)) {
-            return Err(Error::input(format!("{}: it is the input too; choose another name", output.display())));
+            return Err(Error::input(Error::at(output, "it is the input too; choose another name")));
         }
         self.protect(output)
     }

@@ -1,23 +1,30 @@
-//! From a path or a hub name to a path.
+//! From a path or a hub name to files.
 
 use std::path::{Path, PathBuf};
 
+use relume_formats::{Checkpoint as Stored, OpenOptions as Which};
+
+pub use self::hub::tokenizer as hub_tokenizer;
 use crate::{Error, OpenOptions, Result};
 
-/// Which of a hub repository's files to fetch.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Files {
-    Model,
-    Tokenizer,
-}
-
 /// What exists locally wins over a hub model of the same name.
-pub fn locate(name: &Path, files: Files, options: &OpenOptions) -> Result<PathBuf> {
+pub fn tokenizer(name: &Path, options: &OpenOptions) -> Result<PathBuf> {
     if name.symlink_metadata().is_ok() {
         return Ok(name.to_owned());
     }
-    let absent = || Error::file(format!("{}: there is no such file or folder{HUB_HINT}", name.display()));
-    download(name.to_str().ok_or_else(absent)?, files, options).unwrap_or_else(|| Err(absent()))
+    name.to_str().and_then(|name| hub_tokenizer(name, options)).unwrap_or_else(|| Err(absent(name)))
+}
+
+/// The same for a checkpoint. A hub model's weights come when they are first read.
+pub fn open(name: &Path, which: &Which, options: &OpenOptions) -> Result<Stored> {
+    if name.symlink_metadata().is_ok() {
+        return relume_formats::open(name, which);
+    }
+    name.to_str().and_then(|name| hub::open(name, which, options)).unwrap_or_else(|| Err(absent(name)))
+}
+
+fn absent(name: &Path) -> Error {
+    Error::at(name, format!("there is no such file or folder{HUB_HINT}"))
 }
 
 const HUB_HINT: &str = if cfg!(feature = "hub") {
@@ -26,29 +33,86 @@ const HUB_HINT: &str = if cfg!(feature = "hub") {
     ", and this build cannot download from the hub"
 };
 
-/// `None` if `name` cannot be a hub model's.
+/// Each gives `None` if `name` cannot be a hub model's.
 #[cfg(feature = "hub")]
-pub fn download(name: &str, files: Files, options: &OpenOptions) -> Option<Result<PathBuf>> {
-    use relume_hub::{Hub, Progress, Want};
+mod hub {
+    use std::ops::Range;
+    use std::sync::Arc;
 
-    if !relume_hub::is_repo_name(name) {
-        return None;
+    use relume_hub::{Hub, Progress, Snapshot, Want};
+
+    use super::*;
+    use crate::Event;
+
+    pub fn tokenizer(name: &str, options: &OpenOptions) -> Option<Result<PathBuf>> {
+        let hub = hub(name, options)?;
+        Some(hub.fetch(name, None, &Want::Tokenizer, &mut reporter(&hub, options)))
     }
-    let OpenOptions { format, step, optimizer_state, .. } = options.clone();
-    let (want, revision) = match files {
-        Files::Model => (Want::Model { format, step, optimizer_state }, options.revision.as_deref()),
-        Files::Tokenizer => (Want::Tokenizer, None),
-    };
-    let hub = Hub::from_env();
-    let mut report = |Progress { file, done, total }: Progress<'_>| {
-        if hub.shows_progress() {
-            options.tell(crate::Event::Download { file, done, total });
+
+    pub fn open(name: &str, which: &Which, options: &OpenOptions) -> Option<Result<Stored>> {
+        let (hub, OpenOptions { format, step, optimizer_state, revision, .. }) = (hub(name, options)?, options.clone());
+        let side_files = vec!["finetune_config.json", "dataset_statistics.json", "example_batch.msgpack"];
+        let want = Want::Model { format, step, optimizer_state, side_files };
+        let snapshot = hub.open(name, revision.as_deref(), &want, &mut reporter(&hub, options));
+        Some(snapshot.and_then(|snapshot| {
+            let path = snapshot.path().to_owned();
+            relume_formats::open_remote(&path, which, Box::new(Remote { snapshot, hub, options: options.clone() }))
+        }))
+    }
+
+    fn hub(name: &str, options: &OpenOptions) -> Option<Hub> {
+        let options = options.clone();
+        let notes = Arc::new(move |note: &Error| options.tell(Event::Note(note)));
+        relume_hub::is_repo_name(name).then(|| Hub::from_env().with_notes(notes))
+    }
+
+    fn reporter<'a>(hub: &Hub, options: &'a OpenOptions) -> impl FnMut(Progress<'_>) + use<'a> {
+        let is_shown = hub.shows_progress();
+        move |Progress { file, done, total }| {
+            if is_shown {
+                options.tell(Event::Download { file, done, total });
+            }
         }
-    };
-    Some(hub.fetch(name, revision, &want, &mut report).map_err(|error| Error::new(crate::ErrorKind::Hub, error)))
+    }
+
+    struct Remote {
+        snapshot: Snapshot,
+        hub: Hub,
+        options: OpenOptions,
+    }
+
+    impl relume_formats::Remote for Remote {
+        fn folder(&self) -> &Path {
+            self.snapshot.folder()
+        }
+
+        fn files(&self) -> Vec<(String, bool)> {
+            self.snapshot.files()
+        }
+
+        fn size(&self, file: &str) -> u64 {
+            self.snapshot.size(file).expect("it lists the file")
+        }
+
+        fn read(&self, file: &str, range: Range<u64>) -> Result<Vec<u8>> {
+            self.snapshot.read(file, range)
+        }
+
+        fn download(&self) -> Result<()> {
+            self.snapshot.download(&mut reporter(&self.hub, &self.options))
+        }
+    }
 }
 
 #[cfg(not(feature = "hub"))]
-pub fn download(_: &str, _: Files, _: &OpenOptions) -> Option<Result<PathBuf>> {
-    None
+mod hub {
+    use super::*;
+
+    pub fn tokenizer(_: &str, _: &OpenOptions) -> Option<Result<PathBuf>> {
+        None
+    }
+
+    pub fn open(_: &str, _: &Which, _: &OpenOptions) -> Option<Result<Stored>> {
+        None
+    }
 }

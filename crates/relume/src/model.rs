@@ -52,6 +52,9 @@ pub struct LoadOptions {
     pub bf16: bool,
     /// How much a tokenizer is needed.
     pub tokenizer: TokenizerUse,
+    /// Leaves the embedding in its mapped file, which starts sooner. The file must then not change while the model
+    /// lives: that would change its answers, or end the process. By default a loaded model needs none of its files.
+    pub keep_mapped: bool,
 }
 
 impl LoadOptions {

@@ -6,7 +6,7 @@ use relume_formats::{Format, gin};
 use relume_models::Vocabulary;
 use relume_text::{Style, Tokenizer, TokenizerOptions};
 
-use crate::locate::{Files, download, locate};
+use crate::locate;
 use crate::{Checkpoint, Error, Result};
 
 /// Where a tokenizer is.
@@ -20,7 +20,10 @@ impl Checkpoint {
     /// With `may_download`, also the one of the hub model that the checkpoint says it was made from.
     pub(crate) fn find_tokenizer(&self, may_download: bool) -> Result<Source> {
         if let Some(name) = &self.options.tokenizer {
-            return locate(Path::new(name), Files::Tokenizer, &self.options).map(Source::File);
+            let path = locate::tokenizer(Path::new(name), &self.options)?;
+            // A link that the user names is theirs, and no model's.
+            let resolved = relume_formats::check_side_file(&path).is_err().then(|| path.canonicalize().ok());
+            return Ok(Source::File(resolved.flatten().unwrap_or(path)));
         }
         let header = self.stored.settings.header.as_ref();
         if header.is_some_and(|header| header.contains_key("tokenizer.ggml.tokens")) {
@@ -32,21 +35,23 @@ impl Checkpoint {
             return Err(Error::file(self.about(cause)));
         }
         let folders = || self.stored.folders.iter();
-        let beside = || folders().find_map(|folder| Tokenizer::find(folder, self.style()));
+        let beside = || folders().find_map(|folder| Some((folder, Tokenizer::find(folder, self.style())?)));
         let by_gin = || {
             let named = Path::new(self.gin_vocabulary()?);
             // Any other path could lead anywhere on this machine.
             let below = named.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
             let places =
                 [Path::new(named.file_name()?), Path::new("spiece.model")].into_iter().chain(below.then_some(named));
-            places.flat_map(|place| folders().map(move |folder| folder.join(place))).find(|path| path.is_file())
+            let mut paths = places.flat_map(|place| folders().map(move |folder| (folder, folder.join(place))));
+            paths.find(|(_, path)| path.is_file())
         };
-        if let Some(path) = by_gin().or_else(beside) {
+        if let Some((folder, path)) = by_gin().or_else(beside) {
+            relume_formats::check_within(folder, &path)?;
             return Ok(Source::File(path));
         }
         // Only on the hub: as a path, the name is another machine's, and could lead anywhere on this one.
         let original = self.original_model().filter(|_| may_download);
-        match original.and_then(|name| Some((name, download(name, Files::Tokenizer, &self.options)?))) {
+        match original.and_then(|name| Some((name, locate::hub_tokenizer(name, &self.options)?))) {
             Some((name, fetched)) => {
                 let path = fetched.map_err(|error| Error::file(format!("{} ({error})", self.missing_tokenizer())))?;
                 self.options.note(format!("using the tokenizer of {name}, which config.json names"));

@@ -31,6 +31,9 @@ pub struct Source {
     /// Run an ncnn graph layer by layer even if it is exactly a known model (slower; for checking)
     #[arg(long, help_heading = "Checkpoint")]
     interpret: bool,
+    /// Load an old Orbax tree whose matrices lack chunks, and take those for zeros
+    #[arg(long, help_heading = "Checkpoint")]
+    allow_absent_chunks: bool,
     /// A tokenizer.json, a SentencePiece model, a folder or a hub name [default: the checkpoint's own]
     #[arg(long, value_name = "PATH_OR_NAME", help_heading = "Checkpoint")]
     tokenizer: Option<String>,
@@ -50,6 +53,7 @@ impl Source {
         options.optimizer_state = optimizer_state;
         options.overrides.clone_from(&self.set);
         options.interpret = self.interpret;
+        options.allow_absent_chunks = self.allow_absent_chunks;
         options.tokenizer.clone_from(&self.tokenizer);
         options.observer = Some(terminal::observer());
         Ok(Checkpoint::open(&self.model, &options)?)
@@ -76,6 +80,9 @@ pub struct Runtime {
     /// Multiply float matrices in bf16: half the memory, faster where the processor has bf16, and less exact
     #[arg(long, conflicts_with = "exact", help_heading = "Running")]
     bf16: bool,
+    /// Set by a command that stays up, and so must not depend on its model's files.
+    #[arg(skip)]
+    pub is_lasting: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -93,6 +100,7 @@ impl Runtime {
         options.exact = self.exact;
         options.bf16 = self.bf16;
         options.tokenizer = tokenizer;
+        options.keep_mapped = !self.is_lasting;
         Ok(options)
     }
 

@@ -27,7 +27,8 @@ const HELP: &str =
     "Ctrl-C stops an answer, /clear starts afresh, and /exit or Ctrl-D leaves. End a line with \\ to go on.";
 
 impl Args {
-    pub fn run(self) -> Result<()> {
+    pub fn run(mut self) -> Result<()> {
+        self.runtime.is_lasting = true;
         let options = self.sampling.options(|options| options.max_tokens = usize::MAX)?;
         let model = self.speculation.apply(self.runtime.load(TokenizerUse::Required)?, &self.runtime)?;
         let mut chat = model.chat(self.system.as_deref())?;

@@ -15,7 +15,7 @@ pub struct Args {
     out: PathBuf,
     #[command(flatten)]
     output: Output,
-    /// Write one safetensors file, with each tensor's own name, shape and type; quantised ones become f32
+    /// Write one file (safetensors, .npz, .npy or .pth), with each tensor's own name, shape and type; quantised ones become f32
     #[arg(long, conflicts_with_all = ["to", "dtype", "quantize", "shard_size"])]
     raw: bool,
     /// Leave optimizer state out

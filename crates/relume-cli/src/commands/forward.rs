@@ -14,8 +14,9 @@ pub struct Args {
     /// An ncnn graph takes its input blobs by name, or a PNG or JPEG image, or several of either
     #[arg(long, value_name = "[NAME=]FILE", required = true)]
     inputs: Vec<PathBuf>,
-    /// Receives logits [T, V], and for T5 also encoder_output; or Octo's readout and actions; or a graph's output blobs
-    #[arg(long, value_name = "OUT.safetensors")]
+    /// Receives logits [T, V], and for T5 also encoder_output; or Octo's readout and actions; or a graph's output blobs.
+    /// Safetensors, unless its name ends in .npz, .npy, .pth or, for a graph's picture, .png
+    #[arg(long, value_name = "FILE")]
     outputs: PathBuf,
     /// For a policy: whose statistics give the units, where the checkpoint has several
     #[arg(long, value_name = "NAME")]

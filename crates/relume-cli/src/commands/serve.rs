@@ -93,7 +93,8 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl Args {
-    pub fn run(self) -> Result<()> {
+    pub fn run(mut self) -> Result<()> {
+        self.runtime.is_lasting = true;
         // A port that is taken is found before the weights are read.
         let (host, port) = (self.host.trim_matches(['[', ']']), self.port);
         let listener = TcpListener::bind((host, port))

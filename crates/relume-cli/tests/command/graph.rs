@@ -111,3 +111,12 @@ fn an_interpreted_model_keeps_a_state_for_each_sequence() {
     let flags = ["--tokens", "59,8,12,18,33,50,29,60", "--set", "end_tokens=39", "--json"];
     assert_eq!(relume("run", model("rwkv6-ncnn-edited-op"), &flags).json()["tokens"], json!([44, 0, 39]));
 }
+
+#[test]
+fn an_output_can_be_a_picture_again() {
+    let folder = mirror();
+    let flags = "--inputs a.png --outputs b.png --channels bgr --mean 30,0,-10 --norm 1/255";
+    relume("forward", folder.path(), &flags.split(' ').collect::<Vec<_>>()).current_dir(&folder).text();
+    let [before, after] = ["a.png", "b.png"].map(|name| image::open(folder.path().join(name)).unwrap());
+    assert_eq!(before, after);
+}

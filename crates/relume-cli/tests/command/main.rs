@@ -15,9 +15,11 @@ mod graph;
 mod help;
 #[cfg(target_os = "linux")]
 mod hostile;
+#[cfg(feature = "hub")]
 mod hub;
 mod init;
 mod inspect;
+mod outputs;
 mod run;
 mod rwkv;
 #[cfg(feature = "serve")]

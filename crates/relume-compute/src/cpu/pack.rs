@@ -202,7 +202,8 @@ fn blocks<S: Simd>(s: S, weights: &Weights<'_>, blocks: BlockType, exact: bool, 
     let [outputs, inputs] = weights.shape();
     let Some(packer) = Packer::new::<S>(blocks).filter(|_| !exact) else {
         if weights.quantization().is_none() {
-            return Ok(Packed::Stored(weights.tensor.clone()));
+            let owned = weights.tensor.owned().map_err(|_| crate::Error::OutOfMemory(weights.tensor.bytes().len()));
+            return owned.map(Packed::Stored);
         }
         let mut bytes = Vec::new();
         each_panel(s, weights, |_, rows| bytes.extend_from_slice(rows));

@@ -1,11 +1,12 @@
 //! The containers, and what detection needs to know of each.
 
+pub mod adapter;
 pub mod flax;
 pub mod gguf;
 mod ipex;
 pub mod ncnn;
 pub mod orbax;
-mod pytorch;
+pub mod pytorch;
 pub mod safetensors;
 mod shards;
 mod t5x;

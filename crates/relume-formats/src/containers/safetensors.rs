@@ -48,7 +48,7 @@ const TYPES: [(Dtype, DType); 16] = [
     (Dtype::BOOL, DType::Bool),
 ];
 
-fn has_signature(start: &[u8]) -> bool {
+pub fn has_signature(start: &[u8]) -> bool {
     start.get(8) == Some(&b'{') && Cursor(start).little(8).is_ok_and(|length| length <= HEADER_BYTES)
 }
 

@@ -1,6 +1,6 @@
 //! IPEX-LLM's low-bit types, and which of them a run of bytes is in.
 
-use relume_tensor::{BlockType, DType};
+use relume_tensor::{BlockType, Bytes, DType, xpu};
 
 use crate::error::Parsed;
 
@@ -35,16 +35,32 @@ const SUBSTITUTES: [BlockType; 6] =
 pub struct LowBit {
     pub name: &'static str,
     pub blocks: Option<BlockType>,
+    /// Whether the tensor was on an Intel GPU as it was saved, and so has all its codes before all its scales.
+    pub is_planar: bool,
+    /// How often a GPU has shuffled the codes of its `sym_int4` blocks.
+    pub saves: usize,
 }
 
 impl LowBit {
     pub fn named(wanted: &str) -> Parsed<Self> {
         if let Some(&(name, blocks)) = TYPES.iter().find(|(name, _)| *name == wanted) {
-            return Ok(Self { name, blocks });
+            return Ok(Self { name, blocks, is_planar: false, saves: 0 });
         }
         let why = if wanted.starts_with("mixed_") { " (the type of each matrix is not recorded)" } else { "" };
         let names = TYPES.map(|(name, _)| name).join(", ");
         Err(format!("the low-bit type {wanted:?} is not supported{why}; save the model as one of {names}"))
+    }
+
+    /// The bytes of a matrix of `blocks`, in the usual layout.
+    pub fn restore(self, blocks: BlockType, bytes: &Bytes) -> Bytes {
+        let saves = if blocks == BlockType::SymInt4 { self.saves } else { 0 };
+        if saves == 0 && !self.is_planar {
+            return bytes.clone();
+        }
+        let mut restored = if self.is_planar { xpu::interleave(blocks, bytes) } else { bytes.to_vec() };
+        xpu::unshuffle(&mut restored, saves);
+        bytes.release();
+        Bytes::new(restored)
     }
 
     /// The blocks in which a matrix of `shape` takes `bytes`.
@@ -54,7 +70,10 @@ impl LowBit {
         // embedding ever is.
         let is_layer = tensor.split('.').any(|part| part.parse::<u32>().is_ok()) && !tensor.ends_with("linear.weight");
         let is_doubled = is_layer && self.blocks.and_then(size).is_some_and(|own| own.checked_mul(2) == Some(bytes));
-        let mut candidates = self.blocks.into_iter().chain(SUBSTITUTES);
+        // The GPU holds `sym_int5` as `asym_int5`.
+        let is_widened = self.is_planar && self.blocks == Some(BlockType::SymInt5);
+        let own = if is_widened { Some(BlockType::AsymInt5) } else { self.blocks };
+        let mut candidates = own.into_iter().chain(SUBSTITUTES);
         candidates.find(|&blocks| size(blocks) == Some(bytes) && !is_doubled).ok_or_else(|| {
             let takes = self.blocks.and_then(size).map(|own| format!(" ({own} bytes)")).unwrap_or_default();
             format!(

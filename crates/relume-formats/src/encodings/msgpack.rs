@@ -61,24 +61,7 @@ impl<'a> Parser<'a> {
         if depth > limits::DEPTH || self.values > limits::VALUES {
             return Err("its tree is too deep or too large for a checkpoint".into());
         }
-        let marker = Marker::from_u8(self.cursor.byte()?);
-        let width = match marker {
-            U8 | I8 | Str8 | Bin8 | Ext8 => 1,
-            U16 | I16 | Str16 | Bin16 | Ext16 | Array16 | Map16 => 2,
-            U32 | I32 | F32 | Str32 | Bin32 | Ext32 | Array32 | Map32 => 4,
-            U64 | I64 | F64 => 8,
-            _ => 0,
-        };
-        // A number's bits, or the length of what follows.
-        let argument = match marker {
-            FixPos(small) | FixStr(small) | FixArray(small) | FixMap(small) => small.into(),
-            FixExt1 => 1,
-            FixExt2 => 2,
-            FixExt4 => 4,
-            FixExt8 => 8,
-            FixExt16 => 16,
-            _ => self.cursor.big(width)?,
-        };
+        let (marker, width, argument) = head(&mut self.cursor)?;
         Ok(match marker {
             Null => Value::Nil,
             True | False => Value::Bool(marker == True),
@@ -104,4 +87,40 @@ impl<'a> Parser<'a> {
             Reserved => return Err("it is not MessagePack, or is damaged".into()),
         })
     }
+}
+
+/// A value's marker, and the width and the value of the argument that follows it.
+fn head(cursor: &mut Cursor<'_>) -> Parsed<(Marker, usize, u64)> {
+    use Marker::*;
+    let marker = Marker::from_u8(cursor.byte()?);
+    let width = match marker {
+        U8 | I8 | Str8 | Bin8 | Ext8 => 1,
+        U16 | I16 | Str16 | Bin16 | Ext16 | Array16 | Map16 => 2,
+        U32 | I32 | F32 | Str32 | Bin32 | Ext32 | Array32 | Map32 => 4,
+        U64 | I64 | F64 => 8,
+        _ => 0,
+    };
+    // A number's bits, or the length of what follows.
+    let argument = match marker {
+        FixPos(small) | FixStr(small) | FixArray(small) | FixMap(small) => small.into(),
+        FixExt1 => 1,
+        FixExt2 => 2,
+        FixExt4 => 4,
+        FixExt8 => 8,
+        FixExt16 => 16,
+        _ => cursor.big(width)?,
+    };
+    Ok((marker, width, argument))
+}
+
+/// The length of the value that `bytes` start with, without the members of a list or a map.
+pub fn token_length(bytes: &[u8]) -> Parsed<u64> {
+    use Marker::*;
+    let (marker, width, argument) = head(&mut Cursor(bytes))?;
+    let content = match marker {
+        FixStr(_) | Str8 | Str16 | Str32 | Bin8 | Bin16 | Bin32 => argument,
+        FixExt1 | FixExt2 | FixExt4 | FixExt8 | FixExt16 | Ext8 | Ext16 | Ext32 => 1 + argument,
+        _ => 0,
+    };
+    Ok(1 + width as u64 + content)
 }

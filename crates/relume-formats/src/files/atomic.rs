@@ -4,12 +4,14 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use relume_diagnostic::{At, Diagnostic, Result};
+use relume_diagnostic::{At, Diagnostic, Result, message, setting};
 use tempfile::TempPath;
 
 use super::paths::{is_present, parent};
 
-const EXISTS: &str = "it already exists; pass --force to replace it";
+pub(super) fn exists(path: &Path) -> Diagnostic {
+    Diagnostic::at(path, "it already exists").remedy(message!("pass {} to replace it", setting("force")))
+}
 
 /// A file that is written aside and takes its name on [`commit`](Self::commit). Dropped, it leaves nothing.
 #[derive(Debug)]
@@ -33,7 +35,7 @@ impl AtomicFile {
             return Err(Diagnostic::at(path, "it names a folder, and this output is one file; give a file's name"));
         }
         if !force && is_present(path) {
-            return Err(Diagnostic::at(path, EXISTS));
+            return Err(exists(path));
         }
         let folder = parent(path);
         if !folder.is_dir() {
@@ -52,7 +54,7 @@ impl AtomicFile {
         writer.into_inner().map_err(io::Error::from).and_then(|file| file.sync_all()).at(&path)?;
         let renamed = if force { aside.persist(&path) } else { aside.persist_noclobber(&path) };
         renamed.map_err(|failure| match failure.error.kind() {
-            io::ErrorKind::AlreadyExists => Diagnostic::at(&path, EXISTS),
+            io::ErrorKind::AlreadyExists => exists(&path),
             _ => Diagnostic::io(&path, failure.error),
         })?;
         // Not every system can sync a folder, and the file is whole either way.

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use relume_diagnostic::{At, Diagnostic, Result};
+use relume_diagnostic::{At, Diagnostic, Result, message};
 use tempfile::TempDir;
 
 use super::paths::{is_present, name, parent};
@@ -26,7 +26,7 @@ impl AtomicFolder {
             return Err(Diagnostic::at(path, "it exists and cannot be replaced by a folder; choose another output"));
         }
         if !force && path.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
-            return Err(Diagnostic::at(path, "it already exists; pass --force to replace it"));
+            return Err(super::atomic::exists(path));
         }
         if !parent(path).is_dir() {
             return Err(Diagnostic::at(path, "its folder does not exist"));
@@ -58,10 +58,7 @@ impl AtomicFolder {
             (true, false) => path.read_dir().at(path)?.next().transpose().at(path)?.map(|entry| entry.path()),
         };
         let Some(lost) = lost else { return Ok(()) };
-        Err(Diagnostic::at(
-            path,
-            format!("replacing it would delete {}; remove that, or choose another output", lost.display()),
-        ))
+        Err(Diagnostic::at(path, message!("replacing it would delete {}; remove that, or choose another output", lost)))
     }
 
     /// Gives it its name. Even with `force`, a folder is replaced only if each of its files has a successor.

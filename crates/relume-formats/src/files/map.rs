@@ -50,6 +50,10 @@ impl Storage for Map {
         &self.0
     }
 
+    fn is_mapped(&self) -> bool {
+        true
+    }
+
     #[cfg(unix)]
     fn prefetch(&self, range: std::ops::Range<usize>) {
         #[cfg(target_os = "linux")]

@@ -5,6 +5,7 @@ pub mod atomic_folder;
 pub mod buffer;
 pub mod folder;
 pub mod impostor;
+pub mod links;
 pub mod map;
 pub mod paths;
 pub mod text;

@@ -1,14 +1,17 @@
 //! Writes the containers. Each writer is told the names, types and shapes first, then asks for each tensor once, and
 //! holds only that one. They write in place: an [`Output`] makes the result appear whole or not at all.
 
+mod archive;
 mod gguf;
 mod listing;
 mod model_info;
 mod ncnn;
+mod numpy;
 mod output;
 mod pytorch;
 mod shards;
 pub mod t5x;
+mod tensors;
 mod zarr;
 
 use std::fs::File;
@@ -23,6 +26,7 @@ pub use self::ncnn::ncnn;
 pub use self::output::Output;
 pub use self::pytorch::pytorch;
 pub use self::shards::{ipex_low_bit, load_keys, shard_count, transformers};
+pub use self::tensors::TensorFile;
 
 /// A tensor's name, type and shape.
 pub type Entry = (String, DType, Vec<usize>);

@@ -29,6 +29,7 @@ enum Aside {
 impl Output {
     /// Starts an empty folder. Without `force`, `path` must be new or empty.
     pub fn folder(path: &Path, force: bool) -> Result<Self> {
+        crate::extension::check_folder(path)?;
         Ok(Self { path: path.to_owned(), aside: Aside::Folder(AtomicFolder::create(path, force)?) })
     }
 

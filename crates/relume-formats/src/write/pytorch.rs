@@ -1,16 +1,13 @@
 //! A state dict as `torch.save` writes it: a ZIP archive of one pickle, and the bytes of each tensor.
 
-use std::io::{self, Write};
-use std::mem::ManuallyDrop;
+use std::io::Write;
 use std::path::Path;
 
 use relume_diagnostic::{At, Result};
 use relume_tensor::DType;
-use zip::result::ZipError;
-use zip::write::SimpleFileOptions;
-use zip::{CompressionMethod, ZipWriter};
 
-use super::{Entry, Next, byte_count, create, finish, put};
+use super::archive::Archive;
+use super::{Entry, Next, byte_count, put};
 use crate::encodings::strided;
 use crate::error::Parsed;
 
@@ -30,29 +27,18 @@ const STORAGES: [(DType, &str); 10] = [
 /// Writes a new file. Quantised blocks become flat bytes, as IPEX-LLM keeps them.
 pub fn pytorch(path: &Path, layout: &[Entry], next: &mut Next<'_>) -> Result<()> {
     let pickle = state_dict(layout).at(path)?;
-    let mut file = create(path)?;
-    // Dropped after a failure, it would try to finish, and print to standard error that it cannot.
-    let mut archive = ManuallyDrop::new(ZipWriter::new(&mut file));
-    let start = |archive: &mut ZipWriter<_>, name: &str, size: u64| {
-        // Aligned as PyTorch does it, so that it can map the file.
-        let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).with_alignment(64);
-        let options = options.large_file(size >= u32::MAX.into());
-        archive.start_file(format!("archive/{name}"), options).map_err(cause).at(path)
-    };
+    let mut archive = Archive::create(path)?;
     for (name, content) in [("data.pkl", &pickle[..]), ("byteorder", b"little"), ("version", b"3\n")] {
-        start(&mut archive, name, content.len() as u64)?;
-        archive.write_all(content).at(path)?;
+        archive.start(&format!("archive/{name}"), content.len() as u64)?.write_all(content).at(path)?;
     }
     for (index, entry) in layout.iter().enumerate() {
-        start(&mut archive, &format!("data/{index}"), byte_count(entry))?;
-        put(&mut *archive, next(index)?, entry, path)?;
+        put(archive.start(&format!("archive/data/{index}"), byte_count(entry))?, next(index)?, entry, path)?;
     }
-    ManuallyDrop::into_inner(archive).finish().map_err(cause).at(path)?;
-    finish(file, path)
+    archive.finish()
 }
 
-fn cause(error: ZipError) -> io::Error {
-    if let ZipError::Io(cause) = error { cause } else { error.into() }
+pub(super) fn is_pytorch_type(dtype: DType) -> bool {
+    STORAGES.iter().any(|(own, _)| *own == dtype)
 }
 
 fn state_dict(layout: &[Entry]) -> Parsed<Vec<u8>> {

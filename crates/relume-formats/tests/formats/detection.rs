@@ -35,7 +35,10 @@ fn the_frameworks_own_container_wins() {
         folder.add(case);
         assert_eq!(open(folder.root()).format, format);
     }
-    assert_says(&open(folder.root()).notes[0], "also holds safetensors, pytorch, flax, gguf, which --from can choose");
+    assert_says(
+        &open(folder.root()).notes[0],
+        "also holds safetensors, pytorch, flax, gguf, which `format` can choose",
+    );
     assert_eq!(open(folder.path("pytorch_model.bin")).format, Format::Pytorch);
     assert_eq!(relume_formats::open(folder.root(), &from(Format::Flax)).unwrap().format, Format::Flax);
     assert_says(complaint_with(folder.root(), &from(Format::IpexLowBit)).unwrap(), "no ipex-low-bit checkpoint");
@@ -59,12 +62,12 @@ fn content_outranks_the_name() {
 #[test]
 fn links_into_a_folder_of_blobs_keep_their_siblings() {
     let cache = Scratch::new();
-    fs::create_dir(cache.path("snapshot")).unwrap();
+    fs::create_dir_all(cache.path("snapshots/1")).unwrap();
     for (index, file) in files(&fixture("phi-lowbit-asym-int5/model")).iter().enumerate() {
         let blob = cache.write(format!("blobs/{index}"), fs::read(file).unwrap());
-        std::os::unix::fs::symlink(blob, cache.path("snapshot").join(file.file_name().unwrap())).unwrap();
+        std::os::unix::fs::symlink(blob, cache.path("snapshots/1").join(file.file_name().unwrap())).unwrap();
     }
-    let checkpoint = open(cache.path("snapshot/model-00003-of-00003.safetensors"));
+    let checkpoint = open(cache.path("snapshots/1/model-00003-of-00003.safetensors"));
     assert_eq!(checkpoint.variant, "asym_int5, 3 shards");
     assert!(checkpoint.problems.is_empty());
 }

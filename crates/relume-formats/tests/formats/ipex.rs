@@ -5,6 +5,7 @@ use relume_tensor::BlockType::*;
 use relume_tensor::{Bytes, DType, Tensor};
 use serde_json::json;
 
+use crate::build;
 use crate::support::*;
 
 const LAYER: &str = "model.layers.0.mlp.fc1.weight";
@@ -91,4 +92,63 @@ fn a_missing_shard_leaves_the_rest_described() {
     let checkpoint = open(folder.root());
     assert_eq!((checkpoint.tensors.len(), checkpoint.problems.len()), (count, 1));
     assert_says(checkpoint.tensors.iter().find(|t| !t.has_data()).unwrap().read().unwrap_err(), "shard is missing");
+}
+
+const NEURONS: usize = 256;
+const WIDTH: usize = 64;
+
+/// The up and the down projection in `sym_int4`. In a trained model, a neuron's row and column share their size.
+fn mlp(is_trained: bool) -> [Tensor; 2] {
+    let noise =
+        |index: usize| ((index as u64 + 1).pow(2).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as f32 / 16_777_216.0;
+    let weight = |index, neuron| (noise(index) - 0.5) * if is_trained { 0.5 + noise(900_000 + neuron) } else { 1.0 };
+    let up = (0..NEURONS * WIDTH).map(|index| weight(index, index / WIDTH)).collect();
+    let down = (0..NEURONS * WIDTH).map(|index| weight(50_000 + index, index % NEURONS)).collect();
+    [Tensor::from_f32(vec![NEURONS, WIDTH], up), Tensor::from_f32(vec![WIDTH, NEURONS], down)]
+        .map(|matrix| matrix.recoded(DType::Blocks(SymInt4)).unwrap())
+}
+
+/// Whether matrices that a GPU shuffled so often, and that were perhaps still on it, read as they were.
+fn is_restored(matrices: &[Tensor; 2], kind: &str, saves: usize, is_on_gpu: bool) -> bool {
+    let on_gpu = |matrix: &Tensor| {
+        let mut blocks = matrix.bytes().as_chunks::<34>().0.to_vec();
+        for [_, _, codes @ ..] in &mut blocks {
+            for _ in 0..saves {
+                let weight = |index: usize| codes[index % 32] >> (4 * (index / 32)) & 15;
+                *codes = std::array::from_fn(|j| weight(2 * j) | weight(2 * j + 1) << 4);
+            }
+        }
+        let fields = [2..34, 0..2].into_iter().flat_map(|field| blocks.iter().map(move |block| &block[field.clone()]));
+        if is_on_gpu { fields.flatten().copied().collect() } else { blocks.concat() }
+    };
+    let (names, stored) = ([LAYER, "model.layers.0.mlp.fc2.weight"], matrices.each_ref().map(on_gpu));
+    let size = stored[0].len();
+    let views = [0, 1].map(|index| {
+        let view = String::from_iter(build::pickle::tensor(index * size, &[size], &[1]).into_iter().map(char::from));
+        let device = if is_on_gpu { "\x05\0\0\0xpu:0" } else { "\x03\0\0\0cpu" };
+        let view = view.replace("FloatStorage", "ByteStorage").replace("\x03\0\0\0cpu", device);
+        (names[index], view.chars().map(|byte| byte as u8).collect())
+    });
+    let (folder, pickle) = (Scratch::new(), build::pickle::whole(&build::pickle::dict(&views)));
+    folder.write("pytorch_model.bin", build::zip(&[("data.pkl", &pickle), ("data/0", &stored.concat())]));
+    folder.write("config.json", json!({"bigdl_transformers_low_bit": kind, "hidden_size": WIDTH}).to_string());
+    let checkpoint = open(folder.root());
+    names.iter().zip(matrices).all(|(name, matrix)| {
+        checkpoint.get(name).unwrap().with_shape(matrix.shape()).unwrap().read().unwrap().to_f32() == matrix.to_f32()
+    })
+}
+
+#[test]
+fn a_trained_model_shows_how_often_a_gpu_shuffled_it() {
+    let trained = mlp(true);
+    for (saves, kind, is_on_gpu) in (0..6).flat_map(|saves| [(saves, "woq_int4", false), (saves, "sym_int4", true)]) {
+        assert!(is_restored(&trained, kind, saves, is_on_gpu), "{kind} after {saves} saves");
+    }
+}
+
+#[test]
+fn without_a_sign_only_the_device_changes_the_order() {
+    let untrained = mlp(false);
+    assert!(is_restored(&untrained, "woq_int4", 0, false) && is_restored(&untrained, "sym_int4", 0, true));
+    assert!(is_restored(&untrained, "woq_int4", 1, true));
 }

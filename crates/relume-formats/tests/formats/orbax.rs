@@ -238,9 +238,28 @@ fn a_folder_appears_whole_and_replaces_only_its_like() {
     AtomicFolder::create(&scratch.path("out"), false).unwrap().write("a", b"0").unwrap();
     assert_eq!(scratch.root().read_dir().unwrap().count(), 0);
     write(false, b"1").unwrap();
-    assert_says(write(false, b"2").unwrap_err(), "--force");
+    assert_says(write(false, b"2").unwrap_err(), "`force`");
     write(true, b"3").unwrap();
     scratch.write("out/thesis.txt", "");
     assert_says(write(true, b"4").unwrap_err(), "thesis.txt");
     assert_eq!((fs::read(scratch.path("out/a")).unwrap(), files(scratch.root()).len()), (b"3".to_vec(), 2));
+}
+
+#[test]
+fn a_step_needs_its_commit_mark_only_after_one_that_has_it() {
+    for (prefix, item) in [("", "default"), ("checkpoint_", "state")] {
+        for marked in ["", item] {
+            let run = Scratch::new();
+            for step in 1..=3 {
+                run.write(format!("{prefix}{step}/{item}/checkpoint"), build::msgpack(&json!({"w": step})));
+            }
+            assert_eq!(open(run.root()).step, Some(3));
+            run.write(format!("{prefix}2/{marked}/commit_success.txt"), "");
+            let newest = open(run.root());
+            assert_eq!((newest.step, &newest.steps[..]), (Some(2), &[1, 2][..]));
+            assert_says(&newest.notes[0], "3 (no commit_success.txt)");
+            assert_complains(run.path(format!("{prefix}3")), "never finished");
+            assert_complains(run.path(format!("{prefix}3/{item}")), "never finished");
+        }
+    }
 }

@@ -108,7 +108,7 @@ fn an_output_has_no_name_until_it_is_committed() {
         assert_eq!(path.exists(), force);
         output.commit().unwrap();
     }
-    assert_says(Output::file(&path, false).unwrap_err(), "--force");
+    assert_says(Output::file(&path, false).unwrap_err(), "`force`");
     drop(Output::folder(&folder.path("dropped"), false).unwrap());
     assert_eq!((fs::read(&path).unwrap(), folder.root().read_dir().unwrap().count()), (b"new".into(), 1));
 }

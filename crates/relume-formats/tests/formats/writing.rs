@@ -41,8 +41,8 @@ fn an_output_is_replaced_only_by_force_and_only_on_commit() {
     let late = AtomicFile::create(&folder.path("out"), false).unwrap();
     let path = folder.write("out", "old");
     let ordinary = path.metadata().unwrap().permissions();
-    assert_says(late.commit().unwrap_err(), "--force");
-    assert_says(AtomicFile::create(&path, false).unwrap_err(), "--force");
+    assert_says(late.commit().unwrap_err(), "`force`");
+    assert_says(AtomicFile::create(&path, false).unwrap_err(), "`force`");
     assert_says(AtomicFile::create(folder.root(), true).unwrap_err(), "not an ordinary file");
 
     let mut file = AtomicFile::create(&path, true).unwrap();

@@ -15,7 +15,7 @@ use crate::subjects::{SMALL_PIECES, device};
 use crate::support::*;
 
 const LANGUAGE_MODELS: [&str; 4] = ["t5-x-scanned", "phi-gguf-fused", "llama-gguf-q8-0", "rwkv6-pth"];
-const LOADING: LoadOptions = LoadOptions { quantize: None, threads: 2 };
+const LOADING: LoadOptions = LoadOptions { quantize: None, threads: 2, keep_mapped: false };
 
 fn backend(piece_bytes: Option<usize>) -> Option<Arc<Gpu>> {
     Some(Gpu::new(device()?, GpuOptions { piece_bytes, ..GpuOptions::default() }).unwrap().into())

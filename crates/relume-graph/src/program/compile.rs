@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use relume_compute::array::{Array, ChannelFilters, Filters, Runner, View};
-use relume_compute::{Backend, Cpu, Linear, Part, Result, Weights};
+use relume_compute::{Backend, Cpu, Error, Linear, Part, Result, Weights};
 use relume_tensor::{Quantization, Tensor};
 
 use super::operation::{Instruction, Operation};
@@ -92,7 +92,10 @@ impl Compiler<'_> {
             Kernel::Resample(blend, taps) => Operation::Resample(blend, taps),
             Kernel::Normalise(normalisation) => Operation::Normalise(normalisation),
             Kernel::Fold(fold) => Operation::Fold(fold),
-            Kernel::Gather => Operation::Gather(self.tensor(packed[0])?),
+            Kernel::Gather => {
+                let table = self.tensor(packed[0])?;
+                Operation::Gather(table.owned().map_err(|_| Error::OutOfMemory(table.bytes().len()))?)
+            }
             Kernel::Linear => Operation::Linear(self.linear(packed)?),
             Kernel::Convolve { window, is_exact } => {
                 let (weights, bias) = self.filters(&packed)?;

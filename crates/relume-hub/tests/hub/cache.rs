@@ -31,15 +31,47 @@ fn the_layout_is_the_official_one() {
 }
 
 #[test]
-fn a_complete_copy_needs_no_request_whoever_made_it() {
-    let (ours, theirs) = (Mock::new(&SMALL), Mock::new(&SMALL));
-    ours.fetch().unwrap();
-    precache(&theirs, &SMALL);
-    for mock in [ours, theirs] {
-        mock.requests();
+fn a_complete_copy_needs_no_request() {
+    let mock = Mock::new(&SMALL);
+    mock.fetch().unwrap();
+    mock.requests();
+    mock.fetch().unwrap();
+    mock.fetch_as(REPO, Some(COMMIT), &Want::Tokenizer).unwrap();
+    assert!(mock.requests().is_empty());
+}
+
+#[test]
+fn another_clients_copy_is_completed_once_at_its_own_commit() {
+    let all = [&["chat_template.jinja"], &SMALL[..]].concat();
+    for cannot_list in [false, true] {
+        let mock = Mock::new(&all);
+        mock.state().cannot_list = cannot_list;
+        precache(&mock, &SMALL);
+        assert_eq!(files_in(&mock.fetch().unwrap()), all);
+        let requests = mock.requests();
+        assert!(requests.iter().all(|request| request.contains(COMMIT)));
+        assert_eq!(requests.iter().filter(|request| request.starts_with("get /owner")).count(), 1);
         mock.fetch().unwrap();
-        mock.fetch_as(REPO, Some(COMMIT), &Want::Tokenizer).unwrap();
         assert!(mock.requests().is_empty());
+    }
+}
+
+#[test]
+fn a_cut_file_is_completed_whoever_fetched_it() {
+    for (name, is_ours) in [(SMALL[0], true), (SMALL[1], true), (SMALL[1], false)] {
+        let mut mock = Mock::new(&SMALL);
+        if is_ours {
+            drop(mock.fetch().unwrap())
+        } else {
+            precache(&mock, &SMALL)
+        }
+        fs::write(mock.repo_folder().join(format!("snapshots/{COMMIT}/{name}")), &content(name)[..300]).unwrap();
+        if is_ours {
+            mock.settings.offline = true;
+            assert_says(mock.fetch(), &["no complete copy"]);
+            mock.settings.offline = false;
+        }
+        assert_eq!(files_in(&mock.fetch().unwrap()), SMALL);
     }
 }
 

@@ -4,7 +4,12 @@ use serde_json::json;
 use crate::mock::*;
 
 fn want(format: Option<&str>, step: Option<u64>, optimizer_state: bool) -> Want {
-    Want::Model { format: format.map(str::to_owned), step, optimizer_state }
+    Want::Model {
+        format: format.map(str::to_owned),
+        step,
+        optimizer_state,
+        side_files: vec!["dataset_statistics.json", "example_batch.msgpack"],
+    }
 }
 
 fn chosen(names: &[&str], want: &Want) -> Vec<String> {
@@ -73,7 +78,7 @@ fn an_orbax_run_gives_one_tree_of_its_newest_finished_step() {
         "example_batch.msgpack",
         "state/10/default/checkpoint",
     ];
-    assert_eq!(chosen(&run, &MODEL), [0, 1, 6, 7, 8].map(|at| run[at]));
+    assert_eq!(chosen(&run, &want(None, None, false)), [0, 1, 6, 7, 8].map(|at| run[at]));
     assert_eq!(chosen(&run, &want(Some("orbax"), Some(9), false)), [4, 6, 7, 8].map(|at| run[at]));
     assert_says(Mock::new(&run).fetch_as(REPO, None, &want(None, Some(20), false)), &["step 20", "9, 10"]);
 
@@ -109,6 +114,33 @@ fn a_gguf_is_taken_if_alone_or_named() {
     assert!(mock.requests().is_empty());
     assert_says(mock.fetch(), &["several"]);
     assert_says(mock.fetch_as("owner/name/c.gguf", None, &MODEL), &["c.gguf", "check the name"]);
+}
+
+#[test]
+fn a_split_gguf_comes_whole() {
+    let splits = ["q4/a-00001-of-00002.gguf", "q4/a-00002-of-00002.gguf"];
+    for name in [REPO, "owner/name/q4/a-00002-of-00002.gguf"] {
+        let mock = Mock::new(&splits);
+        let first = mock.fetch_as(name, None, &MODEL).unwrap();
+        assert!(first.ends_with(splits[0]));
+        assert_eq!(files_in(first.parent().unwrap().parent().unwrap()), splits);
+    }
+    assert_says(Mock::new(&[splits[0], splits[1], "b.gguf"]).fetch(), &["(b.gguf, q4/a-00001-of-00002.gguf)"]);
+    assert_says(Mock::new(&splits[..1]).fetch(), &[splits[1]]);
+}
+
+#[test]
+fn a_step_that_was_never_committed_is_passed_over() {
+    let run = ["1/default/_METADATA", "2/commit_success.txt", "2/default/_METADATA", "3/default/_METADATA"];
+    assert_eq!(chosen(&run, &MODEL), run[1..3]);
+    assert_says(Mock::new(&run).fetch_as(REPO, None, &want(None, Some(3), false)), &["step 3", "1, 2"]);
+}
+
+#[test]
+fn an_adapter_is_not_overlooked() {
+    let names = ["adapter_config.json", "adapter_model.safetensors", "model.safetensors"];
+    assert_eq!(chosen(&names, &MODEL), [names[0], names[2]]);
+    assert_says(Mock::new(&names[..2]).fetch(), &["PEFT adapter"]);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 pub const REPO: &str = "owner/name";
 pub const COMMIT: &str = "1111111111111111111111111111111111111111";
-pub const MODEL: Want = Want::Model { format: None, step: None, optimizer_state: false };
+pub const MODEL: Want = Want::Model { format: None, step: None, optimizer_state: false, side_files: Vec::new() };
 pub const SMALL: [&str; 4] = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"];
 
 /// What to do in place of sending a file.
@@ -22,6 +22,8 @@ pub enum Fault {
     Status(u16),
     /// Too many requests, for a second.
     Wait,
+    /// The same in the hub's own words, for so many seconds.
+    RateLimit(u32),
     CutAfter(usize),
     Stall,
     Garble,
@@ -171,6 +173,9 @@ impl State {
             None => reply(status, &range, rest.len(), rest),
             Some(Fault::Status(status)) => reply(status, "retry-after: 0\r\n", 0, b""),
             Some(Fault::Wait) => reply(429, "retry-after: 1\r\n", 0, b""),
+            Some(Fault::RateLimit(seconds)) => {
+                reply(429, &format!("ratelimit: \"api\";r=7;t=900, \"resolvers\";r=0;t={seconds}\r\n"), 0, b"")
+            }
             Some(Fault::CutAfter(count)) => reply(status, &range, rest.len(), &rest[..count]),
             Some(Fault::Stall) => None,
             Some(Fault::Garble) => reply(status, &range, rest.len(), &vec![0; rest.len()]),

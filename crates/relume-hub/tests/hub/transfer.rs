@@ -65,6 +65,19 @@ fn a_busy_hub_is_given_the_time_it_asks_for() {
 }
 
 #[test]
+fn a_rate_limit_is_waited_for_and_said() {
+    let (mock, start, (sender, notes)) = (Mock::new(&[WEIGHTS]), Instant::now(), std::sync::mpsc::channel());
+    mock.fail(WEIGHTS, &[RateLimit(0)]);
+    let tell = std::sync::Arc::new(move |note: &relume_diagnostic::Diagnostic| sender.send(note.to_string()).unwrap());
+    Hub::new(mock.settings.clone()).with_notes(tell).fetch(REPO, None, &MODEL, &mut |_| {}).unwrap();
+    assert!(start.elapsed() >= Duration::from_secs(1) && notes.recv().unwrap().contains("wait for 1 s"));
+
+    let mock = Mock::new(&[WEIGHTS]);
+    mock.fail(WEIGHTS, &[RateLimit(86_400)]);
+    assert_says(mock.fetch(), &["429", "later"]);
+}
+
+#[test]
 fn no_message_holds_the_token() {
     let with_token = || {
         let mut mock = Mock::new(&[WEIGHTS]);
@@ -121,7 +134,7 @@ fn the_token_goes_to_the_hub_and_nowhere_else() {
     let stored = storage.requests();
     assert_eq!(stored.len(), SMALL.len());
     assert!(stored.iter().all(|request| !request.contains("hf_secret")));
-    assert!(!format!("{:?}", Hub::new(hub.settings.clone())).contains("hf_secret"));
+    assert!(!format!("{:?}", hub.settings).contains("hf_secret"));
 
     hub.settings.token = Some("hf_secret\nmore".into());
     let message = hub.fetch_as("other/name", None, &MODEL).unwrap_err().to_string();

@@ -96,7 +96,7 @@ pub(crate) fn file(path: &Path, options: &TokenizerOptions) -> Result<Parts> {
 
 /// The first `limit` bytes of a file that is fit to read.
 fn head(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    let file = relume_formats::open_file(path)?;
+    let file = relume_formats::check_side_file(path).and_then(|()| relume_formats::open_file(path))?;
     let unreadable = |cause| Diagnostic::io(path, cause);
     let size = file.metadata().map_err(unreadable)?.len();
     if size > TEXT_BYTES {
@@ -118,6 +118,7 @@ pub(crate) fn whole(path: &Path) -> Result<Vec<u8>> {
 }
 
 fn text(path: &Path) -> Result<String> {
+    relume_formats::check_side_file(path)?;
     Ok(relume_formats::read_text(path)?)
 }
 

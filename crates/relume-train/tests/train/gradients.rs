@@ -54,7 +54,7 @@ fn every_gradient_agrees_with_finite_differences() {
 fn the_loss_is_that_of_the_logits_of_inference() {
     for fixture in ["t5-hf-v10-bin", "t5-hf-umt5-bf16", "t5-x-scanned", "t5-mt5"] {
         let (model, batch) = (open(fixture, &[]), batch(&LENGTHS));
-        let options = LoadOptions { quantize: None, threads: 1 };
+        let options = LoadOptions { quantize: None, threads: 1, keep_mapped: false };
         let network = model.1.load(&model.0, Arc::new(Reference), &options).unwrap();
         let (mut session, mut expected) = (network.session(Default::default()), 0.0);
         for example in &batch.examples {

@@ -10,7 +10,7 @@ mod write;
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use relume_formats::Format;
+use relume_formats::{Format, extension};
 use relume_models::export::{PAIRS, Parameters};
 
 pub use self::init::{InitOptions, init};
@@ -104,18 +104,24 @@ fn flag_name(format: Format) -> &'static str {
 fn choose_format(family: &str, out: &Path, options: &ConvertOptions, usual: Option<Format>) -> Result<Format> {
     let pairs = PAIRS.into_iter().chain([(graph::FAMILY, &[Format::Ncnn][..])]);
     let own = pairs.clone().find(|(name, _)| *name == family).map(|(_, formats)| formats).expect("each has a pair");
-    let wanted = match (options.format.as_deref(), out.extension().and_then(|extension| extension.to_str())) {
-        (_, Some("safetensors")) => {
+    let wanted = match (options.format.as_deref(), extension::of(out)) {
+        (_, Some("safetensors" | "npz" | "npy")) => {
             let remedy = "name a folder, or pass --raw to `relume convert` for one file of the stored tensors";
             return Err(Error::input(format!("{}: a model is more than that one file; {remedy}", out.display())));
         }
-        (asked, Some(extension @ ("gguf" | "pth"))) => {
+        (asked, Some(extension @ ("gguf" | "pth" | "pt"))) => {
             let named = if extension == "gguf" { Format::Gguf } else { Format::Pytorch };
             if let Some(asked) = asked.filter(|asked| asked.parse() != Ok(named)) {
                 let cause = format!("its name says {named}, and --to says {asked}; change one of them");
                 return Err(Error::input(format!("{}: {cause}", out.display())));
             }
             named.name()
+        }
+        (_, Some(other)) => {
+            let remedy = "leave the extension out for a folder, or end the name in .gguf or .pth";
+            return Err(
+                Error::input(Error::at(out, format!("relume writes no model as a .{other} file"))).remedy(remedy)
+            );
         }
         (Some(name), _) => name,
         (None, _) => return Ok(usual.filter(|usual| own.contains(usual)).unwrap_or(own[0])),

@@ -33,7 +33,13 @@ impl Plan<'_> {
             }
             format => format == Format::Pytorch,
         };
-        let output = if is_file { Output::file } else { Output::folder }(out, options.force).map_err(Error::file)?;
+        let create = || if is_file { Output::file } else { Output::folder }(out, options.force);
+        // Its refusals come before a download, and no signal in the download leaves it behind.
+        drop(create()?);
+        self.source.stored.download()?;
+        self.source.stored.check_links()?;
+        progress(0, 2 * self.layout.len()).continue_value().ok_or_else(|| Error::at(out, INTERRUPTED))?;
+        let output = create()?;
         self.extras.notes.iter().chain(&self.text.note).for_each(tell);
 
         let (aside, mut done, mut sums) = (output.aside(), 0.., vec![0; self.layout.len()]);
@@ -64,7 +70,10 @@ impl Plan<'_> {
             match content {
                 SideFile::Json(value) => write::file(&path, format!("{value:#}\n").as_bytes()),
                 SideFile::Text(text) => write::file(&path, text.as_bytes()),
-                SideFile::Copy(from) => write::file(&path, &fs::read(from).map_err(|cause| Error::io(from, cause))?),
+                SideFile::Copy(from) => {
+                    relume_formats::check_side_file(from)?;
+                    write::file(&path, &fs::read(from).map_err(|cause| Error::io(from, cause))?)
+                }
                 SideFile::Arrays(arrays) => {
                     let names: Vec<_> = arrays.iter().map(|(name, _)| &**name).collect();
                     relume_formats::write_flax(&path, &names, |index| Ok(arrays[index].1.clone()))

@@ -4,10 +4,14 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use image::codecs::png::PngEncoder;
+use image::{ExtendedColorType, ImageEncoder};
+use relume_formats::AtomicFile;
 use relume_formats::ncnn::Graph;
 use relume_tensor::Tensor;
 
-use crate::{Error, OpenOptions, Picture, Result};
+use crate::tensor::Outputs;
+use crate::{Error, Message, OpenOptions, Picture, Result, message, setting};
 
 /// The most pixels that an image is resized to.
 const MOST_PIXELS: usize = 1 << 27;
@@ -58,7 +62,7 @@ impl ForwardInputs {
             if name.is_some() || is_image(path) {
                 let picture = Picture::open(path)?;
                 if let Some(warning) = picture.warning() {
-                    options.warn(format!("{}: {warning}", path.display()));
+                    options.warn(Error::at(path, warning.to_string()));
                 }
                 tensors.push((name.clone(), self.planes(&picture)?));
                 has_image = true;
@@ -68,9 +72,62 @@ impl ForwardInputs {
             }
         }
         match self.prepares_images() && !has_image {
-            true => Err(Error::input("--mean, --norm, --resize and --channels apply to images, and none is given")),
+            true => Err(Error::input(message!(
+                "{} apply to images, and none is given",
+                Message::join(["mean", "norm", "resize", "channels"].map(setting), ", ")
+            ))),
             false => Ok(tensors),
         }
+    }
+
+    /// The mean and the norm of each of so many channels.
+    fn scaling(&self, channels: usize) -> Result<(Vec<f32>, Vec<f32>)> {
+        let each = |name, given: &[f32], default: f32| match given {
+            _ if !given.iter().all(|value| value.is_finite()) => {
+                Err(Error::of_setting(setting(name), "must be finite"))
+            }
+            [] | [_] => Ok(vec![given.first().copied().unwrap_or(default); channels]),
+            _ if given.len() == channels => Ok(given.to_vec()),
+            _ => Err(Error::of_setting(setting(name), format!("has {} values for {channels} channels", given.len()))),
+        };
+        Ok((each("mean", &self.mean, 0.0)?, each("norm", &self.norm, 1.0)?))
+    }
+
+    /// Writes a graph's one output as a PNG, by undoing what is done to an image on its way in.
+    pub(crate) fn write_picture(
+        &self,
+        results: &Outputs,
+        path: &Path,
+        force: bool,
+        options: &OpenOptions,
+    ) -> Result<()> {
+        let shapes: Vec<_> = results.iter().map(|(_, tensor)| tensor.shape()).collect();
+        let (channels, height, width) = match shapes[..] {
+            [&[channels @ (1 | 3), height, width]] => (channels, height, width),
+            [&[height, width]] => (1, height, width),
+            _ => {
+                let cause = format!("a picture is one output of 1 or 3 channels, and the graph gives {shapes:?}");
+                return Err(Error::input(Error::at(path, cause)).remedy("end its name in .npz or .safetensors"));
+            }
+        };
+        let ((means, norms), values) = (self.scaling(channels)?, results[0].1.to_f32());
+        let level = |index: usize| {
+            let (pixel, colour) = (index / channels, index % channels);
+            let plane = if self.channels == Channels::Bgr { channels - 1 - colour } else { colour };
+            (values[plane * height * width + pixel] / norms[plane] + means[plane]).round() as u8
+        };
+        let pixels: Vec<_> = (0..values.len()).map(level).collect();
+        if pixels.iter().all(|&level| level <= 1) {
+            options.warn(message!(
+                "the picture is black; if the graph's values end at 1, pass {}",
+                setting("norm").to("1/255")
+            ));
+        }
+        let (mut file, colours) = (AtomicFile::create(path, force)?, [ExtendedColorType::L8, ExtendedColorType::Rgb8]);
+        let encoded =
+            PngEncoder::new(&mut file).write_image(&pixels, width as u32, height as u32, colours[channels / 3]);
+        encoded.map_err(|cause| Error::at(path, cause.to_string()))?;
+        file.commit()
     }
 
     fn planes(&self, picture: &Picture) -> Result<Tensor> {
@@ -79,16 +136,13 @@ impl ForwardInputs {
             Channels::Bgr => &[[0.0, 0.0, 1.0], [0.0, 1.0, 0.0], [1.0, 0.0, 0.0]],
             Channels::Grey => &[[0.299, 0.587, 0.114]],
         };
-        let each = |flag: &str, given: &[f32], default: f32| match given {
-            _ if !given.iter().all(|value| value.is_finite()) => Err(Error::input(format!("{flag} must be finite"))),
-            [] | [_] => Ok(vec![given.first().copied().unwrap_or(default); mixes.len()]),
-            _ if given.len() == mixes.len() => Ok(given.to_vec()),
-            _ => Err(Error::input(format!("{flag} has {} values for {} channels", given.len(), mixes.len()))),
-        };
-        let (means, norms) = (each("--mean", &self.mean, 0.0)?, each("--norm", &self.norm, 1.0)?);
+        let (means, norms) = self.scaling(mixes.len())?;
         let [width, height] = self.resize.unwrap_or([picture.width(), picture.height()]);
         if !(1..=MOST_PIXELS).contains(&width.saturating_mul(height)) {
-            return Err(Error::input(format!("{width} × {height} is not 1 to {MOST_PIXELS} pixels; use --resize")));
+            return Err(Error::input(message!(
+                "{width} × {height} is not 1 to {MOST_PIXELS} pixels; use {}",
+                setting("resize")
+            )));
         }
 
         let (rows, columns) = (neighbours(picture.height(), height), neighbours(picture.width(), width));

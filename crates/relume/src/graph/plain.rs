@@ -42,9 +42,14 @@ impl Checkpoint {
     /// Checks that every layer of a [plain graph](Self::is_plain_graph) can run.
     pub fn load_graph(&self, options: &LoadOptions) -> Result<Graph> {
         self.interpreter()?;
+        let (cpu, mut stored) = (self.graph_cpu(options)?, self.stored.clone());
+        // They are packed again for each shape of the inputs.
+        if !options.keep_mapped {
+            stored.tensors = stored.tensors.iter().map(|tensor| tensor.owned()).collect::<Result<_>>()?;
+        }
         Ok(Graph {
-            checkpoint: Self { stored: self.stored.clone(), recognised: None, options: self.options.clone() },
-            cpu: self.graph_cpu(options)?,
+            checkpoint: Self { stored, recognised: None, options: self.options.clone() },
+            cpu,
             quantize: options.quantization(),
             latest: Mutex::default(),
         })

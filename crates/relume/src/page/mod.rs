@@ -39,8 +39,11 @@ impl Checkpoint {
         progress: impl FnMut(usize, usize) -> ControlFlow<()>,
     ) -> Result<()> {
         self.protect(out)?;
-        let mut file = AtomicFile::create(out, force).map_err(Error::file)?;
+        relume_formats::extension::check_file(out, &["html", "htm"])?;
+        drop(AtomicFile::create(out, force)?);
+        self.stored.download()?;
         let page = self.html(progress).ok_or_else(|| Error::at(out, INTERRUPTED))?;
+        let mut file = AtomicFile::create(out, force)?;
         let written = file.write_all(page.as_bytes()).map_err(|cause| Error::io(out, cause));
         written.and_then(|()| file.commit()).map_err(Error::file)
     }

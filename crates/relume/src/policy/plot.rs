@@ -22,6 +22,7 @@ const STYLE: &str = "text{font:12px sans-serif;fill:#333}.value{text-anchor:end}
 /// Draws the steps of an episode to an SVG file: a panel for each number of an action, with what was carried out
 /// and what each chunk foresaw.
 pub fn plot_actions(steps: &[Actions], path: &Path, force: bool) -> Result<()> {
+    relume_formats::extension::check_file(path, &["svg"])?;
     let numbers =
         steps.iter().map(|step| step.next.len()).min().ok_or_else(|| Error::input("there are no actions to plot"))?;
     let last = steps.iter().enumerate().map(|(step, actions)| step + actions.chunk.len()).max().unwrap_or(0).max(2) - 1;

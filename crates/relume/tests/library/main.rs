@@ -4,6 +4,7 @@ mod chat;
 mod converting;
 mod generation;
 mod generation_config;
+mod independence;
 mod policy;
 mod scheduling;
 mod scoring;

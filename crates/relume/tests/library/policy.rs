@@ -80,7 +80,7 @@ fn tensor(picture: &Picture) -> Tensor {
 /// One step on the reference backend, from a rollout that has seen nothing before. Actions are still normalised.
 fn recompute(name: &str, goals: &Task, window: &[(&Observation, bool)], key: Key, live: usize) -> Vec<f32> {
     let mut stored = relume_formats::open(&fixture(name).join("model"), &Default::default()).unwrap();
-    let loading = relume_models::LoadOptions { quantize: None, threads: 1 };
+    let loading = relume_models::LoadOptions { quantize: None, threads: 1, keep_mapped: false };
     let recognised = relume_models::recognise(&mut stored, &[]).unwrap();
     let mut rollout = recognised.load_policy(&stored, relume_compute::Reference.into(), &loading).unwrap().rollout();
     let images = |pictures: &std::collections::BTreeMap<String, Picture>| {

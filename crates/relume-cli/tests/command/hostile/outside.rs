@@ -7,6 +7,7 @@ use super::*;
 use crate::build;
 
 const OUTSIDE: &str = "outside the checkpoint";
+const LINK: &str = "a link that leads outside the model";
 const CHUNK: &str = "checkpoint_9/target.token_embedder.embedding/0.0";
 
 /// A fixture, and a part that a run needs.
@@ -30,12 +31,56 @@ const PARTS: [(&str, &str); 16] = [
 ];
 
 #[test]
-fn a_link_to_an_ordinary_file_is_followed() {
+fn a_link_is_followed_to_weights_and_not_to_a_side_file() {
     for (name, part) in PARTS {
         let (copy, elsewhere) = (copy_of(name), folder(&[]));
         let (link, target) = (copy.path().join(part), elsewhere.path().join("kept"));
         fs::rename(&link, &target).and_then(|()| symlink(&target, &link)).unwrap();
+        if part.starts_with("config.") {
+            run(&copy, &["--tokens", "5,1"]).refuses(&[part, LINK]);
+            continue;
+        }
         assert_eq!(run(&copy, &["--tokens", "5,1"]).text(), run(&model(name), &["--tokens", "5,1"]).text());
+        // Any bytes would pass for these.
+        if part == CHUNK || part == "rwkv6.bin" || part.contains("/d/") {
+            export(&copy).refuses(&[part, LINK]);
+        }
+    }
+}
+
+#[test]
+fn no_file_of_a_tokenizer_comes_from_outside() {
+    let elsewhere = folder(&[("private", br#"{"a-private-word": 5}"#)]);
+    for name in ["added_tokens.json", "special_tokens_map.json", "chat_template.jinja", "merges.txt", "tokenizer.json"]
+    {
+        let (copy, out) = (chat_model(), TempDir::new().unwrap());
+        symlink(elsewhere.path().join("private"), copy.path().join(name)).unwrap();
+        let (_, said) = capped("convert", &copy, &[out.path().join("hf").to_str().unwrap()]).streams();
+        assert!(said.contains(name) && said.contains(LINK) && !out.path().join("hf").join(name).exists(), "{said}");
+        if name != "merges.txt" {
+            run(&copy, &["hei"]).refuses(&[name, LINK]);
+        }
+    }
+}
+
+#[test]
+fn a_side_file_may_lead_into_its_cache_or_be_the_users_own_link() {
+    let config = fs::read(model("llama-3-tied").join("config.json")).unwrap();
+    let blob = format!("hub/models--a--b/blobs/{}", "0f".repeat(20));
+    for (place, target, is_allowed) in [
+        ("hub/models--a--b/snapshots/1", &*blob, true),
+        ("local-dir", &blob, true),
+        ("clone/model", "clone/.git/annex/objects/a/b", true),
+        ("hub/models--c--d/snapshots/1", &blob, false),
+        ("hub/models--a--b/snapshots/1", "token", false),
+    ] {
+        let root = folder(&[(target, &config)]);
+        let place = root.path().join(place);
+        fs::create_dir_all(&place).and_then(|()| symlink(root.path().join(target), place.join("config.json"))).unwrap();
+        symlink(model("llama-3-tied").join("model.safetensors"), place.join("model.safetensors")).unwrap();
+        symlink(fixture("spiece.model"), root.path().join("mine")).unwrap();
+        let mut command = run(&place, &["hei", "--tokenizer", root.path().join("mine").to_str().unwrap()]);
+        if is_allowed { drop(command.text()) } else { command.refuses(&["config.json", LINK]) }
     }
 }
 

@@ -5,7 +5,7 @@ pub mod types;
 
 use std::path::Path;
 
-use file::Contents;
+pub use file::{Contents, MAGIC};
 use relume_diagnostic::{Diagnostic, Result};
 
 use super::Container;
@@ -19,7 +19,7 @@ use crate::{Checkpoint, Format};
 
 pub(super) const CONTAINER: Container = Container {
     format: Format::Gguf,
-    has_signature: |file| file.start.starts_with(file::MAGIC),
+    has_signature: |file| file.start.starts_with(MAGIC),
     claims,
     find: |folder| shards::one_per_set(folder.files.iter().filter(|file| claims(file))),
     open: |path, _| open(path),

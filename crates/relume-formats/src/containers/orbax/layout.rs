@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use relume_diagnostic::{Diagnostic, Result};
 
-use super::{AGGREGATE, metadata};
+use super::{AGGREGATE, commit, metadata};
 use crate::containers::{t5x, unsupported};
 use crate::encodings::{ocdbt, zarr};
 use crate::files::folder::{Glimpse, entries};
@@ -56,7 +56,7 @@ fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     entries(folder).unwrap_or_default().into_iter().filter(|entry| entry.is_dir())
 }
 
-fn items(folder: &Path) -> Vec<PathBuf> {
+pub fn items(folder: &Path) -> Vec<PathBuf> {
     subfolders(folder).filter(|item| is_tree(item)).collect()
 }
 
@@ -84,7 +84,17 @@ fn steps(run: &Path) -> (BTreeMap<u64, PathBuf>, Vec<String>) {
             None => unfinished.extend(is_unfinished(&folder).then_some(name)),
         }
     }
+    let uncommitted = commit::remove_uncommitted(&mut finished, |_| true);
+    unfinished.extend(uncommitted.iter().map(|step| format!("{} (no {})", paths::name(step), commit::MARK)));
     (finished, unfinished)
+}
+
+/// Whether a step lacks the mark that the steps before it have.
+fn is_uncommitted(folder: &Path) -> bool {
+    number(folder).is_some_and(|step| {
+        let (finished, _) = steps(&paths::parent(folder));
+        !finished.contains_key(&step) && finished.range(..step).next().is_some()
+    })
 }
 
 /// A checkpoint without tensors yet, for the tree that `folder` and `wanted` mean.
@@ -98,7 +108,9 @@ pub fn choose(folder: &Path, wanted: Option<u64>) -> Result<Checkpoint> {
         tree = choose_item(&tree, &mut notes)?;
     }
     let parent = named(&paths::parent(&tree));
-    if let Some(unfinished) = [&tree, &parent].into_iter().find(|folder| is_unfinished(folder)) {
+    let step = [&tree, &parent].into_iter().find(|folder| number(folder).is_some());
+    let unfinished = [&tree, &parent].into_iter().find(|folder| is_unfinished(folder));
+    if let Some(unfinished) = unfinished.or(step.filter(|step| is_uncommitted(step))) {
         return Err(Diagnostic::at(
             unfinished,
             "this save was never finished; give the run's folder for its newest whole one",
@@ -106,7 +118,6 @@ pub fn choose(folder: &Path, wanted: Option<u64>) -> Result<Checkpoint> {
     }
 
     let mut checkpoint = Checkpoint::new(&tree, Format::Orbax, vec![tree.clone()]);
-    let step = [&tree, &parent].into_iter().find(|folder| number(folder).is_some());
     // The parent of a tree that stands alone has nothing to do with it.
     if step.is_some() || USUAL_ITEMS.contains(&&*paths::name(&tree)) || !is_tree(folder) {
         checkpoint.folders.push(parent.clone());

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
-use relume_diagnostic::{At, Diagnostic, Result};
+use relume_diagnostic::{At, Diagnostic, Result, message};
 use relume_tensor::element_count;
 
 use super::layout::SHARE;
@@ -20,7 +20,7 @@ use crate::files::folder::entries;
 use crate::files::map::MappedFile;
 use crate::files::paths::{self, is_present};
 use crate::stored::Source;
-use crate::{Checkpoint, StoredTensor, limits, read_text};
+use crate::{AbsentChunks, Checkpoint, StoredTensor, limits, read_text};
 
 /// A leaf, or why it cannot be read.
 type Listed = (String, Result<StoredTensor>);
@@ -56,6 +56,13 @@ pub fn problems(checkpoint: &Checkpoint) -> Vec<Diagnostic> {
     )
 }
 
+pub fn absent_chunks(tensor: &StoredTensor) -> Option<AbsentChunks> {
+    let (absent, chunks) = tensor.absent_chunks()?;
+    let axes = tensor.shape.iter().flatten().filter(|&&size| size > 1).count();
+    let is_matrix = axes > 1 && !tensor.name.ends_with("bias");
+    Some(AbsentChunks { tensor: tensor.name.clone(), absent, chunks, is_matrix })
+}
+
 /// Whether anything in `folder` is data of this tree. If not, its `_METADATA` is a manifest.
 pub fn has_data(folder: &Path, metadata: &Metadata) -> bool {
     let has_array =
@@ -86,7 +93,7 @@ fn by_metadata(metadata: &Metadata, arrays: &mut Arrays<'_>, notes: &mut Vec<Dia
         };
         match tensor {
             Err(error) if leaf.kind == Kind::Custom => {
-                notes.push(Diagnostic::note(format!("Left out {name:?}, which a custom handler saved ({error}).")));
+                notes.push(Diagnostic::note(message!("Left out {name:?}, which a custom handler saved ({}).", error)));
             }
             _ => listed.push((name, tensor)),
         }
@@ -148,7 +155,7 @@ struct Arrays<'a> {
 impl<'a> Arrays<'a> {
     fn new(folder: &'a Path, metadata: Option<&Metadata>, notes: &mut Vec<Diagnostic>) -> Self {
         let partitions = sharding::Partitions::read(folder).unwrap_or_else(|error| {
-            notes.push(Diagnostic::note(format!("The partitioning is unknown ({error}).")));
+            notes.push(Diagnostic::note(message!("The partitioning is unknown ({}).", error)));
             sharding::Partitions::default()
         });
         // Where the manifest is lost, the folder of data files still shows that there was one.

@@ -1,5 +1,6 @@
 //! Orbax: a tree whose leaves are aggregated into one MessagePack file, or are zarr arrays in folders or in OCDBT.
 
+pub mod commit;
 pub mod layout;
 mod leaves;
 mod metadata;
@@ -45,7 +46,7 @@ fn is_checkpoint(folder: &Path) -> bool {
 /// The files that stand for the checkpoint that they lie in.
 fn claims(file: &Glimpse) -> bool {
     const OF_TREE: [&str; 5] = [AGGREGATE, metadata::NAME, ocdbt::MANIFEST, "_sharding", "_strings.json"];
-    const AROUND: [&str; 4] = ["_CHECKPOINT_METADATA", "commit_success.txt", EXAMPLE_BATCH, STATISTICS];
+    const AROUND: [&str; 4] = ["_CHECKPOINT_METADATA", commit::MARK, EXAMPLE_BATCH, STATISTICS];
     let (name, folder) = (&&*file.name, paths::parent(&file.path));
     (OF_TREE.contains(name) && layout::is_tree(&folder)) || (AROUND.contains(name) && is_checkpoint(&folder))
 }
@@ -75,6 +76,7 @@ pub fn fill(checkpoint: &mut Checkpoint, tree: &Path, options: &OpenOptions) -> 
         }
     }
     checkpoint.problems.splice(0..0, leaves::problems(checkpoint));
+    checkpoint.absent_chunks = checkpoint.parameters().filter_map(leaves::absent_chunks).collect();
     Ok(())
 }
 

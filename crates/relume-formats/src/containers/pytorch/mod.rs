@@ -24,7 +24,7 @@ pub(super) const CONTAINER: Container = Container {
     manifest: None,
 };
 
-const ZIP: &[u8] = b"PK\x03\x04";
+pub const ZIP: &[u8] = b"PK\x03\x04";
 const BIG_ENDIAN: &str = "it was saved on a big-endian machine, which is not supported";
 
 /// The bytes of each storage, by its key.

@@ -14,6 +14,7 @@ use crate::{StoredTensor, limits};
 pub struct StorageId<'a> {
     pub key: &'a str,
     class: &'a str,
+    device: &'a str,
     /// In elements. Before torch 0.4, a storage could be a part of another.
     offset: usize,
 }
@@ -21,13 +22,14 @@ pub struct StorageId<'a> {
 impl<'a> StorageId<'a> {
     pub fn parse(pickle: &Pickle<'a>, object: &Object) -> Option<Self> {
         let &Object::Persistent(id) = object else { return None };
-        let &[tag, class, key, _device, _count, ref part @ ..] = pickle.sequence(id)? else { return None };
+        let &[tag, class, key, device, _count, ref part @ ..] = pickle.sequence(id)? else { return None };
         let offset = match part.first().and_then(|&part| pickle.sequence(part)) {
             Some(part) => pickle.size(*part.get(1)?)?,
             None => 0,
         };
         let key = pickle.text(key).filter(|key| key.len() < limits::NAME_BYTES)?;
-        (pickle.text(tag)? == "storage").then_some(Self { key, class: pickle.global(class)?.1, offset })
+        let device = pickle.text(device).unwrap_or_default();
+        (pickle.text(tag)? == "storage").then_some(Self { key, class: pickle.global(class)?.1, device, offset })
     }
 
     pub fn dtype(&self) -> Parsed<DType> {
@@ -116,6 +118,7 @@ impl<'a> View<'a> {
             && (viewed.is_empty() || strided::is_contiguous(&shape, &strides, element));
         let source =
             if is_dense { Source::Whole(file.share(viewed)) } else { Source::Strided(file.share(viewed), strides) };
-        StoredTensor::new(name.into(), dtype, shape, &file.path, source)
+        let tensor = StoredTensor::new(name.into(), dtype, shape, &file.path, source)?;
+        Ok(StoredTensor { was_on_xpu: storage.device.starts_with("xpu"), ..tensor })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use relume_diagnostic::{At, Diagnostic, Result};
+use relume_diagnostic::{At, Diagnostic, Result, message};
 use relume_tensor::element_count;
 
 use crate::containers::Manifest;
@@ -35,9 +35,8 @@ fn open(path: &Path, text: &str) -> Result<Checkpoint> {
 
 /// Adds what the run's file says of partitioning. No result depends on it, so a damaged file is only noted.
 pub fn add_partitions(checkpoint: &mut Checkpoint) {
-    let mut candidates = checkpoint.folders.iter().map(|folder| folder.join(MANIFEST.name));
-    let Some(path) = candidates.find(|path| paths::is_present(path)) else { return };
-    match read_text(&path).and_then(|text| parse(&path, &text).at(&path)) {
+    let Some(path) = checkpoint.side_file(MANIFEST.name).transpose() else { return };
+    match path.and_then(|path| parse(&path, &read_text(&path)?).at(&path)) {
         Ok(listed) => {
             let listed: HashMap<_, _> = listed.iter().map(|entry| (&entry.name, entry)).collect();
             for tensor in &mut checkpoint.tensors {
@@ -45,7 +44,7 @@ pub fn add_partitions(checkpoint: &mut Checkpoint) {
                 tensor.partition = entry.and_then(|entry| entry.partition.clone()).or(tensor.partition.take());
             }
         }
-        Err(error) => checkpoint.notes.push(Diagnostic::note(format!("The partitioning is unknown ({error})."))),
+        Err(error) => checkpoint.notes.push(Diagnostic::note(message!("The partitioning is unknown ({}).", error))),
     }
 }
 

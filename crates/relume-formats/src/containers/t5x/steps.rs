@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use relume_diagnostic::{Diagnostic, Result};
 
 use super::{ORBAX_ITEM, TREE};
+use crate::containers::orbax::commit;
 use crate::containers::orbax::layout::{holds_tree, is_tree};
 use crate::files::folder::{Folder, entries};
 use crate::files::paths::{self, is_present};
@@ -59,6 +60,8 @@ impl Run {
                 None => {}
             }
         }
+        let uncommitted = commit::remove_uncommitted(&mut run.finished, |step| !is_present(&step.join(TREE)));
+        run.unfinished.extend(uncommitted.iter().map(|step| format!("{} (no {})", paths::name(step), commit::MARK)));
         Ok(run)
     }
 
@@ -103,16 +106,16 @@ fn given(folder: &Path) -> Result<Checkpoint> {
     let folder = resolved.as_deref().unwrap_or(folder);
     let parent = paths::parent(folder);
     let mut checkpoint = Checkpoint::new(folder, Format::T5x, vec![folder.to_owned(), parent.clone()]);
+    let unfinished =
+        || Diagnostic::at(folder, "this step was never finished; give the run's folder for its newest whole one");
     match name_of(folder) {
-        Some(Name::Temporary) => {
-            return Err(Diagnostic::at(
-                folder,
-                "this step was never finished; give the run's folder for its newest whole one",
-            ));
-        }
+        Some(Name::Temporary) => return Err(unfinished()),
         Some(Name::Step(step)) => {
             checkpoint.step = Some(step);
             checkpoint.steps = Run::list(&parent).map_or(vec![step], |run| run.steps());
+            if is_finished(folder) && !checkpoint.steps.contains(&step) {
+                return Err(unfinished());
+            }
         }
         None => {}
     }

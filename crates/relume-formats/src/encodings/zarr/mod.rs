@@ -85,6 +85,16 @@ impl<'a> Array<'a> {
         Ok(())
     }
 
+    /// How many of its chunks are not stored, and how many it has.
+    pub fn absent_chunks(&self) -> Result<(usize, usize)> {
+        let (mut absent, mut all) = (0, 0);
+        self.for_each_chunk(|_, key| {
+            (absent, all) = (absent + usize::from(!self.location.store.has(key)), all + 1);
+            Ok(())
+        })?;
+        Ok((absent, all))
+    }
+
     pub fn read(&self) -> Result<Bytes> {
         self.check_chunks()?;
         let (store, header) = (&self.location.store, &self.header);

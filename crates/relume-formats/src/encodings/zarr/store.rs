@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
-use relume_diagnostic::{At, Diagnostic, Result};
+use relume_diagnostic::{At, Diagnostic, Result, message};
 use relume_tensor::Bytes;
 use serde_json::Value;
 
@@ -88,7 +88,8 @@ impl Store {
             Self::Folder(folder) => Diagnostic::at(folder.join(key), message),
             Self::Database(database, name) => {
                 let file = self.value(key).map_or(&*database.manifest, |value| &value.file);
-                Diagnostic::at(file, format!("{:?}: {}", format!("{name}/{key}"), message.into()))
+                let key = format!("{name}/{key}");
+                Diagnostic::at(file, message!("{key:?}: {}", message.into()))
             }
         }
     }

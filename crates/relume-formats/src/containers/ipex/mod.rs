@@ -1,9 +1,11 @@
 //! IPEX-LLM's low-bit folders: PyTorch or safetensors files whose matrices are flat runs of quantised blocks.
 
+mod order;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use relume_diagnostic::{At, Diagnostic, Result};
+use relume_diagnostic::{At, Diagnostic, Result, message, setting};
 use relume_tensor::{BlockType, DType};
 
 use super::{Container, Manifest, pytorch, safetensors};
@@ -12,7 +14,7 @@ use crate::encodings::{json, tree};
 use crate::files::folder::{Folder, Glimpse};
 use crate::files::paths::{self, is_present};
 use crate::stored::Source;
-use crate::{Checkpoint, Format, OpenOptions, StoredTensor};
+use crate::{Checkpoint, Format, OpenOptions, StoredTensor, check_side_file};
 
 pub(super) const CONTAINER: Container = Container {
     format: Format::IpexLowBit,
@@ -62,19 +64,35 @@ fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
         "" => low_bit.name.into(),
         shards => format!("{}, {shards}", low_bit.name),
     };
-    if low_bit.name == "woq_int4" {
-        let caveat = "If this woq_int4 model was saved from an Intel GPU, its weights are out of order and its text \
-                      will be nonsense; nothing in the files tells.";
-        checkpoint.notes.push(Diagnostic::note(caveat));
-    }
     for tensor in &mut checkpoint.tensors {
         if let Source::Whole(bytes) = &tensor.source
             && is_quantised(tensor, low_bit.blocks == Some(BlockType::Nf4))
         {
-            *tensor = StoredTensor::named(tensor.name.clone(), &tensor.path, Source::Unshaped(bytes.clone(), low_bit));
+            let source = Source::Unshaped(bytes.clone(), LowBit { is_planar: tensor.was_on_xpu, ..low_bit });
+            *tensor = StoredTensor::named(tensor.name.clone(), &tensor.path, source);
         }
     }
+    if low_bit.blocks == Some(BlockType::SymInt4) {
+        restore_order(&mut checkpoint);
+    }
     Ok(checkpoint)
+}
+
+/// Has the codes read in the order that the weights show. Where they show none, `woq_int4` that was still on the GPU
+/// has been shuffled once, and the rest is taken as stored.
+fn restore_order(checkpoint: &mut Checkpoint) {
+    let shown = order::count_saves(checkpoint);
+    for tensor in &mut checkpoint.tensors {
+        if let Source::Unshaped(_, low_bit) = &mut tensor.source {
+            low_bit.saves = shown.unwrap_or(usize::from(low_bit.is_planar && low_bit.name == "woq_int4"));
+        }
+    }
+    if let Some(saves @ 1..) = shown {
+        let times = if saves == 1 { "once".into() } else { format!("{saves} times") };
+        let note =
+            format!("The weights show that an Intel GPU shuffled them {times}; they are read in their right order.");
+        checkpoint.notes.push(Diagnostic::note(note));
+    }
 }
 
 fn why_unstated(folder: &Path, carrier: Format) -> Diagnostic {
@@ -82,9 +100,9 @@ fn why_unstated(folder: &Path, carrier: Format) -> Diagnostic {
     if !is_present(&config) {
         return Diagnostic::at(config, "it is missing, and only it gives the weights' type and shapes; restore it");
     }
-    json::read_object(&config).err().unwrap_or_else(|| {
-        let remedy = format!("restore the config that IPEX-LLM saved, or pass --from {carrier}");
-        Diagnostic::at(config, format!("it lacks {TYPE_KEY}, the only record of the weights' type; {remedy}"))
+    check_side_file(&config).and_then(|()| json::read_object(&config)).err().unwrap_or_else(|| {
+        let remedy = message!("restore the config that IPEX-LLM saved, or pass {}", setting("format").to(carrier));
+        Diagnostic::at(config, format!("it lacks {TYPE_KEY}, the only record of the weights' type")).remedy(remedy)
     })
 }
 
@@ -106,6 +124,7 @@ fn low_bit(checkpoint: &Checkpoint, folder: &Path) -> Result<Option<LowBit>> {
     let mut name = checkpoint.settings.config.as_ref().and_then(|config| config.get(TYPE_KEY)).cloned();
     if name.is_none() && is_present(&folder.join(OWN_CONFIG)) {
         path = folder.join(OWN_CONFIG);
+        check_side_file(&path)?;
         name = json::read_object(&path)?.get(TYPE_KEY).cloned();
     }
     name.map(|name| LowBit::named(name.as_str().unwrap_or(&name.to_string())).at(&path)).transpose()
