@@ -15,7 +15,7 @@ pub fn tensor(name: &str, (dtype, shape, bytes): &Packed<'_>) -> PyResult<Tensor
     Ok(tensor.map_err(|error| Failure::input(relume::message!("{name}: {}", error)))?)
 }
 
-/// For `relume._arrays.unpack`.
+/// An array on its way to Python, where `relume._arrays.unpack` gives it its type and shape.
 pub struct Array {
     dtype: String,
     shape: Vec<usize>,
@@ -36,7 +36,7 @@ impl Array {
         Self::of_floats(vec![rows.len(), rows.first().map_or(0, Vec::len)], rows.concat())
     }
 
-    /// In its own type if NumPy has that, and else in f32.
+    /// Keeps the tensor's type if NumPy has it, and else widens it to f32.
     pub fn of(tensor: &Tensor) -> Outcome<Self> {
         const SHARED: [&str; 13] =
             ["f16", "f32", "f64", "c64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "bool"];

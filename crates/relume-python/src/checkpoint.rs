@@ -8,7 +8,7 @@ use pyo3::types::PyDict;
 
 use crate::arrays::Array;
 use crate::failure::Outcome;
-use crate::work::{self, Notes, Stop};
+use crate::work::{self, Cancellation, Notes};
 use crate::{json, options};
 
 #[pyclass(frozen, module = "relume._native")]
@@ -21,7 +21,7 @@ impl Checkpoint {
     pub fn run<T: Send + 'static>(
         &self,
         py: Python<'_>,
-        work: impl FnOnce(&relume::Checkpoint, &Stop) -> Outcome<T> + Send + 'static,
+        work: impl FnOnce(&relume::Checkpoint, &Cancellation) -> Outcome<T> + Send + 'static,
     ) -> PyResult<T> {
         let inner = self.inner.clone();
         work::run(py, &self.notes, move |stop| work(&inner, stop))
@@ -56,12 +56,12 @@ impl Checkpoint {
 
     fn convert(&self, py: Python<'_>, out: PathBuf, options: &Bound<'_, PyDict>) -> PyResult<()> {
         let (inner, options) = (self.inner.clone(), options::convert(options)?);
-        work::run_tidily(py, &self.notes, move |stop| Ok(inner.convert(&out, &options, stop.progress())?))
+        work::run_with_cleanup(py, &self.notes, move |stop| Ok(inner.convert(&out, &options, stop.progress())?))
     }
 
     fn export_raw(&self, py: Python<'_>, out: PathBuf, options: &Bound<'_, PyDict>) -> PyResult<()> {
         let (inner, options) = (self.inner.clone(), options::export(options)?);
-        work::run_tidily(py, &self.notes, move |stop| Ok(inner.export_raw(&out, &options, stop.progress())?))
+        work::run_with_cleanup(py, &self.notes, move |stop| Ok(inner.export_raw(&out, &options, stop.progress())?))
     }
 
     fn diff(&self, py: Python<'_>, other: &Self, tolerance: f64) -> PyResult<String> {
@@ -82,5 +82,5 @@ pub fn init(
     (options.seed, options.output) = (crate::keywords::extract("seed", seed)?, options::convert(output)?);
     (options.tokenizer, options.overrides) = (opening.tokenizer, opening.overrides);
     options.observer = Some(notes.observer());
-    work::run_tidily(output.py(), &notes, move |stop| Ok(relume::init(&config, &out, &options, stop.progress())?))
+    work::run_with_cleanup(output.py(), &notes, move |stop| Ok(relume::init(&config, &out, &options, stop.progress())?))
 }

@@ -9,7 +9,7 @@ use crate::wording::AsKeywords;
 
 /// An exception that is yet to be made, so that a thread can fail without touching the interpreter.
 pub struct Failure {
-    /// Its class in `relume._errors`.
+    /// The name of the exception's class in `relume._errors`.
     class: &'static str,
     message: String,
 }

@@ -13,7 +13,7 @@ use crate::checkpoint::Checkpoint;
 use crate::failure::{Failure, Outcome};
 use crate::keywords::extract;
 use crate::options::Loading;
-use crate::work::{self, Notes, Threaded};
+use crate::work::{self, Notes, ProcessLocal};
 use crate::{json, options};
 
 #[derive(Clone)]
@@ -76,7 +76,7 @@ fn each<I, T>(items: Vec<I>, prepare: impl Fn(I) -> Outcome<T>) -> Outcome<Vec<T
 
 #[pyclass(frozen, module = "relume._native")]
 pub struct Model {
-    loaded: Threaded<Loaded>,
+    loaded: ProcessLocal<Loaded>,
     pub notes: Notes,
 }
 
@@ -96,14 +96,14 @@ impl Model {
         }
     }
 
-    /// With a language model that Ctrl-C stops.
+    /// Runs `work` on its own thread, with a language model that Ctrl-C interrupts.
     pub fn run<T: Send + 'static>(
         &self,
         py: Python<'_>,
         work: impl FnOnce(&relume::Model) -> Outcome<T> + Send + 'static,
     ) -> PyResult<T> {
         let model = self.language()?.clone();
-        work::run(py, &self.notes, move |stop| work(&stop.govern(&model)))
+        work::run(py, &self.notes, move |stop| work(&stop.interruptible(&model)))
     }
 }
 
@@ -117,14 +117,14 @@ impl Model {
             work::claim_gpus()?;
         }
         let loaded = checkpoint.run(py, move |checkpoint, _| Loaded::new(checkpoint, loading))?;
-        Ok(Self { loaded: Threaded::new(loaded), notes: checkpoint.notes.clone() })
+        Ok(Self { loaded: ProcessLocal::new(loaded), notes: checkpoint.notes.clone() })
     }
 
     fn context(&self) -> PyResult<usize> {
         Ok(self.language()?.context())
     }
 
-    /// Whose image one without a name is.
+    /// The camera that an image without a name is taken to be from.
     fn first_camera(&self) -> PyResult<&str> {
         Ok(self.policy()?.interface().cameras.first().map_or("primary", |camera| &camera.name))
     }
@@ -227,7 +227,7 @@ impl Model {
             let outputs = match (loaded, dataset) {
                 (Loaded::Policy(policy), dataset) => policy.forward(&inputs, dataset.as_deref()),
                 (_, Some(_)) => return Err(Failure::input("dataset is for robot policies; leave it out")),
-                (Loaded::Language(model), None) => stop.govern(&model).forward(&inputs),
+                (Loaded::Language(model), None) => stop.interruptible(&model).forward(&inputs),
                 (Loaded::Graph(graph), None) => graph.forward(&inputs),
             };
             outputs?.into_iter().map(|(name, tensor)| Ok((name, Array::of(&tensor)?))).collect()

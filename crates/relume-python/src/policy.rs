@@ -12,7 +12,7 @@ use crate::arrays::{Array, Packed};
 use crate::failure::{Failure, Outcome};
 use crate::model::Model;
 use crate::options;
-use crate::work::{self, Notes, Threaded, lock};
+use crate::work::{self, Notes, ProcessLocal, lock};
 
 /// An array is `[height, width, 3]` of bytes.
 #[derive(FromPyObject)]
@@ -83,7 +83,7 @@ fn arrays(Actions { next, chunk, .. }: Actions) -> (Array, Array) {
 
 #[pyclass(frozen, module = "relume._native")]
 pub struct Episode {
-    inner: Threaded<Arc<Mutex<relume::Episode>>>,
+    inner: ProcessLocal<Arc<Mutex<relume::Episode>>>,
     notes: Notes,
 }
 
@@ -110,7 +110,7 @@ impl Episode {
         let (py, options) = (options.py(), options::episode(options)?);
         let (policy, goals) = (model.policy()?.clone(), Images::new(goals, &model.notes)?);
         let inner = work::run(py, &model.notes, move |_| Ok(policy.episode(&goals.task(instruction)?, &options)?))?;
-        Ok(Self { inner: Threaded::new(Arc::new(Mutex::new(inner))), notes: model.notes.clone() })
+        Ok(Self { inner: ProcessLocal::new(Arc::new(Mutex::new(inner))), notes: model.notes.clone() })
     }
 
     fn reset(&self, py: Python<'_>, instruction: Option<String>, goals: GivenImages<'_>) -> PyResult<()> {

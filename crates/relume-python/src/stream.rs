@@ -11,10 +11,10 @@ use serde::Serialize;
 
 use crate::failure::{Failure, Outcome};
 use crate::model::{Model, Prompt};
-use crate::work::{self, Notes, Stop, Threaded, guarded, lock};
+use crate::work::{self, Cancellation, Notes, ProcessLocal, guarded, lock};
 use crate::{json, options};
 
-/// Whether it is the last, and the JSON of a delta or, if so, of the completion.
+/// `(false, delta)`, or last `(true, completion)`, each as JSON.
 type Piece = (bool, String);
 
 #[derive(Serialize)]
@@ -27,7 +27,7 @@ struct Added<'a> {
 /// The end of a stream that the work writes to. It never waits for the reader.
 struct Writer {
     pieces: Sender<Outcome<Piece>>,
-    stop: Stop,
+    stop: Cancellation,
 }
 
 impl Writer {
@@ -42,14 +42,14 @@ impl Writer {
 
 #[pyclass(frozen, module = "relume._native")]
 pub struct Stream {
-    pieces: Threaded<Mutex<Receiver<Outcome<Piece>>>>,
-    stop: Stop,
+    pieces: ProcessLocal<Mutex<Receiver<Outcome<Piece>>>>,
+    stop: Cancellation,
 }
 
 impl Stream {
     fn open() -> (Self, Writer) {
-        let ((pieces, receiver), stop) = (channel(), Stop::default());
-        (Self { pieces: Threaded::new(Mutex::new(receiver)), stop: stop.clone() }, Writer { pieces, stop })
+        let ((pieces, receiver), stop) = (channel(), Cancellation::default());
+        (Self { pieces: ProcessLocal::new(Mutex::new(receiver)), stop: stop.clone() }, Writer { pieces, stop })
     }
 }
 
@@ -59,7 +59,7 @@ impl Stream {
     fn new(model: &Model, prompt: &Bound<'_, PyAny>, is_chat: bool, options: &Bound<'_, PyDict>) -> PyResult<Self> {
         let (py, prompt, mut options) = (options.py(), Prompt::new(prompt)?, options::generate(options)?);
         let (ids, (stream, writer)) = (model.run(py, |model| prompt.ids(model))?, Self::open());
-        let model = stream.stop.govern(model.language()?);
+        let model = stream.stop.interruptible(model.language()?);
         options.chat = is_chat;
         work::spawn(move || writer.write(|on_delta| Ok(model.stream(&ids, &options, on_delta)?)))?;
         Ok(stream)
@@ -90,18 +90,18 @@ enum Turn {
 
 /// The library's conversation borrows its model, so it lives on a thread that takes the turns in order.
 #[pyclass(frozen, module = "relume._native")]
-pub struct Chat(Threaded<Sender<Turn>>);
+pub struct Chat(ProcessLocal<Sender<Turn>>);
 
 #[pymethods]
 impl Chat {
     #[new]
     fn new(py: Python<'_>, model: &Model, system: Option<String>) -> PyResult<Self> {
-        let stop = Arc::new(Mutex::new(Stop::default()));
+        let stop = Arc::new(Mutex::new(Cancellation::default()));
         let of_this_turn = stop.clone();
-        let talker = model.language()?.interruptible(move || lock(&of_this_turn).is_set());
+        let model_for_chat = model.language()?.interruptible(move || lock(&of_this_turn).is_set());
         let ((turns, queue), (started, mut start)) = (channel(), channel());
         work::spawn(move || {
-            let mut chat = match guarded(|| Ok(talker.chat(system.as_deref())?)) {
+            let mut chat = match guarded(|| Ok(model_for_chat.chat(system.as_deref())?)) {
                 Ok(chat) => chat,
                 Err(failure) => return drop(started.send(failure)),
             };
@@ -117,7 +117,7 @@ impl Chat {
             }
         })?;
         work::receive(py, &model.notes, &mut start)?
-            .map_or(Ok(Self(Threaded::new(turns))), |failure| Err(failure.into()))
+            .map_or(Ok(Self(ProcessLocal::new(turns))), |failure| Err(failure.into()))
     }
 
     fn send(&self, text: String, options: &Bound<'_, PyDict>) -> PyResult<Stream> {

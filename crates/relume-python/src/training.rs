@@ -9,7 +9,7 @@ use relume::Share;
 
 use crate::checkpoint::Checkpoint;
 use crate::failure::{Failure, Outcome};
-use crate::work::{self, Notes, Threaded, lock};
+use crate::work::{self, Notes, ProcessLocal, lock};
 use crate::{json, options};
 
 /// The address of the first number, and how many there are.
@@ -18,7 +18,7 @@ type Span = (usize, usize);
 #[pyclass(module = "relume._native")]
 pub struct Training {
     /// `None` once it is closed.
-    inner: Option<Threaded<Arc<Mutex<relume::Training>>>>,
+    inner: Option<ProcessLocal<Arc<Mutex<relume::Training>>>>,
     notes: Notes,
 }
 
@@ -47,7 +47,7 @@ impl Training {
         let (py, mut options) = (options.py(), options::train(options)?);
         options.share = Share { worker: share.0, workers: share.1 };
         let inner = checkpoint.run(py, move |checkpoint, _| Ok(checkpoint.train(data, out, &options)?))?;
-        Ok(Self { inner: Some(Threaded::new(Arc::new(Mutex::new(inner)))), notes: checkpoint.notes.clone() })
+        Ok(Self { inner: Some(ProcessLocal::new(Arc::new(Mutex::new(inner)))), notes: checkpoint.notes.clone() })
     }
 
     fn plan(&self, py: Python<'_>) -> PyResult<String> {

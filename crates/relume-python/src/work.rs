@@ -17,15 +17,15 @@ use relume::{Event, Observer};
 use crate::failure::{Failure, Outcome};
 use crate::wording::AsKeywords;
 
-const BETWEEN_LOOKS: Duration = Duration::from_millis(25);
+const SIGNAL_POLL_INTERVAL: Duration = Duration::from_millis(25);
 /// As much as the command's main thread has.
 const STACK_BYTES: usize = 8 << 20;
 
 /// Tells work that nobody wants it any more.
 #[derive(Clone, Default)]
-pub struct Stop(Arc<AtomicBool>);
+pub struct Cancellation(Arc<AtomicBool>);
 
-impl Stop {
+impl Cancellation {
     pub fn set(&self) {
         self.0.store(true, Relaxed);
     }
@@ -34,13 +34,13 @@ impl Stop {
         self.0.load(Relaxed)
     }
 
-    /// As the library's `progress`.
+    /// A `progress` callback for the library, which stops the work once this is set.
     pub fn progress(&self) -> impl FnMut(usize, usize) -> ControlFlow<()> {
         |_, _| if self.is_set() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
-    /// The same model, whose calls fail once this is set.
-    pub fn govern(&self, model: &relume::Model) -> relume::Model {
+    /// A clone of `model` whose calls fail once this is set.
+    pub fn interruptible(&self, model: &relume::Model) -> relume::Model {
         let stop = self.clone();
         model.interruptible(move || stop.is_set())
     }
@@ -91,7 +91,7 @@ pub fn guarded<T>(work: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
 pub fn receive<T: Send>(py: Python<'_>, notes: &Notes, receiver: &mut Receiver<T>) -> PyResult<Option<T>> {
     loop {
         let receiver = &mut *receiver;
-        let received = py.detach(move || receiver.recv_timeout(BETWEEN_LOOKS));
+        let received = py.detach(move || receiver.recv_timeout(SIGNAL_POLL_INTERVAL));
         notes.log(py)?;
         match received {
             Err(RecvTimeoutError::Timeout) => py.check_signals()?,
@@ -103,12 +103,12 @@ pub fn receive<T: Send>(py: Python<'_>, notes: &Notes, receiver: &mut Receiver<T
 /// Work that is under way.
 pub struct Task<T> {
     outcome: Receiver<Outcome<T>>,
-    stop: Stop,
+    stop: Cancellation,
 }
 
 impl<T: Send + 'static> Task<T> {
-    pub fn start(work: impl FnOnce(&Stop) -> Outcome<T> + Send + 'static) -> Outcome<Self> {
-        let ((sender, outcome), stop) = (channel(), Stop::default());
+    pub fn start(work: impl FnOnce(&Cancellation) -> Outcome<T> + Send + 'static) -> Outcome<Self> {
+        let ((sender, outcome), stop) = (channel(), Cancellation::default());
         let own = stop.clone();
         spawn(move || drop(sender.send(guarded(|| work(&own)))))?;
         Ok(Self { outcome, stop })
@@ -125,16 +125,16 @@ impl<T: Send + 'static> Task<T> {
 pub fn run<T: Send + 'static>(
     py: Python<'_>,
     notes: &Notes,
-    work: impl FnOnce(&Stop) -> Outcome<T> + Send + 'static,
+    work: impl FnOnce(&Cancellation) -> Outcome<T> + Send + 'static,
 ) -> PyResult<T> {
     Ok(Task::start(work)?.wait(py, notes)??)
 }
 
 /// On Ctrl-C the work is waited for while it removes what it has written, unless a second one comes.
-pub fn run_tidily(
+pub fn run_with_cleanup(
     py: Python<'_>,
     notes: &Notes,
-    work: impl FnOnce(&Stop) -> Outcome<()> + Send + 'static,
+    work: impl FnOnce(&Cancellation) -> Outcome<()> + Send + 'static,
 ) -> PyResult<()> {
     let mut task = Task::start(work)?;
     match task.wait(py, notes) {
@@ -151,12 +151,12 @@ pub fn claim_gpus() -> Outcome<()> {
 }
 
 /// Something that has threads, which a fork does not copy. A child process neither uses it nor drops it.
-pub struct Threaded<T> {
+pub struct ProcessLocal<T> {
     value: ManuallyDrop<Option<T>>,
     process: u32,
 }
 
-impl<T> Threaded<T> {
+impl<T> ProcessLocal<T> {
     pub fn new(value: T) -> Self {
         Self { value: ManuallyDrop::new(Some(value)), process: process::id() }
     }
@@ -168,7 +168,7 @@ impl<T> Threaded<T> {
     }
 }
 
-impl<T> Drop for Threaded<T> {
+impl<T> Drop for ProcessLocal<T> {
     fn drop(&mut self) {
         if self.process == process::id() {
             self.value.take();

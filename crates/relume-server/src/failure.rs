@@ -86,7 +86,7 @@ impl From<relume::Error> for Failure {
 }
 
 impl IntoResponse for Failure {
-    /// Its body is left to the outermost layer, which knows the protocol.
+    /// The response has no body yet: the middleware writes one in the shape of the server's protocol.
     fn into_response(self) -> Response {
         (self.status, Extension(self)).into_response()
     }

@@ -14,7 +14,7 @@ use crate::ServerOptions;
 use crate::failure::{Failure, Result, quoted};
 use crate::shared::Shared;
 
-/// They tell nothing of the model, and a browser or a probe has no key to send.
+/// Paths that need no key: they tell nothing of the model, and a browser or a probe has none to send.
 const OPEN_PATHS: [&str; 5] = ["/", "/page.css", "/page.js", "/health", "/healthz"];
 
 /// What proxies add to a request.

@@ -32,17 +32,17 @@ pub use self::options::{History, PolicyOptions, ServerOptions};
 use self::shared::{Phase, Shared};
 
 /// How long the answers under way have to finish, once the server is told to stop.
-const GRACE: Duration = Duration::from_secs(10);
-/// How long those that did not have to tell their clients.
-const FAREWELL: Duration = Duration::from_secs(2);
-/// For parsing, tokenising, embedding and acting. Few, as each thread keeps memory of its own.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long the answers that did not finish then have to tell their clients.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// The threads that parse, tokenise, embed and act. They are few, as each thread keeps memory of its own.
 const BLOCKING_THREADS: usize = 3;
 
 /// What a server runs.
 pub enum Served {
-    /// It generates and embeds.
+    /// A language model, which generates and embeds.
     Language(relume::Model),
-    /// It acts.
+    /// A robot policy.
     Policy(relume::Policy, PolicyOptions),
 }
 
@@ -76,7 +76,7 @@ impl Server {
 
     /// Takes no more requests, gives those under way ten seconds, and ends the rest with an error.
     pub fn stop(self) {
-        self.wind_down(std::future::pending());
+        self.shut_down(std::future::pending());
     }
 
     /// Waits for SIGINT or SIGTERM, and then stops. A second signal cuts the ten seconds short.
@@ -85,22 +85,22 @@ impl Server {
         let mut signalled = self.runtime.block_on(async { signals() })?;
         announce();
         self.runtime.block_on(signalled());
-        self.wind_down(signalled());
+        self.shut_down(signalled());
         Ok(())
     }
 
-    fn wind_down(self, impatience: impl Future<Output = ()>) {
+    fn shut_down(self, second_signal: impl Future<Output = ()>) {
         let Self { runtime, shared, mut listening, .. } = self;
         runtime.block_on(async {
             shared.enter(Phase::Draining);
             tokio::select! {
                 _ = &mut listening => return,
-                _ = timeout(GRACE, impatience) => shared.enter(Phase::Ending),
+                _ = timeout(DRAIN_TIMEOUT, second_signal) => shared.enter(Phase::Ending),
             }
-            let _ = timeout(FAREWELL, listening).await;
+            let _ = timeout(CLOSE_TIMEOUT, listening).await;
         });
         shared.enter(Phase::Ending);
-        runtime.shutdown_timeout(FAREWELL);
+        runtime.shutdown_timeout(CLOSE_TIMEOUT);
     }
 }
 

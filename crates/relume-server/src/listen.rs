@@ -30,14 +30,14 @@ pub struct Connection {
 
 /// Returns when the last connection has closed.
 pub async fn listen(listener: TcpListener, router: Router, shared: Arc<Shared>) {
-    let places = Arc::new(Semaphore::new(MOST_CONNECTIONS as usize));
+    let permits = Arc::new(Semaphore::new(MOST_CONNECTIONS as usize));
     let accept = async {
-        while let Ok(place) = places.clone().acquire_owned().await {
+        while let Ok(permit) = permits.clone().acquire_owned().await {
             match listener.accept().await {
                 Ok((stream, peer)) => {
-                    let socket = Socket::new(stream, shared.patience(), place);
+                    let socket = Socket::new(stream, shared.io_timeout(), permit);
                     let connection = Connection { peer: peer.ip(), scope: ConnectionScope::default() };
-                    tokio::spawn(converse(socket, Arc::new(connection), router.clone(), shared.clone()));
+                    tokio::spawn(serve(socket, Arc::new(connection), router.clone(), shared.clone()));
                 }
                 // Most likely there are too many open files, until some close.
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
@@ -49,17 +49,17 @@ pub async fn listen(listener: TcpListener, router: Router, shared: Arc<Shared>) 
         () = shared.reached(Phase::Draining) => {}
     }
     drop(listener);
-    let _ = places.acquire_many(MOST_CONNECTIONS).await;
+    let _ = permits.acquire_many(MOST_CONNECTIONS).await;
 }
 
-async fn converse(socket: Socket, connection: Arc<Connection>, router: Router, shared: Arc<Shared>) {
+async fn serve(socket: Socket, connection: Arc<Connection>, router: Router, shared: Arc<Shared>) {
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: hyper::Request<_>| {
         request.extensions_mut().insert(connection.clone());
         router.call(request)
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(shared.patience()).max_buf_size(BUFFER_BYTES);
+    http.timer(TokioTimer::new()).header_read_timeout(shared.io_timeout()).max_buf_size(BUFFER_BYTES);
     let mut serving = pin!(http.serve_connection(TokioIo::new(socket), service).with_upgrades());
     // A connection that fails concerns nobody but its client.
     tokio::select! {

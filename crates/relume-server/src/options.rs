@@ -48,9 +48,9 @@ impl Default for ServerOptions {
 pub struct PolicyOptions {
     /// How episodes are run, but for their seed.
     pub episode: EpisodeOptions,
-    /// That of every episode. By default each draws its own.
+    /// The seed of every episode. By default each draws its own.
     pub seed: Option<u64>,
-    /// For a request that has no task.
+    /// The instruction for a request that has no task.
     pub instruction: Option<String>,
     /// Cameras, and the keys under which this robot sends their pictures. An empty key says that it lacks the camera.
     pub cameras: Vec<(String, String)>,
@@ -61,8 +61,8 @@ pub struct PolicyOptions {
 /// What tells one robot from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum History {
-    /// Each has a connection, and keeps it open.
+    /// Each robot has a connection, and keeps it open.
     Connection,
-    /// Each has an IP address, and may connect anew for every request.
+    /// Each robot has an IP address, and may connect anew for every request.
     Address,
 }

@@ -51,7 +51,7 @@ pub fn router(shared: &Arc<Shared>, served: Served) -> io::Result<Router> {
         .merge(page::assets())
         .merge(own)
         .method_not_allowed_fallback(wrong_method)
-        .layer(from_fn_with_state(shared.clone(), gate)))
+        .layer(from_fn_with_state(shared.clone(), middleware)))
 }
 
 /// A server whose GPU was lost can only be restarted, and tells whoever watches it.
@@ -75,7 +75,7 @@ pub fn not_found(uri: &Uri, known: &str) -> Failure {
 }
 
 /// Turns away who may not ask, words a failure, and counts the request.
-async fn gate(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
+async fn middleware(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
     let route = request.extensions().get::<MatchedPath>().cloned();
     let site = guard::check_site(&shared, request.headers());
     let mut response = match (&site, guard::preflight(&request), guard::check_key(&shared, &request)) {

@@ -15,14 +15,14 @@ use crate::metrics::Metrics;
 use crate::{Served, ServerOptions};
 
 /// The longest that a client may take to send a request, or may leave a reply unread.
-const PATIENCE: Duration = Duration::from_secs(30);
+const IO_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Phase {
     Serving,
-    /// What is under way may finish.
+    /// No request is taken, and those under way may finish.
     Draining,
-    /// It may not.
+    /// The requests under way are ended with an error.
     Ending,
 }
 
@@ -32,16 +32,16 @@ pub struct Shared {
     pub is_loopback: bool,
     pub max_body: usize,
     pub metrics: Metrics,
-    /// In seconds since 1970.
+    /// When the server started, in seconds since 1970.
     pub started: u64,
-    places: Arc<Semaphore>,
-    /// Work that is not batched takes turns, in order.
-    turn: Arc<Mutex<()>>,
+    permits: Arc<Semaphore>,
+    /// Held by work that is not batched, which thus runs in the order of arrival.
+    lock: Arc<Mutex<()>>,
     phase: watch::Sender<Phase>,
 }
 
-/// A request's place in the queue, and its clock.
-pub struct Place {
+/// A request's slot in the queue, and when it arrived.
+pub struct Permit {
     _permit: OwnedSemaphorePermit,
     pub since: Instant,
 }
@@ -50,23 +50,23 @@ pub fn unix_time() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
-/// Another on each call.
+/// A number that differs on each call.
 pub fn random() -> u64 {
     std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0)
 }
 
 /// Runs work that would hold up the networking.
-pub async fn aside<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(Failure::internal()))
 }
 
-/// The turn lasts as long as the work, even if nobody waits for that any more.
-async fn in_the_turn<T: Send + 'static>(
-    turn: OwnedMutexGuard<()>,
+/// Holds the lock for as long as the work runs, even if nobody waits for that any more.
+async fn holding<T: Send + 'static>(
+    lock: OwnedMutexGuard<()>,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    aside(move || {
-        let _turn = turn;
+    blocking(move || {
+        let _lock = lock;
         work()
     })
     .await
@@ -75,15 +75,15 @@ async fn in_the_turn<T: Send + 'static>(
 impl Shared {
     pub fn new(options: ServerOptions, address: SocketAddr, served: &Served) -> Self {
         let is_policy = matches!(served, Served::Policy(..));
-        let places = options.scheduling.batch.get().saturating_add(options.queue).min(Semaphore::MAX_PERMITS);
+        let permits = options.scheduling.batch.get().saturating_add(options.queue).min(Semaphore::MAX_PERMITS);
         Self {
             is_policy,
             is_loopback: address.ip().is_loopback(),
             max_body: options.max_body.unwrap_or(if is_policy { 32 << 20 } else { 4 << 20 }),
             metrics: Metrics::new(),
             started: unix_time(),
-            places: Arc::new(Semaphore::new(places)),
-            turn: Arc::default(),
+            permits: Arc::new(Semaphore::new(permits)),
+            lock: Arc::default(),
             phase: watch::Sender::new(Phase::Serving),
             options,
         }
@@ -97,18 +97,18 @@ impl Shared {
         let _ = self.phase.subscribe().wait_for(|&now| now >= phase).await;
     }
 
-    pub fn patience(&self) -> Duration {
-        PATIENCE.min(self.options.timeout)
+    pub fn io_timeout(&self) -> Duration {
+        IO_TIMEOUT.min(self.options.timeout)
     }
 
-    pub fn admit(&self) -> Result<Place> {
-        let permit = self.places.clone().try_acquire_owned().map_err(|_| Failure::busy("the queue is full"))?;
-        Ok(Place { _permit: permit, since: Instant::now() })
+    pub fn admit(&self) -> Result<Permit> {
+        let permit = self.permits.clone().try_acquire_owned().map_err(|_| Failure::busy("the queue is full"))?;
+        Ok(Permit { _permit: permit, since: Instant::now() })
     }
 
     /// Admits a request before reading it, so that the queue bounds the memory of bodies too.
-    pub async fn receive(&self, request: Request) -> Result<(Place, Vec<u8>)> {
-        let place = self.admit()?;
+    pub async fn receive(&self, request: Request) -> Result<(Permit, Vec<u8>)> {
+        let permit = self.admit()?;
         let (mut chunks, mut body) = (request.into_body().into_data_stream(), Vec::new());
         let read = async {
             let mut announced = axum::body::HttpBody::size_hint(&chunks).lower();
@@ -120,8 +120,8 @@ impl Shared {
             Err(self.too_large())
         };
         let late = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time");
-        tokio::time::timeout(self.patience(), read).await.map_err(late)??;
-        Ok((place, body))
+        tokio::time::timeout(self.io_timeout(), read).await.map_err(late)??;
+        Ok((permit, body))
     }
 
     pub fn too_large(&self) -> Failure {
@@ -146,8 +146,8 @@ impl Shared {
 
     /// Starts work that is only worth doing if no request waits for its turn.
     pub fn if_idle(&self, work: impl FnOnce() + Send + 'static) {
-        if let Ok(turn) = self.turn.clone().try_lock_owned() {
-            tokio::spawn(in_the_turn(turn, move || {
+        if let Ok(lock) = self.lock.clone().try_lock_owned() {
+            tokio::spawn(holding(lock, move || {
                 work();
                 Ok(())
             }));
@@ -155,13 +155,13 @@ impl Shared {
     }
 
     /// Runs the model outside the batch. A request that is dropped before its turn costs nothing.
-    pub async fn in_turn<T: Send + 'static>(
+    pub async fn exclusively<T: Send + 'static>(
         &self,
         since: Instant,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let turn = self.turn.clone().lock_owned().await;
+        let lock = self.lock.clone().lock_owned().await;
         self.check_time(since)?;
-        in_the_turn(turn, work).await
+        holding(lock, work).await
     }
 }

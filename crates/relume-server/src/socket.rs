@@ -16,19 +16,19 @@ const LINGER: (Duration, Duration) = (Duration::from_millis(200), Duration::from
 
 pub struct Socket {
     stream: TcpStream,
-    patience: Duration,
+    io_timeout: Duration,
     /// Runs while a write waits.
     stall: Option<Pin<Box<Sleep>>>,
     /// The silence, and when lingering ends regardless.
     linger: Option<(Pin<Box<Sleep>>, Instant)>,
-    _place: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream, patience: Duration, place: OwnedSemaphorePermit) -> Self {
+    pub fn new(stream: TcpStream, io_timeout: Duration, permit: OwnedSemaphorePermit) -> Self {
         // Only a hint: a token or an action should not wait for a fuller packet.
         let _ = stream.set_nodelay(true);
-        Self { stream, patience, stall: None, linger: None, _place: place }
+        Self { stream, io_timeout, stall: None, linger: None, _permit: permit }
     }
 }
 
@@ -40,13 +40,13 @@ impl AsyncRead for Socket {
 
 impl AsyncWrite for Socket {
     fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let Self { stream, patience, stall, .. } = self.get_mut();
+        let Self { stream, io_timeout, stall, .. } = self.get_mut();
         let written = Pin::new(stream).poll_write(context, bytes);
         if written.is_ready() {
             *stall = None;
             return written;
         }
-        ready!(stall.get_or_insert_with(|| Box::pin(sleep(*patience))).as_mut().poll(context));
+        ready!(stall.get_or_insert_with(|| Box::pin(sleep(*io_timeout))).as_mut().poll(context));
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 

@@ -19,13 +19,13 @@ const BATCH_TEXTS: usize = 32;
 
 pub async fn embed(State(language): State<Arc<Language>>, request: Request) -> Result<Response> {
     let Language { shared, model, .. } = &*language;
-    let (place, body) = shared.receive(request).await?;
+    let (permit, body) = shared.receive(request).await?;
     // This future is dropped when its client leaves.
-    let (waiting, since, name) = (Arc::new(()), place.since, shared.options.name.clone());
+    let (waiting, since, name) = (Arc::new(()), permit.since, shared.options.name.clone());
     let (client, clock) = (Arc::downgrade(&waiting), shared.clone());
     let model = model.interruptible(move || client.strong_count() == 0 || clock.check_time(since).is_err());
     let outcome =
-        shared.in_turn(since, move || Ok(json_reply(&answer(&model, &name, &Embedding::parse(&body)?)?))).await;
+        shared.exclusively(since, move || Ok(json_reply(&answer(&model, &name, &Embedding::parse(&body)?)?))).await;
     outcome.or_else(|failure| shared.check_time(since).and(Err(failure)))
 }
 

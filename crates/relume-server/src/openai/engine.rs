@@ -16,11 +16,11 @@ use super::request::Generation;
 use super::scope::Scope;
 use crate::failure::{Failure, Result};
 use crate::metrics::Metrics;
-use crate::shared::{Place, Shared};
+use crate::shared::{Permit, Shared};
 
 /// Some of one choice, or all of it if the reply is not streamed.
 #[derive(Default)]
-pub struct Piece {
+pub struct ChoiceDelta {
     pub index: usize,
     pub text: String,
     pub logprobs: Vec<Logprob>,
@@ -36,10 +36,10 @@ pub struct End {
 }
 
 /// Dropping it cancels the request.
-pub struct Pieces(UnboundedReceiver<Result<Piece>>);
+pub struct ChoiceDeltas(UnboundedReceiver<Result<ChoiceDelta>>);
 
-impl Pieces {
-    pub async fn next(&mut self) -> Result<Piece> {
+impl ChoiceDeltas {
+    pub async fn next(&mut self) -> Result<ChoiceDelta> {
         self.0.recv().await.unwrap_or_else(|| Err(Failure::internal()))
     }
 }
@@ -53,13 +53,13 @@ struct Job {
 }
 
 struct Client {
-    place: Arc<Place>,
+    permit: Arc<Permit>,
     scope: Arc<Scope>,
     is_streamed: bool,
-    pieces: UnboundedSender<Result<Piece>>,
+    parts: UnboundedSender<Result<ChoiceDelta>>,
 }
 
-/// The choices of a request that have no place in the batch yet.
+/// The choices of a request that have no slot in the batch yet.
 struct Waiting {
     client: Rc<Client>,
     prompts: Vec<Vec<u32>>,
@@ -77,7 +77,7 @@ struct Choice {
     has_begun: bool,
 }
 
-/// Its thread ends when it is dropped.
+/// A handle on the model's thread, which ends when this is dropped.
 pub struct Engine(mpsc::Sender<Job>);
 
 impl Engine {
@@ -92,16 +92,16 @@ impl Engine {
     /// Returns once the scheduler has found nothing wrong with the request.
     pub async fn submit(
         &self,
-        place: Arc<Place>,
+        permit: Arc<Permit>,
         scope: Arc<Scope>,
         prompts: Vec<Vec<u32>>,
         asked: &Generation,
-    ) -> Result<Pieces> {
-        let ((pieces, receiver), (accepted, verdict)) = (unbounded_channel(), oneshot::channel());
-        let client = Client { place, scope, is_streamed: asked.stream, pieces };
+    ) -> Result<ChoiceDeltas> {
+        let ((parts, receiver), (accepted, admission)) = (unbounded_channel(), oneshot::channel());
+        let client = Client { permit, scope, is_streamed: asked.stream, parts };
         let job = Job { client, prompts, n: asked.n, options: asked.options.clone(), accepted };
         self.0.send(job).map_err(|_| Failure::internal())?;
-        verdict.await.map_err(|_| Failure::internal())?.map(|()| Pieces(receiver))
+        admission.await.map_err(|_| Failure::internal())?.map(|()| ChoiceDeltas(receiver))
     }
 }
 
@@ -119,7 +119,7 @@ fn run(model: &Model, shared: &Shared, jobs: &mpsc::Receiver<Job>) {
         batch.admit(job);
         while !batch.choices.is_empty() || !batch.waiting.is_empty() {
             jobs.try_iter().for_each(|job| batch.admit(job));
-            batch.drop_unwanted();
+            batch.drop_cancelled();
             batch.fill();
             batch.step();
         }
@@ -157,7 +157,7 @@ impl Batch<'_> {
         let _ = accepted.send(outcome);
     }
 
-    /// Each free place goes to the request that has the fewest, so that one with many choices keeps no other out.
+    /// Gives each free slot of the batch to the request with the fewest running, so that a large `n` starves no other.
     fn fill(&mut self) {
         while self.choices.len() < self.shared.options.scheduling.batch.get() {
             let fewest = self
@@ -176,9 +176,9 @@ impl Batch<'_> {
         }
     }
 
-    fn drop_unwanted(&mut self) {
-        self.waiting.retain(|request| request.client.goes_on(self.shared, request.indices.len()));
-        for (ticket, _) in self.choices.extract_if(.., |_, choice| !choice.client.goes_on(self.shared, 1)) {
+    fn drop_cancelled(&mut self) {
+        self.waiting.retain(|request| request.client.is_alive(self.shared, request.indices.len()));
+        for (ticket, _) in self.choices.extract_if(.., |_, choice| !choice.client.is_alive(self.shared, 1)) {
             self.scheduler.cancel(ticket);
         }
     }
@@ -191,7 +191,7 @@ impl Batch<'_> {
         });
         outcome.expect("the server's model is never interrupted");
 
-        // Before the last pieces go, so that a client which has its answer finds it counted.
+        // Before the last deltas go, so that a client which has its answer finds it counted.
         let now = self.scheduler.workload();
         let before = std::mem::replace(&mut self.published, now);
         metrics.running.set(now.running as i64);
@@ -204,14 +204,14 @@ impl Batch<'_> {
 }
 
 impl Client {
-    /// If not, it is told why, and so many `answers` are counted as ended.
-    fn goes_on(&self, shared: &Shared, answers: usize) -> bool {
-        let end = match shared.check_time(self.place.since) {
-            _ if self.pieces.is_closed() => "abandoned",
+    /// Whether its request may go on. If not, the client is told why, and so many `answers` are counted as ended.
+    fn is_alive(&self, shared: &Shared, answers: usize) -> bool {
+        let end = match shared.check_time(self.permit.since) {
+            _ if self.parts.is_closed() => "abandoned",
             Ok(()) => return true,
             Err(failure) => {
                 let end = if failure.status == StatusCode::GATEWAY_TIMEOUT { "timeout" } else { "error" };
-                let _ = self.pieces.send(Err(failure));
+                let _ = self.parts.send(Err(failure));
                 end
             }
         };
@@ -231,13 +231,18 @@ impl Choice {
             Progress::Grew(delta) => {
                 metrics.generated_tokens.inc_by(delta.tokens.len() as u64);
                 if !std::mem::replace(&mut self.has_begun, true) {
-                    metrics.first_token.observe(self.client.place.since.elapsed().as_secs_f64());
+                    metrics.first_token.observe(self.client.permit.since.elapsed().as_secs_f64());
                 }
                 if self.client.is_streamed {
                     let (logprobs, prompt_logprobs) = (delta.logprobs.to_vec(), delta.prompt_logprobs.to_vec());
-                    let piece =
-                        Piece { index: self.index, text: delta.text.into(), logprobs, prompt_logprobs, end: None };
-                    let _ = self.client.pieces.send(Ok(piece));
+                    let part = ChoiceDelta {
+                        index: self.index,
+                        text: delta.text.into(),
+                        logprobs,
+                        prompt_logprobs,
+                        end: None,
+                    };
+                    let _ = self.client.parts.send(Ok(part));
                 }
             }
             _ => {}
@@ -248,17 +253,17 @@ impl Choice {
         let Self { client, index, cached_tokens, .. } = self;
         let end = completion.as_ref().map_or("error", |completion| finish_reason(completion.finish_reason));
         metrics.answers.with_label_values(&[end]).inc();
-        metrics.answer.observe(client.place.since.elapsed().as_secs_f64());
-        let piece =
+        metrics.answer.observe(client.permit.since.elapsed().as_secs_f64());
+        let part =
             completion.map(|relume::Completion { tokens, text, finish_reason, logprobs, prompt_logprobs, .. }| {
                 let end = Some(End { reason: finish_reason, tokens: tokens.len(), cached_tokens });
-                let whole = Piece { index, text: text.unwrap_or_default(), logprobs, prompt_logprobs, end };
-                if client.is_streamed { Piece { index, end, ..Piece::default() } } else { whole }
+                let whole = ChoiceDelta { index, text: text.unwrap_or_default(), logprobs, prompt_logprobs, end };
+                if client.is_streamed { ChoiceDelta { index, end, ..ChoiceDelta::default() } } else { whole }
             });
-        // The place is free before the client can ask again.
-        let pieces = client.pieces.clone();
+        // The permit is free before the client can ask again.
+        let parts = client.parts.clone();
         drop(client);
-        let _ = pieces.send(piece.map_err(Failure::from));
+        let _ = parts.send(part.map_err(Failure::from));
     }
 }
 

@@ -4,7 +4,7 @@ use relume::{Logprob, Model};
 use serde_json::{Map, Value, json};
 
 /// A token's text. One that is part of a character is spelled as bytes, and without a tokenizer it is its id.
-fn spelling(model: &Model, id: u32) -> String {
+fn token_text(model: &Model, id: u32) -> String {
     match model.token_bytes(id).map(String::from_utf8) {
         Ok(Ok(text)) => text,
         Ok(Err(part)) => part.as_bytes().iter().fold("bytes:".into(), |text, byte| format!("{text}\\x{byte:02x}")),
@@ -16,7 +16,7 @@ fn spelling(model: &Model, id: u32) -> String {
 pub fn for_chat(model: &Model, logprobs: &[Logprob], text: &str, offset: &mut usize) -> Value {
     let content = logprobs.iter().map(|chosen| {
         let lost_space = *offset == 0 && !text.starts_with(' ');
-        let entry = |id, logprob: f32| json!({ "token": spelling(model, id), "logprob": logprob, "bytes": shown(model, id, lost_space) });
+        let entry = |id, logprob: f32| json!({ "token": token_text(model, id), "logprob": logprob, "bytes": shown(model, id, lost_space) });
         let mut chosen_entry = entry(chosen.id, chosen.logprob);
         chosen_entry["top_logprobs"] = chosen.top.iter().map(|&(id, logprob)| entry(id, logprob)).collect();
         *offset += characters(&shown(model, chosen.id, lost_space));
@@ -35,12 +35,12 @@ pub fn for_completion<'a>(
 ) -> Value {
     let (mut tokens, mut logprobs, mut tops, mut offsets) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for (id, entry) in first.map(|id| (id, None)).into_iter().chain(scored.map(|entry| (entry.id, Some(entry)))) {
-        tokens.push(spelling(model, id));
+        tokens.push(token_text(model, id));
         logprobs.push(entry.map(|entry| entry.logprob));
         tops.push(entry.map(|entry| {
             let mut top = Map::new();
             for &(id, logprob) in entry.top.iter().chain([&(id, entry.logprob)]) {
-                top.entry(spelling(model, id)).or_insert(logprob.into());
+                top.entry(token_text(model, id)).or_insert(logprob.into());
             }
             top
         }));

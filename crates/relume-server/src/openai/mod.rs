@@ -22,7 +22,7 @@ use futures_util::{StreamExt, stream};
 use relume::Model;
 use serde_json::{Value, json};
 
-use self::engine::{Engine, Pieces};
+use self::engine::{ChoiceDeltas, Engine};
 use self::reply::Reply;
 use self::request::{Generation, Prompt};
 pub use self::scope::ConnectionScope;
@@ -31,23 +31,23 @@ use crate::failure::{Failure, Result, quoted};
 use crate::listen::Connection;
 use crate::page;
 use crate::routes::{json_reply, not_found};
-use crate::shared::{Shared, aside};
+use crate::shared::{Shared, blocking};
 
 /// A text with more bytes for each token of the context is refused without the cost of tokenising it.
 const BYTES_PER_TOKEN: usize = 64;
-/// Over all choices of a request, as each may echo its prompt.
+/// Prompt tokens are counted over all choices of a request, as each choice may echo its prompt.
 const MOST_PROMPT_TOKENS: usize = 1 << 20;
-/// Over all choices too. Each takes some 250 bytes while the reply is made.
+/// Over all choices of a request. A logprob takes some 250 bytes while the reply is made.
 const MOST_LOGPROBS: usize = 1 << 19;
 
 struct Language {
     shared: Arc<Shared>,
     model: Model,
-    /// Or why the model cannot generate.
+    /// An error if the model cannot generate.
     engine: Result<Engine>,
 }
 
-/// With what `/v1/models` says of the model.
+/// Also returns what `/v1/models` says of the model.
 pub fn routes(shared: Arc<Shared>, model: Model) -> io::Result<(Router, Value)> {
     let engine = match model.scheduler(&shared.options.scheduling) {
         Ok(_) => Ok(Engine::start(model.clone(), shared.clone())?),
@@ -134,49 +134,49 @@ async fn generate(
 ) -> Result<Response> {
     let engine = language.engine.as_ref().map_err(Failure::clone)?;
     let (headers, model, shared) = (request.headers().clone(), language.model.clone(), language.shared.clone());
-    let (place, body) = shared.receive(request).await?;
-    // The place goes with the work, which cannot be dropped when its client leaves.
-    let (place, asked, prompts) = aside(move || {
+    let (permit, body) = shared.receive(request).await?;
+    // The permit goes with the work, which cannot be dropped when its client leaves.
+    let (permit, asked, prompts) = blocking(move || {
         let asked = parse(&body)?;
         let biases = (!asked.options.logit_bias.is_empty()).then_some("logit_bias");
         check_vocabulary(&shared.options.name, &asked.model, field_of_ids(&asked.prompts, "prompt").or(biases))?;
         let prompts = encode_all(&model, &asked.prompts)?;
         check_size(&model, &asked, &prompts)?;
-        Ok((Arc::new(place), asked, prompts))
+        Ok((Arc::new(permit), asked, prompts))
     })
     .await?;
     let scope = Scope::of(&language.shared.options, &connection, &headers, &asked);
-    let mut pieces = engine.submit(place.clone(), scope, prompts.clone(), &asked).await?;
+    let mut parts = engine.submit(permit.clone(), scope, prompts.clone(), &asked).await?;
     let is_streamed = asked.stream;
     let mut reply = Reply::new(&language.model, &language.shared.options.name, asked, prompts);
     if is_streamed {
-        return Ok(events(reply, pieces));
+        return Ok(events(reply, parts));
     }
     let mut choices = Vec::new();
     while !reply.is_whole() {
-        choices.push(pieces.next().await?);
+        choices.push(parts.next().await?);
         reply.count(choices.last().expect("it was just pushed"));
     }
-    choices.sort_by_key(|piece| piece.index);
-    aside(move || {
-        let _place = place;
+    choices.sort_by_key(|part| part.index);
+    blocking(move || {
+        let _permit = permit;
         Ok(json_reply(&reply.whole(&choices)))
     })
     .await
 }
 
 /// The status has been sent, so a failure is the last event.
-fn events(reply: Reply, pieces: Pieces) -> Response {
-    let batches = stream::unfold(Some((reply, pieces)), async |open| {
-        let (mut reply, mut pieces) = open?;
-        let piece = match pieces.next().await {
-            Ok(piece) => piece,
+fn events(reply: Reply, parts: ChoiceDeltas) -> Response {
+    let batches = stream::unfold(Some((reply, parts)), async |open| {
+        let (mut reply, mut parts) = open?;
+        let part = match parts.next().await {
+            Ok(part) => part,
             Err(failure) => return Some((vec![failure.for_openai().to_string()], None)),
         };
-        reply.count(&piece);
-        let mut lines: Vec<_> = reply.chunks(&piece).iter().map(Value::to_string).collect();
+        reply.count(&part);
+        let mut lines: Vec<_> = reply.chunks(&part).iter().map(Value::to_string).collect();
         lines.extend(reply.is_whole().then(|| "[DONE]".to_owned()));
-        Some((lines, (!reply.is_whole()).then_some((reply, pieces))))
+        Some((lines, (!reply.is_whole()).then_some((reply, parts))))
     });
     let events = batches.flat_map(stream::iter).map(|line| Ok::<_, Infallible>(Event::default().data(line)));
     Sse::new(events).keep_alive(KeepAlive::default()).into_response()

@@ -3,7 +3,7 @@
 use relume::Model;
 use serde_json::{Value, json};
 
-use super::engine::{Piece, finish_reason};
+use super::engine::{ChoiceDelta, finish_reason};
 use super::logprobs;
 use super::request::{Generation, Prompt};
 use crate::shared::{random, unix_time};
@@ -33,27 +33,27 @@ impl Reply {
         Self { model: model.clone(), asked, prompts, head, offsets, ended: 0, completion_tokens: 0, cached_tokens: 0 }
     }
 
-    pub fn count(&mut self, piece: &Piece) {
-        let Some(end) = piece.end else { return };
+    pub fn count(&mut self, part: &ChoiceDelta) {
+        let Some(end) = part.end else { return };
         self.ended += 1;
         self.completion_tokens += if self.asked.is_echo_only { 0 } else { end.tokens };
         // A prompt counts once, however many answers it has.
-        self.cached_tokens += if piece.index.is_multiple_of(self.asked.n) { end.cached_tokens } else { 0 };
+        self.cached_tokens += if part.index.is_multiple_of(self.asked.n) { end.cached_tokens } else { 0 };
     }
 
     pub fn is_whole(&self) -> bool {
         self.ended == self.offsets.len()
     }
 
-    pub fn whole(&mut self, pieces: &[Piece]) -> Value {
-        let choices = pieces.iter().map(|piece| self.choice(piece)).collect();
+    pub fn whole(&mut self, parts: &[ChoiceDelta]) -> Value {
+        let choices = parts.iter().map(|part| self.choice(part)).collect();
         self.object(choices, Some(self.usage()))
     }
 
-    /// The chunk of a piece, if it has anything to tell, and after the last, that of the usage.
-    pub fn chunks(&mut self, piece: &Piece) -> Vec<Value> {
-        let is_silent = piece.text.is_empty() && piece.logprobs.is_empty() && piece.end.is_none();
-        let choice = (!is_silent || self.offsets[piece.index].is_none()).then(|| self.choice(piece));
+    /// The chunk of a delta, if it has anything to tell, and after the last, that of the usage.
+    pub fn chunks(&mut self, part: &ChoiceDelta) -> Vec<Value> {
+        let is_silent = part.text.is_empty() && part.logprobs.is_empty() && part.end.is_none();
+        let choice = (!is_silent || self.offsets[part.index].is_none()).then(|| self.choice(part));
         let include_usage = self.asked.include_usage;
         let chunk = choice.map(|choice| self.object(vec![choice], include_usage.then_some(Value::Null)));
         let usage = (include_usage && self.is_whole()).then(|| self.object(Vec::new(), Some(self.usage())));
@@ -77,13 +77,13 @@ impl Reply {
         })
     }
 
-    fn choice(&mut self, piece: &Piece) -> Value {
+    fn choice(&mut self, part: &ChoiceDelta) -> Value {
         let Self { model, asked, prompts, offsets, .. } = self;
-        let (is_first, offset) = (offsets[piece.index].is_none(), offsets[piece.index].get_or_insert(0));
-        let reason = piece.end.map(|end| if asked.is_echo_only { "length" } else { finish_reason(end.reason) });
-        let mut choice = json!({ "index": piece.index, "logprobs": null, "finish_reason": reason });
+        let (is_first, offset) = (offsets[part.index].is_none(), offsets[part.index].get_or_insert(0));
+        let reason = part.end.map(|end| if asked.is_echo_only { "length" } else { finish_reason(end.reason) });
+        let mut choice = json!({ "index": part.index, "logprobs": null, "finish_reason": reason });
         if asked.options.chat {
-            choice[if asked.stream { "delta" } else { "message" }] = match &*piece.text {
+            choice[if asked.stream { "delta" } else { "message" }] = match &*part.text {
                 text if is_first => json!({ "role": "assistant", "content": text }),
                 "" => json!({}),
                 text => json!({ "content": text }),
@@ -91,20 +91,20 @@ impl Reply {
             asked
                 .options
                 .logprobs
-                .inspect(|_| choice["logprobs"] = logprobs::for_chat(model, &piece.logprobs, &piece.text, offset));
+                .inspect(|_| choice["logprobs"] = logprobs::for_chat(model, &part.logprobs, &part.text, offset));
             return choice;
         }
 
-        let (ids, echoes) = (&prompts[piece.index / asked.n], asked.echo && is_first);
-        let mut text = match &asked.prompts[piece.index / asked.n] {
+        let (ids, echoes) = (&prompts[part.index / asked.n], asked.echo && is_first);
+        let mut text = match &asked.prompts[part.index / asked.n] {
             _ if !echoes => String::new(),
             Prompt::Text(text) => text.clone(),
             _ => model.decode(ids).unwrap_or_default(),
         };
-        let (new, generated) = if asked.is_echo_only { ("", &[][..]) } else { (&*piece.text, &piece.logprobs[..]) };
+        let (new, generated) = if asked.is_echo_only { ("", &[][..]) } else { (&*part.text, &part.logprobs[..]) };
         text.push_str(new);
         if asked.options.logprobs.is_some() {
-            let scored = piece.prompt_logprobs.iter().chain(generated);
+            let scored = part.prompt_logprobs.iter().chain(generated);
             choice["logprobs"] = logprobs::for_completion(model, echoes.then_some(ids[0]), scored, &text, offset);
         }
         choice["text"] = text.into();

@@ -16,9 +16,9 @@ use crate::failure::{Failure, Result, quoted};
 /// Prompts times `n`.
 const MOST_CHOICES: usize = 256;
 const MOST_INPUTS: usize = 2048;
-/// Each choice has a copy.
+/// Each choice has a copy of `logit_bias`.
 const MOST_BIASES: usize = 4096;
-/// Each has a cache of its own.
+/// Each beam has a KV cache of its own.
 const MOST_BEAMS: usize = 16;
 /// Every step compares so many tokens at each place of the prompt.
 const LONGEST_NGRAM: usize = 256;
@@ -30,7 +30,7 @@ const LONGEST_TEXT: usize = 1024;
 /// Where no limit is given. A recurrent model's context would set none.
 const CHAT_TOKENS: usize = 4096;
 
-/// They are for OpenAI's bookkeeping or speed.
+/// Fields for OpenAI's bookkeeping or speed, which change no result.
 const WITHOUT_EFFECT: [&str; 10] = [
     "user",
     "metadata",

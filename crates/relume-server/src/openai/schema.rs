@@ -9,7 +9,7 @@ use serde_json::{Number, Value};
 /// The fields that a struct does not list.
 pub type Others = BTreeMap<String, Option<IgnoredAny>>;
 
-/// That of `/v1/completions` or `/v1/chat/completions`.
+/// The body of `/v1/completions` or `/v1/chat/completions`.
 #[derive(Deserialize)]
 #[serde(expecting = "an object of named fields")]
 pub struct GenerationBody {
@@ -62,7 +62,7 @@ pub struct GenerationBody {
     pub others: Others,
 }
 
-/// That of `/v1/embeddings`.
+/// The body of `/v1/embeddings`.
 #[derive(Deserialize)]
 #[serde(expecting = "an object of named fields")]
 pub struct EmbeddingBody {

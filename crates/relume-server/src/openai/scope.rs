@@ -33,7 +33,7 @@ impl Scope {
         match &asked.cache_key {
             _ if options.share_cache => Self::lasting("all".into()),
             Some(key) => Self::lasting(format!("key {key}")),
-            // Its choices still share their prompt.
+            // A scope for this request alone, so that its choices still share their prompt.
             None if guard::is_proxied(options, headers) => Self::transient(),
             None => connection.scope.of((headers.get(AUTHORIZATION).cloned(), asked.user.clone())),
         }

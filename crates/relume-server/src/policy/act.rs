@@ -8,7 +8,7 @@ use axum::http::HeaderValue;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
-use super::Control;
+use super::PolicyState;
 use super::array::Floats;
 use super::fields::text_of;
 use super::query::{Keys, Query, episode, flatten};
@@ -16,7 +16,7 @@ use crate::body::from_json;
 use crate::failure::Result;
 use crate::listen::Connection;
 use crate::routes::json_reply;
-use crate::shared::aside;
+use crate::shared::blocking;
 
 pub struct Asked {
     query: Query,
@@ -37,14 +37,14 @@ pub fn parse(keys: &Keys, body: &[u8]) -> Result<Asked> {
 }
 
 pub(super) async fn act(
-    State(control): State<Arc<Control>>,
+    State(control): State<Arc<PolicyState>>,
     Extension(connection): Extension<Arc<Connection>>,
     request: Request,
 ) -> Result<Response> {
-    let ((place, body), reader) = (control.shared.receive(request).await?, control.clone());
-    let (place, asked) = aside(move || Ok((place, parse(&reader.keys, &body)?))).await?;
+    let ((permit, body), reader) = (control.shared.receive(request).await?, control.clone());
+    let (permit, asked) = blocking(move || Ok((permit, parse(&reader.keys, &body)?))).await?;
     let unused = HeaderValue::try_from(&asked.query.unused).ok().filter(|keys| !keys.is_empty());
-    let (actions, _) = control.act(place, &connection, asked.query).await?;
+    let (actions, _) = control.act(permit, &connection, asked.query).await?;
     let array =
         if asked.wants_chunk { Floats::table(&actions.chunk) } else { Floats::list(&actions.next) }.for_json_numpy();
     let reply = json_reply(&if asked.is_encoded { array.to_string().into() } else { array });
@@ -53,12 +53,12 @@ pub(super) async fn act(
 
 /// Starts afresh the episode that the body names, or else the one that the client would be in without a name.
 pub(super) async fn reset(
-    State(control): State<Arc<Control>>,
+    State(control): State<Arc<PolicyState>>,
     Extension(connection): Extension<Arc<Connection>>,
     request: Request,
 ) -> Result<Response> {
-    let (_place, body) = control.shared.receive(request).await?;
-    let name = if body.is_empty() { None } else { aside(move || episode(&mut flatten(from_json(&body)?)?)).await? };
+    let (_permit, body) = control.shared.receive(request).await?;
+    let name = if body.is_empty() { None } else { blocking(move || episode(&mut flatten(from_json(&body)?)?)).await? };
     control.robots.find(&connection, name.as_deref(), true)?.lock().await.reset();
     Ok(json_reply(&json!({ "status": "reset successful" })))
 }

@@ -21,9 +21,9 @@ use self::robots::Robots;
 use crate::PolicyOptions;
 use crate::failure::Result;
 use crate::listen::Connection;
-use crate::shared::{Place, Shared};
+use crate::shared::{Permit, Shared};
 
-struct Control {
+struct PolicyState {
     shared: Arc<Shared>,
     policy: Policy,
     options: PolicyOptions,
@@ -33,7 +33,7 @@ struct Control {
     robots: Robots,
 }
 
-/// With what `/v1/models` says of the policy.
+/// Also returns what `/v1/models` says of the policy.
 pub fn routes(shared: Arc<Shared>, policy: Policy, options: PolicyOptions) -> io::Result<(Router, Value)> {
     let interface = policy.interface();
     options.cameras.iter().try_for_each(|(camera, _)| interface.camera(camera).map(drop)).map_err(io::Error::other)?;
@@ -47,7 +47,7 @@ pub fn routes(shared: Arc<Shared>, policy: Policy, options: PolicyOptions) -> io
     let keys = Keys::new(interface.cameras.iter().map(|camera| &*camera.name), interface.proprio > 0, &options.cameras);
     let description = json!({ "policy": interface, "keys": keys, "dataset": options.episode.dataset });
     let robots = Robots::new(options.history);
-    let control = Control { shared, policy, options, keys, description: description.clone(), robots };
+    let control = PolicyState { shared, policy, options, keys, description: description.clone(), robots };
     let router = Router::new()
         .route("/", get(openpi::connect))
         .route("/act", post(act::act))
@@ -56,17 +56,22 @@ pub fn routes(shared: Arc<Shared>, policy: Policy, options: PolicyOptions) -> io
     Ok((router.with_state(Arc::new(control)), description))
 }
 
-impl Control {
-    /// With the time that the model took. While the robot moves, its next step is prepared.
-    async fn act(self: &Arc<Self>, place: Place, from: &Arc<Connection>, query: Query) -> Result<(Actions, Duration)> {
+impl PolicyState {
+    /// Returns the actions, and the time that the model took. While the robot moves, its next step is prepared.
+    async fn act(
+        self: &Arc<Self>,
+        permit: Permit,
+        from: &Arc<Connection>,
+        query: Query,
+    ) -> Result<(Actions, Duration)> {
         let robot = self.robots.find(from, query.episode.as_deref(), query.reset)?;
         let (control, mut robot) = (self.clone(), robot.lock_owned().await);
         let act = move || {
             let start = Instant::now();
             Ok((robot.act(&control.policy, &control.options, query)?, start.elapsed(), robot))
         };
-        let (actions, time, mut robot) = self.shared.in_turn(place.since, act).await?;
-        self.shared.metrics.action.observe(place.since.elapsed().as_secs_f64());
+        let (actions, time, mut robot) = self.shared.exclusively(permit.since, act).await?;
+        self.shared.metrics.action.observe(permit.since.elapsed().as_secs_f64());
         self.shared.if_idle(move || robot.prepare());
         Ok((actions, time))
     }

@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::Control;
+use super::PolicyState;
 use super::array::Floats;
 use super::query::flatten;
 use crate::body::from_msgpack;
@@ -24,10 +24,10 @@ use crate::failure::{Failure, Result};
 use crate::listen::Connection;
 use crate::page;
 use crate::routes::not_found;
-use crate::shared::{Phase, aside};
+use crate::shared::{Phase, blocking};
 
 /// A robot that is silent for so long is pinged, and is gone if it stays silent for as long again.
-const SILENCE: Duration = Duration::from_secs(30);
+const PING_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Serialize)]
 struct Reply {
@@ -43,7 +43,7 @@ fn packed(value: &impl Serialize) -> Message {
 }
 
 pub(super) async fn connect(
-    State(control): State<Arc<Control>>,
+    State(control): State<Arc<PolicyState>>,
     Extension(connection): Extension<Arc<Connection>>,
     uri: Uri,
     upgrade: std::result::Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
@@ -54,24 +54,24 @@ pub(super) async fn connect(
         Err(_) => return Err(not_found(&uri, "a robot policy has POST /act, POST /reset and openpi's WebSocket")),
     };
     Ok(upgrade.on_upgrade(async move |socket| {
-        let mut link = Link { control, connection, socket };
-        if let Some(code) = link.converse().await {
-            let _ = link.socket.send(Message::Close(Some(CloseFrame { code, reason: "".into() }))).await;
+        let mut session = Session { control, connection, socket };
+        if let Some(code) = session.serve().await {
+            let _ = session.socket.send(Message::Close(Some(CloseFrame { code, reason: "".into() }))).await;
         }
     }))
 }
 
-struct Link {
-    control: Arc<Control>,
+struct Session {
+    control: Arc<PolicyState>,
     connection: Arc<Connection>,
     socket: WebSocket,
 }
 
 type Received = Option<std::result::Result<Message, axum::Error>>;
 
-impl Link {
+impl Session {
     /// Returns the code to close with, unless the robot has gone.
-    async fn converse(&mut self) -> Option<u16> {
+    async fn serve(&mut self) -> Option<u16> {
         self.socket.send(packed(&self.control.description)).await.ok()?;
         let (shared, mut early, mut previous) = (self.control.shared.clone(), None, None);
         loop {
@@ -105,11 +105,11 @@ impl Link {
         if early.is_some() {
             return early;
         }
-        if let Ok(received) = timeout(SILENCE, self.socket.recv()).await {
+        if let Ok(received) = timeout(PING_INTERVAL, self.socket.recv()).await {
             return received;
         }
         self.socket.send(Message::Ping(Bytes::new())).await.ok()?;
-        timeout(SILENCE, self.socket.recv()).await.ok()?
+        timeout(PING_INTERVAL, self.socket.recv()).await.ok()?
     }
 
     /// Goes on reading meanwhile, to answer pings and to notice a robot that leaves. Another message is kept as `early`.
@@ -133,15 +133,16 @@ impl Link {
 }
 
 async fn infer(
-    control: Arc<Control>,
+    control: Arc<PolicyState>,
     from: Arc<Connection>,
     bytes: Bytes,
     previous: Option<Duration>,
 ) -> Result<Message> {
-    let (place, reader) = (control.shared.admit()?, control.clone());
-    let (place, mut query) = aside(move || Ok((place, reader.keys.read(flatten(from_msgpack(&bytes)?)?)?))).await?;
-    let (since, unused_keys) = (place.since, std::mem::take(&mut query.unused));
-    let (mut actions, computing) = control.act(place, &from, query).await?;
+    let (permit, reader) = (control.shared.admit()?, control.clone());
+    let (permit, mut query) =
+        blocking(move || Ok((permit, reader.keys.read(flatten(from_msgpack(&bytes)?)?)?))).await?;
+    let (since, unused_keys) = (permit.since, std::mem::take(&mut query.unused));
+    let (mut actions, computing) = control.act(permit, &from, query).await?;
     // With an ensemble, the action for now is the average.
     actions.chunk[0] = actions.next;
     let milliseconds = |time: Duration| 1e3 * time.as_secs_f64();

@@ -18,7 +18,7 @@ const STATE: [&str; 2] = ["state", "proprio"];
 const STATE_PARTS: [&str; 2] = ["joint_position", "gripper_position"];
 /// As Octo 1.5 and 1.0 call it.
 const FRAME_MASK: [&str; 2] = ["timestep_pad_mask", "pad_mask"];
-/// It may stand before any key.
+/// A prefix that any key may have.
 const OBSERVATION: &str = "observation/";
 /// Keys are copied for each entry below them.
 const LONGEST_KEY: usize = 256;

@@ -15,7 +15,7 @@ use crate::listen::Connection;
 use crate::shared::random;
 use crate::{History, PolicyOptions};
 
-/// Each has working memory of its own.
+/// Each robot has working memory of its own.
 const MOST_ROBOTS: usize = 64;
 /// A named episode is forgotten after so long without a request.
 const NAME_LIFE: Duration = Duration::from_secs(600);
@@ -24,11 +24,11 @@ const MOST_FORGOTTEN: usize = 1 << 17;
 
 #[derive(Default)]
 pub struct Robot {
-    /// With its dataset.
+    /// The episode, and the dataset that it was started with.
     episode: Option<(Episode, Option<String>)>,
     /// `None` until the next request starts the episode afresh.
     task: Option<Task>,
-    /// For the next window that the client keeps itself.
+    /// The seed of the next request that brings its own window.
     seed: u64,
     /// Whether the last request added to an earlier one's history, as the next then will.
     is_under_way: bool,
@@ -95,7 +95,7 @@ type Name = (IpAddr, Option<String>);
 
 enum Owner {
     Connection(Weak<Connection>),
-    /// With the time of its last request.
+    /// The name, and the time of its last request.
     Named(Name, Instant),
 }
 
