@@ -94,7 +94,7 @@ impl Robot {
 type Name = (IpAddr, Option<String>);
 
 enum Owner {
-    Connection(Weak<Connection>),
+    Connection(Weak<Connection>, IpAddr),
     /// The name, and the time of its last request.
     Named(Name, Instant),
 }
@@ -124,9 +124,9 @@ impl Robots {
         let is_named = episode.is_some() || self.history == Some(History::Address);
         let name = is_named.then(|| (connection.peer, episode.map(String::from)));
         let mut table = self.table.lock().unwrap_or_else(PoisonError::into_inner);
-        let spare = table.sweep();
+        let spare = table.sweep(connection.peer);
         let is_wanted = |(owner, _): &(Owner, _)| match owner {
-            Owner::Connection(own) => name.is_none() && own.as_ptr() == Arc::as_ptr(connection),
+            Owner::Connection(own, _) => name.is_none() && own.as_ptr() == Arc::as_ptr(connection),
             Owner::Named(own, _) => name.as_ref() == Some(own),
         };
         let robot = match table.open.iter().position(is_wanted) {
@@ -139,24 +139,26 @@ impl Robots {
                 Arc::new(robot)
             }
         };
-        let owner =
-            name.map_or(Owner::Connection(Arc::downgrade(connection)), |name| Owner::Named(name, Instant::now()));
+        let owner = name.map_or(Owner::Connection(Arc::downgrade(connection), connection.peer), |name| {
+            Owner::Named(name, Instant::now())
+        });
         table.open.push((owner, robot.clone()));
         Ok(robot)
     }
 }
 
 impl Table {
-    /// Drops the robots that have gone, and returns one for its working memory. A client that connects for each request
-    /// thus has its instruction read once.
-    fn sweep(&mut self) -> Option<tokio::sync::Mutex<Robot>> {
+    /// Drops the robots that have gone, and returns one of `peer`'s for its working memory. A client that connects for
+    /// each request thus has its instruction read once. Another's would show, by the time saved, what that one was told.
+    fn sweep(&mut self, peer: IpAddr) -> Option<tokio::sync::Mutex<Robot>> {
         let is_gone = |(owner, _): &(Owner, _)| match owner {
-            Owner::Connection(connection) => connection.strong_count() == 0,
+            Owner::Connection(connection, _) => connection.strong_count() == 0,
             Owner::Named(_, used) => used.elapsed() > NAME_LIFE,
         };
         let mut spare = None;
         while let Some(index) = self.open.iter().position(is_gone) {
-            spare = Arc::into_inner(self.forget(index));
+            let (Owner::Connection(_, address) | Owner::Named((address, _), _)) = self.open[index].0;
+            spare = Arc::into_inner(self.forget(index)).filter(|_| address == peer).or(spare);
         }
         spare
     }
