@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use half::f16;
 use relume_compute::profile::Limits;
 use relume_compute::{
-    Activation, Attention, Backend, CacheShape, Cpu, CpuOptions, Epilogue, Linear, Mask, Part, Room, Span, Weights,
+    Activation, Attention, Backend, CacheShape, Capacity, Cpu, CpuOptions, Epilogue, Linear, Mask, Part, Span, Weights,
 };
 use relume_tensor::{Bytes, DType, Quantization, Tensor};
 
@@ -119,10 +119,10 @@ impl Bench {
         let (heads, head_size) = (12, 64);
         let layers = CYCLE_BYTES.div_ceil(2 * heads * head_size * keys * if compact { 2 } else { 4 });
         let mut cache = self.cpu.cache(CacheShape { layers, heads, head_size, compact });
-        self.cpu.reserve(&mut cache, 0, Room { held: 0, certain: keys, possible: keys }).unwrap();
+        self.cpu.reserve(&mut cache, 0, Capacity { held: 0, certain: keys, possible: keys }).unwrap();
         let (span, remembered) =
             (|rows| [Span { rows, position: 0, slot: 0, keys }], self.buffer(keys, 2 * heads * head_size));
-        (0..layers).for_each(|layer| self.cpu.remember(&remembered, &span(keys), &mut cache, layer));
+        (0..layers).for_each(|layer| self.cpu.append_kv(&remembered, &span(keys), &mut cache, layer));
 
         let attention = Attention { heads, scale: 0.125, mask: Mask::None, bias: None, dropout: None };
         let (x, mut out) = (self.buffer(rows, heads * head_size), Buffer::default());

@@ -5,8 +5,8 @@ use relume_tensor::Tensor;
 
 use crate::Convolution;
 use crate::operands::{
-    Activation, Attention, CacheShape, Epilogue, FeedForward, Linear, Norm, Recurrence, Room, Shares, Site, Span,
-    Weights,
+    Activation, Attention, CacheShape, Capacity, Epilogue, FeedForward, LerpWeights, Linear, Norm, Site, Span, Weights,
+    Wkv,
 };
 
 /// What can go wrong on a backend.
@@ -29,6 +29,9 @@ pub enum Error {
     /// The backend cannot start as asked, or cannot go on.
     #[error("{0}")]
     Unavailable(String),
+    /// The device lacks something that the model needs, and the CPU has.
+    #[error("{0}")]
+    Unsupported(String),
     /// The caller gave up between two passes.
     #[error("the work was interrupted")]
     Interrupted,
@@ -61,10 +64,15 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Packs a matrix. Several threads may call this at once.
     fn matrix(&self, weights: &Weights<'_>) -> Result<Self::Matrix>;
 
+    /// Fails unless it can run heads of this size, so that a model is refused as it loads.
+    fn check_head_size(&self, _size: usize) -> Result<()> {
+        Ok(())
+    }
+
     /// A cache with no slots.
     fn cache(&self, shape: CacheShape) -> Self::Cache;
     /// Makes room in a slot, new or not, keeping the positions that `room` says it holds.
-    fn reserve(&self, cache: &mut Self::Cache, slot: usize, room: Room) -> Result<()>;
+    fn reserve(&self, cache: &mut Self::Cache, slot: usize, room: Capacity) -> Result<()>;
     /// Gives back the memory of a slot, which must be reserved again before it is used.
     fn release(&self, _cache: &mut Self::Cache, _slot: usize) {}
     /// Copies the first `positions` of a slot to another that has room for them.
@@ -114,9 +122,9 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn linear_apart(&self, linear: &Linear<Self>, activations: &[Activation], x: &Self::Buffer, out: &mut Self::Buffer);
     /// Turns the start of the first `heads` heads of each row. A row of `angles` holds n cosines, then n sines;
     /// angle i turns the pair (i, i + n).
-    fn rotate(&self, angles: &Self::Buffer, heads: usize, head_size: usize, x: &mut Self::Buffer);
+    fn rope(&self, angles: &Self::Buffer, heads: usize, head_size: usize, x: &mut Self::Buffer);
     /// Stores the keys and values that end each row of `x` in a layer of the cache. The spans' slots must differ.
-    fn remember(&self, x: &Self::Buffer, spans: &[Span], cache: &mut Self::Cache, layer: usize);
+    fn append_kv(&self, x: &Self::Buffer, spans: &[Span], cache: &mut Self::Cache, layer: usize);
     /// Attends with the queries that start each row of `x`, over a layer of the cache.
     fn attend(
         &self,
@@ -131,12 +139,12 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// which keeps a sequence's last for the next call.
     fn shift(&self, x: &Self::Buffer, spans: &[Span], carried: &mut Self::Buffer, out: &mut Self::Buffer);
     /// `out = from + (to - from) · shares`. If `shares` is several times as wide, so is `out`.
-    fn blend(&self, from: &Self::Buffer, to: &Self::Buffer, shares: Shares<'_, Self>, out: &mut Self::Buffer);
+    fn lerp(&self, from: &Self::Buffer, to: &Self::Buffer, shares: LerpWeights<'_, Self>, out: &mut Self::Buffer);
     /// Runs the recurrence over each span. A row of `x` ends with all keys, then values, receptances and gates.
     /// `state` has a row for each slot, `[heads, keys, values]`, which counts as zeros at position 0.
-    fn recur(
+    fn wkv(
         &self,
-        recurrence: &Recurrence<Self>,
+        recurrence: &Wkv<Self>,
         x: &Self::Buffer,
         decay: &Self::Buffer,
         spans: &[Span],
@@ -153,7 +161,7 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Appends the values of `x`, row by row.
     fn read(&self, x: &Self::Buffer, out: &mut Vec<f32>) -> Result<()>;
     /// Appends, for each row of `x · Wᵀ + bias`, the first column that holds its maximum. `head` has one part.
-    fn best(&self, head: &Linear<Self>, x: &Self::Buffer, out: &mut Vec<u32>) -> Result<()>;
+    fn argmax(&self, head: &Linear<Self>, x: &Self::Buffer, out: &mut Vec<u32>) -> Result<()>;
 }
 
 impl From<Error> for Diagnostic {
@@ -170,6 +178,7 @@ impl From<Error> for Diagnostic {
                 failure.remedy(message!("try {}, a smaller batch or fewer tokens", setting("quantize").to("q8")))
             }
             Error::Unavailable(_) => failure,
+            Error::Unsupported(_) => failure.remedy(message!("use {}", setting("device").to("cpu"))),
             Error::Interrupted => Self::new(Kind::Interrupted, failure),
         }
     }

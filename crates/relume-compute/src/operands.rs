@@ -15,7 +15,7 @@ pub struct Weights<'a> {
     pub transposed: bool,
     /// The user's wish: see [`Weights::quantization`].
     pub quantize: Option<Quantization>,
-    /// Whether it will be given to [`Backend::best`].
+    /// Whether it will be given to [`Backend::argmax`].
     pub is_head: bool,
 }
 
@@ -161,7 +161,7 @@ pub struct CacheShape {
 
 /// The room that a slot of a cache needs, in positions.
 #[derive(Clone, Copy, Debug)]
-pub struct Room {
+pub struct Capacity {
     /// What it holds now, and must keep.
     pub held: usize,
     /// What it is sure to reach.
@@ -179,7 +179,7 @@ pub struct Span {
     pub position: usize,
     /// The slot of the cache that they write or read.
     pub slot: usize,
-    /// How many positions that slot holds, once these rows are remembered.
+    /// How many positions that slot holds, once these rows are appended.
     pub keys: usize,
 }
 
@@ -227,8 +227,8 @@ pub struct Attention<'a, B: Backend> {
     pub dropout: Option<Site>,
 }
 
-/// How far [`Backend::blend`] goes, for each of its columns.
-pub enum Shares<'a, B: Backend> {
+/// How far [`Backend::lerp`] goes, for each of its columns.
+pub enum LerpWeights<'a, B: Backend> {
     /// The same in every row.
     Fixed(&'a B::Vector),
     /// A row for each.
@@ -241,7 +241,7 @@ pub enum Shares<'a, B: Backend> {
 /// out = norm(r · (S + diag(bonus) kᵀv)) · g
 /// S = diag(exp(-exp z)) S + kᵀv
 /// ```
-pub struct Recurrence<B: Backend> {
+pub struct Wkv<B: Backend> {
     /// The width of a head.
     pub head_size: usize,
     /// One for each key of each head.

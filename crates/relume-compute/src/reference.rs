@@ -6,8 +6,8 @@ use std::ops::Range;
 use relume_tensor::{DType, Tensor};
 
 use crate::{
-    Activation, Attention, Backend, CacheShape, Convolution, Epilogue, Error, Linear, Norm, Part, Recurrence, Result,
-    Room, Shares, Span, Weights,
+    Activation, Attention, Backend, CacheShape, Capacity, Convolution, Epilogue, Error, LerpWeights, Linear, Norm,
+    Part, Result, Span, Weights, Wkv,
 };
 
 /// The slow, obvious backend that the others are tested against.
@@ -55,7 +55,7 @@ impl Backend for Reference {
         Cache { shape, slots: Vec::new() }
     }
 
-    fn reserve(&self, cache: &mut Cache, slot: usize, _: Room) -> Result<()> {
+    fn reserve(&self, cache: &mut Cache, slot: usize, _: Capacity) -> Result<()> {
         cache.slots.resize(cache.slots.len().max(slot + 1), vec![Rows::new(); cache.shape.layers]);
         Ok(())
     }
@@ -176,7 +176,7 @@ impl Backend for Reference {
         *out = x.iter().map(|x| row(x)).collect();
     }
 
-    fn rotate(&self, angles: &Rows, heads: usize, head_size: usize, x: &mut Rows) {
+    fn rope(&self, angles: &Rows, heads: usize, head_size: usize, x: &mut Rows) {
         for (row, angles) in x.iter_mut().zip(angles) {
             let n = angles.len() / 2;
             for head in row.chunks_mut(head_size).take(heads) {
@@ -188,7 +188,7 @@ impl Backend for Reference {
         }
     }
 
-    fn remember(&self, x: &Rows, spans: &[Span], cache: &mut Cache, layer: usize) {
+    fn append_kv(&self, x: &Rows, spans: &[Span], cache: &mut Cache, layer: usize) {
         let width = 2 * cache.shape.heads * cache.shape.head_size;
         for (row, (span, position)) in x.iter().zip(positions(spans)) {
             let entries = &mut cache.slots[span.slot][layer];
@@ -241,11 +241,11 @@ impl Backend for Reference {
         }
     }
 
-    fn blend(&self, from: &Rows, to: &Rows, shares: Shares<'_, Self>, out: &mut Rows) {
+    fn lerp(&self, from: &Rows, to: &Rows, shares: LerpWeights<'_, Self>, out: &mut Rows) {
         let row = |index: usize| {
             let shares = match shares {
-                Shares::Fixed(shares) => shares,
-                Shares::Rows(shares) => &shares[index],
+                LerpWeights::Fixed(shares) => shares,
+                LerpWeights::Rows(shares) => &shares[index],
             };
             let ends = from[index].iter().zip(&to[index]).cycle();
             shares.iter().zip(ends).map(|(share, (from, to))| from + (to - from) * share).collect()
@@ -253,7 +253,7 @@ impl Backend for Reference {
         *out = (0..from.len()).map(row).collect();
     }
 
-    fn recur(&self, with: &Recurrence<Self>, x: &Rows, decay: &Rows, spans: &[Span], state: &mut Rows, out: &mut Rows) {
+    fn wkv(&self, with: &Wkv<Self>, x: &Rows, decay: &Rows, spans: &[Span], state: &mut Rows, out: &mut Rows) {
         out.clear();
         for ((row, z), (span, position)) in x.iter().zip(decay).zip(positions(spans)) {
             let (size, width, state) = (with.head_size, z.len(), &mut state[span.slot]);
@@ -277,7 +277,7 @@ impl Backend for Reference {
         if x.iter().flatten().all(|value| value.is_finite()) { Ok(()) } else { Err(Error::NotFinite) }
     }
 
-    fn best(&self, head: &Linear<Self>, x: &Rows, out: &mut Vec<u32>) -> Result<()> {
+    fn argmax(&self, head: &Linear<Self>, x: &Rows, out: &mut Vec<u32>) -> Result<()> {
         for row in x {
             let mut scores = Vec::new();
             self.read(&products(head, row), &mut scores)?;

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use relume_compute::{
-    Activation, Attention, Backend, CacheShape, Convolution, Epilogue, Linear, Norm, Recurrence, Result, Room, Shares,
-    Span, Weights,
+    Activation, Attention, Backend, CacheShape, Capacity, Convolution, Epilogue, LerpWeights, Linear, Norm, Result,
+    Span, Weights, Wkv,
 };
 use relume_tensor::Tensor;
 
@@ -43,11 +43,15 @@ impl Backend for Gpu {
         matrix.pieces.iter().find_map(|piece| piece.memory.refused()).map_or(Ok(matrix), |bytes| Err(self.full(bytes)))
     }
 
+    fn check_head_size(&self, size: usize) -> Result<()> {
+        crate::cache::check_head_size(size)
+    }
+
     fn cache(&self, shape: CacheShape) -> Cache {
         Cache::new(shape, self.exact)
     }
 
-    fn reserve(&self, cache: &mut Cache, slot: usize, room: Room) -> Result<()> {
+    fn reserve(&self, cache: &mut Cache, slot: usize, room: Capacity) -> Result<()> {
         self.make_room(cache, slot, room)
     }
 
@@ -120,11 +124,11 @@ impl Backend for Gpu {
         self.multiply_apart(linear, activations, x, out);
     }
 
-    fn rotate(&self, angles: &Buffer, heads: usize, head_size: usize, x: &mut Buffer) {
+    fn rope(&self, angles: &Buffer, heads: usize, head_size: usize, x: &mut Buffer) {
         self.turn(angles, heads, head_size, x);
     }
 
-    fn remember(&self, x: &Buffer, spans: &[Span], cache: &mut Cache, layer: usize) {
+    fn append_kv(&self, x: &Buffer, spans: &[Span], cache: &mut Cache, layer: usize) {
         self.store_keys(x, spans, cache, layer);
     }
 
@@ -148,24 +152,16 @@ impl Backend for Gpu {
         }
     }
 
-    fn blend(&self, from: &Buffer, to: &Buffer, shares: Shares<'_, Self>, out: &mut Buffer) {
+    fn lerp(&self, from: &Buffer, to: &Buffer, shares: LerpWeights<'_, Self>, out: &mut Buffer) {
         let width = match shares {
-            Shares::Fixed(shares) => shares.len,
-            Shares::Rows(shares) => shares.width,
+            LerpWeights::Fixed(shares) => shares.len,
+            LerpWeights::Rows(shares) => shares.width,
         };
         self.reshape(out, [from.rows, width]);
         self.mix([from, to], shares, out);
     }
 
-    fn recur(
-        &self,
-        with: &Recurrence<Self>,
-        x: &Buffer,
-        decay: &Buffer,
-        spans: &[Span],
-        state: &mut Buffer,
-        out: &mut Buffer,
-    ) {
+    fn wkv(&self, with: &Wkv<Self>, x: &Buffer, decay: &Buffer, spans: &[Span], state: &mut Buffer, out: &mut Buffer) {
         self.reshape(out, decay.shape());
         if self.can_carry(&[x, decay], spans, state, out) {
             self.mix_time(with, [x, decay], spans, state, out);
@@ -180,9 +176,9 @@ impl Backend for Gpu {
         self.read_values(x, out)
     }
 
-    fn best(&self, head: &Linear<Self>, x: &Buffer, out: &mut Vec<u32>) -> Result<()> {
+    fn argmax(&self, head: &Linear<Self>, x: &Buffer, out: &mut Vec<u32>) -> Result<()> {
         let mut scores = Buffer::default();
         self.multiply(head, x, Epilogue::Store(&mut scores));
-        self.read_best(&scores, out)
+        self.read_argmax(&scores, out)
     }
 }

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use relume_compute::{CacheShape, Error, Result, Room};
+use relume_compute::{CacheShape, Capacity, Error, Result};
 
 use crate::Gpu;
 use crate::buffer::{View, chunks};
@@ -101,13 +101,8 @@ impl Cache {
 }
 
 impl Gpu {
-    pub(crate) fn make_room(&self, cache: &mut Cache, slot: usize, room: Room) -> Result<()> {
-        if cache.shape.head_size > WIDEST_HEAD {
-            let size = cache.shape.head_size;
-            return Err(Error::Unavailable(format!(
-                "the model's heads are {size} wide, and a GPU takes at most {WIDEST_HEAD}; use --device cpu"
-            )));
-        }
+    pub(crate) fn make_room(&self, cache: &mut Cache, slot: usize, room: Capacity) -> Result<()> {
+        check_head_size(cache.shape.head_size)?;
         cache.truncate(slot, room.held);
         cache.slots[slot].expected = room.possible.min(room.certain + FORESIGHT).div_ceil(PAGE);
         self.extend(cache, slot, room.certain).map_err(|bytes| self.full(bytes))
@@ -163,4 +158,10 @@ impl Gpu {
             self.duplicate(&piece.memory, &pairs, piece.heads.len() * cache.entries.page_words());
         }
     }
+}
+
+pub(crate) fn check_head_size(size: usize) -> Result<()> {
+    let refusal =
+        || Error::Unsupported(format!("the model's heads are {size} wide, and a GPU takes at most {WIDEST_HEAD}"));
+    if size > WIDEST_HEAD { Err(refusal()) } else { Ok(()) }
 }

@@ -92,7 +92,7 @@ impl Device {
     /// Opens it with the largest limits that it has.
     pub fn open(adapter: &Adapter) -> Result<Self> {
         let refusal =
-            |cause: &dyn Display| Error::Unavailable(format!("the GPU {} cannot be used: {cause}", adapter.name));
+            |cause: &dyn Display| Error::Unsupported(format!("the GPU {} cannot be used: {cause}", adapter.name));
         let limits = adapter.handle.limits();
         let needs = [
             ("bytes of workgroup memory", limits.max_compute_workgroup_storage_size, WORKGROUP_BYTES),
@@ -101,7 +101,7 @@ impl Device {
             ("bytes of immediate data", limits.max_immediate_size, IMMEDIATE_BYTES as u32),
         ];
         if let Some((what, has, needed)) = needs.iter().find(|(_, has, needed)| has < needed) {
-            return Err(refusal(&format!("it has {has} {what}, and the kernels need {needed}; use --device cpu")));
+            return Err(refusal(&format!("it has {has} {what}, and the kernels need {needed}")));
         }
         let optional = adapter.handle.features() & (Features::SUBGROUP | profile::FEATURES);
         let descriptor = wgpu::DeviceDescriptor {

@@ -24,8 +24,8 @@ pub enum Kernel {
         entries: Entries,
         blocks: usize,
     },
-    Best,
-    Blend,
+    Argmax,
+    Lerp,
     Copy,
     Duplicate,
     Elements,
@@ -39,11 +39,11 @@ pub enum Kernel {
         in_place: bool,
         over_rows: bool,
     },
-    Recur {
+    Wkv {
         head_size: usize,
     },
-    Remember(Entries),
-    Rotate,
+    AppendKv(Entries),
+    Rope,
     Shift,
     /// `rows` are those of one thread.
     Tiles {
@@ -146,7 +146,7 @@ impl Source {
 impl Kernel {
     fn threads(self) -> usize {
         match self {
-            Self::Recur { head_size } => head_size.next_power_of_two().max(32),
+            Self::Wkv { head_size } => head_size.next_power_of_two().max(32),
             Self::Tiles { threads, .. } => threads,
             _ => THREADS,
         }
@@ -163,8 +163,8 @@ impl Kernel {
                 s.cache(entries).number("BLOCKS", blocks).number("LANES", lanes);
                 s.code(reductions).code(files!("activation", "attend"))
             }
-            Self::Best => s.code(reductions).code(files!("best")),
-            Self::Blend => s.code(files!("blend")),
+            Self::Argmax => s.code(reductions).code(files!("argmax")),
+            Self::Lerp => s.code(files!("lerp")),
             Self::Copy => s.code(files!("copy")),
             Self::Duplicate => s.code(files!("duplicate")),
             Self::Elements => s.code(files!("activation", "elements")),
@@ -176,11 +176,11 @@ impl Kernel {
                 s.flag("IN_PLACE", in_place).flag("OVER_ROWS", over_rows);
                 s.code(reductions).code(files!("activation", "norm"))
             }
-            Self::Recur { head_size } => {
-                s.number("HEAD_SIZE", head_size).code(reductions).code(files!("activation", "recur"))
+            Self::Wkv { head_size } => {
+                s.number("HEAD_SIZE", head_size).code(reductions).code(files!("activation", "wkv"))
             }
-            Self::Remember(entries) => s.cache(entries).code(files!("remember")),
-            Self::Rotate => s.code(files!("rotate")),
+            Self::AppendKv(entries) => s.cache(entries).code(files!("append_kv")),
+            Self::Rope => s.code(files!("rope")),
             Self::Shift => s.code(files!("shift")),
             Self::Tiles { encoding, is_aligned, patches, rows, .. } => {
                 s.product(encoding, is_aligned, patches).number("ROWS", rows).code(files!("tiles"))

@@ -1,28 +1,26 @@
 //! The model families: each recognises its checkpoints, infers a config, names its parameters, and runs.
 //!
+//! Imports point down this list, and a test keeps it so:
+//!
+//! | module | holds |
+//! |---|---|
+//! | `registry` | the one list of families |
+//! | `families` | a module for each |
+//! | `layers` | attention, RoPE, MLPs, the stacks and their sequences' caches |
+//! | `contract` | what a family provides, and what the library does with any family |
+//!
 //! Nothing here knows of containers' bytes, of SIMD or of text.
 
-mod activation;
-mod causal;
-mod draft;
-pub mod export;
-mod family;
-mod fresh;
-mod language;
-mod llama;
-mod naming;
-mod octo;
-mod passes;
-mod phi;
-pub mod policy;
-mod rwkv;
-mod session;
-mod t5;
-mod transformer;
-mod weights;
+mod contract;
+mod families;
+mod layers;
+mod registry;
 
-pub use family::{Recognised, Vocabulary, model_type, recognise};
-pub use fresh::describe;
-pub use language::{Facts, Feed, Kind, LanguageModel, Output, Sequence, Session, Watch};
-pub use t5::state as t5x_state;
-pub use weights::LoadOptions;
+pub use contract::recognised::Recognised;
+pub use contract::{
+    Facts, Feed, Info, Kind, LanguageModel, LoadOptions, Network, Output, ParameterStore, Sequence, Session,
+    Vocabulary, Watch, export, model_type, outline, policy,
+};
+pub use families::t5::{state as t5x_state, training};
+pub use layers::causal::export::sort_as_modules;
+pub use registry::{FAMILIES, describe, load, members, recognise};

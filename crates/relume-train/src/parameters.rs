@@ -5,7 +5,7 @@ use std::path::Path;
 
 use relume_diagnostic::{Diagnostic, Result};
 use relume_formats::write::Entry;
-use relume_models::export::training::{Master, Trainable};
+use relume_models::training::{Master, Trainable};
 use relume_tensor::Tensor;
 
 /// Each master starts on a cache line.

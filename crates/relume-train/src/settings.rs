@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use relume_diagnostic::{At, Diagnostic, Result};
 use relume_formats::gin::Gin;
-use relume_models::export::training::Trainable;
+use relume_models::training::Trainable;
 
 use crate::recipe::{Bindings, MOST_STEPS, Recipe};
 use crate::start::Start;

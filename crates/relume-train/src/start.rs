@@ -9,7 +9,7 @@ use relume_formats::write::t5x::{Partitioning, model_info};
 use relume_formats::{Checkpoint, Format, OpenOptions};
 use relume_models::Recognised;
 use relume_models::export::Parameters;
-use relume_models::export::training::Trainable;
+use relume_models::training::Trainable;
 use relume_text::Tokenizer;
 
 use crate::data::{Data, Reader, Stream};

@@ -9,8 +9,8 @@ use relume_diagnostic::Result;
 use relume_formats::Checkpoint;
 use relume_formats::write::Entry;
 use relume_formats::write::t5x::Variable;
-use relume_models::export::training::{Teacher, Trainable};
 use relume_models::t5x_state;
+use relume_models::training::{TeacherForcing, Trainable};
 use relume_tensor::{DType, Tensor};
 
 use crate::data::{Batch, Example};
@@ -44,7 +44,7 @@ impl AddAssign for Tally {
 
 /// A model, its optimizer and its step.
 pub struct Trainer {
-    teacher: Teacher<Tape>,
+    teacher: TeacherForcing<Tape>,
     tape: Arc<Tape>,
     layout: Layout,
     gradients: Slab,

@@ -167,7 +167,7 @@ impl Checkpoint {
         self.recognised
             .iter()
             .flat_map(|model| &model.assumptions)
-            .map(|assumption| Diagnostic::note(format!("assuming {assumption}")))
+            .map(|assumption| Diagnostic::note(message!("assuming {}", assumption)))
     }
 
     pub(crate) fn about(&self, cause: impl Into<Diagnostic>) -> Diagnostic {
@@ -176,7 +176,6 @@ impl Checkpoint {
 }
 
 fn unknown_family(start: &str) -> Diagnostic {
-    let cause =
-        format!("{start} which relume cannot run (it runs T5, Phi, Llama, Mistral, Qwen2, Phi-3, RWKV-6 and Octo)");
-    Diagnostic::file(cause).remedy(message!("{} with {} still exports the tensors", command("convert"), setting("raw")))
+    Diagnostic::file(format!("{start} which relume cannot run (it runs {})", relume_models::members()))
+        .remedy(message!("{} with {} still exports the tensors", command("convert"), setting("raw")))
 }

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use relume_compute::Cpu;
-use relume_models::policy::PolicyModel;
-use relume_models::{LanguageModel, Recognised};
+use relume_models::Network;
 
 use crate::{Checkpoint, Device, Error, LoadOptions, Result};
 
@@ -40,30 +39,23 @@ impl Checkpoint {
         Error::input(self.about("it is an interpreted ncnn graph, and those do not run on a GPU; use --device cpu"))
     }
 
-    pub(crate) fn load_network(&self, engine: &Engine, options: &LoadOptions) -> Result<Box<dyn LanguageModel>> {
-        let packing = &engine.packing(options);
-        engine.checked(match (engine, &self.recognised) {
-            (Engine::Cpu(cpu), None) => return self.load_language_graph(cpu.clone(), packing.quantize),
-            (Engine::Cpu(cpu), Some(recognised)) => recognised.load(&self.stored, cpu.clone(), packing),
+    pub(crate) fn load_network(&self, engine: &Engine, options: &LoadOptions) -> Result<Network> {
+        let packing = &relume_models::LoadOptions {
+            quantize: options.quantization(),
+            threads: engine.threads(),
+            keep_mapped: options.keep_mapped,
+        };
+        match (engine, &self.recognised) {
+            (Engine::Cpu(cpu), None) => self.load_language_graph(cpu.clone(), packing.quantize).map(Network::Language),
+            (Engine::Cpu(cpu), Some(recognised)) => relume_models::load(recognised, &self.stored, cpu.clone(), packing),
             #[cfg(feature = "gpu")]
-            (Engine::Gpu(..), None) => return Err(self.needs_cpu()),
+            (Engine::Gpu(..), None) => Err(self.needs_cpu()),
             #[cfg(feature = "gpu")]
-            (Engine::Gpu(gpu, _), Some(recognised)) => recognised.load(&self.stored, gpu.clone(), packing),
-        })
-    }
-
-    pub(crate) fn load_policy_network(
-        &self,
-        recognised: &Recognised,
-        engine: &Engine,
-        options: &LoadOptions,
-    ) -> Result<Arc<dyn PolicyModel>> {
-        let packing = &engine.packing(options);
-        engine.checked(match engine {
-            Engine::Cpu(cpu) => recognised.load_policy(&self.stored, cpu.clone(), packing),
-            #[cfg(feature = "gpu")]
-            Engine::Gpu(gpu, _) => recognised.load_policy(&self.stored, gpu.clone(), packing),
-        })
+            (Engine::Gpu(gpu, _), Some(recognised)) => {
+                let network = relume_models::load(recognised, &self.stored, gpu.clone(), packing)?;
+                Ok(gpu.check_loaded().map(|()| network)?)
+            }
+        }
     }
 }
 
@@ -99,22 +91,5 @@ impl Engine {
             #[cfg(feature = "gpu")]
             Self::Gpu(gpu, _) => gpu.device().check().map_err(Error::from),
         }
-    }
-
-    fn packing(&self, options: &LoadOptions) -> relume_models::LoadOptions {
-        relume_models::LoadOptions {
-            quantize: options.quantization(),
-            threads: self.threads(),
-            keep_mapped: options.keep_mapped,
-        }
-    }
-
-    fn checked<T>(&self, loaded: Result<T>) -> Result<T> {
-        let loaded = loaded?;
-        #[cfg(feature = "gpu")]
-        if let Self::Gpu(gpu, _) = self {
-            gpu.check_loaded()?;
-        }
-        Ok(loaded)
     }
 }

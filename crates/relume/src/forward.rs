@@ -32,7 +32,7 @@ impl Checkpoint {
     /// The names are those of [`Model::forward`], [`Policy::forward`](crate::Policy::forward) and
     /// [`Graph::forward`](crate::Graph::forward), which do the same in memory.
     pub fn forward(&self, inputs: &ForwardInputs, outputs: &Path, options: &ForwardOptions) -> Result<()> {
-        let is_policy = self.recognised.as_ref().is_some_and(|model| model.is_policy);
+        let is_policy = self.recognised.as_ref().is_some_and(|model| model.info.is_policy);
         if options.dataset.is_some() && !is_policy {
             return Err(Error::of_setting(setting("dataset"), "is for robot policies; leave it out"));
         }

@@ -6,7 +6,7 @@ use std::thread;
 
 use relume_compute::{Cpu, CpuOptions};
 use relume_generate::{GenerationConfig, Generator, Speculation, StatedRules, check_id, check_ids};
-use relume_models::{Facts, Kind, LanguageModel, Session, Watch};
+use relume_models::{Facts, Kind, LanguageModel, Network, Session, Watch};
 use relume_tensor::Quantization;
 use relume_text::Tokenizer;
 
@@ -122,7 +122,7 @@ impl Checkpoint {
             let network = self.load_network(&engine, options);
             (network, tokenizer.map(|thread| thread.join().expect("the tokenizer's reader does not panic")))
         });
-        let network = network?;
+        let Network::Language(network) = network? else { unreachable!("a policy was refused") };
         let tokenizer = match tokenizer {
             Ok(Err(error)) if is_required => return Err(error),
             Ok(read) => read.inspect_err(|error| self.options.note(format!("there will be no text: {error}"))),

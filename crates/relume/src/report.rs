@@ -104,7 +104,7 @@ impl Checkpoint {
     pub fn report_in(&self, wording: &dyn Wording) -> Report {
         let (stored, recognised) = (&self.stored, self.recognised.as_ref());
         let problems = [stored.missing_data(), self.problems()].concat();
-        let family = recognised.map(|model| model.family).or(self.interpreted().map(|_| graph::FAMILY));
+        let family = recognised.map(|model| model.info.name).or(self.interpreted().map(|_| graph::FAMILY));
         let policy = self.policy_interface();
         let reads_text = !self.is_plain_graph() && policy.as_ref().is_none_or(|it| it.instruction_tokens.is_some());
         let tokenizer = family.filter(|_| reads_text).map(|_| self.find_tokenizer(false)).map(|found| match found? {
@@ -121,7 +121,7 @@ impl Checkpoint {
             parameters: self.parameter_count(),
             runnable: problems.is_empty(),
             config: recognised.map_or_else(|| self.graph_config(), |model| model.config.clone()),
-            assumptions: recognised.map(|model| model.assumptions.clone()).unwrap_or_default(),
+            assumptions: recognised.iter().flat_map(|model| &model.assumptions).map(|it| it.worded(wording)).collect(),
             graph: self.graph_report(),
             policy,
             step: stored.step,

@@ -33,7 +33,9 @@ impl Checkpoint {
     /// [`optimizer_state`](crate::OpenOptions::optimizer_state).
     pub fn train(&self, data: impl AsRef<Path>, out: impl AsRef<Path>, options: &TrainOptions) -> Result<Training> {
         let recognised = match (self.problems().first(), &self.recognised) {
-            (_, Some(other)) if other.family != "t5" => Err(format!("it is of the family {}", other.family)),
+            (_, Some(other)) if !other.info.formats.contains(&relume_formats::Format::T5x) => {
+                Err(format!("it is of the family {}", other.info.name))
+            }
             (Some(problem), _) => return Err(Error::file(problem)),
             (None, recognised) => recognised.as_ref().ok_or("it is a graph".into()),
         };

@@ -81,7 +81,7 @@ impl Checkpoint {
     /// The graphs that are language models are RWKV's.
     fn vocabulary(&self) -> Vocabulary {
         let unrecognised = if self.stored.graph.is_some() { Vocabulary::Rwkv } else { Vocabulary::Causal };
-        self.recognised.as_ref().map_or(unrecognised, |model| model.vocabulary)
+        self.recognised.as_ref().map_or(unrecognised, |model| model.info.vocabulary)
     }
 
     fn style(&self) -> Style {
@@ -105,7 +105,7 @@ impl Checkpoint {
 
     /// Octo names its tokenizer. IPEX-LLM saves none, but only quantises, so that of the model it loaded is still right.
     fn original_model(&self) -> Option<&str> {
-        if let Some(policy) = self.recognised.as_ref().filter(|model| model.is_policy) {
+        if let Some(policy) = self.recognised.as_ref().filter(|model| model.info.is_policy) {
             return policy.config.get("language")?.get("tokenizer")?.as_str();
         }
         let config = self.stored.settings.config.as_ref().filter(|_| self.stored.format == Format::IpexLowBit)?;

@@ -13,8 +13,8 @@ use super::profile::Work;
 use super::simd::{Simd, inlined, kernel, math};
 use super::{Cpu, Engine, attention, best, convolution, feed_forward, groups, linear, pack, recurrence, rows};
 use crate::{
-    Activation, Attention, Backend, CacheShape, Convolution, Epilogue, Error, FeedForward, Linear, Norm, Part,
-    Recurrence, Result, Room, Shares, Span, Weights,
+    Activation, Attention, Backend, CacheShape, Capacity, Convolution, Epilogue, Error, FeedForward, LerpWeights,
+    Linear, Norm, Part, Result, Span, Weights, Wkv,
 };
 
 fn operand(part: &Part<Cpu>) -> linear::Part<'_> {
@@ -45,7 +45,7 @@ impl Backend for Cpu {
         Cache::new(CacheShape { compact: shape.compact && !self.options.exact, ..shape })
     }
 
-    fn reserve(&self, cache: &mut Cache, slot: usize, room: Room) -> Result<()> {
+    fn reserve(&self, cache: &mut Cache, slot: usize, room: Capacity) -> Result<()> {
         cache.reserve(slot, room)
     }
 
@@ -155,19 +155,19 @@ impl Backend for Cpu {
         dispatch!(self.kernels, s => linear::apart(s, workers, rounded, parts, activations, x, out));
     }
 
-    fn rotate(&self, angles: &Buffer, heads: usize, head_size: usize, x: &mut Buffer) {
-        let _timer = self.time(|| Work::rows("rotate", x.rows));
+    fn rope(&self, angles: &Buffer, heads: usize, head_size: usize, x: &mut Buffer) {
+        let _timer = self.time(|| Work::rows("rope", x.rows));
         self.each_row(x, 1, |index, row| {
-            dispatch!(self.kernels, s => rows::rotate(s, angles.row(index), head_size, &mut row[..heads * head_size]));
+            dispatch!(self.kernels, s => rows::rope(s, angles.row(index), head_size, &mut row[..heads * head_size]));
         });
     }
 
-    fn remember(&self, x: &Buffer, spans: &[Span], cache: &mut Cache, layer: usize) {
-        let _timer = self.time(|| Work::rows("remember", x.rows));
+    fn append_kv(&self, x: &Buffer, spans: &[Span], cache: &mut Cache, layer: usize) {
+        let _timer = self.time(|| Work::rows("append_kv", x.rows));
         let workers = &mut self.engine().workers;
         match cache.shape.compact {
-            true => dispatch!(self.kernels, s => cache.remember::<_, f16>(s, workers, x, spans, layer)),
-            false => dispatch!(self.kernels, s => cache.remember::<_, f32>(s, workers, x, spans, layer)),
+            true => dispatch!(self.kernels, s => cache.append_kv::<_, f16>(s, workers, x, spans, layer)),
+            false => dispatch!(self.kernels, s => cache.append_kv::<_, f32>(s, workers, x, spans, layer)),
         }
     }
 
@@ -207,30 +207,22 @@ impl Backend for Cpu {
         }
     }
 
-    fn blend(&self, from: &Buffer, to: &Buffer, shares: Shares<'_, Self>, out: &mut Buffer) {
-        let _timer = self.time(|| Work::rows("blend", from.rows));
+    fn lerp(&self, from: &Buffer, to: &Buffer, shares: LerpWeights<'_, Self>, out: &mut Buffer) {
+        let _timer = self.time(|| Work::rows("lerp", from.rows));
         let (shares, width, stride) = match shares {
-            Shares::Fixed(shares) => (&shares[..], shares.len(), 0),
-            Shares::Rows(shares) => (shares.values(), shares.width, shares.width),
+            LerpWeights::Fixed(shares) => (&shares[..], shares.len(), 0),
+            LerpWeights::Rows(shares) => (shares.values(), shares.width, shares.width),
         };
         out.reshape(from.rows, width);
         self.each_row(out, 2, |index, row| {
-            dispatch!(self.kernels, s => rows::blend(s, from.row(index), to.row(index), &shares[index * stride..], row));
+            dispatch!(self.kernels, s => rows::lerp(s, from.row(index), to.row(index), &shares[index * stride..], row));
         });
     }
 
-    fn recur(
-        &self,
-        with: &Recurrence<Self>,
-        x: &Buffer,
-        decay: &Buffer,
-        spans: &[Span],
-        state: &mut Buffer,
-        out: &mut Buffer,
-    ) {
+    fn wkv(&self, with: &Wkv<Self>, x: &Buffer, decay: &Buffer, spans: &[Span], state: &mut Buffer, out: &mut Buffer) {
         let _timer = self.time(|| Work::recurrence(with, spans, decay.width));
         let workers = &mut self.engine().workers;
-        dispatch!(self.kernels, s => recurrence::recur(s, workers, with, (x, decay), spans, (state, out)));
+        dispatch!(self.kernels, s => recurrence::wkv(s, workers, with, (x, decay), spans, (state, out)));
     }
 
     fn read(&self, x: &Buffer, out: &mut Vec<f32>) -> Result<()> {
@@ -240,9 +232,9 @@ impl Backend for Cpu {
         if dispatch!(self.kernels, s => rows::is_finite(s, x.values())) { Ok(()) } else { Err(Error::NotFinite) }
     }
 
-    fn best(&self, head: &Linear<Self>, x: &Buffer, out: &mut Vec<u32>) -> Result<()> {
+    fn argmax(&self, head: &Linear<Self>, x: &Buffer, out: &mut Vec<u32>) -> Result<()> {
         let _timer = self.time(|| Work::choice(x.rows, head));
         let [part] = &head.parts[..] else { panic!("a head has one part") };
-        dispatch!(self.kernels, s => best::best(s, &mut self.engine(), operand(part), x, out))
+        dispatch!(self.kernels, s => best::argmax(s, &mut self.engine(), operand(part), x, out))
     }
 }

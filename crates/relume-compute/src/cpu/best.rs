@@ -147,7 +147,7 @@ fn round_block<S: Simd, E: Element>(s: S, weights: &[[E; LANES]; GROUP], block: 
     }
 }
 
-pub fn best<S: Simd>(s: S, engine: &mut Engine, head: Part<'_>, x: &Buffer, out: &mut Vec<u32>) -> Result<()> {
+pub fn argmax<S: Simd>(s: S, engine: &mut Engine, head: Part<'_>, x: &Buffer, out: &mut Vec<u32>) -> Result<()> {
     if let Some(screen) = head.0.screen.as_deref().filter(|_| x.rows <= MOST_ROWS) {
         // An input rounded to int8 is too coarse for T5's outliers, so what rounding loses is scored as well.
         let Engine { workers, rounded, scores, terms, .. } = engine;

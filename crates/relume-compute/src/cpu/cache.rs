@@ -11,7 +11,7 @@ use super::Workers;
 use super::float::Element;
 use super::memory::{Buffer, Pages};
 use super::simd::{LANES, Simd, kernel};
-use crate::{CacheShape, Error, Result, Room, Span};
+use crate::{CacheShape, Capacity, Error, Result, Span};
 
 /// A type that a cache is kept in.
 pub trait Cached: Element {
@@ -104,7 +104,7 @@ impl Cache {
         Self { shape, slots: Vec::new() }
     }
 
-    pub(super) fn reserve(&mut self, index: usize, room: Room) -> Result<()> {
+    pub(super) fn reserve(&mut self, index: usize, room: Capacity) -> Result<()> {
         if index >= self.slots.len() {
             self.slots.resize_with(index + 1, || None);
         }
@@ -142,7 +142,7 @@ impl Cache {
         Head { keys, values, capacity: geometry.capacity }
     }
 
-    pub(super) fn remember<S: Simd, E: Cached>(
+    pub(super) fn append_kv<S: Simd, E: Cached>(
         &mut self,
         s: S,
         workers: &mut Workers,

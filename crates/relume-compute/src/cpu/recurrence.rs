@@ -4,12 +4,12 @@ use super::memory::Buffer;
 use super::pool::Disjoint;
 use super::simd::{LANES, Simd, inlined, kernel, math};
 use super::{Cpu, Workers, rows};
-use crate::{Recurrence, Span};
+use crate::{Span, Wkv};
 
-pub fn recur<S: Simd>(
+pub fn wkv<S: Simd>(
     s: S,
     workers: &mut Workers,
-    with: &Recurrence<Cpu>,
+    with: &Wkv<Cpu>,
     (x, decay): (&Buffer, &Buffer),
     spans: &[Span],
     (state, out): (&mut Buffer, &mut Buffer),

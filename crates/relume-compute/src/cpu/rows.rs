@@ -27,7 +27,7 @@ pub fn normalise<S: Simd>(s: S, norm: &Norm<Cpu>, first: usize, x: &mut [f32]) {
     });
 }
 
-pub fn blend<S: Simd>(s: S, from: &[f32], to: &[f32], shares: &[f32], out: &mut [f32]) {
+pub fn lerp<S: Simd>(s: S, from: &[f32], to: &[f32], shares: &[f32], out: &mut [f32]) {
     kernel!(s, {
         let between = inlined!(|_, [from, to, share]: [S::F; 3]| s.mul_add(s.sub(to, from), share, from));
         for (out, shares) in out.chunks_exact_mut(from.len()).zip(shares.chunks_exact(from.len())) {
@@ -36,7 +36,7 @@ pub fn blend<S: Simd>(s: S, from: &[f32], to: &[f32], shares: &[f32], out: &mut 
     });
 }
 
-pub fn rotate<S: Simd>(s: S, angles: &[f32], head_size: usize, heads: &mut [f32]) {
+pub fn rope<S: Simd>(s: S, angles: &[f32], head_size: usize, heads: &mut [f32]) {
     let (cos, sin) = angles.split_at(angles.len() / 2);
     kernel!(s, {
         for head in heads.chunks_exact_mut(head_size) {

@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 use proptest::sample::select;
-use relume_compute::{Attention, Backend, CacheShape, Mask, PositionBias, Room, Span};
+use relume_compute::{Attention, Backend, CacheShape, Capacity, Mask, PositionBias, Span};
 
 use crate::support::*;
 
@@ -29,16 +29,16 @@ impl Scenario for Sequences {
             for (sequence, &length) in self.lengths.iter().enumerate().filter(|&(_, &length)| length > position) {
                 // Each turn moves a sequence to its other slot, and then grows that.
                 let (slot, keys) = (2 * sequence + turn % 2, length.min(position + self.step));
-                b.reserve(&mut cache, slot, Room { held: 0, certain: position, possible: position }).unwrap();
+                b.reserve(&mut cache, slot, Capacity { held: 0, certain: position, possible: position }).unwrap();
                 if turn > 0 {
                     b.copy_slot(&mut cache, slot ^ 1, slot, position);
                 }
-                b.reserve(&mut cache, slot, Room { held: position, certain: keys, possible: keys }).unwrap();
+                b.reserve(&mut cache, slot, Capacity { held: position, certain: keys, possible: keys }).unwrap();
                 spans.push(Span { rows: keys - position, position, slot, keys });
                 x.extend_from_slice(&noise(sequence as u64, keys * width)[position * width..]);
             }
             let x = buffer(b, &x, width);
-            b.remember(&x, &spans, &mut cache, 1);
+            b.append_kv(&x, &spans, &mut cache, 1);
             b.attend(&attention, &x, &spans, &cache, 1, &mut out);
             let mut rows = values(b, &out).into_iter();
             spans.iter().for_each(|span| results[span.slot / 2].extend(rows.by_ref().take(span.rows * heads * size)));

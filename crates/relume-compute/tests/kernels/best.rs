@@ -22,7 +22,7 @@ proptest! {
         for cpu in processors(false).as_flattened() {
             let head = linear(cpu, &[Weights { quantize, is_head: true, ..plain(&tensor) }], bias);
             let (x, mut scores, mut got) = (buffer(cpu, &noise(seed + 2, rows * inputs), inputs), Default::default(), vec![]);
-            cpu.best(&head, &x, &mut got).unwrap();
+            cpu.argmax(&head, &x, &mut got).unwrap();
             cpu.linear(&head, &x, Epilogue::Store(&mut scores));
             let first_maximum = |row: &[f32]| (0..outputs).fold(0, |best, i| if row[i] > row[best] { i } else { best }) as u32;
             prop_assert_eq!(got, values(cpu, &scores).chunks(outputs).map(first_maximum).collect::<Vec<_>>());
@@ -37,6 +37,6 @@ fn a_damaged_weight_is_an_error_and_not_a_token() {
     let tensor = floats(DType::F32, [1100, 32], &weights);
     for [cpu, _] in processors(false) {
         let head = linear(cpu, &[Weights { is_head: true, ..plain(&tensor) }], None);
-        assert!(matches!(cpu.best(&head, &buffer(cpu, &noise(2, 32), 32), &mut vec![]), Err(Error::NotFinite)));
+        assert!(matches!(cpu.argmax(&head, &buffer(cpu, &noise(2, 32), 32), &mut vec![]), Err(Error::NotFinite)));
     }
 }

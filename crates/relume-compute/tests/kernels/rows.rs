@@ -38,7 +38,7 @@ impl Scenario for Rows {
             }
             Operation::Rotate { pairs } => {
                 let turned = 2 * pairs.min(size / 2);
-                b.rotate(&buffer(b, &noise(3, rows * turned), turned), 2, size, &mut x);
+                b.rope(&buffer(b, &noise(3, rows * turned), turned), 2, size, &mut x);
                 out = x;
             }
             Operation::ScaleAndSelect => {

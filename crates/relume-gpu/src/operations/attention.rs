@@ -17,7 +17,7 @@ const TILE: usize = 6;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct Remember {
+struct AppendKv {
     x: [u32; 2],
     cells: u32,
     heads: u32,
@@ -54,13 +54,13 @@ impl Gpu {
             for Piece { memory, heads, .. } in &cache.layers[layer] {
                 let keys = x.view(rows.start).skip(x.width - 2 * to_value + heads.start * entries.head_size);
                 let launch = Launch {
-                    kernel: Kernel::Remember(entries),
+                    kernel: Kernel::AppendKv(entries),
                     reads: &[&self.lists, keys.memory],
                     writes: &[memory],
                     grid: [(heads.len() * entries.quads()).div_ceil(THREADS), cells.len()],
                 };
                 let (heads, to_value) = (heads.len() as u32, to_value as u32);
-                self.run_with(&cells, launch, |cells| Remember { x: keys.at, cells, heads, to_value });
+                self.run_with(&cells, launch, |cells| AppendKv { x: keys.at, cells, heads, to_value });
             }
         }
     }

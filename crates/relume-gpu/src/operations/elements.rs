@@ -1,7 +1,7 @@
 //! Operations that take each value, or each pair, on its own.
 
 use bytemuck::{Pod, Zeroable};
-use relume_compute::Shares;
+use relume_compute::LerpWeights;
 
 use crate::Gpu;
 use crate::buffer::{Buffer, View, chunks, runs};
@@ -12,7 +12,7 @@ use crate::queue::UPLOAD_WORDS;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct Blend {
+struct Lerp {
     /// Both ends, and the shares.
     inputs: [[u32; 2]; 3],
     out: [u32; 2],
@@ -23,7 +23,7 @@ struct Blend {
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct Rotate {
+struct Rope {
     angles: [u32; 2],
     x: [u32; 2],
     heads: u32,
@@ -53,18 +53,18 @@ impl Gpu {
     }
 
     /// `out` has its shape.
-    pub(crate) fn mix(&self, [from, to]: [&Buffer; 2], shares: Shares<'_, Self>, out: &Buffer) {
+    pub(crate) fn mix(&self, [from, to]: [&Buffer; 2], shares: LerpWeights<'_, Self>, out: &Buffer) {
         assert!(from.width == to.width && out.width.is_multiple_of(from.width), "the ends repeat along a row");
-        for rows in runs([from, to, out, if let Shares::Rows(shares) = shares { shares } else { out }]) {
+        for rows in runs([from, to, out, if let LerpWeights::Rows(shares) = shares { shares } else { out }]) {
             let shares = match shares {
-                Shares::Fixed(shares) => View::new(&shares.memory, 0, 0),
-                Shares::Rows(shares) => shares.view(rows.start),
+                LerpWeights::Fixed(shares) => View::new(&shares.memory, 0, 0),
+                LerpWeights::Rows(shares) => shares.view(rows.start),
             };
             let (inputs, result) = ([from.view(rows.start), to.view(rows.start), shares], out.view(rows.start));
             let (reads, grid) = (&inputs.map(|input| input.memory), [striding(rows.len() * out.width), 1]);
             let [rows, width, period] = [rows.len(), out.width, from.width].map(|number| number as u32);
-            let parameters = Blend { inputs: inputs.map(|input| input.at), out: result.at, rows, width, period };
-            self.run(Launch { kernel: Kernel::Blend, reads, writes: &[result.memory], grid }, parameters);
+            let parameters = Lerp { inputs: inputs.map(|input| input.at), out: result.at, rows, width, period };
+            self.run(Launch { kernel: Kernel::Lerp, reads, writes: &[result.memory], grid }, parameters);
         }
     }
 
@@ -75,8 +75,8 @@ impl Gpu {
             let (angles, x) = (angles.view(rows.start), x.view(rows.start));
             let grid = [(heads * pairs).div_ceil(THREADS), rows.len()];
             let [heads, head_size, pairs] = [heads, head_size, pairs].map(|number| number as u32);
-            let launch = Launch { kernel: Kernel::Rotate, reads: &[angles.memory], writes: &[x.memory], grid };
-            self.run(launch, Rotate { angles: angles.at, x: x.at, heads, head_size, pairs });
+            let launch = Launch { kernel: Kernel::Rope, reads: &[angles.memory], writes: &[x.memory], grid };
+            self.run(launch, Rope { angles: angles.at, x: x.at, heads, head_size, pairs });
         }
     }
 }

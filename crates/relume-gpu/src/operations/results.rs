@@ -10,7 +10,7 @@ use crate::kernel::Kernel;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct Best {
+struct Argmax {
     x: [u32; 2],
     out: [u32; 2],
     width: u32,
@@ -46,13 +46,13 @@ impl Gpu {
         if are_finite { Ok(()) } else { Err(Error::NotFinite) }
     }
 
-    pub(crate) fn read_best(&self, scores: &Buffer, out: &mut Vec<u32>) -> Result<()> {
+    pub(crate) fn read_argmax(&self, scores: &Buffer, out: &mut Vec<u32>) -> Result<()> {
         let winners = self.buffer([scores.rows, 1]);
         for rows in runs([scores, &winners]) {
             let (x, out) = (scores.view(rows.start), winners.view(rows.start));
             let launch =
-                Launch { kernel: Kernel::Best, reads: &[x.memory], writes: &[out.memory], grid: [rows.len(), 1] };
-            self.run(launch, Best { x: x.at, out: out.at, width: scores.width as u32 });
+                Launch { kernel: Kernel::Argmax, reads: &[x.memory], writes: &[out.memory], grid: [rows.len(), 1] };
+            self.run(launch, Argmax { x: x.at, out: out.at, width: scores.width as u32 });
         }
         for winner in self.download(&winners, out)? {
             *winner = winner.checked_sub(1).ok_or(Error::NotFinite)?;

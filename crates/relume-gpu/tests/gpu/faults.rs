@@ -1,6 +1,6 @@
 //! Too little memory, a lost device, and numbers that f16 cannot hold.
 
-use relume_compute::{Attention, Backend, CacheShape, Epilogue, Error, Mask, Room, Span};
+use relume_compute::{Attention, Backend, CacheShape, Capacity, Epilogue, Error, Mask, Span};
 use relume_gpu::{Gpu, GpuOptions};
 use relume_tensor::{DType, Tensor};
 
@@ -16,8 +16,8 @@ fn cramped() -> Option<Gpu> {
     Some(Gpu::new(device()?, GpuOptions { memory_bytes: Some(10 * MIB), ..GpuOptions::default() }).unwrap())
 }
 
-fn room(positions: usize) -> Room {
-    Room { held: 0, certain: positions, possible: positions }
+fn room(positions: usize) -> Capacity {
+    Capacity { held: 0, certain: positions, possible: positions }
 }
 
 #[track_caller]
@@ -50,7 +50,7 @@ fn a_refusal_spoils_what_follows_from_it_and_nothing_else() {
     let mut attend = |slot, x| {
         let spans = &[Span { rows: 1, position: 0, slot, keys: 1 }];
         gpu.reserve(&mut cache, slot, room(1)).unwrap();
-        gpu.remember(x, spans, &mut cache, 0);
+        gpu.append_kv(x, spans, &mut cache, 0);
         gpu.attend(&PLAIN, &small, spans, &cache, 0, &mut out);
         gpu.read(&out, &mut Vec::new())
     };
@@ -98,7 +98,7 @@ fn a_growing_cache_is_not_held_twice() {
 fn a_cache_takes_only_what_it_uses_and_says_when_that_is_too_much() {
     let Some(gpu) = cramped() else { return };
     let mut cache = gpu.cache(SHAPE);
-    gpu.reserve(&mut cache, 0, Room { possible: 1 << 20, ..room(10) }).unwrap();
+    gpu.reserve(&mut cache, 0, Capacity { possible: 1 << 20, ..room(10) }).unwrap();
     is_full(&gpu, gpu.reserve(&mut cache, 1, room(1 << 14)));
     gpu.reserve(&mut cache, 1, room(5000)).unwrap();
     is_full(&gpu, gpu.reserve(&mut cache, 2, room(5000)));
@@ -125,8 +125,11 @@ fn a_lost_device_is_an_error_from_then_on() {
     gpu.scale(2.0, &mut x);
     device.disconnect();
     gpu.linear(&layer, &x, Epilogue::Store(&mut out));
-    let outcomes =
-        [gpu.read(&out, &mut Vec::new()), gpu.best(&layer, &x, &mut Vec::new()), gpu.matrix(&plain(&tensor)).map(drop)];
+    let outcomes = [
+        gpu.read(&out, &mut Vec::new()),
+        gpu.argmax(&layer, &x, &mut Vec::new()),
+        gpu.matrix(&plain(&tensor)).map(drop),
+    ];
     for outcome in outcomes {
         let message = outcome.unwrap_err().to_string();
         assert!(message.contains("was lost") && message.contains(&device.adapter().name), "{message}");
@@ -141,7 +144,7 @@ fn a_value_beyond_f16_is_reported_and_not_clipped() {
             let x = buffer(gpu, &[[0.0; 64], [0.0; 64], [value; 64]].concat(), 192);
             let spans = &[Span { rows: 1, position: 0, slot: 0, keys: 1 }];
             gpu.reserve(&mut cache, 0, room(1)).unwrap();
-            gpu.remember(&x, spans, &mut cache, 0);
+            gpu.append_kv(&x, spans, &mut cache, 0);
             gpu.attend(&PLAIN, &x, spans, &cache, 0, &mut out);
             match gpu.read(&out, &mut got) {
                 Ok(()) => assert!(is_held && got == [value; 64]),

@@ -8,7 +8,7 @@ use relume_compute::{Backend, Epilogue};
 use relume_formats::Checkpoint;
 use relume_gpu::{Gpu, GpuOptions, Traffic};
 use relume_models::policy::{Frame, Key, Noise, Task};
-use relume_models::{Feed, LanguageModel, LoadOptions, Output, Recognised, Watch};
+use relume_models::{Feed, LanguageModel, LoadOptions, Network, Output, Recognised, Watch};
 use relume_tensor::{DType, Tensor};
 
 use crate::subjects::{SMALL_PIECES, device};
@@ -33,7 +33,9 @@ fn fixture(name: &str) -> (Checkpoint, Recognised) {
 
 fn load(name: &str, gpu: &Arc<Gpu>) -> Box<dyn LanguageModel> {
     let (stored, recognised) = fixture(name);
-    let model = recognised.load(&stored, gpu.clone(), &LOADING).unwrap();
+    let Ok(Network::Language(model)) = relume_models::load(&recognised, &stored, gpu.clone(), &LOADING) else {
+        panic!("{name} does not load")
+    };
     gpu.check_loaded().unwrap();
     model
 }
@@ -82,8 +84,10 @@ fn a_step_is_one_submission_and_reads_back_only_what_was_asked_for() {
 fn a_control_step_is_one_submission_and_reads_back_only_the_actions() {
     let Some(gpu) = backend(None) else { return };
     let (stored, recognised) = fixture("octo-15-wrist-goal-padded");
-    let (facts, mut rollout) =
-        (recognised.policy().unwrap(), recognised.load_policy(&stored, gpu.clone(), &LOADING).unwrap().rollout());
+    let Ok(Network::Policy(policy)) = relume_models::load(&recognised, &stored, gpu.clone(), &LOADING) else {
+        panic!("it does not load")
+    };
+    let (facts, mut rollout) = (recognised.policy().unwrap(), policy.rollout());
     rollout.begin(&Task::default()).unwrap();
     let frame = || {
         let grey = |shape: &Vec<usize>| Tensor::from_f32(shape.clone(), vec![90.0; shape.iter().product()]);

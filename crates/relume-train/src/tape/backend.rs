@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use relume_compute::learn::Meeting;
+use relume_compute::learn::QueryKeyRanges;
 use relume_compute::{
-    Activation, Attention, Backend, CacheShape, Convolution, Epilogue, Linear, Mask, Norm, Recurrence, Result, Room,
-    Shares, Site, Span, Weights,
+    Activation, Attention, Backend, CacheShape, Capacity, Convolution, Epilogue, LerpWeights, Linear, Mask, Norm,
+    Result, Site, Span, Weights, Wkv,
 };
-use relume_models::export::training::Lender;
+use relume_models::ParameterStore;
 use relume_tensor::Tensor;
 
 use super::{Matrix, Tape, Value, Vector};
@@ -18,7 +18,7 @@ pub struct Cache {
     layers: Vec<(Value, Vec<Range<usize>>)>,
 }
 
-impl Lender for Tape {
+impl ParameterStore for Tape {
     fn lend_vector(&self, name: &str, places: Option<&[usize]>) -> Vector {
         let range = self.parameters[name].range.clone();
         Vector(
@@ -60,7 +60,7 @@ impl Backend for Tape {
         Cache { head_size: shape.head_size, layers: vec![Default::default(); shape.layers] }
     }
 
-    fn reserve(&self, _: &mut Cache, _slot: usize, _: Room) -> Result<()> {
+    fn reserve(&self, _: &mut Cache, _slot: usize, _: Capacity) -> Result<()> {
         Ok(())
     }
 
@@ -95,7 +95,7 @@ impl Backend for Tape {
         *out = y;
     }
 
-    fn remember(&self, x: &Value, spans: &[Span], cache: &mut Cache, layer: usize) {
+    fn append_kv(&self, x: &Value, spans: &[Span], cache: &mut Cache, layer: usize) {
         cache.layers[layer] = (*x, rows(spans).collect());
     }
 
@@ -110,7 +110,8 @@ impl Backend for Tape {
     ) {
         let (&Attention { heads, scale, mask, bias, dropout }, (memory, keys)) = (attention, &cache.layers[layer]);
         assert!(scale == 1.0 && matches!(mask, Mask::None | Mask::Causal));
-        let meetings: Vec<_> = rows(spans).zip(keys.clone()).map(|(queries, keys)| Meeting { queries, keys }).collect();
+        let sequences: Vec<_> =
+            rows(spans).zip(keys.clone()).map(|(queries, keys)| QueryKeyRanges { queries, keys }).collect();
         let mut tape = self.lock();
         let attention = super::Attention {
             queries: *x,
@@ -119,8 +120,8 @@ impl Backend for Tape {
             head_size: cache.head_size,
             is_causal: mask == Mask::Causal,
             bias: bias.map(|bias| (bias.table.clone(), bias.table.read(&tape.weights))),
-            dropout: tape.dropout.of_keys(dropout, heads, &meetings),
-            meetings,
+            dropout: tape.dropout.of_keys(dropout, heads, &sequences),
+            sequences,
         };
         *out = tape.attend(attention);
     }
@@ -141,11 +142,11 @@ impl Backend for Tape {
         norm_groups(&Norm<Self>, usize, Activation, &mut Value);
         convolve(&Convolution, &Linear<Self>, &Value, Epilogue<'_, Self>);
         linear_apart(&Linear<Self>, &[Activation], &Value, &mut Value);
-        rotate(&Value, usize, usize, &mut Value);
+        rope(&Value, usize, usize, &mut Value);
         shift(&Value, &[Span], &mut Value, &mut Value);
-        blend(&Value, &Value, Shares<'_, Self>, &mut Value);
-        recur(&Recurrence<Self>, &Value, &Value, &[Span], &mut Value, &mut Value);
+        lerp(&Value, &Value, LerpWeights<'_, Self>, &mut Value);
+        wkv(&Wkv<Self>, &Value, &Value, &[Span], &mut Value, &mut Value);
         read(&Value, &mut Vec<f32>) -> Result<()>;
-        best(&Linear<Self>, &Value, &mut Vec<u32>) -> Result<()>;
+        argmax(&Linear<Self>, &Value, &mut Vec<u32>) -> Result<()>;
     }
 }

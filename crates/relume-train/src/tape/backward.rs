@@ -2,25 +2,25 @@
 
 use std::mem;
 
-use relume_compute::learn::{Learner, Sheet};
+use relume_compute::learn::{Activations, Learner};
 
 use super::dropout::OwnedMasks;
 use super::{Attention, Matrix, Operation, Recording, Value};
 
 /// The gradients of the results that are still waiting for their operation.
 struct Waiting<'a> {
-    by_value: Vec<Option<Sheet>>,
-    spare: &'a mut Vec<Sheet>,
-    sheets: &'a [Sheet],
+    by_value: Vec<Option<Activations>>,
+    spare: &'a mut Vec<Activations>,
+    sheets: &'a [Activations],
 }
 
 impl Waiting<'_> {
-    fn take(&mut self, value: Value) -> Sheet {
+    fn take(&mut self, value: Value) -> Activations {
         self.by_value[value.0].take().expect("every result leads to the loss")
     }
 
     /// Memory for the gradient of `value`. Reusing it at one width keeps a narrow sheet from taking a wide one's room.
-    fn blank(&mut self, value: Value) -> Sheet {
+    fn blank(&mut self, value: Value) -> Activations {
         let like = &self.sheets[value.0];
         let found = self.spare.iter().rposition(|sheet| sheet.width() == like.width());
         let mut sheet = found.map(|at| self.spare.remove(at)).unwrap_or_default();
@@ -29,13 +29,13 @@ impl Waiting<'_> {
     }
 
     /// The gradient of `value` so far, and whether there is any.
-    fn so_far(&mut self, value: Value) -> (&mut Sheet, bool) {
+    fn so_far(&mut self, value: Value) -> (&mut Activations, bool) {
         let has_begun = self.by_value[value.0].is_some();
         let sheet = if has_begun { self.take(value) } else { self.blank(value) };
         (self.by_value[value.0].insert(sheet), has_begun)
     }
 
-    fn set(&mut self, value: Value, gradient: Sheet) {
+    fn set(&mut self, value: Value, gradient: Activations) {
         assert!(self.by_value[value.0].replace(gradient).is_none(), "only a product or a norm adds to a gradient");
     }
 }
@@ -112,7 +112,7 @@ impl Player<'_> {
         self.waiting.spare.push(spent);
     }
 
-    fn product(&mut self, parts: &[Matrix], x: Value, dy: &Sheet) {
+    fn product(&mut self, parts: &[Matrix], x: Value, dy: &Activations) {
         let (input, (dx, has_begun)) = (self.waiting.sheets[x.0].grid(), self.waiting.so_far(x));
         let (mut column, width) = (0, dx.width());
         for part in parts {
@@ -125,7 +125,7 @@ impl Player<'_> {
         }
     }
 
-    fn attend(&mut self, attention: &Attention, dy: &Sheet) {
+    fn attend(&mut self, attention: &Attention, dy: &Activations) {
         let Attention { queries, memory, bias, .. } = attention;
         let mut dqueries = self.waiting.blank(*queries);
         let mut dmemory = (memory != queries).then(|| self.waiting.blank(*memory));

@@ -3,7 +3,7 @@
 use std::iter::repeat_n;
 
 use relume_compute::Site;
-use relume_compute::learn::{Masks, Meeting};
+use relume_compute::learn::{Masks, QueryKeyRanges};
 
 use crate::random::Random;
 
@@ -45,13 +45,18 @@ impl Dropout {
         Some(masks)
     }
 
-    /// `[heads, keys]`, for the examples' meetings in turn.
-    pub(super) fn of_keys(&mut self, site: Option<Site>, heads: usize, meetings: &[Meeting]) -> Option<Vec<f32>> {
+    /// `[heads, keys]`, for the examples' sequences in turn.
+    pub(super) fn of_keys(
+        &mut self,
+        site: Option<Site>,
+        heads: usize,
+        sequences: &[QueryKeyRanges],
+    ) -> Option<Vec<f32>> {
         site.filter(|_| self.rate > 0.0)?;
         let mut factors = Vec::new();
         for _ in 0..heads {
-            for (stream, meeting) in self.streams.iter_mut().zip(meetings) {
-                factors.extend(meeting.keys.clone().map(|_| draw(stream, self.rate)));
+            for (stream, ranges) in self.streams.iter_mut().zip(sequences) {
+                factors.extend(ranges.keys.clone().map(|_| draw(stream, self.rate)));
             }
         }
         Some(factors)

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use relume_compute::learn::Sheet;
+use relume_compute::learn::Activations;
 use relume_compute::{Activation, Site};
 
 use super::dropout::OwnedMasks;
@@ -10,9 +10,9 @@ use super::{Attention, Matrix, Operation, Recording, Value, Vector};
 
 impl Recording {
     /// A new result, which `fill` writes.
-    fn result(&mut self, fill: impl FnOnce(&mut Self, &mut Sheet)) -> Value {
+    fn result(&mut self, fill: impl FnOnce(&mut Self, &mut Activations)) -> Value {
         if self.used == self.sheets.len() {
-            self.sheets.push(Sheet::default());
+            self.sheets.push(Activations::default());
         }
         let mut sheet = mem::take(&mut self.sheets[self.used]);
         fill(self, &mut sheet);

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use relume_compute::learn::{Attended, Grid, Learner, Meeting, Sheet, Slab};
+use relume_compute::learn::{Activations, Attended, Learner, MatrixView, QueryKeyRanges, Slab};
 use relume_compute::{Activation, Cpu};
 use relume_diagnostic::Result;
 
@@ -29,11 +29,11 @@ pub struct Recording {
     pub weights: Slab,
     pub dropout: Dropout,
     /// Every pass makes the same results in the same order, so each finds the memory of the last.
-    sheets: Vec<Sheet>,
+    sheets: Vec<Activations>,
     used: usize,
     operations: Vec<Operation>,
     /// The memory of gradients that have been passed on.
-    spare: Vec<Sheet>,
+    spare: Vec<Activations>,
 }
 
 /// A result, by its place among the sheets.
@@ -91,7 +91,7 @@ enum Operation {
 struct Attention {
     queries: Value,
     memory: Value,
-    meetings: Vec<Meeting>,
+    sequences: Vec<QueryKeyRanges>,
     heads: usize,
     head_size: usize,
     is_causal: bool,
@@ -127,14 +127,14 @@ impl Recording {
     }
 
     /// The last result of a pass, which the loss is to overwrite with its gradient.
-    pub fn output(&mut self, value: Value) -> (&Learner, &mut Sheet) {
+    pub fn output(&mut self, value: Value) -> (&Learner, &mut Activations) {
         (&self.learner, &mut self.sheets[value.0])
     }
 }
 
 impl Matrix {
-    fn grid<'a>(&self, weights: &'a [f32]) -> Grid<'a> {
-        let stored = Grid::new(&weights[self.range.clone()], self.columns);
+    fn grid<'a>(&self, weights: &'a [f32]) -> MatrixView<'a> {
+        let stored = MatrixView::new(&weights[self.range.clone()], self.columns);
         if self.is_turned { stored.turned() } else { stored }
     }
 
@@ -154,11 +154,11 @@ impl Vector {
 }
 
 impl Attention {
-    fn operands<'a>(&'a self, sheets: &'a [Sheet]) -> Attended<'a> {
+    fn operands<'a>(&'a self, sheets: &'a [Activations]) -> Attended<'a> {
         Attended {
             queries: &sheets[self.queries.0],
             memory: &sheets[self.memory.0],
-            meetings: &self.meetings,
+            sequences: &self.sequences,
             heads: self.heads,
             head_size: self.head_size,
             is_causal: self.is_causal,

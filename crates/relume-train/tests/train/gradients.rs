@@ -55,7 +55,11 @@ fn the_loss_is_that_of_the_logits_of_inference() {
     for fixture in ["t5-hf-v10-bin", "t5-hf-umt5-bf16", "t5-x-scanned", "t5-mt5"] {
         let (model, batch) = (open(fixture, &[]), batch(&LENGTHS));
         let options = LoadOptions { quantize: None, threads: 1, keep_mapped: false };
-        let network = model.1.load(&model.0, Arc::new(Reference), &options).unwrap();
+        let relume_models::Network::Language(network) =
+            relume_models::load(&model.1, &model.0, Arc::new(Reference), &options).unwrap()
+        else {
+            panic!("T5 is a language model")
+        };
         let (mut session, mut expected) = (network.session(Default::default()), 0.0);
         for example in &batch.examples {
             let (sequence, tokens) = (session.begin(&[&example.inputs], 100).unwrap()[0], example.targets.len());

@@ -1,6 +1,6 @@
 //! What no T5 of the fixtures reaches: long and ragged products, and the other activations.
 
-use relume_compute::learn::{Grid, Learner, Sheet};
+use relume_compute::learn::{Activations, Learner, MatrixView};
 use relume_compute::{Activation, Cpu, CpuOptions, Isa};
 
 use crate::support::*;
@@ -25,8 +25,8 @@ fn products_agree_with_plain_sums_either_way_round_and_stay_within_their_columns
                             sum + at(&a, turns_a, [i, k], [rows, depth]) * at(&b, turns_b, [k, j], [depth, columns])
                         }),
                     });
-                let left = if turns_a { Grid::new(&a, rows).turned() } else { Grid::new(&a, depth) };
-                let right = if turns_b { Grid::new(&b, depth).turned() } else { Grid::new(&b, columns) };
+                let left = if turns_a { MatrixView::new(&a, rows).turned() } else { MatrixView::new(&a, depth) };
+                let right = if turns_b { MatrixView::new(&b, depth).turned() } else { MatrixView::new(&b, columns) };
                 let mut out = vec![2.0; rows * (columns + 3)];
                 learner.multiply(left, right, &mut out, columns + 3, adds);
                 assert_near(&out, &expected.collect::<Vec<_>>(), 1e-5, &format!("{rows} × {depth} × {columns}"));
@@ -39,14 +39,14 @@ fn products_agree_with_plain_sums_either_way_round_and_stay_within_their_columns
 fn every_slope_agrees_with_finite_differences() {
     use Activation::*;
     let sheet = |value: &dyn Fn(usize) -> f32| {
-        let mut sheet = Sheet::default();
+        let mut sheet = Activations::default();
         sheet.reshape(1, 99).iter_mut().enumerate().for_each(|(at, out)| *out = value(at));
         sheet
     };
     let moved = |step: f32| sheet(&|at| (at as f32 - 49.5) / 4.0 + step);
     for learner in learners() {
         for activation in [Identity, Relu, GeluTanh, GeluErf, Silu, Sigmoid, Tanh, ReluSquared] {
-            let [mut above, mut below, mut slopes]: [Sheet; 3] = Default::default();
+            let [mut above, mut below, mut slopes]: [Activations; 3] = Default::default();
             learner.activate(&[activation], None, &moved(1.0 / 64.0), &mut above);
             learner.activate(&[activation], None, &moved(-1.0 / 64.0), &mut below);
             learner.activate_back(&[activation], None, &moved(0.0), &sheet(&|_| 1.0), &mut slopes);

@@ -6,7 +6,7 @@ use relume_formats::Checkpoint;
 use relume_formats::gin::Gin;
 use relume_models::Recognised;
 use relume_models::export::Parameters;
-use relume_models::export::training::Trainable;
+use relume_models::training::Trainable;
 use relume_train::{Batch, Example, Recipe, Trainer};
 
 pub fn recipe(gin: &str) -> Result<Recipe, String> {

@@ -48,8 +48,7 @@ pub fn init(
     mut progress: impl FnMut(usize, usize) -> ControlFlow<()>,
 ) -> Result<()> {
     let stored = open(config).map_err(Error::file)?;
-    let described = relume_models::describe(&stored, &options.overrides)
-        .map_err(|cause| Error::file(format!("{}: {cause}", config.display())))?;
+    let described = relume_models::describe(&stored, &options.overrides).map_err(|cause| Error::at(config, cause))?;
     let (tokenizer, observer) = (options.tokenizer.clone(), options.observer.clone());
     let source = Checkpoint {
         stored,
@@ -59,7 +58,7 @@ pub fn init(
     source.protect_from_replacing(out)?;
 
     let described = source.recognised.as_ref().expect("it was just given");
-    let format = choose_format(described.family, out, &options.output, None)?;
+    let format = choose_format(described.info.name, out, &options.output, None)?;
     let parameters = Parameters::fresh(described, &source.stored, options.seed);
     let mut plan = Plan::with_tokenizer(&source, parameters, format, &options.output)?;
     if plan.text.note.is_some() {

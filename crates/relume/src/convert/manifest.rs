@@ -2,8 +2,8 @@
 
 use relume_formats::Format;
 use relume_formats::write::{self, Entry, t5x};
-use relume_models::export::{Parameters, sort_as_modules};
-use relume_models::t5x_state;
+use relume_models::export::Parameters;
+use relume_models::{sort_as_modules, t5x_state};
 use relume_tensor::DType;
 
 use super::ConvertOptions;
@@ -24,11 +24,11 @@ pub enum Manifest {
 impl Checkpoint {
     /// The text of a manifest: of these tensors if they are that framework's, and else of what converting would write.
     pub fn manifest(&self, manifest: Manifest) -> Result<String> {
-        let (format, families, file) = match manifest {
-            Manifest::ModelInfo => (Format::T5x, &["t5"][..], "model-info.txt lists a T5"),
-            Manifest::LoadKeys => (Format::IpexLowBit, &["phi", "llama"][..], "load_keys.json lists a Phi or a Llama"),
+        let (format, file) = match manifest {
+            Manifest::ModelInfo => (Format::T5x, "model-info.txt lists a T5"),
+            Manifest::LoadKeys => (Format::IpexLowBit, "load_keys.json lists a model that IPEX-LLM runs"),
         };
-        let layout = match self.recognised.as_ref().filter(|recognised| families.contains(&recognised.family)) {
+        let layout = match self.recognised.as_ref().filter(|recognised| recognised.info.formats.contains(&format)) {
             _ if self.stored.format == format => self.own_layout(),
             Some(recognised) => {
                 let parameters = Parameters::stored(recognised, &self.stored);

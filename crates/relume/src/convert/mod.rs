@@ -11,7 +11,8 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use relume_formats::{Format, extension};
-use relume_models::export::{PAIRS, Parameters};
+use relume_models::FAMILIES;
+use relume_models::export::Parameters;
 
 pub use self::init::{InitOptions, init};
 pub use self::manifest::Manifest;
@@ -80,9 +81,8 @@ impl Checkpoint {
             choose_format(graph::FAMILY, out, options, None)?;
             return Plan::of_graph(self, options)?.write(out, options, &mut progress);
         };
-        let format = choose_format(recognised.family, out, options, Some(Format::Safetensors))?;
-        let parameters =
-            Parameters::stored(recognised, &self.stored).map_err(|cause| Error::file(self.about(&cause)))?;
+        let format = choose_format(recognised.info.name, out, options, Some(Format::Safetensors))?;
+        let parameters = Parameters::stored(recognised, &self.stored).map_err(|cause| self.about(cause))?;
         Plan::with_tokenizer(self, parameters, format, options)?.write(out, options, &mut progress)
     }
 
@@ -102,7 +102,8 @@ fn flag_name(format: Format) -> &'static str {
 
 /// The format that is asked for, or else `usual` if the family has it, or else the family's own.
 fn choose_format(family: &str, out: &Path, options: &ConvertOptions, usual: Option<Format>) -> Result<Format> {
-    let pairs = PAIRS.into_iter().chain([(graph::FAMILY, &[Format::Ncnn][..])]);
+    let pairs =
+        FAMILIES.iter().rev().map(|info| (info.name, info.formats)).chain([(graph::FAMILY, &[Format::Ncnn][..])]);
     let own = pairs.clone().find(|(name, _)| *name == family).map(|(_, formats)| formats).expect("each has a pair");
     let wanted = match (options.format.as_deref(), extension::of(out)) {
         (_, Some("safetensors" | "npz" | "npy")) => {

@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::precision::{Precision, gguf_file_type};
 use super::text::Text;
 use super::{ConvertOptions, flag_name};
-use crate::{Checkpoint, Error, Result};
+use crate::{Checkpoint, Error, Result, message};
 
 /// Where a tensor of the output comes from.
 enum Origin<'a> {
@@ -57,9 +57,10 @@ impl<'a> Plan<'a> {
         options: &ConvertOptions,
         text: Text,
     ) -> Result<Self> {
-        let refusal =
-            |cause| Error::input(source.about(&format!("it cannot be written as {}: {cause}", flag_name(format))));
-        let (is_t5, is_fresh) = (parameters.family() == "t5", parameters.is_fresh());
+        let refusal = |cause: Error| {
+            Error::input(source.about(message!("it cannot be written as {}: {}", flag_name(format), cause)))
+        };
+        let is_fresh = parameters.is_fresh();
         let target =
             Target { format, vocabulary: text.files.sentencepiece(), is_overridden: source.options.is_overridden() };
         let (export, extras) = parameters.export(target).map_err(refusal)?;
@@ -70,7 +71,8 @@ impl<'a> Plan<'a> {
         plan.carry_generation_rules();
         plan.step = source.stored.step.filter(|_| !is_fresh).unwrap_or(0);
 
-        let graph = plan.extras.graph.as_deref().map(Graph::parse).transpose().map_err(refusal)?;
+        let graph =
+            plan.extras.graph.as_deref().map(Graph::parse).transpose().map_err(|cause| refusal(cause.into()))?;
         let untagged = graph.as_ref().map(untagged).unwrap_or_default();
         for (index, tensor) in export.tensors.iter().enumerate() {
             let dtype = precision.of(tensor, |dtype| export.assemble(index, dtype).is_ok());
@@ -85,7 +87,7 @@ impl<'a> Plan<'a> {
             plan.add((name, tensor.dtype(), tensor.shape().to_vec()), Origin::Given(tensor));
         }
         export.rehearse(format, &plan.layout, &plan.extras).map_err(refusal)?;
-        if is_t5 && format != Format::Safetensors {
+        if plan.extras.is_t5x_run {
             plan.add_training_state(!is_fresh, options.params_only).map_err(refusal)?;
         }
         Ok(Self { export: Some(export), ..plan })
@@ -162,7 +164,7 @@ impl<'a> Plan<'a> {
     }
 
     /// A T5X source's own state goes along. Any other model starts as T5X starts one: at step 0, with zero moments.
-    fn add_training_state(&mut self, may_carry: bool, params_only: bool) -> std::result::Result<(), String> {
+    fn add_training_state(&mut self, may_carry: bool, params_only: bool) -> Result<()> {
         let stored = &self.source.stored;
         let is_run = may_carry && stored.parameters().any(|tensor| tensor.name.starts_with("target/"));
         let own: Vec<_> = stored.tensors.iter().filter(|t| t.is_state && t.name != t5x_state::STEP).collect();

@@ -136,7 +136,7 @@ impl Plan<'_> {
             |cause: Error| Error::at(path, crate::message!("it does not read back as it was written: {}", cause));
         let mut stored = relume_formats::open(path, &Default::default())?;
         stored.problems.first().map_or(Ok(()), |problem| Err(fault(problem.clone())))?;
-        self.export.iter().try_for_each(|export| export.check(&mut stored)).map_err(|cause| fault(cause.into()))?;
+        self.export.iter().try_for_each(|export| export.check(&mut stored)).map_err(|cause| fault(cause))?;
         let tensors: HashMap<_, _> = stored.tensors.iter().map(|tensor| (&tensor.name, tensor)).collect();
         for ((name, dtype, shape), &sum) in self.layout.iter().zip(sums) {
             advance()?;

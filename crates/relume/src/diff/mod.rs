@@ -125,7 +125,7 @@ impl<'a> Side<'a> {
             return Err(Error::file(problem));
         }
         let parameters = match [a, b].map(|side| Parameters::as_found(side.recognised.as_ref()?, &side.stored)) {
-            [Some(mut own), Some(mut its)] if own.family() == its.family() => {
+            [Some(mut own), Some(mut its)] if own.info.name == its.info.name => {
                 own.align_with(&its);
                 its.align_with(&own);
                 [Some(own), Some(its)]
@@ -172,7 +172,7 @@ impl<'a> Side<'a> {
         let Checkpoint { stored, recognised, .. } = self.checkpoint;
         let shown = recognised.as_ref().map(|recognised| recognised.config.clone());
         let Some(parameters) = &self.parameters else {
-            let family = ("family".to_owned(), recognised.as_ref().map(|recognised| recognised.family).into());
+            let family = ("family".to_owned(), recognised.as_ref().map(|recognised| recognised.info.name).into());
             let lines = stored.graph.iter().flat_map(|graph| &graph.layers);
             let layers = lines.map(|layer| (format!("layer {}", layer.name), layer.to_string().into()));
             let settings = shown.or(stored.settings.config.clone()).unwrap_or_default();

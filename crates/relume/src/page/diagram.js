@@ -38,7 +38,7 @@ function drawDiagram(section, columns, show) {
         words,
       ),
     );
-    if (item.from) links.push({ from: item.from, x: left, y: y + h / 2 });
+    if (item.from.length) links.push({ from: item.from, x: left, y: y + h / 2 });
     return y + h;
   }
 
@@ -47,7 +47,8 @@ function drawDiagram(section, columns, show) {
       span(item),
       drawStep(item.before, x, y + 6, times) + GAP + (item.branches.length > 1 ? 8 : 0),
     ];
-    const [joint, side] = [top + NODE.h + 20, x + width / 2 + 16];
+    const end = item.after ? drawStep(item.after, x, top + NODE.h + GAP, times) : top + NODE.h;
+    const [joint, side] = [end + 20, x + width / 2 + 16];
     wire(`M${x} ${y - 2}V${y + 6}`);
     item.branches.forEach((branch, index) => {
       const middle = x - width / 2 + NODE.w / 2 + index * (NODE.w + BRANCH_GAP);
@@ -83,7 +84,7 @@ function drawDiagram(section, columns, show) {
 
   function drawSteps(steps, x, y, times) {
     steps.forEach((item, index) => {
-      if (index && item.match) arrow(x, y, (y += GAP));
+      if (index && item.kind) arrow(x, y, (y += GAP));
       else if (index) wire(`M${x} ${y}V${(y += GAP)}`);
       y = (item.steps ? drawRepeated : item.branches ? drawResidual : drawStep)(item, x, y, times);
     });
@@ -101,7 +102,7 @@ function drawDiagram(section, columns, show) {
     [left, bottom] = [left + width + GUTTER, Math.max(bottom, y + 6)];
   }
   // A column that feeds another is led below its neighbours, and up the gutter.
-  for (const { from, x, y } of links.filter((link) => link.from.length)) {
+  for (const { from, x, y } of links) {
     const [below, gutter] = [largest(from.map((index) => ends[index].y)) + 22, ends[from.at(-1) + 1].left - GUTTER / 2];
     for (const start of from.map((index) => ends[index]))
       wire(`M${start.x} ${start.y}V${below - 8}q0 8 8 8H${gutter - 8}`, "cross");

@@ -17,7 +17,7 @@ const STYLE: &str = include_str!("page.css");
 const SCRIPTS: [&str; 9] = [
     include_str!("common.js"),
     include_str!("layers.js"),
-    include_str!("outlines.js"),
+    include_str!("outline.js"),
     include_str!("diagram.js"),
     include_str!("treemap.js"),
     include_str!("table.js"),
@@ -67,6 +67,7 @@ impl Checkpoint {
         });
         let data = json!({
             "report": self.report(), "tensors": tensors, "parameters": places.collect::<Vec<_>>(),
+            "outline": self.recognised.as_ref().map(|recognised| recognised.outline()).unwrap_or_default(),
             "layers": layers.collect::<Vec<_>>(), "version": env!("CARGO_PKG_VERSION"),
         });
         // Without this character, no name can end the element that holds the data. It goes in last, for the same reason.

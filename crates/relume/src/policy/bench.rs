@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use relume_models::policy;
 
-use super::{Episode, EpisodeOptions, Observation, Policy, failure, prepare};
+use super::{Episode, EpisodeOptions, Observation, Policy, prepare};
 use crate::bench::{Clock, milliseconds};
 use crate::{Picture, Result, Timings};
 
@@ -14,7 +14,7 @@ impl Policy {
         let options = EpisodeOptions { dataset: interface.datasets.first().cloned(), ..EpisodeOptions::default() };
         let mut episode = Episode::new(self, &options)?;
         let instruction = interface.instruction_tokens.map(|tokens| prepare::instruction(vec![0; tokens], tokens));
-        episode.rollout.begin(&policy::Task { instruction, ..Default::default() }).map_err(failure)?;
+        episode.rollout.begin(&policy::Task { instruction, ..Default::default() })?;
 
         let mut step = 0;
         let mut time = |is_prepared: bool| {

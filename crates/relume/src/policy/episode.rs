@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use relume_models::policy::{Frame, Key, Noise, Rollout};
 
+use super::Policy;
 use super::datasets::Scale;
 use super::prepare::{Observation, Task, lists};
-use super::{Policy, failure};
 use crate::{Error, Result};
 
 /// How an episode is run.
@@ -107,7 +107,7 @@ impl Episode {
 
     /// Starts again as a new episode would. An unchanged instruction is not read again.
     pub fn reset(&mut self, task: &Task) -> Result<()> {
-        self.rollout.begin(&self.policy.0.task(task, self.options.crop)?).map_err(failure)?;
+        self.rollout.begin(&self.policy.0.task(task, self.options.crop)?)?;
         self.progress = Progress::new(&self.policy, &self.options);
         Ok(())
     }
@@ -151,9 +151,7 @@ impl Episode {
     /// Call it while the robot moves. It is optional, and changes no action.
     pub fn prepare(&mut self) -> Result<()> {
         match &self.progress {
-            Progress { window, waits: 0, .. } if !window.is_empty() => {
-                self.rollout.prepare(&window[1..]).map_err(failure)
-            }
+            Progress { window, waits: 0, .. } if !window.is_empty() => self.rollout.prepare(&window[1..]),
             _ => Ok(()),
         }
     }
@@ -178,8 +176,8 @@ impl Episode {
     }
 
     fn sample(&mut self, window: &[Arc<Frame>], key: Key) -> Result<Vec<Vec<f32>>> {
-        self.rollout.look(window, None).map_err(failure)?;
-        let chunk = self.rollout.sample(Noise { key, row: 0, rows: 1 }, self.action.length()).map_err(failure)?;
+        self.rollout.look(window, None)?;
+        let chunk = self.rollout.sample(Noise { key, row: 0, rows: 1 }, self.action.length())?;
         self.action.restore(&chunk, self.policy.0.facts.action_dim)
     }
 }

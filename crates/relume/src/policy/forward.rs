@@ -6,8 +6,8 @@ use std::sync::Arc;
 use relume_models::policy::{Facts, Frame, Input, Instruction, Key, Noise, Task};
 use relume_tensor::Tensor;
 
+use super::Policy;
 use super::datasets::Scale;
-use super::{Policy, failure};
 use crate::tensor::{Outputs, unwrapped, wrapped};
 use crate::{Error, Result};
 
@@ -41,11 +41,8 @@ impl Policy {
         for row in 0..rows {
             let window =
                 (0..batch.window).map(|slot| batch.frame(row, slot).map(Arc::new)).collect::<Result<Vec<_>>>()?;
-            rollout
-                .begin(&batch.task(row)?)
-                .and_then(|()| rollout.look(&window, Some(&mut readouts)))
-                .map_err(failure)?;
-            let mut sample = |live| rollout.sample(Noise { key, row, rows }, live).map_err(failure);
+            rollout.begin(&batch.task(row)?).and_then(|()| rollout.look(&window, Some(&mut readouts)))?;
+            let mut sample = |live| rollout.sample(Noise { key, row, rows }, live);
             actions.extend(sample(facts.action_dim)?);
             restored.extend(scale.restore(&sample(scale.length())?, facts.action_dim)?.concat());
         }

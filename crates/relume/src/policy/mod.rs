@@ -128,7 +128,7 @@ impl Checkpoint {
         if let Some(problem) = self.problems().first() {
             return Err(Error::file(problem));
         }
-        let Some((recognised, facts)) = self.recognised.as_ref().zip(self.policy_facts()) else {
+        let Some(facts) = self.policy_facts() else {
             return Err(Error::input(self.about("it is not a robot policy; `relume inspect` says what it is")));
         };
         let source = match options.tokenizer {
@@ -140,10 +140,10 @@ impl Checkpoint {
         let (engine, was_found) = (self.engine(options)?, source.is_ok());
         let (network, tokenizer) = std::thread::scope(|scope| {
             let tokenizer = source.map(|source| scope.spawn(move || self.read_tokenizer(&source)));
-            let network = self.load_policy_network(recognised, &engine, options);
+            let network = self.load_network(&engine, options);
             (network, tokenizer.and_then(|thread| thread.join().expect("the tokenizer's reader does not panic")))
         });
-        let network = network?;
+        let relume_models::Network::Policy(network) = network? else { unreachable!("only a policy comes here") };
         let tokenizer =
             if was_found && options.tokenizer == TokenizerUse::Required { Ok(tokenizer?) } else { tokenizer };
         if options.quantize == Some(Quantize::Q4) {
@@ -177,12 +177,5 @@ impl Policy {
     /// Fails if its GPU was lost, after which nothing runs until it is loaded again.
     pub fn check_device(&self) -> Result<()> {
         self.0.engine.check()
-    }
-}
-
-fn failure(error: policy::Error) -> Error {
-    match error {
-        policy::Error::Input(message) => Error::input(message),
-        policy::Error::Backend(error) => Error::from(error),
     }
 }

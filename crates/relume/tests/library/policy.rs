@@ -82,7 +82,9 @@ fn recompute(name: &str, goals: &Task, window: &[(&Observation, bool)], key: Key
     let mut stored = relume_formats::open(&fixture(name).join("model"), &Default::default()).unwrap();
     let loading = relume_models::LoadOptions { quantize: None, threads: 1, keep_mapped: false };
     let recognised = relume_models::recognise(&mut stored, &[]).unwrap();
-    let mut rollout = recognised.load_policy(&stored, relume_compute::Reference.into(), &loading).unwrap().rollout();
+    let loaded = relume_models::load(&recognised, &stored, relume_compute::Reference.into(), &loading);
+    let Ok(relume_models::Network::Policy(policy)) = loaded else { panic!("{name} does not load") };
+    let mut rollout = policy.rollout();
     let images = |pictures: &std::collections::BTreeMap<String, Picture>| {
         pictures.iter().map(|(camera, picture)| (format!("image_{camera}"), tensor(picture))).collect()
     };

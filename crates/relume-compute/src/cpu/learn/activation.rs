@@ -2,14 +2,20 @@
 
 use std::f32::consts::FRAC_1_SQRT_2;
 
-use super::{Learner, Masks, Sheet};
+use super::{Activations, Learner, Masks};
 use crate::Activation;
 use crate::cpu::isa::dispatch;
 use crate::cpu::simd::{LANES, Simd, kernel, math};
 
 impl Learner {
     /// The inputs of the one or two `activations` stand side by side in `x`.
-    pub fn activate(&self, activations: &[Activation], masks: Option<Masks<'_>>, x: &Sheet, out: &mut Sheet) {
+    pub fn activate(
+        &self,
+        activations: &[Activation],
+        masks: Option<Masks<'_>>,
+        x: &Activations,
+        out: &mut Activations,
+    ) {
         let width = x.width() / activations.len();
         out.reshape(x.rows(), width);
         self.cpu.each_row(&mut out.0, 16, |index, out| {
@@ -23,9 +29,9 @@ impl Learner {
         &self,
         activations: &[Activation],
         masks: Option<Masks<'_>>,
-        x: &Sheet,
-        dy: &Sheet,
-        dx: &mut Sheet,
+        x: &Activations,
+        dy: &Activations,
+        dx: &mut Activations,
     ) {
         dx.reshape(x.rows(), x.width());
         self.cpu.each_row(&mut dx.0, 16, |index, dx| {

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::product::{Desk, Place};
-use super::{Grid, Learner, Sheet, share};
+use super::{Activations, Learner, MatrixView, share};
 use crate::Mask;
 use crate::cpu::isa::dispatch;
 use crate::cpu::pool::Disjoint;
@@ -19,7 +19,7 @@ const BLOCK: usize = 96;
 
 /// The rows of one sequence's queries, and those of the keys that they meet.
 #[derive(Clone, Debug)]
-pub struct Meeting {
+pub struct QueryKeyRanges {
     /// Not empty, and after those of the sequence before.
     pub queries: Range<usize>,
     /// The same.
@@ -30,11 +30,11 @@ pub struct Meeting {
 #[derive(Clone, Copy)]
 pub struct Attended<'a> {
     /// Its rows start with the queries.
-    pub queries: &'a Sheet,
+    pub queries: &'a Activations,
     /// Its rows end with the keys and then the values.
-    pub memory: &'a Sheet,
+    pub memory: &'a Activations,
     /// Between them they have every row of both.
-    pub meetings: &'a [Meeting],
+    pub sequences: &'a [QueryKeyRanges],
     /// How many.
     pub heads: usize,
     /// The width of each.
@@ -49,7 +49,7 @@ pub struct Attended<'a> {
 
 impl Learner {
     /// `out` is `[rows of queries, heads · head_size]`.
-    pub fn attend(&self, attended: Attended<'_>, out: &mut Sheet) {
+    pub fn attend(&self, attended: Attended<'_>, out: &mut Activations) {
         let width = attended.heads * attended.head_size;
         let out = Disjoint::new(out.reshape(attended.queries.rows(), width));
         self.cpu.engine().workers.run(attended.tasks(), attended.work(), |task, local| {
@@ -62,9 +62,9 @@ impl Learner {
     pub fn attend_back(
         &mut self,
         attended: Attended<'_>,
-        dy: &Sheet,
-        dqueries: &mut Sheet,
-        dmemory: Option<&mut Sheet>,
+        dy: &Activations,
+        dqueries: &mut Activations,
+        dmemory: Option<&mut Activations>,
         dbias: Option<&mut [f32]>,
     ) {
         let Attended { queries, memory, heads, .. } = attended;
@@ -90,45 +90,46 @@ impl Learner {
 impl<'a> Attended<'a> {
     /// Also makes sure that no two tasks will write the same rows.
     fn tasks(self) -> usize {
-        let is_before = |a: &Meeting, b: &Meeting| a.queries.end <= b.queries.start && a.keys.end <= b.keys.start;
-        assert!(self.meetings.iter().all(|meeting| !meeting.queries.is_empty() && !meeting.keys.is_empty()));
-        assert!(self.meetings.is_sorted_by(is_before));
-        self.meetings.len() * self.heads
+        let is_before =
+            |a: &QueryKeyRanges, b: &QueryKeyRanges| a.queries.end <= b.queries.start && a.keys.end <= b.keys.start;
+        assert!(self.sequences.iter().all(|ranges| !ranges.queries.is_empty() && !ranges.keys.is_empty()));
+        assert!(self.sequences.is_sorted_by(is_before));
+        self.sequences.len() * self.heads
     }
 
     fn work(self) -> usize {
-        self.meetings.iter().map(|meeting| meeting.queries.len() * meeting.keys.len()).sum::<usize>() * self.head_size
+        self.sequences.iter().map(|ranges| ranges.queries.len() * ranges.keys.len()).sum::<usize>() * self.head_size
     }
 
     fn head(self, task: usize) -> Head<'a> {
-        let (meeting, index) = (&self.meetings[task / self.heads], task % self.heads);
+        let (ranges, index) = (&self.sequences[task / self.heads], task % self.heads);
         let (column, width) = (index * self.head_size, self.heads * self.head_size);
         let columns = [column, self.memory.width() - 2 * width + column, self.memory.width() - width + column];
-        let cut = |sheet: &'a Sheet, rows: &Range<usize>, first: usize| {
+        let cut = |sheet: &'a Activations, rows: &Range<usize>, first: usize| {
             sheet.grid().rows(rows.clone()).columns(first..first + self.head_size)
         };
-        let [k, v] = [1, 2].map(|which| cut(self.memory, &meeting.keys, columns[which]));
-        let dropout = self.dropout.map(|factors| &factors[index * self.memory.rows()..][meeting.keys.clone()]);
-        Head { of: self, meeting, index, columns, q: cut(self.queries, &meeting.queries, column), k, v, dropout }
+        let [k, v] = [1, 2].map(|which| cut(self.memory, &ranges.keys, columns[which]));
+        let dropout = self.dropout.map(|factors| &factors[index * self.memory.rows()..][ranges.keys.clone()]);
+        Head { of: self, ranges, index, columns, q: cut(self.queries, &ranges.queries, column), k, v, dropout }
     }
 }
 
 struct Head<'a> {
     of: Attended<'a>,
-    meeting: &'a Meeting,
+    ranges: &'a QueryKeyRanges,
     index: usize,
     /// Where its queries, keys and values start in their rows.
     columns: [usize; 3],
-    q: Grid<'a>,
-    k: Grid<'a>,
-    v: Grid<'a>,
+    q: MatrixView<'a>,
+    k: MatrixView<'a>,
+    v: MatrixView<'a>,
     dropout: Option<&'a [f32]>,
 }
 
 impl Head<'_> {
     /// Its own range among all heads, with a place for each distance from `1 - queries` on.
     fn distances(&self) -> Range<usize> {
-        let (Meeting { queries, keys }, all) = (self.meeting, self.of.queries.rows() + self.of.memory.rows());
+        let (QueryKeyRanges { queries, keys }, all) = (self.ranges, self.of.queries.rows() + self.of.memory.rows());
         self.index * all + queries.start + keys.start..self.index * all + queries.end + keys.end
     }
 
@@ -189,18 +190,24 @@ impl Head<'_> {
             let weights = scores.take(block.len() * keys.div_ceil(LANES));
             self.weigh(s, block.clone(), bias, desk, weights);
             self.drop_out(s, keys, weights);
-            let out = out.at(self.meeting.queries.start + block.start, self.columns[0]);
+            let out = out.at(self.ranges.queries.start + block.start, self.columns[0]);
             // SAFETY: no other task has this head of these rows.
             unsafe { desk.multiply(s, by_key(weights, keys), self.v.rows(0..keys), out, false) };
         }
     }
 
-    fn back<S: Simd>(&self, s: S, dy: &Sheet, [dq, dm]: [Place<'_>; 2], by_distance: &mut [f32], local: &mut Local) {
+    fn back<S: Simd>(
+        &self,
+        s: S,
+        dy: &Activations,
+        [dq, dm]: [Place<'_>; 2],
+        by_distance: &mut [f32],
+        local: &mut Local,
+    ) {
         let Local { patches: upright, widened: panels, sums, scores, rounded, .. } = local;
         let (desk, bias) = (&mut Desk { upright, panels, sums }, self.bias(rounded.take(self.distances().len())));
-        let dy =
-            dy.grid().rows(self.meeting.queries.clone()).columns(self.columns[0]..self.columns[0] + self.q.columns);
-        let [dk, dv] = [1, 2].map(|which| dm.at(self.meeting.keys.start, self.columns[which]));
+        let dy = dy.grid().rows(self.ranges.queries.clone()).columns(self.columns[0]..self.columns[0] + self.q.columns);
+        let [dk, dv] = [1, 2].map(|which| dm.at(self.ranges.keys.start, self.columns[which]));
         by_distance.fill(0.0);
         for (done, (block, keys)) in self.blocks().enumerate() {
             let (size, dy) = (block.len() * keys.div_ceil(LANES), dy.rows(block.clone()));
@@ -215,7 +222,7 @@ impl Head<'_> {
             }
             self.drop_out(s, keys, weights);
             let (dscores, dq) =
-                (by_key(dscores, keys), dq.at(self.meeting.queries.start + block.start, self.columns[0]));
+                (by_key(dscores, keys), dq.at(self.ranges.queries.start + block.start, self.columns[0]));
             // SAFETY: no other task has this head of these rows.
             unsafe {
                 desk.multiply(s, dscores, self.k.rows(0..keys), dq, false);
@@ -242,12 +249,12 @@ fn softmax_back<S: Simd>(s: S, weights: &[f32], d: &mut [f32], dbias: Option<&mu
 }
 
 /// `out = a · b`, in rows of whole vectors.
-fn product<S: Simd>(s: S, desk: &mut Desk<'_>, a: Grid<'_>, b: Grid<'_>, out: &mut [Sums]) {
+fn product<S: Simd>(s: S, desk: &mut Desk<'_>, a: MatrixView<'_>, b: MatrixView<'_>, out: &mut [Sums]) {
     let out = Disjoint::new(out.as_flattened_mut());
     // SAFETY: `out` is borrowed mutably.
     unsafe { desk.multiply(s, a, b, Place::new(&out, b.columns.next_multiple_of(LANES)), false) };
 }
 
-fn by_key(rows: &[Sums], keys: usize) -> Grid<'_> {
-    Grid::new(rows.as_flattened(), keys.next_multiple_of(LANES)).columns(0..keys)
+fn by_key(rows: &[Sums], keys: usize) -> MatrixView<'_> {
+    MatrixView::new(rows.as_flattened(), keys.next_multiple_of(LANES)).columns(0..keys)
 }

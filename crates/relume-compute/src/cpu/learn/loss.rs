@@ -1,6 +1,6 @@
 //! Cross-entropy with label smoothing and z-loss, and its gradient in place of the logits.
 
-use super::{Learner, Sheet, share};
+use super::{Activations, Learner, share};
 use crate::cpu::isa::dispatch;
 use crate::cpu::pool::Disjoint;
 use crate::cpu::rows::first_at_least;
@@ -26,7 +26,7 @@ pub struct Scored {
 
 impl Learner {
     /// Scores each row against its target, and replaces it with the gradient of its loss times its weight.
-    pub fn score(&self, loss: Loss, targets: &[u32], weights: &[f32], logits: &mut Sheet) -> Vec<Scored> {
+    pub fn score(&self, loss: Loss, targets: &[u32], weights: &[f32], logits: &mut Activations) -> Vec<Scored> {
         let mut scores = vec![Scored::default(); logits.rows()];
         let (width, work) = (logits.width(), 16 * logits.values().len());
         let logits = Disjoint::new(logits.values_mut());

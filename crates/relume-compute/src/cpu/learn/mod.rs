@@ -5,19 +5,19 @@
 
 mod activation;
 mod attention;
-mod grid;
 mod loss;
 mod product;
 mod rows;
 mod sweeps;
+mod view;
 
 use std::ops::{Deref, DerefMut};
 
-pub use self::attention::{Attended, Meeting};
-pub use self::grid::Grid;
+pub use self::attention::{Attended, QueryKeyRanges};
 pub use self::loss::{Loss, Scored};
 pub use self::rows::Masks;
 pub use self::sweeps::Factors;
+pub use self::view::MatrixView;
 use super::Cpu;
 use super::memory::{Buffer, Pages, Scratch};
 use super::simd::Simd;
@@ -56,9 +56,9 @@ impl Learner {
 
 /// Activations or their gradients, `[rows, width]`. Its memory only grows.
 #[derive(Default)]
-pub struct Sheet(Buffer);
+pub struct Activations(Buffer);
 
-impl Sheet {
+impl Activations {
     /// Gives it a shape, and no particular content.
     pub fn reshape(&mut self, rows: usize, width: usize) -> &mut [f32] {
         self.0.reshape(rows, width)
@@ -85,8 +85,8 @@ impl Sheet {
     }
 
     /// As an operand of a product.
-    pub fn grid(&self) -> Grid<'_> {
-        Grid::new(self.values(), self.width())
+    pub fn grid(&self) -> MatrixView<'_> {
+        MatrixView::new(self.values(), self.width())
     }
 }
 

@@ -3,7 +3,7 @@
 //! Weights change at every step, and each is needed both ways round. So a task packs the few panels that it is about
 //! to use, and they stay in its cache: no packed copy of a model is kept, or ever written out to memory.
 
-use super::{Grid, Learner};
+use super::{Learner, MatrixView};
 use crate::cpu::float::FloatProduct;
 use crate::cpu::isa::dispatch;
 use crate::cpu::memory::Scratch;
@@ -48,7 +48,7 @@ pub struct Desk<'a> {
 
 impl Learner {
     /// `out = a · b`, or `out += a · b`. The rows of `out` are `stride` apart.
-    pub fn multiply(&mut self, a: Grid<'_>, b: Grid<'_>, out: &mut [f32], stride: usize, adds: bool) {
+    pub fn multiply(&mut self, a: MatrixView<'_>, b: MatrixView<'_>, out: &mut [f32], stride: usize, adds: bool) {
         assert!(a.columns == b.rows && b.columns <= stride);
         let workers = &mut self.cpu.engine().workers;
         let out = Disjoint::new(out);
@@ -64,7 +64,7 @@ impl Learner {
     }
 }
 
-fn turn_upright<'a, S: Simd>(s: S, workers: &mut Workers, a: Grid<'_>, room: &'a mut Scratch) -> Grid<'a> {
+fn turn_upright<'a, S: Simd>(s: S, workers: &mut Workers, a: MatrixView<'_>, room: &'a mut Scratch) -> MatrixView<'a> {
     const BAND: usize = 4 * LANES;
     let vectors = a.padded_stride() / LANES;
     let copy = room.take(a.rows.next_multiple_of(BAND) * vectors);
@@ -74,7 +74,7 @@ fn turn_upright<'a, S: Simd>(s: S, workers: &mut Workers, a: Grid<'_>, room: &'a
     a.copied_to(copy)
 }
 
-fn share_out<S: Simd>(s: S, workers: &mut Workers, a: Grid<'_>, b: Grid<'_>, out: Place<'_>, adds: bool) {
+fn share_out<S: Simd>(s: S, workers: &mut Workers, a: MatrixView<'_>, b: MatrixView<'_>, out: Place<'_>, adds: bool) {
     let groups = b.columns.div_ceil(GROUP);
     let blocks = a.rows.div_ceil(TASK_ROWS).max((2 * workers.threads()).div_ceil(groups));
     let block = a.rows.div_ceil(blocks).next_multiple_of(STRIP);
@@ -92,7 +92,7 @@ impl Desk<'_> {
     ///
     /// # Safety
     /// No other thread may be using that part of `out`.
-    pub unsafe fn multiply<S: Simd>(&mut self, s: S, a: Grid<'_>, b: Grid<'_>, out: Place<'_>, adds: bool) {
+    pub unsafe fn multiply<S: Simd>(&mut self, s: S, a: MatrixView<'_>, b: MatrixView<'_>, out: Place<'_>, adds: bool) {
         let a = if a.transposed {
             let vectors = a.padded_stride() / LANES;
             let copy = self.upright.take(a.rows * vectors);

@@ -1,6 +1,6 @@
 //! The RMS norm, dropout and the residual sum.
 
-use super::{Learner, Sheet, add_shares};
+use super::{Activations, Learner, add_shares};
 use crate::cpu::isa::dispatch;
 use crate::cpu::pool::Disjoint;
 use crate::cpu::simd::{LANES, Simd, inlined, kernel};
@@ -26,7 +26,7 @@ impl<'a> Masks<'a> {
 
 impl Learner {
     /// `out = x / √(mean(x²) + epsilon) · scale`.
-    pub fn norm(&self, scale: &[f32], epsilon: f32, x: &Sheet, out: &mut Sheet) {
+    pub fn norm(&self, scale: &[f32], epsilon: f32, x: &Activations, out: &mut Activations) {
         self.cpu.norm(&Norm { scale: scale.to_vec(), bias: None, centred: false, epsilon }, &x.0, &mut out.0);
     }
 
@@ -34,9 +34,9 @@ impl Learner {
     pub fn norm_back(
         &mut self,
         (scale, epsilon): (&[f32], f32),
-        x: &Sheet,
-        dy: &Sheet,
-        dx: &mut Sheet,
+        x: &Activations,
+        dy: &Activations,
+        dx: &mut Activations,
         dscale: &mut [f32],
     ) {
         let (rows, width) = (x.rows(), x.width());
@@ -56,11 +56,11 @@ impl Learner {
     /// `x = x · factor · masks + addend`. If there is a `source`, it first becomes `x`.
     pub fn mix(
         &self,
-        source: Option<&Sheet>,
+        source: Option<&Activations>,
         factor: f32,
         masks: Option<Masks<'_>>,
-        addend: Option<&Sheet>,
-        x: &mut Sheet,
+        addend: Option<&Activations>,
+        x: &mut Activations,
     ) {
         if let Some(source) = source {
             x.reshape(source.rows(), source.width());

@@ -1,0 +1,106 @@
+//! How a parameter lies in a stored tensor, as steps that can be taken in both directions.
+
+use std::ops::Range;
+
+use relume_tensor::Tensor;
+
+/// Where a parameter is.
+#[derive(Clone, Debug, Default)]
+pub struct Stored {
+    pub name: String,
+    pub shape: Vec<usize>,
+    /// From the stored tensor towards the parameter. The result is then reshaped.
+    pub steps: Vec<Step>,
+    /// Whether that result is `[inputs, outputs]`. It is no step, as backends pack a matrix either way round.
+    pub transposed: bool,
+}
+
+/// One step from a stored tensor to a parameter.
+#[derive(Clone, Debug)]
+pub enum Step {
+    /// One index along an axis, such as a layer of a stack.
+    Select { axis: usize, index: usize },
+    /// Some rows of a fused tensor.
+    Rows(Range<usize>),
+    /// Separates the halves of heads of this size, whose rows alternate.
+    Deinterleave(usize),
+}
+
+impl Stored {
+    pub fn plain(name: impl Into<String>, shape: &[usize]) -> Self {
+        Self { name: name.into(), shape: shape.to_vec(), ..Self::default() }
+    }
+
+    pub fn transposed(name: impl Into<String>, shape: &[usize]) -> Self {
+        Self { name: name.into(), shape: shape.iter().rev().copied().collect(), transposed: true, ..Self::default() }
+    }
+
+    /// The same, with further steps.
+    pub fn then(mut self, steps: impl IntoIterator<Item = Step>) -> Self {
+        self.steps.extend(steps);
+        self
+    }
+
+    /// The same, as layer `index` of `count` along a new axis.
+    pub fn stacked(mut self, axis: usize, index: usize, count: usize) -> Self {
+        let axis = axis.min(self.shape.len());
+        self.shape.insert(axis, count);
+        self.steps.insert(0, Step::Select { axis, index });
+        self
+    }
+
+    /// If this is only a part of its tensor, the axis along which the parts are joined.
+    pub fn joined_along(&self) -> Option<usize> {
+        match self.steps.first()? {
+            Step::Select { axis, .. } => Some(*axis),
+            Step::Rows(_) => Some(0),
+            _ => None,
+        }
+    }
+
+    /// The tensor's name, and which part of it this is, as NumPy would index it.
+    pub fn label(&self) -> String {
+        match self.steps.first() {
+            Some(Step::Select { axis, index }) => format!("{}[{}{index}]", self.name, ":,".repeat(*axis)),
+            Some(Step::Rows(rows)) => format!("{}[{}:{}]", self.name, rows.start, rows.end),
+            _ => self.name.clone(),
+        }
+    }
+
+    /// Cuts a parameter of `shape` out of the stored tensor. It is left transposed if it was stored so.
+    pub fn extract(&self, whole: &Tensor, shape: &[usize]) -> Tensor {
+        let tensor = self.steps.iter().fold(whole.clone(), |tensor, step| step.apply(&tensor));
+        let mut shape = shape.to_vec();
+        if self.transposed {
+            shape.reverse();
+        }
+        tensor.reshape(&shape).expect("a naming's shapes agree")
+    }
+
+    /// Undoes [`extract`](Self::extract), up to joining the parts. Only the first step may take a part.
+    pub fn restore(&self, parameter: Tensor) -> Tensor {
+        self.steps.iter().rev().fold(parameter, |tensor, step| step.undo(tensor))
+    }
+}
+
+impl Step {
+    fn apply(&self, tensor: &Tensor) -> Tensor {
+        match self {
+            &Self::Select { axis, index } => tensor.select(axis, index),
+            Self::Rows(rows) => tensor.rows(rows.clone()),
+            &Self::Deinterleave(size) => reorder(tensor, size, |row| 2 * (row % (size / 2)) + row / (size / 2)),
+        }
+    }
+
+    fn undo(&self, tensor: Tensor) -> Tensor {
+        match *self {
+            Self::Select { .. } | Self::Rows(_) => tensor,
+            Self::Deinterleave(size) => reorder(&tensor, size, |row| row % 2 * (size / 2) + row / 2),
+        }
+    }
+}
+
+/// Reorders the rows within each head.
+fn reorder(tensor: &Tensor, head_size: usize, source: impl Fn(usize) -> usize) -> Tensor {
+    tensor.gather_rows((0..tensor.shape()[0]).map(|row| row - row % head_size + source(row % head_size)))
+}

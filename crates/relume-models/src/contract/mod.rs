@@ -1,0 +1,26 @@
+//! What a family provides, and what the library does with any family. Nothing here names one.
+
+mod config;
+pub mod export;
+mod family;
+mod initialiser;
+mod language;
+mod layout;
+mod naming;
+pub mod outline;
+mod output;
+pub mod policy;
+pub mod random;
+mod reader;
+pub mod recognised;
+mod weights;
+
+pub use self::config::*;
+pub use self::family::*;
+pub use self::initialiser::*;
+pub use self::language::*;
+pub use self::layout::*;
+pub use self::naming::*;
+pub use self::output::*;
+pub use self::reader::*;
+pub use self::weights::*;

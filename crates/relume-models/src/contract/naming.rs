@@ -1,0 +1,113 @@
+//! What joins a family to a container: for each of the family's parameters, where it is stored and how.
+
+use std::collections::{HashMap, HashSet};
+
+use relume_diagnostic::{Diagnostic, Result, message};
+use relume_formats::{Checkpoint, StoredTensor};
+
+use super::layout::{Step, Stored};
+
+/// What a backend makes of a parameter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// `[outputs, inputs]`.
+    Matrix,
+    /// A thin matrix, which quantising would harm and hardly shrink.
+    LowRank,
+    /// The matrix that scores the vocabulary.
+    Head,
+    /// `[ids, width]`.
+    Embedding,
+    /// Small, and kept in f32.
+    Values,
+}
+
+/// One of a family's parameters, in the family's own name and shape.
+#[derive(Clone, Debug)]
+pub struct Parameter {
+    pub name: String,
+    pub shape: Vec<usize>,
+    pub role: Role,
+    pub stored: Stored,
+}
+
+/// Every parameter of one config, as one origin stores them.
+#[derive(Clone, Debug, Default)]
+pub struct Naming {
+    pub parameters: Vec<Parameter>,
+    /// Stored tensors that may be there and play no part: copies, derived data and known leftovers.
+    pub unused: Vec<String>,
+}
+
+impl Naming {
+    pub fn add(&mut self, name: impl Into<String>, shape: &[usize], role: Role, stored: Stored) {
+        self.parameters.push(Parameter { name: name.into(), shape: shape.to_vec(), role, stored });
+    }
+
+    /// Gives unshaped tensors their shapes, and says what is missing, misshapen or unexplained.
+    pub fn apply(&self, checkpoint: &mut Checkpoint) -> Vec<Diagnostic> {
+        let mut tensors: HashMap<String, &mut StoredTensor> =
+            checkpoint.tensors.iter_mut().filter(|t| !t.is_state).map(|t| (t.name.clone(), t)).collect();
+        let (mut missing, mut misfits, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        for Parameter { stored, .. } in &self.parameters {
+            if seen.insert(&stored.name) {
+                match tensors.get_mut(&stored.name) {
+                    Some(tensor) => misfits.extend(fit(tensor, stored).err()),
+                    None => missing.push(format!("the parameter {} {:?} is missing", stored.name, stored.shape).into()),
+                }
+            }
+        }
+        seen.extend(&self.unused);
+        let unexplained = checkpoint.parameters().filter(|tensor| !seen.contains(&tensor.name)).map(|tensor| {
+            format!("the tensor {} has no place in this model, so running without it would be wrong", tensor.name)
+                .into()
+        });
+        let missing = first_of(missing)
+            .map(|fault| fault.remedy("check that all weights are here, and that the config is theirs"));
+        [first_of(misfits), missing, first_of(unexplained.collect())].into_iter().flatten().collect()
+    }
+}
+
+fn fit(tensor: &mut StoredTensor, stored: &Stored) -> Result<()> {
+    if tensor.is_unshaped() {
+        *tensor = tensor.with_shape(&stored.shape).map_err(|error| error.explanation())?;
+    }
+    let Stored { name, shape: wanted, .. } = stored;
+    match (&tensor.shape, tensor.dtype) {
+        (Some(found), _) if found != wanted => {
+            Err(format!("the parameter {name} is {found:?}, but the model's config wants {wanted:?}").into())
+        }
+        (_, Some(dtype)) if !dtype.is_real() => {
+            Err(format!("the parameter {name} is stored as {dtype}, a quantisation that relume does not implement")
+                .into())
+        }
+        (_, Some(dtype))
+            if dtype.unit().0 > 1
+                && (stored.steps.iter().any(|step| matches!(step, Step::Select { .. })) || stored.shape.len() != 2) =>
+        {
+            Err(format!("the parameter {name} is stored as {dtype}, which only a plain matrix can be").into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// One fault usually causes many like it.
+fn first_of(problems: Vec<Diagnostic>) -> Option<Diagnostic> {
+    let (first, others) = problems.split_first()?;
+    let more = others.len();
+    Some(if more == 0 { first.clone() } else { message!("{} (and {more} more like it)", first).into() })
+}
+
+/// The shape of the first of `names` that is stored with one.
+pub fn shape_of<'a>(checkpoint: &'a Checkpoint, names: &[&str]) -> Option<&'a [usize]> {
+    names.iter().find_map(|name| checkpoint.get(name)?.shape.as_deref())
+}
+
+/// One more than the highest N for which a tensor's name starts with `prefix` and N.
+pub fn count_layers(checkpoint: &Checkpoint, prefix: &str) -> usize {
+    let index = |name: &str| name.strip_prefix(prefix)?.split(['.', '/']).next()?.parse::<usize>().ok();
+    checkpoint.parameters().filter_map(|tensor| index(&tensor.name)).max().map_or(0, |last| last.saturating_add(1))
+}
+
+/// More than any real model has. A naming lists every layer, so a config must not ask for millions.
+pub const MOST_LAYERS: usize = 1024;

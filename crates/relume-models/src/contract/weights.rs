@@ -1,0 +1,211 @@
+//! Reads and packs a naming's parameters on all threads, then hands them out by name.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use relume_compute::{Backend, Linear, Norm, Part};
+use relume_diagnostic::Diagnostic;
+use relume_formats::{Checkpoint, StoredTensor};
+use relume_tensor::{DType, Quantization};
+
+use crate::contract::naming::{Naming, Parameter, Role};
+
+/// How weights are loaded.
+#[derive(Clone, Copy, Debug)]
+pub struct LoadOptions {
+    /// What matrices are quantised to.
+    pub quantize: Option<Quantization>,
+    /// How many tensors are read at once.
+    pub threads: usize,
+    /// Whether an embedding may stay a view of its file.
+    pub keep_mapped: bool,
+}
+
+/// A backend that holds a model's parameters itself, because it changes them. Names are the family's own.
+pub trait ParameterStore: Backend {
+    /// The values at `places` of a small parameter, or else all of them.
+    fn lend_vector(&self, name: &str, places: Option<&[usize]>) -> Self::Vector;
+    /// An embedding.
+    fn lend_table(&self, name: &str) -> Self::Table;
+    /// The weights of a product.
+    fn lend_matrix(&self, name: &str) -> Self::Matrix;
+}
+
+enum Loaded<B: Backend> {
+    /// `is_quantized` is `None` for one that never is.
+    Matrix {
+        matrix: B::Matrix,
+        is_quantized: Option<bool>,
+    },
+    Table(B::Table),
+    Values(Vec<f32>),
+    /// Values that stay with a [`ParameterStore`].
+    Lent(fn(&B, &str, Option<&[usize]>) -> B::Vector),
+}
+
+/// A model's parameters, waiting to be taken. Asking for one that its own naming lacks is a bug, and panics.
+pub struct Weights<B: Backend> {
+    pub backend: Arc<B>,
+    /// What was asked for, for a family that packs further matrices of its own.
+    pub quantize: Option<Quantization>,
+    pub quantized_matrices: usize,
+    /// Without those that are never quantised.
+    pub float_matrices: usize,
+    loaded: HashMap<String, Loaded<B>>,
+}
+
+impl<B: Backend> Weights<B> {
+    pub fn load(
+        checkpoint: &Checkpoint,
+        naming: &Naming,
+        backend: Arc<B>,
+        options: &LoadOptions,
+    ) -> Result<Self, Diagnostic> {
+        let mut by_tensor = BTreeMap::<&str, Vec<&Parameter>>::new();
+        for parameter in &naming.parameters {
+            by_tensor.entry(&parameter.stored.name).or_default().push(parameter);
+        }
+        let mut jobs: Vec<_> = checkpoint.parameters().filter_map(|t| Some((t, by_tensor.remove(&*t.name)?))).collect();
+        // Largest first, so that threads end together, and the peak of memory is near the final size.
+        jobs.sort_by_key(|(tensor, _)| Reverse(tensor.byte_count()));
+
+        let jobs = Mutex::new(jobs.iter());
+        let next = || jobs.lock().expect("no loader has panicked").next();
+        let work = || {
+            let mut loaded = Vec::new();
+            while let Some((tensor, parameters)) = next() {
+                let outcome = load_tensor(&*backend, tensor, parameters, options, &mut loaded);
+                outcome.inspect_err(|_| while next().is_some() {})?;
+            }
+            Ok::<_, Diagnostic>(loaded)
+        };
+        let loaded: HashMap<_, _> = thread::scope(|scope| {
+            // A thread that cannot be had only leaves more for the others.
+            let helpers: Vec<_> =
+                (1..options.threads).filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok()).collect();
+            let joined = helpers.into_iter().map(|helper| helper.join().expect("no loader has panicked"));
+            [work()].into_iter().chain(joined).collect::<Result<Vec<_>, _>>()
+        })?
+        .into_iter()
+        .flatten()
+        .collect();
+
+        let count = |wanted| {
+            loaded
+                .values()
+                .filter(|l| matches!(l, Loaded::Matrix { is_quantized, .. } if *is_quantized == Some(wanted)))
+                .count()
+        };
+        Ok(Self {
+            backend,
+            quantize: options.quantize,
+            quantized_matrices: count(true),
+            float_matrices: count(false),
+            loaded,
+        })
+    }
+
+    pub fn lent(naming: &Naming, backend: Arc<B>) -> Self
+    where
+        B: ParameterStore,
+    {
+        let lend = |Parameter { name, role, .. }: &Parameter| match role {
+            Role::Values => Loaded::Lent(B::lend_vector),
+            Role::Embedding => Loaded::Table(backend.lend_table(name)),
+            _ => Loaded::Matrix { matrix: backend.lend_matrix(name), is_quantized: None },
+        };
+        let loaded = naming.parameters.iter().map(|parameter| (parameter.name.clone(), lend(parameter))).collect();
+        Self { backend, quantize: None, quantized_matrices: 0, float_matrices: 0, loaded }
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.loaded.contains_key(name)
+    }
+
+    pub fn values(&mut self, name: &str) -> Vec<f32> {
+        let Some(Loaded::Values(values)) = self.loaded.remove(name) else { panic!("{name} is not named as values") };
+        values
+    }
+
+    pub fn vector(&mut self, name: &str) -> B::Vector {
+        self.picked(name, None)
+    }
+
+    /// The values at `places`, or else all of them.
+    pub fn picked(&mut self, name: &str, places: Option<&[usize]>) -> B::Vector {
+        if let Some(Loaded::Lent(lend)) = self.loaded.get(name) {
+            return lend(&self.backend, name, places);
+        }
+        let values = self.values(name);
+        let picked = places.map(|places| places.iter().map(|&place| values[place]).collect());
+        self.backend.vector(picked.unwrap_or(values))
+    }
+
+    pub fn table(&mut self, name: &str) -> B::Table {
+        let Some(Loaded::Table(table)) = self.loaded.remove(name) else { panic!("{name} is not named as a table") };
+        table
+    }
+
+    /// The matrices `scope` + each of `parts`, with their `.bias` where they have one.
+    pub fn linear(&mut self, scope: &str, parts: &[&str]) -> Linear<B> {
+        let part = |part: &&str| {
+            let name = format!("{scope}{part}");
+            let Some(Loaded::Matrix { matrix, .. }) = self.loaded.remove(&name) else {
+                panic!("{name} is not named as a matrix")
+            };
+            Part { bias: self.bias(&name), name, matrix }
+        };
+        Linear { parts: parts.iter().map(part).collect(), dropout: None }
+    }
+
+    pub fn rms_norm(&mut self, name: &str, epsilon: f32) -> Norm<B> {
+        Norm { scale: self.vector(name), bias: self.bias(name), centred: false, epsilon }
+    }
+
+    pub fn layer_norm(&mut self, name: &str, epsilon: f32) -> Norm<B> {
+        Norm { centred: true, ..self.rms_norm(name, epsilon) }
+    }
+
+    fn bias(&mut self, owner: &str) -> Option<B::Vector> {
+        let name = format!("{owner}.bias");
+        self.has(&name).then(|| self.vector(&name))
+    }
+}
+
+fn load_tensor<B: Backend>(
+    backend: &B,
+    stored: &StoredTensor,
+    parameters: &[&Parameter],
+    options: &LoadOptions,
+    out: &mut Vec<(String, Loaded<B>)>,
+) -> Result<(), Diagnostic> {
+    let whole = stored.read()?;
+    if parameters.iter().any(|parameter| parameter.role != Role::Embedding) {
+        whole.bytes().prefetch();
+    }
+    for parameter in parameters {
+        let (tensor, transposed) = (parameter.stored.extract(&whole, &parameter.shape), parameter.stored.transposed);
+        let upright = || if transposed { tensor.transposed() } else { tensor.clone() };
+        let loaded = match parameter.role {
+            Role::Values => Loaded::Values(upright().to_f32()),
+            Role::Embedding if options.keep_mapped => Loaded::Table(backend.table(upright())),
+            Role::Embedding => {
+                let lack = |_| relume_compute::Error::OutOfMemory(tensor.bytes().len());
+                Loaded::Table(backend.table(upright().owned().map_err(lack)?))
+            }
+            Role::Matrix | Role::LowRank | Role::Head => {
+                let (is_head, is_wide) = (parameter.role == Role::Head, parameter.role != Role::LowRank);
+                let quantize = options.quantize.filter(|_| is_wide);
+                let weights = relume_compute::Weights { tensor: &tensor, transposed, quantize, is_head };
+                let is_quantized = weights.quantization().is_some() || matches!(tensor.dtype(), DType::Blocks(_));
+                Loaded::Matrix { matrix: backend.matrix(&weights)?, is_quantized: is_wide.then_some(is_quantized) }
+            }
+        };
+        out.push((parameter.name.clone(), loaded));
+    }
+    // Mapped pages count as memory.
+    whole.bytes().release();
+    Ok(())
+}

@@ -1,0 +1,21 @@
+//! A module for each family, and the one list of them.
+
+pub mod llama;
+pub mod octo;
+pub mod phi;
+pub mod rwkv6;
+pub mod t5;
+
+/// Hands every family to another macro, in the order in which they try a checkpoint.
+macro_rules! with_families {
+    ($then:ident) => {
+        $then! {
+            octo::Config,
+            rwkv6::Config,
+            t5::Config,
+            phi::Phi,
+            llama::Llama,
+        }
+    };
+}
+pub(crate) use with_families;

@@ -1,0 +1,55 @@
+//! The shapes of what the model was trained on.
+
+use std::collections::BTreeMap;
+
+use relume_diagnostic::Result;
+use relume_formats::StoredTensor;
+use serde_json::{Map, Value};
+
+use super::spec::search;
+
+/// Shapes by name, without the axes of the batch and the window.
+pub type Shapes = BTreeMap<String, Vec<usize>>;
+
+pub struct Example {
+    pub window: usize,
+    pub observations: Shapes,
+    pub goals: Shapes,
+}
+
+impl Example {
+    /// From `example_batch.msgpack`, the only reliable record.
+    pub fn of_batch(tensors: &[StoredTensor]) -> Result<Self> {
+        let mut example = Self { window: 0, observations: Shapes::new(), goals: Shapes::new() };
+        for tensor in tensors {
+            match (tensor.name.split_once('/').filter(|(_, name)| !name.contains('/')), tensor.shape.as_deref()) {
+                (Some(("observation", name)), Some([_, window, shape @ ..])) => {
+                    example.window = *window;
+                    example.observations.insert(name.into(), shape.into());
+                }
+                (Some(("task" | "tasks", name)), Some([_, shape @ ..])) => {
+                    example.goals.insert(name.into(), shape.into());
+                }
+                _ => {}
+            }
+        }
+        if example.window == 0 { Err("example_batch.msgpack holds no observations".into()) } else { Ok(example) }
+    }
+
+    /// From the settings of the data loader. `proprio` is its length, if something else tells that.
+    pub fn of_config(config: &Map<String, Value>, proprio: Option<usize>) -> Result<Self> {
+        let size = |value: &Value| usize::try_from(value.as_u64()?).ok();
+        let window = search(config, "window_size").and_then(size);
+        let window = window.ok_or("nothing gives the window: config.json has no window_size")?;
+        let mut observations = Shapes::new();
+        for (camera, sides) in search(config, "resize_size").and_then(Value::as_object).into_iter().flatten() {
+            let (height, width) = size(&sides[0])
+                .zip(size(&sides[1]))
+                .ok_or_else(|| format!("config.json: resize_size.{camera} must be [height, width]"))?;
+            observations.insert(format!("image_{camera}"), vec![height, width, 3]);
+        }
+        let proprio = proprio.or_else(|| search(config, "max_proprio_dim").and_then(size));
+        observations.extend(proprio.map(|length| ("proprio".into(), vec![length])));
+        Ok(Self { window, observations, goals: Shapes::new() })
+    }
+}

@@ -1,0 +1,26 @@
+//! Octo for its own loader, which builds the model from the three files beside the tree.
+
+use relume_diagnostic::Result;
+
+use super::config::Config;
+use super::{fresh, naming};
+use crate::contract::{Extras, Naming, ParameterReader, SideFile, beside};
+
+pub fn lay_out(c: &Config, from: &ParameterReader<'_>, extras: &mut Extras) -> Result<Naming> {
+    let source = from.source;
+    extras.keeps_settings = true;
+    if from.is_fresh() {
+        let config = source.settings.config.clone().ok_or("Octo needs its config.json, and there is none")?;
+        extras.files.push(("config.json", SideFile::Json(config.into())));
+        extras.files.push(("dataset_statistics.json", SideFile::Json(fresh::identity_statistics(c))));
+        extras.files.push(("example_batch.msgpack", SideFile::Arrays(fresh::example_batch(c))));
+    } else {
+        let names = ["config.json", "dataset_statistics.json", "example_batch.msgpack"];
+        extras.files.extend(names.into_iter().filter_map(|name| Some((name, beside(source, name)?))));
+        // Its other heads play no part here, but the config names them.
+        for other in from.naming.unused.iter().filter_map(|name| source.get(name)) {
+            extras.tensors.push((other.name.clone(), other.read()?));
+        }
+    }
+    Ok(naming::enumerate(c))
+}

@@ -1,0 +1,100 @@
+//! Octo 1.0 and 1.5: a transformer over an instruction and a window of frames, with a head that gives actions.
+
+mod blocks;
+mod config;
+mod example;
+mod export;
+mod fresh;
+mod head;
+mod infer;
+mod inputs;
+mod model;
+mod naming;
+mod outline;
+mod sequence;
+mod spec;
+mod tokenizer;
+mod tokens;
+
+use std::sync::Arc;
+
+use relume_compute::Backend;
+use relume_diagnostic::Result;
+use relume_formats::{Checkpoint, Format};
+
+pub use self::config::Config;
+use crate::contract::outline::Outline;
+use crate::contract::policy::Facts;
+use crate::contract::{
+    ConfigBuilder, Extras, Family, Fields, Info, Initialiser, Member, Naming, Network, Parameter, ParameterReader,
+    Spec, Target, Vocabulary, Weights, fields_of,
+};
+
+impl Family for Config {
+    const INFO: Info = Info {
+        name: "octo",
+        members: "Octo",
+        vocabulary: Vocabulary::T5,
+        is_policy: true,
+        side_files: &["finetune_config.json", "dataset_statistics.json", "example_batch.msgpack"],
+        formats: &[Format::Orbax],
+    };
+
+    fn recognise(checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Option<Result<Member<Self>>> {
+        checkpoint.parameters().find(|tensor| tensor.name.split('/').next() == Some(naming::ROOT))?;
+        Some(infer::from_checkpoint(checkpoint, builder).and_then(|()| {
+            let c: Self = builder.finish()?;
+            c.check()?;
+            // A model may have been trained with further heads, which nothing reads back from.
+            let is_of_other_head =
+                |name: &&String| name.starts_with("heads_") && name.split('/').next() != Some(naming::HEAD);
+            let unused = checkpoint.parameters().map(|tensor| &tensor.name).filter(is_of_other_head).cloned().collect();
+            Ok(Member { naming: Naming { unused, ..naming::enumerate(&c) }, title: title(&c), spec: c })
+        }))
+    }
+
+    fn from_settings(source: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Option<Result<Self>> {
+        fresh::config(source, builder)
+    }
+
+    fn fresh_naming(&mut self) -> Result<Option<Naming>> {
+        fresh::naming(self).map(Some)
+    }
+
+    fn bind<B: Backend>(&self, weights: Weights<B>) -> Result<Network> {
+        let quantize = weights.quantize;
+        Ok(Network::Policy(Arc::new(model::bind(self, weights, quantize)?)))
+    }
+}
+
+impl Spec for Config {
+    fn maths(&self) -> Fields {
+        fields_of(self)
+    }
+
+    fn lay_out(&mut self, from: &mut ParameterReader<'_>, _: Target<'_>, extras: &mut Extras) -> Result<Naming> {
+        export::lay_out(self, from, extras)
+    }
+
+    fn initialiser(&self, _: &Checkpoint, parameter: &Parameter) -> Initialiser {
+        fresh::initialiser(self, parameter)
+    }
+
+    fn outline(&self) -> Outline {
+        outline::of(self)
+    }
+
+    fn policy(&self) -> Option<Facts> {
+        Some(self.facts())
+    }
+}
+
+fn title(c: &Config) -> String {
+    let size = match (c.layers, c.width) {
+        (12, 384) => " small",
+        (12, 768) => " base",
+        _ => "",
+    };
+    let head = if c.diffusion.is_some() { "diffusion" } else { "regression" };
+    format!("Octo {}{size}, {head} head", if c.correct_attention { "1.5" } else { "1.0" })
+}

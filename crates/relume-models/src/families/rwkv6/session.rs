@@ -1,0 +1,110 @@
+//! The sequences of an RWKV. Each has a row of every state, however long it grows.
+
+use relume_compute::{Backend, Result, Span};
+
+use super::model::{Rwkv, Scratch, State};
+use crate::contract::{Facts, Feed, LanguageModel, Output, Sequence, Session, Watch};
+use crate::layers::passes::{Chunk, Logits, Rows, Sink, chunks, whole};
+
+impl<B: Backend> LanguageModel for Rwkv<B> {
+    fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    fn session(&self, watch: Watch) -> Box<dyn Session + '_> {
+        Box::new(RwkvSession::new(self, watch))
+    }
+}
+
+pub struct RwkvSession<'m, B: Backend> {
+    model: &'m Rwkv<B>,
+    watch: Watch,
+    /// For each slot, the tokens of its sequence, if it has one.
+    lengths: Vec<Option<usize>>,
+    states: Vec<State<B>>,
+    rows: Rows,
+    scratch: Scratch<B::Buffer>,
+    logits: Logits<B>,
+}
+
+impl<'m, B: Backend> RwkvSession<'m, B> {
+    pub fn new(model: &'m Rwkv<B>, watch: Watch) -> Self {
+        let (rows, scratch, logits) = Default::default();
+        Self { model, watch, lengths: vec![None], states: model.states(), rows, scratch, logits }
+    }
+
+    fn take_slot(&mut self, length: usize) -> Sequence {
+        let old = self.lengths.len();
+        let slot = self.lengths.iter().position(Option::is_none).unwrap_or(old);
+        if slot == old {
+            self.lengths.resize(2 * old, None);
+            let rows: Vec<_> = (0..2 * old).map(|slot| slot.min(old - 1) as u32).collect();
+            for state in self.states.as_flattened_mut() {
+                self.model.backend.select(&std::mem::take(state), &rows, state);
+            }
+        }
+        self.lengths[slot] = Some(length);
+        Sequence(slot)
+    }
+
+    fn run<'t>(&mut self, chunks: impl Iterator<Item = Chunk<'t>>, sink: &mut Sink<'_>) -> Result<()> {
+        self.rows.clear();
+        for mut chunk in chunks {
+            while !chunk.tokens.is_empty() {
+                let length = self.lengths[chunk.slot].as_mut().expect("the sequence is live");
+                let Span { keys, .. } = self.rows.take(&mut chunk, *length, sink);
+                *length = keys;
+                if self.rows.is_full(sink) {
+                    self.pass(sink)?;
+                }
+            }
+        }
+        if self.rows.ids.is_empty() { Ok(()) } else { self.pass(sink) }
+    }
+
+    fn pass(&mut self, sink: &mut Sink<'_>) -> Result<()> {
+        self.watch.check()?;
+        let Self { model, states, rows, scratch, logits, .. } = self;
+        model.forward(&rows.ids, &rows.spans, rows.wanted(), states, scratch);
+        rows.clear();
+        sink.deliver(&*model.backend, &model.head, &scratch.normed, model.facts().vocabulary, logits)
+    }
+}
+
+impl<B: Backend> Session for RwkvSession<'_, B> {
+    fn open(&mut self, _: usize, _: usize) -> Result<Sequence> {
+        Ok(self.take_slot(0))
+    }
+
+    fn step(&mut self, feeds: &[Feed], tokens: &[u32], output: Output<'_>) -> Result<()> {
+        self.run(chunks(feeds, tokens), &mut Sink::Head(output))
+    }
+
+    fn fork(&mut self, sequence: Sequence, _: usize) -> Result<Sequence> {
+        let copy = self.take_slot(self.lengths[sequence.0].expect("the sequence is live"));
+        for state in self.states.as_flattened_mut() {
+            self.model.backend.copy_row(sequence.0, copy.0, state);
+        }
+        Ok(copy)
+    }
+
+    fn rewind(&mut self, sequence: Sequence, tokens: usize) -> usize {
+        let kept = self.lengths[sequence.0].filter(|&length| length <= tokens).unwrap_or(0);
+        *self.lengths[sequence.0].insert(kept)
+    }
+
+    fn is_recurrent(&self) -> bool {
+        true
+    }
+
+    fn end(&mut self, sequence: Sequence) {
+        self.lengths[sequence.0] = None;
+    }
+
+    fn hidden_states(&mut self, prompts: &[&[u32]]) -> Result<Vec<f32>> {
+        let (sequences, mut states) = (self.begin(prompts, 0)?, Vec::new());
+        self.run(whole(&sequences, prompts), &mut Sink::HiddenStates(&mut states))?;
+        sequences.into_iter().for_each(|sequence| self.end(sequence));
+        Ok(states)
+    }
+}

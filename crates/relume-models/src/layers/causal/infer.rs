@@ -1,0 +1,205 @@
+//! A causal transformer's config, from `config.json` or a GGUF header. Shapes cannot tell its heads or rotation.
+
+use relume_compute::Activation;
+use relume_diagnostic::{Diagnostic, Result};
+use relume_formats::Checkpoint;
+
+use super::naming::Names;
+use crate::contract::{ConfigBuilder, SettingsFile, check, decimal, model_type, shape_of};
+use crate::layers::activation::Named;
+use crate::layers::rope::Scaling;
+
+/// What a model type means by a key that its `config.json` leaves out.
+#[derive(Clone, Copy)]
+pub struct Defaults {
+    pub activation: Activation,
+    pub epsilon: f64,
+    pub context: usize,
+    /// With `None` it is `width / heads`.
+    pub head_size: Option<usize>,
+    /// The fraction of a head that is turned, or else its size. With `None` it is all, whatever a config says.
+    pub rotary_fraction: Option<f64>,
+    pub rotary_size: Option<usize>,
+    /// Whether the type knows of windows at all.
+    pub has_window: bool,
+    pub window: Option<usize>,
+    /// Whether a window counts only with `use_sliding_window`.
+    pub window_is_optional: bool,
+    pub qkv_bias: bool,
+    /// Whether every other matrix has a bias.
+    pub other_biases: bool,
+    /// Whether the queries and keys are always normalised, head by head.
+    pub head_norms: bool,
+}
+
+impl Defaults {
+    /// What most types in transformers have.
+    pub const USUAL: Self = Self {
+        activation: Activation::Silu,
+        epsilon: 1e-6,
+        context: 2048,
+        head_size: None,
+        rotary_fraction: None,
+        rotary_size: None,
+        has_window: false,
+        window: None,
+        window_is_optional: false,
+        qkv_bias: false,
+        other_biases: false,
+        head_norms: false,
+    };
+}
+
+/// The sizes that a side file states.
+struct Stated {
+    width: Option<usize>,
+    layers: Option<usize>,
+    hidden: Option<usize>,
+    vocabulary: Option<usize>,
+    tied: bool,
+}
+
+pub fn infer(
+    names: &Names,
+    defaults: Defaults,
+    checkpoint: &Checkpoint,
+    builder: &mut ConfigBuilder<'_>,
+) -> Result<()> {
+    if let Some(order) = checkpoint.parameters().find(|tensor| tensor.name.ends_with(".g_idx_map")) {
+        return Err(format!(
+            "{} reorders a GPTQ layer's inputs (act-order), which relume does not implement",
+            order.name
+        )
+        .into());
+    }
+    // For their order.
+    ["vocabulary", "width", "layers", "hidden"].into_iter().for_each(|field| builder.set(field, ()));
+    let stated = match &checkpoint.settings.header {
+        Some(_) => read_gguf(defaults, checkpoint, builder)?,
+        None => read_json(defaults, checkpoint, builder)?,
+    };
+
+    let embedding = shape_of(checkpoint, &[&names.embedding(checkpoint)]).filter(|shape| shape.len() == 2);
+    let width = stated.width.or(embedding.map(|shape| shape[1]));
+    let down = names.in_layer(0, names.down, "weight");
+    let hidden = stated.hidden.or(shape_of(checkpoint, &[&down]).and_then(|shape| shape.get(1).copied()));
+    let layers = names.count_layers(checkpoint);
+    builder.require("vocabulary", embedding.map(|shape| shape[0]).or(stated.vocabulary));
+    builder.require("width", width);
+    builder.set("layers", stated.layers.unwrap_or(layers));
+    builder.require("hidden", hidden);
+
+    let json = SettingsFile::config_json(checkpoint);
+    let has = |module: &str, leaf: &str| checkpoint.get(&names.in_layer(0, module, leaf)).is_some();
+    let attention_bias = json.get("attention_bias")? == Some(true) || defaults.other_biases;
+    let has_qkv_bias = has(names.qkv[0], "bias") || has(names.fused_qkv, "bias");
+    builder.set("qkv_bias", defaults.qkv_bias || attention_bias || has_qkv_bias);
+    builder.set("out_bias", attention_bias || has(names.out, "bias"));
+    builder.set("mlp_bias", defaults.other_biases || json.get("mlp_bias")? == Some(true) || has(names.down, "bias"));
+    let has_head = |leaf: &str| checkpoint.get(&names.last(names.head, layers, leaf)).is_some();
+    builder.set("head_bias", defaults.other_biases || has_head("bias"));
+    builder.set("head_norms", defaults.head_norms || json.get("qk_layernorm")? == Some(true));
+    builder.set("tied", stated.tied && !has_head("weight"));
+    Ok(())
+}
+
+fn read_json(defaults: Defaults, checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Result<Stated> {
+    let json = SettingsFile::config_json(checkpoint);
+    let is_scaled =
+        json.raw("rope_scaling").and_then(|scaling| scaling.as_object()).is_some_and(|keys| !keys.is_empty());
+    let rope = json.section(if is_scaled { "rope_scaling" } else { "rope_parameters" });
+    let anywhere = |key| Ok::<_, Diagnostic>(json.section("rope_parameters").get::<f64>(key)?.or(json.get(key)?));
+    let width = json.any::<usize>(&["hidden_size", "n_embd"])?;
+    let heads = json.any::<usize>(&["num_attention_heads", "n_head"])?;
+    let head_size = json
+        .get("head_dim")?
+        .or(defaults.head_size)
+        .or(width.zip(heads).and_then(|(width, heads)| width.checked_div(heads)));
+    let fraction = anywhere("partial_rotary_factor")?;
+    let fraction = defaults.rotary_fraction.map_or(1.0, |usual| fraction.unwrap_or(usual));
+    let rotary_size = json
+        .get("rotary_dim")?
+        .filter(|_| defaults.rotary_fraction.is_some())
+        .or(defaults.rotary_size.zip(head_size).map(|(size, head)| size.min(head)));
+    let context = json.any(&["max_position_embeddings", "n_positions"])?.unwrap_or(defaults.context);
+
+    builder.require("heads", heads);
+    builder.set("key_value_heads", json.any(&["num_key_value_heads", "n_head_kv"])?.or(heads));
+    builder.set("head_size", head_size);
+    let activation = match json.any::<String>(&["hidden_act", "activation_function"])? {
+        Some(name) => Named::parse(&name, Activation::GeluErf, json.name),
+        None => Ok(Named(defaults.activation)),
+    };
+    builder.accept("activation", activation);
+    builder.set(
+        "epsilon",
+        json.any(&["rms_norm_eps", "layer_norm_eps", "layer_norm_epsilon"])?.unwrap_or(defaults.epsilon),
+    );
+    let rotary_size = rotary_size.or(head_size.map(|size| (size as f64 * fraction) as usize));
+    if fraction == 1.0 {
+        builder.set("rotary_size", rotary_size)
+    } else {
+        builder.require("rotary_size", rotary_size)
+    }
+    builder.set("rope_theta", anywhere("rope_theta")?.unwrap_or(10_000.0));
+    builder.accept("rope_scaling", Scaling::from_json(json, rope, context));
+    read_window(json, defaults, builder)?;
+    builder.set("context", context);
+    let generation = SettingsFile::new("generation_config.json", checkpoint.settings.generation.as_ref());
+    builder.set("end_tokens", generation.tokens("eos_token_id")?.or(json.tokens("eos_token_id")?).unwrap_or_default());
+
+    for field in ["activation", "epsilon", "rope_theta", "context"].into_iter().filter(|_| !json.exists()) {
+        builder.assume(field, builder.fields[field].clone(), "the usual value; there is no config.json");
+    }
+
+    let implied_hidden = json.get::<usize>("n_embd")?.map(|width| width.saturating_mul(4));
+    Ok(Stated {
+        width,
+        layers: json.any(&["num_hidden_layers", "n_layer"])?,
+        hidden: json.any(&["intermediate_size", "n_inner"])?.or(implied_hidden),
+        vocabulary: json.get("vocab_size")?,
+        tied: json.get("tie_word_embeddings")?.unwrap_or(false),
+    })
+}
+
+fn read_window(json: SettingsFile<'_>, defaults: Defaults, builder: &mut ConfigBuilder<'_>) -> Result<()> {
+    let stated = if json.raw("sliding_window").is_some() { json.get("sliding_window")? } else { defaults.window };
+    let is_used =
+        defaults.has_window && (!defaults.window_is_optional || json.get("use_sliding_window")? == Some(true));
+    builder.set("window", stated.filter(|_| is_used));
+    let from_layer = match json.get::<Vec<String>>("layer_types")? {
+        Some(kinds) => {
+            let full = kinds.iter().take_while(|kind| *kind == "full_attention").count();
+            let then_sliding = kinds[full..].iter().all(|kind| kind == "sliding_attention");
+            check(then_sliding, "config.json: layer_types must be full layers, then sliding ones").map(|()| full)
+        }
+        None if defaults.window_is_optional => Ok(json.get("max_window_layers")?.unwrap_or(28)),
+        None => Ok(0),
+    };
+    builder.accept("window_from_layer", from_layer);
+    Ok(())
+}
+
+fn read_gguf(defaults: Defaults, checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Result<Stated> {
+    let whole = SettingsFile::new("the GGUF header", checkpoint.settings.header.as_ref());
+    let prefix = format!("{}.", model_type(checkpoint).unwrap_or_default());
+    let header = whole.with_prefix(&prefix);
+    let (width, heads) = (header.need::<usize>("embedding_length")?, header.need::<usize>("attention.head_count")?);
+    let head_size = header.get("attention.key_length")?.or(width.checked_div(heads));
+    let epsilon = header.any::<f32>(&["attention.layer_norm_rms_epsilon", "attention.layer_norm_epsilon"])?;
+
+    builder.set("heads", heads);
+    builder.set("key_value_heads", header.get("attention.head_count_kv")?.unwrap_or(heads));
+    builder.set("head_size", head_size);
+    builder.set("activation", Named(defaults.activation));
+    builder.set("epsilon", epsilon.map_or(defaults.epsilon, decimal));
+    builder.set("rotary_size", header.get("rope.dimension_count")?.or(head_size));
+    builder.set("rope_theta", header.get("rope.freq_base")?.unwrap_or(10_000.0));
+    builder.accept("rope_scaling", Scaling::from_gguf(header, checkpoint));
+    builder.set("window", header.get::<usize>("attention.sliding_window")?.filter(|&window| window > 0));
+    builder.set("window_from_layer", 0);
+    builder.set("context", header.get("context_length")?.unwrap_or(defaults.context));
+    builder.set("end_tokens", whole.tokens("tokenizer.ggml.eos_token_id")?.unwrap_or_default());
+    let (layers, hidden) = (header.get("block_count")?, header.get("feed_forward_length")?);
+    Ok(Stated { width: Some(width), layers, hidden, vocabulary: None, tied: true })
+}
