@@ -11,7 +11,7 @@ mod terminal;
 mod wording;
 
 use std::ffi::OsString;
-use std::io;
+use std::{io, panic};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
@@ -65,8 +65,14 @@ enum Command {
 
 /// Runs a command line, whose first word is the program's name, and returns the exit code.
 ///
-/// It takes the process for its own: it may exit, and may handle signals.
+/// It takes the process for its own: it may exit, and may handle signals and panics.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let print_panic = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        if !relume::is_panic_caught() {
+            print_panic(info);
+        }
+    }));
     let mut code = 0;
     let matches = examples::add_to(Cli::command()).get_matches_from(arguments);
     let outcome = match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command {

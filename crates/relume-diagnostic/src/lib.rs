@@ -14,10 +14,12 @@
 
 mod diagnostic;
 mod message;
+mod panic;
 mod wording;
 
 pub use diagnostic::{At, Diagnostic, Kind, Result, Subject};
 #[doc(hidden)]
 pub use message::Builder;
 pub use message::{Message, Setting, command, config_field, setting};
+pub use panic::{catch_panic, is_panic_caught};
 pub use wording::{Library, Wording};

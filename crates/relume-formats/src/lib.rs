@@ -28,7 +28,7 @@ pub use files::atomic::AtomicFile;
 pub use files::atomic_folder::AtomicFolder;
 pub use files::links::{check_side_file, check_within};
 pub use files::paths::open_file;
-pub use files::text::{decode_text, read_text};
+pub use files::text::{open_text, read_text, read_text_from};
 pub use format::Format;
 pub use remote::{Remote, open_remote};
 pub use settings::Settings;

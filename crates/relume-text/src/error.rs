@@ -1,8 +1,8 @@
+use std::fmt::Display;
 use std::path::Path;
 
-use relume_diagnostic::Diagnostic;
+use relume_diagnostic::{Diagnostic, message, setting};
 
-/// A result from code that does not know which file it is reading.
 pub(crate) type Checked<T> = Result<T, String>;
 
 /// A fault of a file. The cause may quote the file, which is untrusted.
@@ -10,12 +10,13 @@ pub(crate) fn file_error(path: &Path, cause: impl Into<Diagnostic>) -> Diagnosti
     Diagnostic::at(path, cause).sanitised()
 }
 
-/// The message for a file that contradicts itself.
-pub(crate) fn damaged(cause: impl std::fmt::Display) -> String {
-    format!("the vocabulary is damaged ({cause}); download or copy it again")
+/// A file that contradicts itself.
+pub(crate) fn damaged(cause: impl Display) -> Diagnostic {
+    Diagnostic::file(format!("the vocabulary is damaged ({cause})")).remedy("download or copy it again")
 }
 
-/// The message for a sound file that needs something we lack.
-pub(crate) fn unsupported(what: impl std::fmt::Display) -> String {
-    format!("{what} is not supported; give another file of this vocabulary with --tokenizer, or ids with --tokens")
+/// A sound file that needs something we lack.
+pub(crate) fn unsupported(what: impl Display) -> Diagnostic {
+    let remedy = message!("give another file of this vocabulary with {}, or give token ids", setting("tokenizer"));
+    Diagnostic::file(format!("{what} is not supported")).remedy(remedy)
 }

@@ -3,11 +3,11 @@
 //! Each kind of vocabulary file has a reader in `read`, which yields the same parts: the pieces, a `model` that cuts
 //! plain text into them, and the tokens that are matched as written. [`Tokenizer`] joins them.
 
+mod added_tokens;
 mod chat;
 mod error;
-mod guard;
-mod literals;
 mod model;
+mod proto;
 mod read;
 mod records;
 mod sentinels;

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::error::Checked;
-use crate::literals::Literal;
+use relume_diagnostic::{Diagnostic, Result, config_field, message, setting};
+
+use crate::added_tokens::AddedToken;
 use crate::model::SPACE_MARK;
 use crate::vocabulary::{Kind, Vocabulary};
 
@@ -27,54 +28,54 @@ fn leading(text: &str) -> Option<&str> {
     text.get(..=OPENING.len() + digits).filter(|sentinel| digits > 0 && sentinel.ends_with('>'))
 }
 
-/// Leaves exactly one entry in `literals` for each sentinel.
+/// Leaves exactly one entry in `added_tokens` for each sentinel.
 ///
 /// The vocabulary's own pieces come first, then the count that the model was `trained` with, then the ids that side
 /// files list, then the count that they give (`configured`).
 pub(crate) fn place(
     vocabulary: &mut Vocabulary,
-    literals: &mut Vec<Literal>,
+    added_tokens: &mut Vec<AddedToken>,
     trained: Option<usize>,
     configured: Option<usize>,
-) -> Checked<()> {
+) -> Result<()> {
     let mut placed = BTreeMap::new();
     for (id, piece, _) in vocabulary.iter() {
         if let Some(sentinel) = of_piece(piece) {
             placed.entry(sentinel.to_owned()).or_insert(id);
         }
     }
-    let listed: Vec<_> = literals.extract_if(.., |literal| of_piece(&literal.content).is_some()).collect();
+    let listed: Vec<_> = added_tokens.extract_if(.., |token| of_piece(&token.content).is_some()).collect();
     match trained.filter(|&count| count > 0) {
         Some(count) if placed.is_empty() => placed = append(vocabulary, count)?,
         Some(count) if count != placed.len() => {
-            return Err(format!(
-                "the vocabulary holds {} sentinels, but extra_ids is {count}; give the model's own vocabulary with \
-                 --tokenizer, or correct the count with --set extra_ids=N",
-                placed.len()
-            ));
+            let cause = format!("the vocabulary holds {} sentinels, but extra_ids is {count}", placed.len());
+            return Err(Diagnostic::file(cause).remedy(message!(
+                "give the model's own vocabulary with {}, or correct the count with {}",
+                setting("tokenizer"),
+                config_field("extra_ids", "N")
+            )));
         }
         _ if !placed.is_empty() => {}
         _ if listed.is_empty() => placed = append(vocabulary, trained.or(configured).unwrap_or(0))?,
         _ => {
-            for literal in &listed {
-                vocabulary.set(literal.id as usize, &literal.content, Kind::Added)?;
-                placed.extend(of_piece(&literal.content).map(|sentinel| (sentinel.to_owned(), literal.id)));
+            for token in &listed {
+                vocabulary.set(token.id as usize, &token.content, Kind::Added)?;
+                placed.extend(of_piece(&token.content).map(|sentinel| (sentinel.to_owned(), token.id)));
             }
         }
     }
-    literals.extend(placed.into_iter().map(|(sentinel, id)| {
-        let lstrip = listed.iter().any(|literal| literal.lstrip && literal.id == id);
-        Literal { id, content: sentinel, lstrip, ..Literal::default() }
+    added_tokens.extend(placed.into_iter().map(|(sentinel, id)| {
+        let lstrip = listed.iter().any(|token| token.lstrip && token.id == id);
+        AddedToken { id, content: sentinel, lstrip, ..AddedToken::default() }
     }));
     Ok(())
 }
 
 /// Sentinels count down, so the last id is `<extra_id_0>`.
-fn append(vocabulary: &mut Vocabulary, count: usize) -> Checked<BTreeMap<String, u32>> {
+fn append(vocabulary: &mut Vocabulary, count: usize) -> Result<BTreeMap<String, u32>> {
     if count > MAX_SENTINELS {
-        return Err(format!(
-            "extra_ids is {count}, above the limit of {MAX_SENTINELS}; correct it with --set extra_ids=N"
-        ));
+        let cause = format!("extra_ids is {count}, above the limit of {MAX_SENTINELS}");
+        return Err(Diagnostic::file(cause).remedy(message!("correct it with {}", config_field("extra_ids", "N"))));
     }
     let place = |number| {
         let sentinel = format!("{OPENING}{number}>");

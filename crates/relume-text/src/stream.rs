@@ -3,21 +3,21 @@
 use crate::model::SPACE_MARK;
 use crate::vocabulary::{Kind, Vocabulary, spelled_byte};
 
-/// How a vocabulary's pieces spell their text.
+/// How pieces turn back into bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Spelling {
+pub(crate) enum Decoder {
     /// One printable character for each byte, as in GPT-2.
     ByteLevel,
     /// Each character is the byte of its code point.
     Latin1,
     /// `▁` for a space. With `prefixed`, encoding put a space before the text, and decoding takes it off.
-    Marked { prefixed: bool },
+    Metaspace { prefixed: bool },
 }
 
 /// Turns generated ids into text as they come. Made by [`Tokenizer::stream`](crate::Tokenizer::stream).
 pub struct TextStream<'a> {
     vocabulary: &'a Vocabulary,
-    spelling: Spelling,
+    decoder: Decoder,
     drop_space: bool,
     /// Between calls, the start of a character whose end has not come.
     pending: Vec<u8>,
@@ -25,10 +25,10 @@ pub struct TextStream<'a> {
 }
 
 impl<'a> TextStream<'a> {
-    pub(crate) fn new(vocabulary: &'a Vocabulary, spelling: Spelling, context: &[u32]) -> Self {
-        let drop_space = context.is_empty() && spelling == Spelling::Marked { prefixed: true };
+    pub(crate) fn new(vocabulary: &'a Vocabulary, decoder: Decoder, context: &[u32]) -> Self {
+        let drop_space = context.is_empty() && decoder == Decoder::Metaspace { prefixed: true };
         let (pending, text) = (Vec::with_capacity(256), String::with_capacity(256));
-        let mut stream = Self { vocabulary, spelling, drop_space, pending, text };
+        let mut stream = Self { vocabulary, decoder, drop_space, pending, text };
         // The context may end inside a character, of which it then holds at most three bytes.
         for &id in &context[context.len().saturating_sub(3)..] {
             stream.push(id);
@@ -63,23 +63,23 @@ impl<'a> TextStream<'a> {
     }
 
     /// The bytes of one id, which need not be whole characters.
-    pub(crate) fn bytes(vocabulary: &'a Vocabulary, spelling: Spelling, id: u32) -> Vec<u8> {
-        let mut stream = Self { vocabulary, spelling, drop_space: false, pending: Vec::new(), text: String::new() };
+    pub(crate) fn bytes(vocabulary: &'a Vocabulary, decoder: Decoder, id: u32) -> Vec<u8> {
+        let mut stream = Self { vocabulary, decoder, drop_space: false, pending: Vec::new(), text: String::new() };
         stream.spell(id);
         if stream.pending.is_empty() { vocabulary.text(id).into() } else { stream.pending }
     }
 
     fn spell(&mut self, id: u32) {
         let piece = self.vocabulary.text(id);
-        match (self.vocabulary.kind(id), self.spelling) {
+        match (self.vocabulary.kind(id), self.decoder) {
             (Kind::Control | Kind::Unknown | Kind::Unused, _) => return,
             (Kind::Byte, _) => self.pending.extend(spelled_byte(piece)),
-            (Kind::Normal, Spelling::ByteLevel) if piece.chars().all(|c| byte_of(c).is_some()) => {
+            (Kind::Normal, Decoder::ByteLevel) if piece.chars().all(|c| byte_of(c).is_some()) => {
                 self.pending.extend(piece.chars().filter_map(byte_of));
             }
-            (_, Spelling::ByteLevel) => self.pending.extend(piece.bytes()),
-            (_, Spelling::Latin1) => self.pending.extend(piece.chars().map(|c| c as u8)),
-            (_, Spelling::Marked { .. }) => {
+            (_, Decoder::ByteLevel) => self.pending.extend(piece.bytes()),
+            (_, Decoder::Latin1) => self.pending.extend(piece.chars().map(|c| c as u8)),
+            (_, Decoder::Metaspace { .. }) => {
                 let piece = piece.strip_prefix(SPACE_MARK).filter(|_| self.drop_space).unwrap_or(piece);
                 for (index, word) in piece.split(SPACE_MARK).enumerate() {
                     self.pending.extend((index > 0).then_some(b' '));

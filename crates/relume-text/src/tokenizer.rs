@@ -3,17 +3,16 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use relume_diagnostic::Result;
+use relume_diagnostic::{Diagnostic, Result, config_field, message, setting};
 use serde_json::{Map, Value};
 
+use crate::added_tokens::{AddedTokens, Part};
 use crate::chat::ChatTemplate;
-use crate::error::Checked;
 use crate::error::file_error;
-use crate::literals::{Literals, Part};
 use crate::model::Model;
 use crate::read::{self, Parts};
 use crate::sentinels;
-use crate::stream::{Spelling, TextStream};
+use crate::stream::{Decoder, TextStream};
 use crate::vocabulary::{Kind, Vocabulary};
 
 /// The conventions of a family of models, which its vocabulary file does not record.
@@ -39,9 +38,9 @@ pub struct Tokenizer {
     source: PathBuf,
     pub(crate) style: Style,
     pub(crate) vocabulary: Vocabulary,
-    pub(crate) literals: Literals,
+    pub(crate) added_tokens: AddedTokens,
     pub(crate) model: Model,
-    pub(crate) spelling: Spelling,
+    pub(crate) decoder: Decoder,
     pub(crate) before: Vec<u32>,
     after: Vec<u32>,
     end_tokens: Vec<u32>,
@@ -53,9 +52,9 @@ impl Tokenizer {
     pub fn open(path: &Path, options: &TokenizerOptions) -> Result<Tokenizer> {
         let file = if path.is_dir() { Self::find(path, options.style) } else { Some(path.to_owned()) };
         let file = file.ok_or_else(|| {
-            let message = "the folder has no spiece.model, tokenizer.model, tokenizer.json, vocab.json with \
-                           merges.txt or single RWKV vocabulary; name the vocabulary file with --tokenizer";
-            file_error(path, message)
+            let cause = "the folder has no spiece.model, tokenizer.model, tokenizer.json, vocab.json with merges.txt \
+                         or single RWKV vocabulary";
+            file_error(path, cause).remedy(message!("name the vocabulary file with {}", setting("tokenizer")))
         })?;
         let parts = read::file(&file, options)?;
         Self::assemble(parts, &file).map_err(|message| file_error(&file, message))
@@ -72,33 +71,33 @@ impl Tokenizer {
         assemble().map_err(|message| file_error(path, message))
     }
 
-    fn assemble(parts: Parts, source: &Path) -> Checked<Self> {
+    fn assemble(parts: Parts, source: &Path) -> Result<Self> {
         let Parts {
             style,
             mut vocabulary,
-            mut literals,
+            mut added_tokens,
             mut model,
-            spelling,
+            decoder,
             before,
             after,
             end_tokens,
             chat_template,
         } = parts;
-        for literal in &literals {
-            let kind = if literal.special { Kind::Control } else { Kind::Added };
-            let piece = vocabulary.text(literal.id);
-            if piece == literal.content || sentinels::of_piece(piece) == Some(&literal.content) {
-                vocabulary.set_kind(literal.id, kind);
+        for token in &added_tokens {
+            let kind = if token.special { Kind::Control } else { Kind::Added };
+            let piece = vocabulary.text(token.id);
+            if piece == token.content || sentinels::of_piece(piece) == Some(&token.content) {
+                vocabulary.set_kind(token.id, kind);
             } else {
-                vocabulary.set(literal.id as usize, &literal.content, kind)?;
+                vocabulary.set(token.id as usize, &token.content, kind)?;
             }
         }
         if let Model::Pipeline(pipeline) = &mut model {
-            pipeline.trim = style == Style::T5 && spelling != Spelling::ByteLevel;
-            pipeline.adopt_normalized(&mut literals)?;
+            pipeline.trim = style == Style::T5 && decoder != Decoder::ByteLevel;
+            pipeline.take_normalized(&mut added_tokens)?;
         }
-        let (source, literals) = (source.to_owned(), Literals::new(literals)?);
-        Ok(Self { source, style, vocabulary, literals, model, spelling, before, after, end_tokens, chat_template })
+        let (source, added_tokens) = (source.to_owned(), AddedTokens::new(added_tokens)?);
+        Ok(Self { source, style, vocabulary, added_tokens, model, decoder, before, after, end_tokens, chat_template })
     }
 
     /// The ids of a whole prompt: with T5's end token, or after the start token if the model adds one.
@@ -109,7 +108,7 @@ impl Tokenizer {
     /// The ids of `text` with nothing added. Special tokens written in it count as such.
     pub fn encode_bare(&self, text: &str) -> Result<Vec<u32>> {
         let mut ids = Vec::new();
-        for part in self.literals.split(text) {
+        for part in self.added_tokens.split(text) {
             match part {
                 Part::Token { id, .. } => ids.push(id),
                 Part::Text { text, first } => {
@@ -120,28 +119,29 @@ impl Tokenizer {
         Ok(ids)
     }
 
-    fn encode_plain(&self, mut text: &str, first: bool, ids: &mut Vec<u32>) -> Checked<()> {
+    fn encode_plain(&self, mut text: &str, first: bool, ids: &mut Vec<u32>) -> Result<()> {
         if self.style == Style::T5 {
             if let Some(sentinel) = sentinels::find(text) {
                 return Err(self.missing_sentinel(sentinel));
             }
-            if matches!(&self.model, Model::SentencePiece(model) if !model.spacing.collapse) {
+            if matches!(&self.model, Model::SentencePiece(model) if !model.whitespace.collapse) {
                 text = text.trim_matches(' ');
             }
         }
         if text.is_empty() { Ok(()) } else { self.model.encode(&self.vocabulary, text, first, ids) }
     }
 
-    fn missing_sentinel(&self, sentinel: &str) -> String {
-        match self.vocabulary.iter().filter_map(|(_, piece, _)| sentinels::of_piece(piece)).count() {
-            0 => format!(
-                "the text has {sentinel}, but this vocabulary has no sentinels; if the model was trained with them, \
-                 give their number with --set extra_ids=N (usually 100)"
+    fn missing_sentinel(&self, sentinel: &str) -> Diagnostic {
+        let count = self.vocabulary.iter().filter_map(|(_, piece, _)| sentinels::of_piece(piece)).count();
+        match count.checked_sub(1) {
+            None => Diagnostic::input(format!("the text has {sentinel}, but this vocabulary has no sentinels")).remedy(
+                message!(
+                    "if the model was trained with them, give their number with {} (usually 100)",
+                    config_field("extra_ids", "N")
+                ),
             ),
-            count => format!(
-                "the text has {sentinel}, which this vocabulary lacks; use <extra_id_0> to <extra_id_{}>",
-                count - 1
-            ),
+            Some(last) => Diagnostic::input(format!("the text has {sentinel}, which this vocabulary lacks"))
+                .remedy(format!("use <extra_id_0> to <extra_id_{last}>")),
         }
     }
 
@@ -158,12 +158,12 @@ impl Tokenizer {
     /// Decodes ids one at a time, as the continuation of `context`. With no context, it agrees with
     /// [`decode`](Self::decode); with one, a leading space is kept.
     pub fn stream(&self, context: &[u32]) -> TextStream<'_> {
-        TextStream::new(&self.vocabulary, self.spelling, context)
+        TextStream::new(&self.vocabulary, self.decoder, context)
     }
 
     /// What an id stands for within a text. A special token gives its name.
     pub fn bytes(&self, id: u32) -> Vec<u8> {
-        TextStream::bytes(&self.vocabulary, self.spelling, id)
+        TextStream::bytes(&self.vocabulary, self.decoder, id)
     }
 
     /// One more than the highest id that has a piece. A model's embedding is often padded beyond it.

@@ -3,8 +3,9 @@
 use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
+use relume_diagnostic::Result;
 
-use crate::error::{Checked, damaged};
+use crate::error::damaged;
 
 /// Sixteen times the largest vocabulary in use.
 const MAX_IDS: usize = 1 << 22;
@@ -29,7 +30,7 @@ impl Kind {
     }
 
     /// SentencePiece and GGUF number the kinds alike.
-    pub(crate) fn from_number(number: u64) -> Checked<Self> {
+    pub(crate) fn from_number(number: u64) -> Result<Self> {
         Ok(match number {
             1 => Self::Normal,
             2 => Self::Unknown,
@@ -71,7 +72,7 @@ impl Vocabulary {
     }
 
     /// Gives `id` a piece, in place of any it had. [`Self::id`] finds it after the next [`Self::index`].
-    pub(crate) fn set(&mut self, id: usize, text: &str, kind: Kind) -> Checked<()> {
+    pub(crate) fn set(&mut self, id: usize, text: &str, kind: Kind) -> Result<()> {
         if id >= MAX_IDS {
             return Err(damaged(format_args!("id {id} is beyond the limit of {MAX_IDS}")));
         }
@@ -86,7 +87,7 @@ impl Vocabulary {
         Ok(())
     }
 
-    pub(crate) fn push(&mut self, text: &str, kind: Kind) -> Checked<()> {
+    pub(crate) fn push(&mut self, text: &str, kind: Kind) -> Result<()> {
         self.set(self.len(), text, kind)
     }
 
@@ -97,7 +98,7 @@ impl Vocabulary {
     }
 
     /// Makes the pieces so far findable by their text. Of two equal pieces, the first is found.
-    pub(crate) fn index(&mut self) -> Checked<()> {
+    pub(crate) fn index(&mut self) -> Result<()> {
         let mut ids = HashTable::with_capacity(self.len());
         for (id, text, _) in self.iter().filter(|(_, text, _)| !text.is_empty()) {
             let rehash = |&other: &u32| self.hasher.hash_one(self.text(other));

@@ -1,10 +1,11 @@
-//! TensorBoard's event files: three small protobuf messages, in records with a length and checksums.
+//! TensorBoard's event files: protobuf messages in TFRecord framing.
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use prost::Message;
 use relume_diagnostic::{At, Result};
 
 pub struct Events {
@@ -19,55 +20,62 @@ impl Events {
         // Files are read in the order of their names.
         let path = folder.join(format!("events.out.tfevents.{}.{:09}.relume", now().as_secs(), now().subsec_nanos()));
         let mut events = Self { file: File::create_new(&path).at(&path)?, path };
-        events.write(0, &field(FILE_VERSION, b"brain.Event:2"))?;
-        events.write(step, &field(SESSION_LOG, &[STATUS, START]))?;
+        events.write(Event { file_version: Some("brain.Event:2".into()), ..Event::default() })?;
+        events.write(Event { step, session_log: Some(SessionLog { status: START }), ..Event::default() })?;
         Ok(events)
     }
 
     pub fn scalars(&mut self, step: u64, scalars: &[(&str, f64)]) -> Result<()> {
-        let value = |&(tag, value): &(&str, f64)| {
-            field(VALUE, &[&field(TAG, tag.as_bytes())[..], &[SIMPLE_VALUE], &(value as f32).to_le_bytes()].concat())
-        };
-        self.write(step, &field(SUMMARY, &scalars.iter().flat_map(value).collect::<Vec<_>>()))
+        let scalar = |&(tag, value): &(&str, f64)| Scalar { tag: tag.into(), simple_value: Some(value as f32) };
+        let summary = Some(Summary { value: scalars.iter().map(scalar).collect() });
+        self.write(Event { step, summary, ..Event::default() })
     }
 
-    fn write(&mut self, step: u64, what: &[u8]) -> Result<()> {
-        let event = [&[WALL_TIME][..], &now().as_secs_f64().to_le_bytes(), &[STEP], &varint(step), what].concat();
+    fn write(&mut self, event: Event) -> Result<()> {
+        let event = Event { wall_time: now().as_secs_f64(), ..event }.encode_to_vec();
         let length = (event.len() as u64).to_le_bytes();
         self.file.write_all(&[&length[..], &checksum(&length), &event, &checksum(&event)].concat()).at(&self.path)
     }
 }
 
-// A key is a field's number, then three bits for its type. These are of `Event`,
-const WALL_TIME: u8 = 1 << 3 | 1;
-const STEP: u8 = 2 << 3;
-const FILE_VERSION: u8 = 3 << 3 | 2;
-const SUMMARY: u8 = 5 << 3 | 2;
-const SESSION_LOG: u8 = 7 << 3 | 2;
-// of `Summary` and its `Value`,
-const VALUE: u8 = 1 << 3 | 2;
-const TAG: u8 = 1 << 3 | 2;
-const SIMPLE_VALUE: u8 = 2 << 3 | 5;
-// and of `SessionLog`.
-const STATUS: u8 = 1 << 3;
-const START: u8 = 1;
+#[derive(Message)]
+struct Event {
+    #[prost(double, tag = 1)]
+    wall_time: f64,
+    #[prost(uint64, required, tag = 2)]
+    step: u64,
+    #[prost(string, optional, tag = 3)]
+    file_version: Option<String>,
+    #[prost(message, optional, tag = 5)]
+    summary: Option<Summary>,
+    #[prost(message, optional, tag = 7)]
+    session_log: Option<SessionLog>,
+}
+
+#[derive(Message)]
+struct Summary {
+    #[prost(message, repeated, tag = 1)]
+    value: Vec<Scalar>,
+}
+
+#[derive(Message)]
+struct Scalar {
+    #[prost(string, tag = 1)]
+    tag: String,
+    #[prost(float, optional, tag = 2)]
+    simple_value: Option<f32>,
+}
+
+#[derive(Message)]
+struct SessionLog {
+    #[prost(int32, tag = 1)]
+    status: i32,
+}
+
+const START: i32 = 1;
 
 fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
-}
-
-fn field(key: u8, content: &[u8]) -> Vec<u8> {
-    [&[key][..], &varint(content.len() as u64), content].concat()
-}
-
-fn varint(mut value: u64) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    while value >= 0x80 {
-        bytes.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    bytes.push(value as u8);
-    bytes
 }
 
 fn checksum(bytes: &[u8]) -> [u8; 4] {

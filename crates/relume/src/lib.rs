@@ -73,7 +73,7 @@ pub use picture::Picture;
 pub use policy::{Actions, Camera, Episode, EpisodeOptions, Observation, Policy, PolicyInterface, Task, plot_actions};
 pub use relume_diagnostic::{
     Diagnostic as Error, Diagnostic, Kind as ErrorKind, Library, Message, Result, Setting, Subject, Wording, command,
-    config_field, message, setting,
+    config_field, is_panic_caught, message, setting,
 };
 pub use relume_generate::{
     Completion, Delta, EarlyStopping, FinishReason, GenerateOptions, Logprob, Progress, Scheduler, SchedulerOptions,

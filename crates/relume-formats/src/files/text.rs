@@ -1,64 +1,68 @@
 //! Text files, as editors and shells save them.
 
+use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::str::Utf8Chunk;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use relume_diagnostic::{At, Diagnostic, Result};
 
 use super::{impostor, paths};
-use crate::error::Parsed;
-use crate::limits;
+use crate::limits::TEXT_BYTES;
 
-/// Reads a text file in UTF-8, or in UTF-16 with a byte order mark. The mark is dropped and CRLF becomes LF.
-pub fn read_text(path: &Path) -> Result<String> {
-    decode_text(&read_bytes(path)?).at(path)
+/// Drops a byte order mark, and turns UTF-16 that has one into UTF-8. Other bytes pass unchecked.
+pub fn open_text(source: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source)
 }
 
-/// The same, where bytes that are not UTF-8 are spelled as `%FF` and are no fault.
+/// Reads a text file in UTF-8, or in UTF-16 with a byte order mark. CRLF becomes LF.
+pub fn read_text(path: &Path) -> Result<String> {
+    read_text_from(open_bounded(path)?, path).map(with_unix_line_ends)
+}
+
+/// Reads a pipe or a file in the encodings of [`read_text`], and keeps its line ends. Errors call it `name`.
+pub fn read_text_from(source: impl Read, name: &Path) -> Result<String> {
+    String::from_utf8(read_bytes(source, name)?)
+        .map_err(|error| not_utf8(name, &format!("at byte {}", error.utf8_error().valid_up_to())))
+}
+
+/// [`read_text`], except that a byte that is not UTF-8 is spelled as `%FF`.
 pub fn read_any_text(path: &Path) -> Result<String> {
-    let bytes = read_bytes(path)?;
     let spell = |chunk: Utf8Chunk<'_>| {
         chunk.invalid().iter().fold(chunk.valid().to_owned(), |text, byte| text + &format!("%{byte:02X}"))
     };
-    let spelled = |cause| decode_text(bytes.utf8_chunks().map(spell).collect::<String>().as_bytes()).or(Err(cause));
-    decode_text(&bytes).or_else(spelled).at(path)
+    Ok(with_unix_line_ends(read_bytes(open_bounded(path)?, path)?.utf8_chunks().map(spell).collect()))
 }
 
-fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+/// A file of weights that is tried as text is refused without being read.
+fn open_bounded(path: &Path) -> Result<File> {
     let file = paths::open_file(path)?;
-    if file.metadata().at(path)?.len() > limits::TEXT_BYTES {
-        return Err(Diagnostic::at(
-            path,
-            format!("it is over the {} MiB limit for a text file", limits::TEXT_BYTES >> 20),
-        ));
-    }
+    if file.metadata().at(path)?.len() > TEXT_BYTES { Err(too_large(path)) } else { Ok(file) }
+}
+
+fn read_bytes(source: impl Read, name: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    (&file).take(limits::TEXT_BYTES).read_to_end(&mut bytes).at(path)?;
-    if impostor::is_lfs_pointer(&bytes) { Err(Diagnostic::at(path, impostor::LFS_POINTER)) } else { Ok(bytes) }
+    if open_text(source).take(TEXT_BYTES + 1).read_to_end(&mut bytes).at(name)? as u64 > TEXT_BYTES {
+        Err(too_large(name))
+    } else if impostor::is_lfs_pointer(&bytes) {
+        Err(Diagnostic::at(name, impostor::LFS_POINTER))
+    } else if bytes.contains(&0) {
+        // UTF-16 without its mark, and UTF-32, would otherwise pass for UTF-8.
+        Err(not_utf8(name, "it has zero bytes"))
+    } else {
+        Ok(bytes)
+    }
 }
 
-/// What [`read_text`] makes of a file's bytes. The error is a sentence.
-pub fn decode_text(bytes: &[u8]) -> std::result::Result<String, String> {
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => decode_utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => decode_utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => match str::from_utf8(rest) {
-            Ok(text) => Ok(text.into()),
-            Err(error) => Err(format!("it is not UTF-8 text (at byte {}); save it as UTF-8", error.valid_up_to())),
-        },
-    }?;
-    // Such are UTF-16 without its mark, and UTF-32, whose mark starts like UTF-16's.
-    if text.contains('\0') {
-        return Err("it is not UTF-8 text (it has zero bytes); save it as UTF-8".into());
-    }
-    Ok(if text.contains('\r') { text.replace("\r\n", "\n") } else { text })
+fn too_large(name: &Path) -> Diagnostic {
+    Diagnostic::at(name, format!("it is over the {} MiB limit for a text file", TEXT_BYTES >> 20))
 }
 
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Parsed<String> {
-    let (pairs, odd) = bytes.as_chunks();
-    match char::decode_utf16(pairs.iter().copied().map(unit)).collect() {
-        Ok(text) if odd.is_empty() => Ok(text),
-        _ => Err("it is marked as UTF-16 but is not; save it as UTF-8".into()),
-    }
+fn not_utf8(name: &Path, evidence: &str) -> Diagnostic {
+    Diagnostic::at(name, format!("it is not UTF-8 text ({evidence})")).remedy("save it as UTF-8")
+}
+
+fn with_unix_line_ends(text: String) -> String {
+    if text.contains('\r') { text.replace("\r\n", "\n") } else { text }
 }

@@ -19,7 +19,6 @@ pub fn parse(mut text: &str) -> Parsed<Vec<Statement>> {
     let mut statements = Vec::new();
     let mut block = None;
     let mut number = 1;
-    text = text.trim_start_matches('\u{feff}');
     while !text.is_empty() {
         let at_line = |cause: String| format!("line {number}: {cause}");
         let (line, rest) = logical_line(text).map_err(at_line)?;

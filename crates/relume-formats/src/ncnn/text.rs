@@ -14,7 +14,7 @@ pub fn is_in(text: &str) -> bool {
 
 /// The counts of layers and blobs, and the words after them.
 fn header(text: &str) -> Option<(usize, usize, Words<'_>)> {
-    let mut words = Words { rest: text.trim_start_matches('\u{feff}'), line: 1 };
+    let mut words = Words { rest: text, line: 1 };
     while words.find(|&word| word == MAGIC).is_some() {
         let mut after = words.clone();
         if let (Some(layers), Some(blobs)) = (after.count_word(), after.count_word()) {

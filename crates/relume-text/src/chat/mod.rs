@@ -1,7 +1,6 @@
 //! Chat templates, run with Jinja set up as transformers sets it up, and with bounds on their work.
 
 mod bounds;
-mod date;
 
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -9,15 +8,15 @@ use std::thread;
 use minijinja::value::Kwargs;
 use minijinja::{Environment, ErrorKind, Value, context};
 use minijinja_contrib::pycompat;
-use relume_diagnostic::Result;
+use relume_diagnostic::{Diagnostic, Result, catch_panic, message, setting};
 
 use self::bounds::Bounds;
 use crate::error::file_error;
-use crate::guard::without_panic;
 
 /// Several times what the deepest template within the bounds needs, whatever the caller's thread has.
 const STACK_BYTES: usize = 128 << 20;
 const MAX_INDENT: usize = 16;
+const MAX_TIME_FORMAT: usize = 256;
 /// What a message counts for, beyond its text.
 const MESSAGE_BYTES: usize = 256;
 
@@ -61,7 +60,7 @@ impl ChatTemplate {
         let messages: Value =
             messages.iter().map(|message| context! { role => &message.role, content => &message.content }).collect();
         let variables = context! { messages, add_generation_prompt, tools => (), documents => () };
-        let render = || without_panic(|| bounds.render(self.environment(bounds), &source, variables));
+        let render = || catch_panic(|| bounds.render(self.environment(bounds), &source, variables));
         let rendered = thread::scope(|scope| {
             let thread = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, render);
             thread.ok()?.join().ok()?
@@ -79,7 +78,7 @@ impl ChatTemplate {
             pycompat::unknown_method_callback(state, value, method, arguments)
         });
         environment.add_function("raise_exception", raise_exception);
-        environment.add_function("strftime_now", date::strftime_now);
+        environment.add_function("strftime_now", strftime_now);
         environment.add_filter("tojson", to_json);
         // Templates ask this of `tools`, which is none. The engine would say yes, and Python says no.
         environment.add_test("iterable", |value: Value| !value.is_none() && value.try_iter().is_ok());
@@ -99,13 +98,21 @@ fn raise_exception(reason: String) -> std::result::Result<Value, minijinja::Erro
     Err(minijinja::Error::from(ErrorKind::InvalidOperation).with_source(Refusal(reason)))
 }
 
-fn explain(error: &minijinja::Error) -> String {
+/// The local time, which some templates put in the system prompt.
+fn strftime_now(format: &str) -> std::result::Result<String, minijinja::Error> {
+    let text = (format.len() <= MAX_TIME_FORMAT).then(|| jiff::fmt::strtime::format(format, &jiff::Zoned::now()).ok());
+    let unknown = || minijinja::Error::new(ErrorKind::InvalidOperation, "strftime_now does not know this format");
+    text.flatten().ok_or_else(unknown)
+}
+
+fn explain(error: &minijinja::Error) -> Diagnostic {
     let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
-    let remedy = "give another with --tokenizer, or write the prompt out and use `run`";
+    let remedy = message!("give another with {}, or write the conversation out as a prompt", setting("tokenizer"));
     match (causes.find_map(|cause| cause.downcast_ref::<Refusal>()), error.kind()) {
-        (Some(reason), _) => format!("the chat template refuses this conversation ({reason}); change the messages"),
-        (_, ErrorKind::OutOfFuel) => format!("the chat template does not finish; {remedy}"),
-        _ => format!("the chat template cannot be run ({error}); {remedy}"),
+        (Some(reason), _) => Diagnostic::input(format!("the chat template refuses this conversation ({reason})"))
+            .remedy("change the messages"),
+        (_, ErrorKind::OutOfFuel) => Diagnostic::file("the chat template does not finish").remedy(remedy),
+        _ => Diagnostic::file(format!("the chat template cannot be run ({error})")).remedy(remedy),
     }
 }
 

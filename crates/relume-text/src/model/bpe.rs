@@ -1,43 +1,44 @@
-//! Byte-pair encoding: start from characters, and join the best pair of neighbours until none is left.
+//! Byte-pair encoding: start from characters, and merge the best pair of neighbours until none is left.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use hashbrown::HashMap;
+use relume_diagnostic::Result;
 
 use super::Span;
-use crate::error::{Checked, damaged};
+use crate::error::damaged;
 use crate::vocabulary::{Kind, Vocabulary};
 
-/// What two neighbours become. The lowest rank is joined first.
+/// What two neighbours become. The lowest rank is merged first.
 #[derive(Clone, Copy)]
-struct Join {
+struct Merge {
     rank: i32,
     id: u32,
 }
 
-/// SentencePiece's variant: any two neighbours that spell a piece may join, the highest score first.
+/// SentencePiece's variant: any two neighbours that spell a piece may merge, the highest score first.
 pub(crate) struct ScoredBpe {
     pub scores: Vec<f32>,
 }
 
 impl ScoredBpe {
-    pub(super) fn cut(&self, vocabulary: &Vocabulary, text: &str) -> Vec<Span> {
+    pub(super) fn encode(&self, vocabulary: &Vocabulary, text: &str) -> Vec<Span> {
         let piece =
             |text: &str| vocabulary.id(text).filter(|&id| matches!(vocabulary.kind(id), Kind::Normal | Kind::Added));
-        join_all(characters(text, piece), |left, right| {
+        merge_all(characters(text, piece), |left, right| {
             let id = piece(&text[left.start..right.end])?;
             // Integers in the order of the negated scores.
             let bits = (0.0 - self.scores.get(id as usize)?).to_bits().cast_signed();
-            Some(Join { rank: if bits < 0 { bits ^ i32::MAX } else { bits }, id })
+            Some(Merge { rank: if bits < 0 { bits ^ i32::MAX } else { bits }, id })
         })
     }
 }
 
-/// GPT-2's variant: only the listed pairs join, in the order of the list.
+/// GPT-2's variant: only the listed pairs merge, in the order of the list.
 #[derive(Default)]
 pub(crate) struct Merges {
-    pairs: HashMap<(u32, u32), Join>,
+    pairs: HashMap<(u32, u32), Merge>,
     /// A word that is a piece is taken whole, whether or not the merges lead to it.
     whole_words: bool,
 }
@@ -45,9 +46,9 @@ pub(crate) struct Merges {
 impl Merges {
     pub(crate) fn new<'a>(
         vocabulary: &Vocabulary,
-        pairs: impl ExactSizeIterator<Item = Checked<(&'a str, &'a str)>>,
+        pairs: impl ExactSizeIterator<Item = Result<(&'a str, &'a str)>>,
         whole_words: bool,
-    ) -> Checked<Self> {
+    ) -> Result<Self> {
         let mut merges = Self { pairs: HashMap::with_capacity(pairs.len()), whole_words };
         let mut joined = String::new();
         for (rank, pair) in (0..).zip(pairs) {
@@ -57,7 +58,7 @@ impl Merges {
             let id = |text: &str| {
                 vocabulary.id(text).ok_or_else(|| damaged(format_args!("a merge needs {text:?}, which is no piece")))
             };
-            merges.pairs.insert((id(left)?, id(right)?), Join { rank, id: id(&joined)? });
+            merges.pairs.insert((id(left)?, id(right)?), Merge { rank, id: id(&joined)? });
         }
         Ok(merges)
     }
@@ -65,22 +66,22 @@ impl Merges {
     /// Each one's left, right and result, by rank.
     pub(crate) fn in_order(&self) -> Vec<(u32, u32, u32)> {
         let mut pairs: Vec<_> = self.pairs.iter().collect();
-        pairs.sort_by_key(|(_, join)| join.rank);
-        pairs.into_iter().map(|(&(left, right), join)| (left, right, join.id)).collect()
+        pairs.sort_by_key(|(_, merge)| merge.rank);
+        pairs.into_iter().map(|(&(left, right), merge)| (left, right, merge.id)).collect()
     }
 
     /// Reads a merge written as `left right`.
-    pub(crate) fn pair(line: &str) -> Checked<(&str, &str)> {
+    pub(crate) fn pair(line: &str) -> Result<(&str, &str)> {
         line.split_once(' ').ok_or_else(|| damaged(format_args!("the merge {line:?} is not two pieces")))
     }
 
-    pub(super) fn cut(&self, vocabulary: &Vocabulary, text: &str) -> Vec<Span> {
+    pub(super) fn encode(&self, vocabulary: &Vocabulary, text: &str) -> Vec<Span> {
         if self.whole_words
             && let id @ Some(_) = vocabulary.id(text)
         {
             return vec![Span { start: 0, end: text.len(), id }];
         }
-        join_all(characters(text, |text| vocabulary.id(text)), |left, right| {
+        merge_all(characters(text, |text| vocabulary.id(text)), |left, right| {
             self.pairs.get(&(left.id?, right.id?)).copied()
         })
     }
@@ -95,13 +96,13 @@ fn characters(text: &str, piece: impl Fn(&str) -> Option<u32>) -> Vec<Span> {
 }
 
 /// A heap over a linked list, so that a long word costs n log n. A span that was absorbed is left empty.
-fn join_all(mut spans: Vec<Span>, join: impl Fn(Span, Span) -> Option<Join>) -> Vec<Span> {
+fn merge_all(mut spans: Vec<Span>, merge: impl Fn(Span, Span) -> Option<Merge>) -> Vec<Span> {
     let count = spans.len();
     let mut next: Vec<usize> = (1..=count).collect();
     let mut previous: Vec<Option<usize>> = (0..count).map(|at| at.checked_sub(1)).collect();
     let offer = |spans: &[Span], left: usize, right: usize| {
         let neighbour = *spans.get(right)?;
-        join(spans[left], neighbour).map(|Join { rank, id }| Reverse((rank, left, neighbour.end, id)))
+        merge(spans[left], neighbour).map(|Merge { rank, id }| Reverse((rank, left, neighbour.end, id)))
     };
     let mut offers: BinaryHeap<_> = (0..count).filter_map(|left| offer(&spans, left, left + 1)).collect();
     while let Some(Reverse((_, left, end, id))) = offers.pop() {

@@ -1,6 +1,8 @@
 //! SentencePiece's compiled normalisation rules: a double-array trie from text to its replacement.
 
-use crate::error::{Checked, damaged};
+use relume_diagnostic::Result;
+
+use crate::error::damaged;
 
 /// In bytes, and far above any real rule. A damaged trie could otherwise loop along the whole text.
 const MAX_RULE: usize = 256;
@@ -15,7 +17,7 @@ pub(crate) struct CharacterMap {
 
 impl CharacterMap {
     /// Reads the trie's size in bytes, the trie, then the replacements. No bytes at all is the identity.
-    pub(crate) fn new(bytes: &[u8]) -> Checked<Self> {
+    pub(crate) fn new(bytes: &[u8]) -> Result<Self> {
         if bytes.is_empty() {
             return Ok(Self::default());
         }

@@ -1,6 +1,7 @@
 //! What becomes of a character that has no piece.
 
-use crate::error::Checked;
+use relume_diagnostic::Result;
+
 use crate::vocabulary::Vocabulary;
 
 #[derive(Clone, Copy, Default)]
@@ -21,7 +22,7 @@ impl Fallback {
         text: &str,
         after_unknown: bool,
         ids: &mut Vec<u32>,
-    ) -> Checked<()> {
+    ) -> Result<()> {
         let byte_id = |byte| vocabulary.id(&format!("<0x{byte:02X}>"));
         if self.bytes
             && let Some(bytes) = text.bytes().map(byte_id).collect::<Option<Vec<_>>>()
@@ -33,7 +34,7 @@ impl Fallback {
             Some(id) if self.fuse && after_unknown && ids.last() == Some(&id) => {}
             Some(id) => ids.push(id),
             None if self.skip => {}
-            None => return Err(format!("the vocabulary has no piece for {text:?}; remove it from the text")),
+            None => return Err(format!("the vocabulary has no piece for {text:?}; remove it from the text").into()),
         }
         Ok(())
     }

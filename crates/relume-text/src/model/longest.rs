@@ -1,15 +1,16 @@
 //! RWKV's rule: take the longest piece that the remaining bytes start with.
 
-use crate::error::Checked;
+use relume_diagnostic::Result;
+
 use crate::vocabulary::Vocabulary;
 
 /// For a vocabulary whose pieces are spelled in Latin-1, a character to a byte.
-pub(crate) struct Longest {
+pub(crate) struct LongestMatch {
     /// For each first byte, the bytes of the longest piece.
     reach: [usize; 256],
 }
 
-impl Longest {
+impl LongestMatch {
     pub(crate) fn new(vocabulary: &Vocabulary) -> Box<Self> {
         let mut reach = [0; 256];
         for (_, piece, _) in vocabulary.iter() {
@@ -20,7 +21,7 @@ impl Longest {
         Box::new(Self { reach })
     }
 
-    pub(crate) fn encode(&self, vocabulary: &Vocabulary, text: &str, ids: &mut Vec<u32>) -> Checked<()> {
+    pub(crate) fn encode(&self, vocabulary: &Vocabulary, text: &str, ids: &mut Vec<u32>) -> Result<()> {
         let (mut at, mut piece) = (0, String::new());
         while let rest @ [first, ..] = &text.as_bytes()[at..] {
             let mut length = self.reach[usize::from(*first)].min(rest.len());
@@ -30,7 +31,7 @@ impl Longest {
                 match vocabulary.id(&piece) {
                     Some(id) => break id,
                     None if piece.pop().is_some() => length -= 1,
-                    None => return Err(uncovered(text, at)),
+                    None => return Err(uncovered(text, at).into()),
                 }
             };
             ids.push(id);

@@ -11,12 +11,13 @@ mod unigram;
 pub(crate) use bpe::{Merges, ScoredBpe};
 pub(crate) use character_map::CharacterMap;
 pub(crate) use fallback::Fallback;
-pub(crate) use longest::Longest;
+pub(crate) use longest::LongestMatch;
 pub(crate) use pipeline::{Pipeline, steps};
-pub(crate) use sentencepiece::{SentencePiece, Spacing};
+pub(crate) use sentencepiece::{SentencePiece, Whitespace};
 pub(crate) use unigram::Unigram;
 
-use crate::error::Checked;
+use relume_diagnostic::Result;
+
 use crate::vocabulary::Vocabulary;
 
 /// What stands for a space in SentencePiece vocabularies.
@@ -25,16 +26,16 @@ pub(crate) const SPACE_MARK: char = '▁';
 pub(crate) enum Model {
     SentencePiece(SentencePiece),
     Pipeline(Pipeline),
-    Longest(Box<Longest>),
+    LongestMatch(Box<LongestMatch>),
 }
 
 impl Model {
     /// `first` says that `text` opens the prompt.
-    pub(crate) fn encode(&self, vocabulary: &Vocabulary, text: &str, first: bool, ids: &mut Vec<u32>) -> Checked<()> {
+    pub(crate) fn encode(&self, vocabulary: &Vocabulary, text: &str, first: bool, ids: &mut Vec<u32>) -> Result<()> {
         match self {
             Self::SentencePiece(model) => model.encode(vocabulary, text, first, ids),
             Self::Pipeline(model) => model.encode(vocabulary, text, first, ids),
-            Self::Longest(model) => model.encode(vocabulary, text, ids),
+            Self::LongestMatch(model) => model.encode(vocabulary, text, ids),
         }
     }
 }
@@ -53,18 +54,18 @@ pub(crate) enum Algorithm {
     Merges(Merges),
 }
 
-/// Cuts normalised text into pieces.
-pub(crate) struct Cutter {
+/// The subword model: normalised text to ids.
+pub(crate) struct Segmenter {
     pub algorithm: Algorithm,
     pub fallback: Fallback,
 }
 
-impl Cutter {
-    fn cut(&self, vocabulary: &Vocabulary, text: &str, ids: &mut Vec<u32>) -> Checked<()> {
+impl Segmenter {
+    fn encode(&self, vocabulary: &Vocabulary, text: &str, ids: &mut Vec<u32>) -> Result<()> {
         let spans = match &self.algorithm {
-            Algorithm::Unigram(unigram) => unigram.cut(vocabulary, text),
-            Algorithm::ScoredBpe(bpe) => bpe.cut(vocabulary, text),
-            Algorithm::Merges(merges) => merges.cut(vocabulary, text),
+            Algorithm::Unigram(unigram) => unigram.encode(vocabulary, text),
+            Algorithm::ScoredBpe(bpe) => bpe.encode(vocabulary, text),
+            Algorithm::Merges(merges) => merges.encode(vocabulary, text),
         };
         let mut after_unknown = false;
         for span in spans {

@@ -2,6 +2,7 @@
 //! our own tables, which load in a fraction of the time and memory.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use relume_diagnostic::{Result, catch_panic};
 use serde::Deserialize;
 use serde_json::Value;
 use tokenizers::normalizer::Range;
@@ -10,10 +11,9 @@ use tokenizers::{
     PreTokenizerWrapper,
 };
 
-use super::{CharacterMap, Cutter};
-use crate::error::{Checked, damaged, unsupported};
-use crate::guard::without_panic;
-use crate::literals::{Literal, Literals, Part};
+use super::{CharacterMap, Segmenter};
+use crate::added_tokens::{AddedToken, AddedTokens, Part};
+use crate::error::{damaged, unsupported};
 use crate::vocabulary::Vocabulary;
 
 /// Real files have a handful.
@@ -31,9 +31,9 @@ pub(crate) struct Pipeline {
     normalizers: Vec<Normalization>,
     /// Whitespace at the ends of the normalised text is dropped, as SentencePiece does.
     pub trim: bool,
-    normalized_literals: Literals,
-    splitters: Vec<PreTokenizerWrapper>,
-    pub cutter: Cutter,
+    normalized_tokens: AddedTokens,
+    pre_tokenizers: Vec<PreTokenizerWrapper>,
+    pub segmenter: Segmenter,
 }
 
 /// The steps of a stage in order, with nested sequences flattened.
@@ -48,39 +48,39 @@ pub(crate) fn steps(stage: &Value) -> Vec<&Value> {
 }
 
 impl Pipeline {
-    pub(crate) fn new(normalizer: &Value, pre_tokenizer: &Value, cutter: Cutter) -> Checked<Self> {
-        let (normalizers, splitters) = (steps(normalizer), steps(pre_tokenizer));
-        if normalizers.len() + splitters.len() > MAX_STEPS {
+    pub(crate) fn new(normalizer: &Value, pre_tokenizer: &Value, segmenter: Segmenter) -> Result<Self> {
+        let (normalizers, pre_tokenizers) = (steps(normalizer), steps(pre_tokenizer));
+        if normalizers.len() + pre_tokenizers.len() > MAX_STEPS {
             return Err(unsupported(format_args!("a tokenizer of more than {MAX_STEPS} steps")));
         }
         Ok(Self {
-            normalizers: normalizers.into_iter().map(Normalization::new).collect::<Checked<_>>()?,
+            normalizers: normalizers.into_iter().map(Normalization::new).collect::<Result<_>>()?,
             trim: false,
-            normalized_literals: Literals::default(),
-            splitters: splitters.into_iter().map(library_step).collect::<Checked<_>>()?,
-            cutter,
+            normalized_tokens: AddedTokens::default(),
+            pre_tokenizers: pre_tokenizers.into_iter().map(library_step).collect::<Result<_>>()?,
+            segmenter,
         })
     }
 
-    /// Takes from `literals` those that are to be found in normalised text.
-    pub(crate) fn adopt_normalized(&mut self, literals: &mut Vec<Literal>) -> Checked<()> {
-        let mut adopted: Vec<_> = literals.extract_if(.., |literal| literal.normalized).collect();
-        for literal in &mut adopted {
-            literal.content = self.normalize(&literal.content)?;
+    /// Takes from `added_tokens` those that are to be found in normalised text.
+    pub(crate) fn take_normalized(&mut self, added_tokens: &mut Vec<AddedToken>) -> Result<()> {
+        let mut adopted: Vec<_> = added_tokens.extract_if(.., |token| token.normalized).collect();
+        for token in &mut adopted {
+            token.content = self.normalize(&token.content)?;
         }
-        self.normalized_literals = Literals::new(adopted)?;
+        self.normalized_tokens = AddedTokens::new(adopted)?;
         Ok(())
     }
 
-    pub(super) fn encode(&self, vocabulary: &Vocabulary, text: &str, first: bool, ids: &mut Vec<u32>) -> Checked<()> {
+    pub(super) fn encode(&self, vocabulary: &Vocabulary, text: &str, first: bool, ids: &mut Vec<u32>) -> Result<()> {
         let text = self.normalize(text)?;
-        for part in self.normalized_literals.split(if self.trim { text.trim() } else { &text }) {
+        for part in self.normalized_tokens.split(if self.trim { text.trim() } else { &text }) {
             match part {
                 Part::Token { id, .. } => ids.push(id),
                 Part::Text { text, first: opens_part } => {
                     let words = self.split(text, first && opens_part)?;
                     for (word, ..) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
-                        self.cutter.cut(vocabulary, word, ids)?;
+                        self.segmenter.encode(vocabulary, word, ids)?;
                     }
                 }
             }
@@ -89,12 +89,12 @@ impl Pipeline {
     }
 
     /// The stretches of `text` that are cut apart from each other.
-    pub(crate) fn words(&self, text: &str) -> Checked<Vec<String>> {
+    pub(crate) fn words(&self, text: &str) -> Result<Vec<String>> {
         let words = self.split(&self.normalize(text)?, true)?;
         Ok(words.get_splits(OffsetReferential::Normalized, OffsetType::None).iter().map(|word| word.0.into()).collect())
     }
 
-    fn normalize(&self, text: &str) -> Checked<String> {
+    fn normalize(&self, text: &str) -> Result<String> {
         let mut normalized = text.to_owned();
         for step in &self.normalizers {
             normalized = match step {
@@ -110,12 +110,12 @@ impl Pipeline {
         Ok(normalized)
     }
 
-    fn split(&self, text: &str, first: bool) -> Checked<PreTokenizedString> {
+    fn split(&self, text: &str, first: bool) -> Result<PreTokenizedString> {
         // The library tells the start of a prompt by its offset, so later text is given one.
         let later = || NormalizedString::from(format!(" {text}")).slice(Range::Original(1..));
         let mut words = PreTokenizedString::from((!first).then(later).flatten().unwrap_or_else(|| text.into()));
-        for splitter in &self.splitters {
-            guarded(|| splitter.pre_tokenize(&mut words))?;
+        for pre_tokenizer in &self.pre_tokenizers {
+            guarded(|| pre_tokenizer.pre_tokenize(&mut words))?;
             let splits = words.get_splits(OffsetReferential::Normalized, OffsetType::None);
             check_growth(text, splits.iter().map(|(word, ..)| word.len()).sum())?;
         }
@@ -124,7 +124,7 @@ impl Pipeline {
 }
 
 impl Normalization {
-    fn new(step: &Value) -> Checked<Self> {
+    fn new(step: &Value) -> Result<Self> {
         if step["type"] == "Precompiled" || step.get("precompiled_charsmap").is_some() {
             let map = BASE64_STANDARD.decode(step["precompiled_charsmap"].as_str().unwrap_or_default());
             return CharacterMap::new(&map.map_err(damaged)?).map(Self::Map);
@@ -133,7 +133,7 @@ impl Normalization {
     }
 }
 
-fn library_step<'a, T: Deserialize<'a>>(step: &'a Value) -> Checked<T> {
+fn library_step<'a, T: Deserialize<'a>>(step: &'a Value) -> Result<T> {
     // Growth shows only after a step, which could by then have put this in for every character.
     if [&step["content"], &step["prepend"]].into_iter().filter_map(Value::as_str).any(|text| text.len() > MAX_GROWTH) {
         return Err(unsupported(format_args!("a tokenizer step that inserts over {MAX_GROWTH} bytes")));
@@ -142,11 +142,11 @@ fn library_step<'a, T: Deserialize<'a>>(step: &'a Value) -> Checked<T> {
         .map_err(|cause| unsupported(format_args!("the tokenizer step {} ({cause})", step["type"])))
 }
 
-fn check_growth(text: &str, grown: usize) -> Checked<()> {
+fn check_growth(text: &str, grown: usize) -> Result<()> {
     if grown > (text.len() + 1) * MAX_GROWTH { Err(damaged("its rules inflate the text")) } else { Ok(()) }
 }
 
 /// The library panics on some senseless settings, such as words of length zero.
-fn guarded<T>(call: impl FnOnce() -> tokenizers::Result<T>) -> Checked<T> {
-    without_panic(call).ok_or_else(|| damaged("one of its steps cannot run"))?.map_err(damaged)
+fn guarded<T>(call: impl FnOnce() -> tokenizers::Result<T>) -> Result<T> {
+    catch_panic(call).ok_or_else(|| damaged("one of its steps cannot run"))?.map_err(damaged)
 }

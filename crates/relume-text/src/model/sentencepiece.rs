@@ -1,12 +1,13 @@
 //! SentencePiece's own normalisation, ahead of its Unigram or BPE.
 
-use super::{Algorithm, CharacterMap, Cutter, SPACE_MARK};
-use crate::error::Checked;
-use crate::literals::{Literals, Part};
+use relume_diagnostic::Result;
+
+use super::{Algorithm, CharacterMap, SPACE_MARK, Segmenter};
+use crate::added_tokens::{AddedTokens, Part};
 use crate::vocabulary::Vocabulary;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Spacing {
+pub(crate) struct Whitespace {
     /// A space is put before the text, so that its first word is cut like any other.
     pub prefix: bool,
     /// The same for text that follows a special token.
@@ -17,22 +18,22 @@ pub(crate) struct Spacing {
 
 pub(crate) struct SentencePiece {
     pub map: CharacterMap,
-    pub spacing: Spacing,
+    pub whitespace: Whitespace,
     /// Pieces that are neither normalised nor cut.
-    pub user_defined: Literals,
-    pub cutter: Cutter,
+    pub user_defined: AddedTokens,
+    pub segmenter: Segmenter,
 }
 
 impl SentencePiece {
-    pub(super) fn encode(&self, vocabulary: &Vocabulary, text: &str, first: bool, ids: &mut Vec<u32>) -> Checked<()> {
+    pub(super) fn encode(&self, vocabulary: &Vocabulary, text: &str, first: bool, ids: &mut Vec<u32>) -> Result<()> {
         let text = self.normalize(text, first);
-        if let Algorithm::Unigram(_) = self.cutter.algorithm {
+        if let Algorithm::Unigram(_) = self.segmenter.algorithm {
             // Its scores already favour the user's pieces.
-            return self.cutter.cut(vocabulary, &text, ids);
+            return self.segmenter.encode(vocabulary, &text, ids);
         }
         for part in self.user_defined.split(&text) {
             match part {
-                Part::Text { text, .. } => self.cutter.cut(vocabulary, text, ids)?,
+                Part::Text { text, .. } => self.segmenter.encode(vocabulary, text, ids)?,
                 Part::Token { id, .. } => ids.push(id),
             }
         }
@@ -40,7 +41,7 @@ impl SentencePiece {
     }
 
     fn normalize(&self, text: &str, first: bool) -> String {
-        let Spacing { prefix, prefix_after_token, collapse } = self.spacing;
+        let Whitespace { prefix, prefix_after_token, collapse } = self.whitespace;
         let mut normalized = String::with_capacity(text.len() * 3 / 2);
         if prefix && (first || prefix_after_token) {
             normalized.push(SPACE_MARK);

@@ -1,8 +1,10 @@
 //! The most likely cut of a text, by Viterbi search. Pieces are looked up by hash, since building a trie would take
 //! longer than most runs spend encoding.
 
+use relume_diagnostic::Result;
+
 use super::Span;
-use crate::error::{Checked, damaged};
+use crate::error::damaged;
 use crate::vocabulary::{Kind, Vocabulary};
 
 /// In bytes. The search tries every length up to the longest piece's at each character.
@@ -18,7 +20,7 @@ pub(crate) struct Unigram {
 
 /// The best way found to reach a position: its total score and its last piece.
 #[derive(Clone, Copy)]
-struct Arrival {
+struct Node {
     score: f32,
     start: usize,
     id: Option<u32>,
@@ -26,7 +28,7 @@ struct Arrival {
 
 impl Unigram {
     /// `scores` has one entry for each piece of `vocabulary`.
-    pub(crate) fn new(vocabulary: &Vocabulary, mut scores: Vec<f32>) -> Checked<Self> {
+    pub(crate) fn new(vocabulary: &Vocabulary, mut scores: Vec<f32>) -> Result<Self> {
         let (mut lowest, mut longest) = (0.0_f32, 0);
         for ((_, text, kind), score) in vocabulary.iter().zip(&mut scores) {
             match kind {
@@ -43,10 +45,10 @@ impl Unigram {
         Ok(Self { scores, unknown_score: lowest - UNKNOWN_PENALTY, longest })
     }
 
-    pub(super) fn cut(&self, vocabulary: &Vocabulary, text: &str) -> Vec<Span> {
-        let mut best: Vec<Option<Arrival>> = vec![None; text.len() + 1];
+    pub(super) fn encode(&self, vocabulary: &Vocabulary, text: &str) -> Vec<Span> {
+        let mut best: Vec<Option<Node>> = vec![None; text.len() + 1];
         for (start, first) in text.char_indices() {
-            let so_far = best[start].map_or(0.0, |arrival| arrival.score);
+            let so_far = best[start].map_or(0.0, |node| node.score);
             let next = start + first.len_utf8();
             for end in (next..=text.len().min(start + self.longest).max(next)).filter(|&end| text.is_char_boundary(end))
             {
@@ -57,13 +59,13 @@ impl Unigram {
                 };
                 let score = so_far + score;
                 if best[end].is_none_or(|rival| score > rival.score) {
-                    best[end] = Some(Arrival { score, start, id });
+                    best[end] = Some(Node { score, start, id });
                 }
             }
         }
         let mut spans = Vec::new();
         let mut end = text.len();
-        while let Some(Arrival { start, id, .. }) = best[end] {
+        while let Some(Node { start, id, .. }) = best[end] {
             spans.push(Span { start, end, id });
             end = start;
         }

@@ -7,15 +7,14 @@ use serde_json::{Value, json};
 
 use super::settings::Settings;
 use super::{Parts, json, text};
-use crate::error::file_error;
-use crate::error::{Checked, unsupported};
-use crate::model::{Algorithm, Cutter, Fallback, Merges, Model, Pipeline};
-use crate::stream::Spelling;
+use crate::error::{file_error, unsupported};
+use crate::model::{Algorithm, Fallback, Merges, Model, Pipeline, Segmenter};
+use crate::stream::Decoder;
 use crate::tokenizer::Style;
 use crate::vocabulary::Vocabulary;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Rule {
+pub(crate) enum SplitRule {
     Gpt2 {
         prefix_space: bool,
     },
@@ -25,7 +24,7 @@ pub(crate) enum Rule {
     Llama3,
 }
 
-impl Rule {
+impl SplitRule {
     /// By the names that GGUF has for them.
     pub(crate) const NAMED: [(&str, Self); 4] = [
         ("gpt-2", Self::Gpt2 { prefix_space: false }),
@@ -38,10 +37,12 @@ impl Rule {
         if self == Self::Qwen2 { json!({"type": "NFC"}) } else { Value::Null }
     }
 
-    pub(crate) fn pipeline(self, merges: Merges) -> Checked<Pipeline> {
-        let cutter =
-            Cutter { algorithm: Algorithm::Merges(merges), fallback: Fallback { skip: true, ..Fallback::default() } };
-        Pipeline::new(&self.normalizer(), &self.pre_tokenizer(), cutter)
+    pub(crate) fn pipeline(self, merges: Merges) -> Result<Pipeline> {
+        let segmenter = Segmenter {
+            algorithm: Algorithm::Merges(merges),
+            fallback: Fallback { skip: true, ..Fallback::default() },
+        };
+        Pipeline::new(&self.normalizer(), &self.pre_tokenizer(), segmenter)
     }
 
     pub(crate) fn pre_tokenizer(self) -> Value {
@@ -65,9 +66,9 @@ impl Rule {
     }
 
     /// `vocabulary` must be indexed, and each merge is `left right`.
-    pub(super) fn into_parts(self, style: Style, vocabulary: Vocabulary, merges: &[&str]) -> Checked<Parts> {
+    pub(super) fn into_parts(self, style: Style, vocabulary: Vocabulary, merges: &[&str]) -> Result<Parts> {
         let merges = Merges::new(&vocabulary, merges.iter().map(|line| Merges::pair(line)), self == Self::Llama3)?;
-        Ok(Parts::new(style, vocabulary, Model::Pipeline(self.pipeline(merges)?), Spelling::ByteLevel))
+        Ok(Parts::new(style, vocabulary, Model::Pipeline(self.pipeline(merges)?), Decoder::ByteLevel))
     }
 }
 
@@ -75,8 +76,10 @@ impl Rule {
 pub(super) fn read_pair(path: &Path, style: Style, settings: &Settings) -> Result<Parts> {
     let class = settings.class().unwrap_or("GPT2");
     let rule = match class {
-        "GPT2" | "CodeGen" | "Roberta" => Rule::Gpt2 { prefix_space: settings.flag("add_prefix_space") == Some(true) },
-        "Qwen2" => Rule::Qwen2,
+        "GPT2" | "CodeGen" | "Roberta" => {
+            SplitRule::Gpt2 { prefix_space: settings.flag("add_prefix_space") == Some(true) }
+        }
+        "Qwen2" => SplitRule::Qwen2,
         _ => return Err(file_error(path, unsupported(format_args!("a {class} tokenizer without its tokenizer.json")))),
     };
     let (pieces_path, merges_path) = (path.with_file_name("vocab.json"), path.with_file_name("merges.txt"));

@@ -2,22 +2,23 @@
 
 use std::path::Path;
 
+use relume_diagnostic::Result;
 use serde_json::{Map, Value};
 
 use super::Parts;
-use super::byte_level::Rule;
+use super::byte_level::SplitRule;
 use super::sentencepiece::Description;
+use crate::added_tokens::AddedToken;
 use crate::chat::ChatTemplate;
-use crate::error::{Checked, damaged, unsupported};
-use crate::literals::Literal;
-use crate::model::{CharacterMap, Spacing};
+use crate::error::{damaged, unsupported};
+use crate::model::{CharacterMap, Whitespace};
 use crate::sentinels;
 use crate::tokenizer::Style;
 use crate::vocabulary::{Kind, Vocabulary};
 
 pub(crate) struct Header<'a>(pub &'a Map<String, Value>);
 
-pub(crate) fn read(header: &Map<String, Value>, path: &Path) -> Checked<Option<Parts>> {
+pub(crate) fn read(header: &Map<String, Value>, path: &Path) -> Result<Option<Parts>> {
     let header = Header(header);
     let (mut parts, adds_start) = match header.get("model").as_str() {
         None | Some("none" | "no_vocab") => return Ok(None),
@@ -28,11 +29,11 @@ pub(crate) fn read(header: &Map<String, Value>, path: &Path) -> Checked<Option<P
             let mut vocabulary = header.vocabulary()?;
             vocabulary.index()?;
             let merges = header.list("merges", Value::as_str)?;
-            (rule.into_parts(Style::Causal, vocabulary, &merges)?, rule == Rule::Llama3)
+            (rule.into_parts(Style::Causal, vocabulary, &merges)?, rule == SplitRule::Llama3)
         }
         Some(model) => return Err(unsupported(format_args!("the GGUF tokenizer model {model:?}"))),
     };
-    parts.literals = header.literals(&parts);
+    parts.added_tokens = header.added_tokens(&parts);
 
     let id = |name: &str| header.id(name, &parts.vocabulary);
     let (start, end) = (id("bos")?.or_else(|| parts.id("<s>")), id("eos")?.or_else(|| parts.id("</s>")));
@@ -65,12 +66,12 @@ impl<'a> Header<'a> {
         self.0.get("general.architecture")?.as_str()
     }
 
-    fn list<T>(&self, key: &str, item: impl Fn(&'a Value) -> Option<T>) -> Checked<Vec<T>> {
+    fn list<T>(&self, key: &str, item: impl Fn(&'a Value) -> Option<T>) -> Result<Vec<T>> {
         let items = self.get(key).as_array().and_then(|items| items.iter().map(item).collect());
         items.ok_or_else(|| damaged(format_args!("tokenizer.ggml.{key} is missing or of the wrong type")))
     }
 
-    fn for_each_token<T>(&self, key: &str, count: usize, item: impl Fn(&'a Value) -> Option<T>) -> Checked<Vec<T>> {
+    fn for_each_token<T>(&self, key: &str, count: usize, item: impl Fn(&'a Value) -> Option<T>) -> Result<Vec<T>> {
         let items = self.list(key, item)?;
         if items.len() != count {
             return Err(damaged(format_args!("tokenizer.ggml.{key} has {} entries for {count} tokens", items.len())));
@@ -78,7 +79,7 @@ impl<'a> Header<'a> {
         Ok(items)
     }
 
-    pub(crate) fn id(&self, name: &str, vocabulary: &Vocabulary) -> Checked<Option<u32>> {
+    pub(crate) fn id(&self, name: &str, vocabulary: &Vocabulary) -> Result<Option<u32>> {
         // Converters write -1, signed or not, for a token that the model lacks.
         match self.get(&format!("{name}_token_id")).as_u64().filter(|&id| id != u64::from(u32::MAX)) {
             Some(id) if id >= vocabulary.len() as u64 => {
@@ -88,7 +89,7 @@ impl<'a> Header<'a> {
         }
     }
 
-    fn vocabulary(&self) -> Checked<Vocabulary> {
+    fn vocabulary(&self) -> Result<Vocabulary> {
         let tokens = self.list("tokens", Value::as_str)?;
         let kinds = match self.get("token_type") {
             Value::Null => vec![1; tokens.len()],
@@ -101,45 +102,45 @@ impl<'a> Header<'a> {
         Ok(vocabulary)
     }
 
-    pub(crate) fn rule(&self) -> Checked<Rule> {
+    pub(crate) fn rule(&self) -> Result<SplitRule> {
         // Files older than the key are safe only where the architecture has a single rule.
         match self.get("pre").as_str().filter(|&pre| pre != "default").ok_or(self.architecture()) {
-            Ok("gpt-2" | "phi-2") | Err(Some("phi2" | "gpt2")) => Ok(Rule::Gpt2 { prefix_space: false }),
-            Ok("smollm") => Ok(Rule::SmolLm),
-            Ok("qwen2" | "deepseek-r1-qwen") | Err(Some("qwen2")) => Ok(Rule::Qwen2),
-            Ok("llama-bpe" | "llama3" | "llama-v3") => Ok(Rule::Llama3),
+            Ok("gpt-2" | "phi-2") | Err(Some("phi2" | "gpt2")) => Ok(SplitRule::Gpt2 { prefix_space: false }),
+            Ok("smollm") => Ok(SplitRule::SmolLm),
+            Ok("qwen2" | "deepseek-r1-qwen") | Err(Some("qwen2")) => Ok(SplitRule::Qwen2),
+            Ok("llama-bpe" | "llama3" | "llama-v3") => Ok(SplitRule::Llama3),
             Ok(pre) => Err(unsupported(format_args!("the splitting rule {pre:?} (tokenizer.ggml.pre)"))),
             Err(_) => Err(unsupported("a BPE vocabulary that names no splitting rule (tokenizer.ggml.pre)")),
         }
     }
 
-    fn sentencepiece(&self, style: Style) -> Checked<Parts> {
+    fn sentencepiece(&self, style: Style) -> Result<Parts> {
         let vocabulary = self.vocabulary()?;
         let scores = self.for_each_token("scores", vocabulary.len(), |score| Some(score.as_f64()? as f32))?;
         let map = match self.get("precompiled_charsmap") {
             Value::Null => CharacterMap::default(),
             _ => CharacterMap::new(&self.list("precompiled_charsmap", |byte| Some(byte.as_i64()? as u8))?)?,
         };
-        let spacing = Spacing {
+        let whitespace = Whitespace {
             prefix: self.get("add_space_prefix").as_bool().unwrap_or(true),
             prefix_after_token: true,
             collapse: self.get("remove_extra_whitespaces").as_bool().unwrap_or(style == Style::T5),
         };
-        Description { vocabulary, scores, is_bpe: style == Style::Causal, map, spacing }.into_parts(style)
+        Description { vocabulary, scores, is_bpe: style == Style::Causal, map, whitespace }.into_parts(style)
     }
 
-    fn literals(&self, parts: &Parts) -> Vec<Literal> {
+    fn added_tokens(&self, parts: &Parts) -> Vec<AddedToken> {
         // Phi-3's turn markers take the whitespace after them, which GGUF has no key for.
         let is_phi3 = self.architecture() == Some("phi3") && self.get("model") == "llama";
-        let literal = |(id, text, kind): (u32, &str, Kind)| {
+        let token = |(id, text, kind): (u32, &str, Kind)| {
             if let Some(sentinel) = sentinels::of_piece(text).filter(|_| parts.style == Style::T5) {
-                return Some(Literal::new(id, sentinel, false));
+                return Some(AddedToken::new(id, sentinel, false));
             }
-            matches!(kind, Kind::Control | Kind::Unknown | Kind::Added).then(|| Literal {
+            matches!(kind, Kind::Control | Kind::Unknown | Kind::Added).then(|| AddedToken {
                 rstrip: is_phi3 && !matches!(text, "<unk>" | "<s>" | "<|endoftext|>"),
-                ..Literal::new(id, text, kind != Kind::Added)
+                ..AddedToken::new(id, text, kind != Kind::Added)
             })
         };
-        parts.vocabulary.iter().filter_map(literal).collect()
+        parts.vocabulary.iter().filter_map(token).collect()
     }
 }

@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use relume_diagnostic::Result;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use crate::error::{Checked, damaged};
+use crate::error::damaged;
 use crate::model::Merges;
 use crate::vocabulary::{Kind, Vocabulary};
 
@@ -14,22 +15,22 @@ use crate::vocabulary::{Kind, Vocabulary};
 #[derive(Deserialize)]
 pub(super) struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
-pub(super) fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Checked<T> {
+pub(super) fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T> {
     serde_json::from_str(json).map_err(damaged)
 }
 
 /// Reads `{"piece": id, …}`.
-pub(super) fn pieces(json: &str) -> Checked<Vocabulary> {
+pub(super) fn pieces(json: &str) -> Result<Vocabulary> {
     struct Pieces;
 
     impl<'de> Visitor<'de> for Pieces {
-        type Value = Checked<Vocabulary>;
+        type Value = Result<Vocabulary>;
 
         fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
             f.write_str("a map from pieces to ids")
         }
 
-        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> std::result::Result<Self::Value, A::Error> {
             let mut vocabulary = Vocabulary::default();
             let mut outcome = Ok(());
             while let Some((Text(text), id)) = map.next_entry()? {
@@ -49,7 +50,7 @@ pub(super) enum Merge<'a> {
 }
 
 impl Merge<'_> {
-    pub(super) fn pair(&self) -> Checked<(&str, &str)> {
+    pub(super) fn pair(&self) -> Result<(&str, &str)> {
         match self {
             Self::Line(line) => Merges::pair(line),
             Self::Pair(left, right) => Ok((left, right)),
@@ -58,7 +59,7 @@ impl Merge<'_> {
 }
 
 impl<'de> Deserialize<'de> for Merge<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
         deserializer.deserialize_any(MergeVisitor)
     }
 }
@@ -72,15 +73,15 @@ impl<'de> Visitor<'de> for MergeVisitor {
         f.write_str("a merge of two pieces")
     }
 
-    fn visit_borrowed_str<E>(self, line: &'de str) -> Result<Self::Value, E> {
+    fn visit_borrowed_str<E>(self, line: &'de str) -> std::result::Result<Self::Value, E> {
         Ok(Merge::Line(line.into()))
     }
 
-    fn visit_str<E>(self, line: &str) -> Result<Self::Value, E> {
+    fn visit_str<E>(self, line: &str) -> std::result::Result<Self::Value, E> {
         Ok(Merge::Line(line.to_owned().into()))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut pair: A) -> Result<Self::Value, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut pair: A) -> std::result::Result<Self::Value, A::Error> {
         match (pair.next_element()?, pair.next_element()?) {
             (Some(Text(left)), Some(Text(right))) => Ok(Merge::Pair(left, right)),
             _ => Err(de::Error::invalid_length(1, &self)),

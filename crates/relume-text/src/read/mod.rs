@@ -4,7 +4,6 @@ pub(crate) mod byte_level;
 pub(crate) mod gguf;
 mod json;
 mod plain;
-pub(crate) mod protobuf;
 mod sentencepiece;
 mod settings;
 mod tokenizer_json;
@@ -13,15 +12,15 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 pub(crate) use gguf::read as gguf;
-use relume_diagnostic::{Diagnostic, Result};
+use relume_diagnostic::{Diagnostic, Result, message, setting};
 use relume_formats::limits::TEXT_BYTES;
 use settings::Settings;
 
+use crate::added_tokens::AddedToken;
 use crate::chat::ChatTemplate;
 use crate::error::file_error;
-use crate::literals::Literal;
 use crate::model::Model;
-use crate::stream::Spelling;
+use crate::stream::Decoder;
 use crate::tokenizer::{Style, TokenizerOptions};
 use crate::vocabulary::Vocabulary;
 
@@ -32,9 +31,9 @@ pub(crate) struct Parts {
     pub style: Style,
     pub vocabulary: Vocabulary,
     /// They may have ids beyond `vocabulary`, or rename its pieces.
-    pub literals: Vec<Literal>,
+    pub added_tokens: Vec<AddedToken>,
     pub model: Model,
-    pub spelling: Spelling,
+    pub decoder: Decoder,
     /// The ids that a whole prompt starts with.
     pub before: Vec<u32>,
     /// The ids that a whole prompt ends with.
@@ -44,14 +43,14 @@ pub(crate) struct Parts {
 }
 
 impl Parts {
-    fn new(style: Style, vocabulary: Vocabulary, model: Model, spelling: Spelling) -> Self {
-        let (literals, before, after, end_tokens) = Default::default();
-        Self { style, vocabulary, literals, model, spelling, before, after, end_tokens, chat_template: None }
+    fn new(style: Style, vocabulary: Vocabulary, model: Model, decoder: Decoder) -> Self {
+        let (added_tokens, before, after, end_tokens) = Default::default();
+        Self { style, vocabulary, added_tokens, model, decoder, before, after, end_tokens, chat_template: None }
     }
 
     fn id(&self, text: &str) -> Option<u32> {
-        let literal = self.literals.iter().find(|literal| literal.content == text);
-        literal.map(|literal| literal.id).or_else(|| self.vocabulary.id(text))
+        let token = self.added_tokens.iter().find(|token| token.content == text);
+        token.map(|token| token.id).or_else(|| self.vocabulary.id(text))
     }
 }
 
@@ -86,9 +85,8 @@ pub(crate) fn file(path: &Path, options: &TokenizerOptions) -> Result<Parts> {
     } else if start.iter().find(|byte| byte.is_ascii_graphic()) == Some(&b'{') {
         tokenizer_json::read(&json_text(path)?, options.style).map_err(in_file)?
     } else {
-        let message = "this is neither a SentencePiece model nor a tokenizer.json nor an RWKV vocabulary; \
-                       give one of those with --tokenizer";
-        return Err(file_error(path, message));
+        let cause = "this is neither a SentencePiece model nor a tokenizer.json nor an RWKV vocabulary";
+        return Err(file_error(path, cause).remedy(message!("give one of those with {}", setting("tokenizer"))));
     };
     settings.apply(&mut parts, options.extra_ids).map_err(in_file)?;
     Ok(parts)
@@ -119,7 +117,7 @@ pub(crate) fn whole(path: &Path) -> Result<Vec<u8>> {
 
 fn text(path: &Path) -> Result<String> {
     relume_formats::check_side_file(path)?;
-    Ok(relume_formats::read_text(path)?)
+    relume_formats::read_text(path)
 }
 
 fn json_text(path: &Path) -> Result<String> {

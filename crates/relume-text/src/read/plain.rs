@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use relume_diagnostic::Result;
+
 use super::Parts;
-use crate::error::{Checked, damaged};
-use crate::model::{Longest, Model};
-use crate::stream::Spelling;
+use crate::error::damaged;
+use crate::model::{LongestMatch, Model};
+use crate::stream::Decoder;
 use crate::tokenizer::Style;
 use crate::vocabulary::{Kind, Vocabulary};
 
@@ -26,7 +28,7 @@ pub(super) fn starts(head: &[u8]) -> bool {
     })
 }
 
-pub(super) fn read(text: &str, style: Style) -> Checked<Parts> {
+pub(super) fn read(text: &str, style: Style) -> Result<Parts> {
     let mut vocabulary = Vocabulary::default();
     for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
         let fault = |cause: &str| damaged(format_args!("line {number} {cause}"));
@@ -39,8 +41,8 @@ pub(super) fn read(text: &str, style: Style) -> Checked<Parts> {
         vocabulary.set(id as usize, &bytes.into_iter().map(char::from).collect::<String>(), Kind::Normal)?;
     }
     vocabulary.index()?;
-    let model = Model::Longest(Longest::new(&vocabulary));
-    Ok(Parts::new(style, vocabulary, model, Spelling::Latin1))
+    let model = Model::LongestMatch(LongestMatch::new(&vocabulary));
+    Ok(Parts::new(style, vocabulary, model, Decoder::Latin1))
 }
 
 fn entry(line: &str) -> Option<(u32, Vec<u8>, usize)> {

@@ -8,10 +8,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Parts, head, json_text, text};
+use crate::added_tokens::AddedToken;
 use crate::chat::ChatTemplate;
-use crate::error::file_error;
-use crate::error::{Checked, damaged};
-use crate::literals::Literal;
+use crate::error::{damaged, file_error};
 use crate::model::Model;
 use crate::sentinels;
 use crate::tokenizer::Style;
@@ -25,7 +24,7 @@ pub(super) struct Settings {
     /// `tokenizer_config.json`, joined with `special_tokens_map.json`.
     config: Map<String, Value>,
     /// The most detailed source first.
-    added: Vec<Literal>,
+    added: Vec<AddedToken>,
     chat_template: Option<(String, PathBuf)>,
 }
 
@@ -37,12 +36,12 @@ impl Settings {
         let mut added = Vec::new();
         if let Some(described) = &described {
             let tokens =
-                BTreeMap::<u32, Literal>::deserialize(described).map_err(|cause| invalid(&config_path, cause))?;
-            added.extend(tokens.into_iter().map(|(id, token)| Literal { id, ..token }));
+                BTreeMap::<u32, AddedToken>::deserialize(described).map_err(|cause| invalid(&config_path, cause))?;
+            added.extend(tokens.into_iter().map(|(id, token)| AddedToken { id, ..token }));
         }
         let added_path = vocabulary.with_file_name("added_tokens.json");
         for (content, id) in object(&added_path)? {
-            added.push(Literal::new(
+            added.push(AddedToken::new(
                 u32::deserialize(id).map_err(|cause| invalid(&added_path, cause))?,
                 &content,
                 false,
@@ -70,7 +69,7 @@ impl Settings {
         let listed = [32 << 10, 4 << 20].into_iter().find_map(|limit| {
             let start = head(&path, limit).ok()?;
             let (_, rest) = start.utf8_chunks().next()?.valid().split_once("\"added_tokens\":")?;
-            Vec::<Literal>::deserialize(&mut serde_json::Deserializer::from_str(rest)).ok()
+            Vec::<AddedToken>::deserialize(&mut serde_json::Deserializer::from_str(rest)).ok()
         });
         self.added.splice(..0, listed.into_iter().flatten());
     }
@@ -88,14 +87,14 @@ impl Settings {
         content(self.config.get(name)?)
     }
 
-    pub(super) fn apply(self, parts: &mut Parts, extra_ids: Option<usize>) -> Checked<()> {
+    pub(super) fn apply(self, parts: &mut Parts, extra_ids: Option<usize>) -> Result<()> {
         let usual_end = || USUAL_END_TOKENS.into_iter().find(|text| parts.id(text).is_some());
         let end = self.token("eos_token").or_else(usual_end);
-        self.add_literals(parts, end);
+        self.add_tokens(parts, end);
         let end_id = end.and_then(|text| parts.id(text));
         match parts.style {
             Style::T5 => {
-                sentinels::place(&mut parts.vocabulary, &mut parts.literals, extra_ids, self.extra_ids())?;
+                sentinels::place(&mut parts.vocabulary, &mut parts.added_tokens, extra_ids, self.extra_ids())?;
                 if parts.after.is_empty() {
                     parts.after.push(end_id.unwrap_or(1));
                 }
@@ -113,7 +112,7 @@ impl Settings {
             }
         }
         let known =
-            |id: u32| (id as usize) < parts.vocabulary.len() || parts.literals.iter().any(|token| token.id == id);
+            |id: u32| (id as usize) < parts.vocabulary.len() || parts.added_tokens.iter().any(|token| token.id == id);
         if let Some(id) = parts.before.iter().chain(&parts.after).find(|&&id| !known(id)) {
             return Err(damaged(format_args!("it adds the id {id} to each prompt, but has no such piece")));
         }
@@ -125,29 +124,29 @@ impl Settings {
         Ok(())
     }
 
-    /// Leaves one literal for each text. A special token that has no id anywhere has no row in the model either.
-    fn add_literals(&self, parts: &mut Parts, end: Option<&str>) {
-        let mut literals = BTreeMap::new();
-        let (own, added) = (std::mem::take(&mut parts.literals), self.added.iter().cloned());
+    /// Leaves one added token for each text. A special token that has no id anywhere has no row in the model either.
+    fn add_tokens(&self, parts: &mut Parts, end: Option<&str>) {
+        let mut added_tokens = BTreeMap::new();
+        let (own, added) = (std::mem::take(&mut parts.added_tokens), self.added.iter().cloned());
         // `tokenizer.json` describes its tokens in full; SentencePiece knows less of them than the side files do.
         let ordered: Vec<_> = match parts.model {
             Model::Pipeline(_) => own.into_iter().chain(added).collect(),
-            Model::SentencePiece(_) | Model::Longest(_) => added.chain(own).collect(),
+            Model::SentencePiece(_) | Model::LongestMatch(_) => added.chain(own).collect(),
         };
-        for literal in ordered {
-            literals.entry(literal.content.clone()).or_insert(literal);
+        for token in ordered {
+            added_tokens.entry(token.content.clone()).or_insert(token);
         }
         let lists = ["additional_special_tokens", "extra_special_tokens"];
         let listed =
             lists.into_iter().filter_map(|name| self.config.get(name)?.as_array()).flatten().filter_map(content);
         for text in NAMED_TOKENS.into_iter().filter_map(|name| self.token(name)).chain(end).chain(listed) {
-            if let Some(literal) = literals.get_mut(text) {
-                literal.special = true;
+            if let Some(token) = added_tokens.get_mut(text) {
+                token.special = true;
             } else if let Some(id) = parts.vocabulary.id(text) {
-                literals.insert(text.to_owned(), Literal::new(id, text, true));
+                added_tokens.insert(text.to_owned(), AddedToken::new(id, text, true));
             }
         }
-        parts.literals = literals.into_values().collect();
+        parts.added_tokens = added_tokens.into_values().collect();
     }
 
     fn extra_ids(&self) -> Option<usize> {

@@ -1,25 +1,26 @@
 //! Hugging Face's `tokenizer.json`.
 
+use relume_diagnostic::{Diagnostic, Result, message, setting};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::Parts;
 use super::json::{self, Merge, Text};
-use crate::error::{Checked, damaged, unsupported};
-use crate::literals::Literal;
-use crate::model::{Algorithm, Cutter, Fallback, Merges, Model, Pipeline, Unigram, steps};
-use crate::stream::Spelling;
+use crate::added_tokens::AddedToken;
+use crate::error::{damaged, unsupported};
+use crate::model::{Algorithm, Fallback, Merges, Model, Pipeline, Segmenter, Unigram, steps};
+use crate::stream::Decoder;
 use crate::tokenizer::Style;
 use crate::vocabulary::{Kind, Vocabulary, spelled_byte};
 
 /// Real files add one or two. A template may name a long list many times.
-const MAX_SURROUNDING: usize = 256;
+const MAX_SPECIAL_IDS: usize = 256;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct File<'a> {
-    added_tokens: Vec<Literal>,
+    added_tokens: Vec<AddedToken>,
     normalizer: Value,
     pre_tokenizer: Value,
     post_processor: Value,
@@ -46,29 +47,32 @@ struct Tables<'a> {
     end_of_word_suffix: Option<String>,
 }
 
-pub(super) fn read(text: &str, style: Style) -> Checked<Parts> {
+pub(super) fn read(text: &str, style: Style) -> Result<Parts> {
     let file: File = json::parse(text)?;
-    let tables = file.model.ok_or("this JSON file holds no vocabulary; give tokenizer.json with --tokenizer")?;
-    let (mut vocabulary, cutter) = match (tables.name.as_deref(), tables.merges) {
+    let tables = file.model.ok_or_else(|| {
+        let remedy = message!("give tokenizer.json with {}", setting("tokenizer"));
+        Diagnostic::file("this JSON file holds no vocabulary").remedy(remedy)
+    })?;
+    let (mut vocabulary, segmenter) = match (tables.name.as_deref(), tables.merges) {
         (Some("BPE") | None, Some(merges)) => bpe(&tables, merges)?,
         (Some("Unigram") | None, None) if tables.vocab.get().starts_with('[') => unigram(&tables)?,
         (Some("BPE" | "Unigram"), _) => return Err(damaged("its tables do not fit its type")),
         (name, _) => return Err(unsupported(format_args!("a {} tokenizer", name.unwrap_or("word-level")))),
     };
-    if cutter.fallback.bytes {
+    if segmenter.fallback.bytes {
         for id in 0..vocabulary.len() as u32 {
             if spelled_byte(vocabulary.text(id)).is_some() {
                 vocabulary.set_kind(id, Kind::Byte);
             }
         }
     }
-    let spelling = spelling(&file.decoder, &file.pre_tokenizer)?;
-    let model = Model::Pipeline(Pipeline::new(&file.normalizer, &file.pre_tokenizer, cutter)?);
-    let (before, after) = surroundings(&file.post_processor)?;
-    Ok(Parts { literals: file.added_tokens, before, after, ..Parts::new(style, vocabulary, model, spelling) })
+    let decoder = decoder(&file.decoder, &file.pre_tokenizer)?;
+    let model = Model::Pipeline(Pipeline::new(&file.normalizer, &file.pre_tokenizer, segmenter)?);
+    let (before, after) = special_ids(&file.post_processor)?;
+    Ok(Parts { added_tokens: file.added_tokens, before, after, ..Parts::new(style, vocabulary, model, decoder) })
 }
 
-fn bpe(tables: &Tables, merges: &RawValue) -> Checked<(Vocabulary, Cutter)> {
+fn bpe(tables: &Tables, merges: &RawValue) -> Result<(Vocabulary, Segmenter)> {
     if [&tables.continuing_subword_prefix, &tables.end_of_word_suffix]
         .into_iter()
         .flatten()
@@ -85,10 +89,10 @@ fn bpe(tables: &Tables, merges: &RawValue) -> Checked<(Vocabulary, Cutter)> {
         bytes: tables.byte_fallback == Some(true),
         skip: tables.unk_token.is_none(),
     };
-    Ok((vocabulary, Cutter { algorithm: Algorithm::Merges(merges), fallback }))
+    Ok((vocabulary, Segmenter { algorithm: Algorithm::Merges(merges), fallback }))
 }
 
-fn unigram(tables: &Tables) -> Checked<(Vocabulary, Cutter)> {
+fn unigram(tables: &Tables) -> Result<(Vocabulary, Segmenter)> {
     let (mut vocabulary, mut scores) = (Vocabulary::default(), Vec::new());
     for (Text(text), score) in json::parse::<Vec<(Text, f32)>>(tables.vocab.get())? {
         vocabulary.push(&text, Kind::Normal)?;
@@ -98,15 +102,15 @@ fn unigram(tables: &Tables) -> Checked<(Vocabulary, Cutter)> {
     let unknown = tables.unk_id.filter(|&id| (id as usize) < vocabulary.len());
     let fallback = Fallback { unknown, fuse: true, bytes: tables.byte_fallback == Some(true), skip: false };
     let algorithm = Algorithm::Unigram(Unigram::new(&vocabulary, scores)?);
-    Ok((vocabulary, Cutter { algorithm, fallback }))
+    Ok((vocabulary, Segmenter { algorithm, fallback }))
 }
 
 /// Without a decoder, the pre-tokenizer shows how the pieces were spelled.
-fn spelling(decoder: &Value, pre_tokenizer: &Value) -> Checked<Spelling> {
+fn decoder(decoder: &Value, pre_tokenizer: &Value) -> Result<Decoder> {
     let mut prefixed = false;
     for step in steps(if decoder.is_null() { pre_tokenizer } else { decoder }) {
         match step["type"].as_str() {
-            Some("ByteLevel") => return Ok(Spelling::ByteLevel),
+            Some("ByteLevel") => return Ok(Decoder::ByteLevel),
             Some("Metaspace") if step["replacement"] == "▁" => {
                 prefixed = step["add_prefix_space"] != false && step["prepend_scheme"] != "never";
             }
@@ -117,11 +121,11 @@ fn spelling(decoder: &Value, pre_tokenizer: &Value) -> Checked<Spelling> {
             _ => return Err(unsupported(format_args!("this form of the decoder {}", step["type"]))),
         }
     }
-    Ok(Spelling::Marked { prefixed })
+    Ok(Decoder::Metaspace { prefixed })
 }
 
 /// The ids that go before and after a single text.
-fn surroundings(post_processor: &Value) -> Checked<(Vec<u32>, Vec<u32>)> {
+fn special_ids(post_processor: &Value) -> Result<(Vec<u32>, Vec<u32>)> {
     let (mut before, mut after) = (Vec::new(), Vec::new());
     for step in steps(post_processor) {
         match step["type"].as_str() {
@@ -134,8 +138,8 @@ fn surroundings(post_processor: &Value) -> Checked<(Vec<u32>, Vec<u32>)> {
                 let mut side = &mut before;
                 let mut other_side = Some(&mut after);
                 for item in step["single"].as_array().into_iter().flatten() {
-                    if side.len() > MAX_SURROUNDING {
-                        return Err(damaged(format_args!("it adds over {MAX_SURROUNDING} ids to each prompt")));
+                    if side.len() > MAX_SPECIAL_IDS {
+                        return Err(damaged(format_args!("it adds over {MAX_SPECIAL_IDS} ids to each prompt")));
                     }
                     match item["SpecialToken"]["id"].as_str() {
                         Some(name) => {

@@ -8,12 +8,11 @@ mod stream;
 mod table;
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
 pub use columns::Columns;
-use relume_diagnostic::Result;
-use relume_formats::limits::TEXT_BYTES;
+use relume_diagnostic::{At, Result};
 pub use stream::stream_records;
 
 use crate::error::Checked;
@@ -47,9 +46,9 @@ impl Record {
 pub fn read_records(path: &Path, columns: &Columns) -> Result<Vec<Record>> {
     let (name, text) = if path == Path::new("-") {
         let name = Path::new("standard input");
-        (name, read_stream(name, Ok(io::stdin()))?)
+        (name, relume_formats::read_text_from(io::stdin(), name)?.replace("\r\n", "\n"))
     } else if path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir()) {
-        (path, read_stream(path, File::open(path))?)
+        (path, relume_formats::read_text_from(File::open(path).at(path)?, path)?.replace("\r\n", "\n"))
     } else {
         (path, relume_formats::read_text(path)?)
     };
@@ -60,16 +59,6 @@ pub fn read_records(path: &Path, columns: &Columns) -> Result<Vec<Record>> {
         Ok(records) if records.is_empty() => Err(file_error(name, "there are no prompts; write one on each line")),
         outcome => outcome.map_err(|message| file_error(name, message)),
     }
-}
-
-/// A pipe has no size to check beforehand.
-fn read_stream(name: &Path, stream: io::Result<impl Read>) -> Result<String> {
-    let mut bytes = Vec::new();
-    let read = stream.and_then(|stream| stream.take(TEXT_BYTES + 1).read_to_end(&mut bytes));
-    if read.map_err(|cause| file_error(name, format!("cannot be read ({cause})")))? as u64 > TEXT_BYTES {
-        return Err(file_error(name, format!("it is over the limit of {} MiB; send it in parts", TEXT_BYTES >> 20)));
-    }
-    relume_formats::decode_text(&bytes).map_err(|message| file_error(name, message))
 }
 
 fn parse(text: &str, extension: &str, columns: &Columns) -> Checked<Vec<Record>> {

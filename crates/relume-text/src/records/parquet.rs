@@ -7,12 +7,11 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::reader::RowIter;
 use parquet::record::{Field, Row};
 use parquet::schema::types::Type;
-use relume_diagnostic::Diagnostic;
+use relume_diagnostic::{Diagnostic, catch_panic};
 
 use super::{Columns, Record};
 use crate::error::Checked;
 use crate::error::file_error;
-use crate::guard::without_panic;
 
 const BLOCK_ROWS: usize = 4096;
 
@@ -68,7 +67,7 @@ fn record(line: usize, row: &Row) -> Checked<Record> {
 
 /// The library's row reader panics on some damaged pages.
 fn guarded<T>(read: impl FnOnce() -> Checked<T>) -> Checked<T> {
-    without_panic(read).unwrap_or_else(|| Err(damaged("its pages contradict its header")))
+    catch_panic(read).unwrap_or_else(|| Err(damaged("its pages contradict its header")))
 }
 
 fn damaged(cause: impl std::fmt::Display) -> String {

@@ -2,14 +2,15 @@
 
 use std::path::Path;
 
+use prost::Message;
 use relume_diagnostic::Result;
 use serde_json::{Map, Value, json};
 
 use super::TokenizerFiles;
-use crate::error::file_error;
-use crate::error::{Checked, unsupported};
+use crate::error::{file_error, unsupported};
 use crate::model::{Algorithm, Model, SentencePiece};
-use crate::read::byte_level::Rule;
+use crate::proto::{BPE, ModelProto, NormalizerSpec, Piece, TrainerSpec};
+use crate::read::byte_level::SplitRule;
 use crate::read::gguf::Header;
 use crate::tokenizer::Tokenizer;
 use crate::vocabulary::Kind;
@@ -21,7 +22,7 @@ pub fn files_of_gguf(header: &Map<String, Value>, path: &Path) -> Result<Option<
 }
 
 impl Tokenizer {
-    fn files_of(&self, header: &Header<'_>) -> Checked<TokenizerFiles> {
+    fn files_of(&self, header: &Header<'_>) -> Result<TokenizerFiles> {
         let mut config = json!({"add_bos_token": !self.before.is_empty(), "clean_up_tokenization_spaces": false});
         for (name, key) in [("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("pad", "padding")] {
             if let Some(id) = header.id(key, &self.vocabulary)? {
@@ -35,7 +36,7 @@ impl Tokenizer {
         let (name, vocabulary) = match &self.model {
             Model::SentencePiece(model) => {
                 (config["tokenizer_class"], config["legacy"]) = ("LlamaTokenizer".into(), true.into());
-                config["add_prefix_space"] = model.spacing.prefix.into();
+                config["add_prefix_space"] = model.whitespace.prefix.into();
                 ("tokenizer.model", self.sentencepiece_file(model)?)
             }
             _ => {
@@ -51,7 +52,7 @@ impl Tokenizer {
         let added = self.vocabulary.iter().filter(|(.., kind)| matches!(kind, Kind::Control | Kind::Added));
         added.map(|(id, content, kind)| {
             let token = json!({
-                "content": content, "single_word": false, "lstrip": false, "rstrip": self.literals.strips_after(id),
+                "content": content, "single_word": false, "lstrip": false, "rstrip": self.added_tokens.strips_after(id),
                 "normalized": false, "special": kind == Kind::Control,
             });
             (id, token)
@@ -64,7 +65,7 @@ impl Tokenizer {
         self.vocabulary.iter().take(last.map_or(0, |(id, ..)| id as usize + 1))
     }
 
-    fn tokenizer_json(&self, rule: Rule, merges: &Value) -> Value {
+    fn tokenizer_json(&self, rule: SplitRule, merges: &Value) -> Value {
         let added = self.added_tokens().map(|(id, mut token)| {
             token["id"] = id.into();
             token
@@ -82,40 +83,27 @@ impl Tokenizer {
             "version": "1.0", "added_tokens": added.collect::<Value>(), "normalizer": rule.normalizer(),
             "pre_tokenizer": rule.pre_tokenizer(), "post_processor": start,
             "decoder": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false},
-            "model": {"type": "BPE", "ignore_merges": rule == Rule::Llama3, "vocab": vocabulary, "merges": merges},
+            "model": {"type": "BPE", "ignore_merges": rule == SplitRule::Llama3, "vocab": vocabulary, "merges": merges},
         })
     }
 
-    /// SentencePiece's own message: the pieces, then the trainer's settings, then the normaliser's.
-    fn sentencepiece_file(&self, model: &SentencePiece) -> Checked<Vec<u8>> {
-        let Algorithm::ScoredBpe(bpe) = &model.cutter.algorithm else {
+    fn sentencepiece_file(&self, model: &SentencePiece) -> Result<Vec<u8>> {
+        let Algorithm::ScoredBpe(bpe) = &model.segmenter.algorithm else {
             return Err(unsupported("writing the Unigram vocabulary of a GGUF file"));
         };
-        let (mut file, fallback) = (Vec::new(), &model.cutter.fallback);
-        for ((id, text, kind), score) in self.pieces().zip(&bpe.scores) {
+        let fallback = &model.segmenter.fallback;
+        let piece = |((id, text, kind), &score): ((u32, &str, Kind), &f32)| {
             let kind = if fallback.unknown == Some(id) || text == "<unk>" { Kind::Unknown } else { kind };
-            let score = [&[2 << 3 | 5][..], &score.to_le_bytes()].concat();
-            file.extend(bytes_field(
-                1,
-                &[bytes_field(1, text.as_bytes()), score, number_field(3, kind.number())].concat(),
-            ));
-        }
-        let is_bpe = number_field(3, 2);
-        file.extend(bytes_field(2, &[is_bpe, number_field(35, fallback.bytes.into())].concat()));
-        let spacing = [number_field(3, model.spacing.prefix.into()), number_field(4, model.spacing.collapse.into())];
-        file.extend(bytes_field(3, &[bytes_field(1, b"identity"), spacing.concat()].concat()));
-        Ok(file)
+            Piece { piece: text.into(), score, kind: Some(kind.number()) }
+        };
+        let trainer = TrainerSpec { model_type: Some(BPE), byte_fallback: fallback.bytes, ..TrainerSpec::default() };
+        let normalizer = NormalizerSpec {
+            name: "identity".into(),
+            add_dummy_prefix: Some(model.whitespace.prefix),
+            remove_extra_whitespaces: Some(model.whitespace.collapse),
+            ..NormalizerSpec::default()
+        };
+        let pieces = self.pieces().zip(&bpe.scores).map(piece).collect();
+        Ok(ModelProto { pieces, trainer_spec: Some(trainer), normalizer_spec: Some(normalizer) }.encode_to_vec())
     }
-}
-
-fn varint(value: u64) -> Vec<u8> {
-    if value < 0x80 { vec![value as u8] } else { [vec![value as u8 | 0x80], varint(value >> 7)].concat() }
-}
-
-fn number_field(field: u64, value: u64) -> Vec<u8> {
-    [varint(field << 3), varint(value)].concat()
-}
-
-fn bytes_field(field: u64, bytes: &[u8]) -> Vec<u8> {
-    [&varint(field << 3 | 2), &varint(bytes.len() as u64), bytes].concat()
 }

@@ -4,11 +4,10 @@ use relume_diagnostic::Result;
 use serde_json::{Map, Value, json};
 
 use super::PROBE;
-use crate::error::Checked;
 use crate::error::file_error;
 use crate::model::{Algorithm, Merges, Model, Pipeline};
-use crate::read::byte_level::Rule;
-use crate::stream::Spelling;
+use crate::read::byte_level::SplitRule;
+use crate::stream::Decoder;
 use crate::tokenizer::Tokenizer;
 use crate::vocabulary::Kind;
 
@@ -23,14 +22,14 @@ impl Tokenizer {
         Ok(header)
     }
 
-    fn gguf_keys(&self, rows: usize) -> Checked<Value> {
+    fn gguf_keys(&self, rows: usize) -> Result<Value> {
         if self.len() > rows || self.before.len() > 1 {
-            return Err(format!("it does not fit a GGUF model with {rows} tokens and one start token"));
+            return Err(format!("it does not fit a GGUF model with {rows} tokens and one start token").into());
         }
-        let mut keys = match (&self.model, self.spelling) {
-            (Model::Pipeline(pipeline), spelling) => match (&pipeline.cutter.algorithm, spelling) {
-                (Algorithm::Merges(merges), Spelling::ByteLevel) => self.byte_level(pipeline, merges),
-                (Algorithm::Merges(merges), Spelling::Marked { prefixed }) => {
+        let mut keys = match (&self.model, self.decoder) {
+            (Model::Pipeline(pipeline), decoder) => match (&pipeline.segmenter.algorithm, decoder) {
+                (Algorithm::Merges(merges), Decoder::ByteLevel) => self.byte_level(pipeline, merges),
+                (Algorithm::Merges(merges), Decoder::Metaspace { prefixed }) => {
                     // SentencePiece joins by the score of the result, and these merges were listed in that order.
                     let mut scores = vec![-1e9; self.len()];
                     for (rank, (.., joined)) in merges.in_order().into_iter().enumerate().rev() {
@@ -40,11 +39,11 @@ impl Tokenizer {
                 }
                 _ => None,
             },
-            (Model::SentencePiece(model), _) => match &model.cutter.algorithm {
-                Algorithm::ScoredBpe(bpe) => Some(sentencepiece(bpe.scores.clone(), rows, model.spacing.prefix)),
+            (Model::SentencePiece(model), _) => match &model.segmenter.algorithm {
+                Algorithm::ScoredBpe(bpe) => Some(sentencepiece(bpe.scores.clone(), rows, model.whitespace.prefix)),
                 _ => None,
             },
-            (Model::Longest(_), _) => None,
+            (Model::LongestMatch(_), _) => None,
         }
         .ok_or("GGUF has no name for the way in which it splits text")?;
 
@@ -69,8 +68,8 @@ impl Tokenizer {
     fn byte_level(&self, pipeline: &Pipeline, merges: &Merges) -> Option<Value> {
         let words = pipeline.words(PROBE).ok()?;
         let is_alike =
-            |rule: Rule| rule.pipeline(Merges::default()).and_then(|own| own.words(PROBE)).as_ref() == Ok(&words);
-        let (name, _) = Rule::NAMED.into_iter().find(|&(_, rule)| is_alike(rule))?;
+            |rule: SplitRule| rule.pipeline(Merges::default()).and_then(|own| own.words(PROBE)).as_ref() == Ok(&words);
+        let (name, _) = SplitRule::NAMED.into_iter().find(|&(_, rule)| is_alike(rule))?;
         let line = |(left, right, _)| format!("{} {}", self.vocabulary.text(left), self.vocabulary.text(right));
         Some(
             json!({"model": "gpt2", "pre": name, "merges": merges.in_order().into_iter().map(line).collect::<Vec<_>>()}),

@@ -3,12 +3,13 @@
 mod from_gguf;
 mod gguf;
 
+use prost::Message;
 use relume_diagnostic::Result;
 use serde_json::json;
 
 pub use self::from_gguf::files_of_gguf;
 use crate::model::Model;
-use crate::read::protobuf::each_field;
+use crate::proto::ModelProto;
 use crate::read::whole;
 use crate::tokenizer::{Style, Tokenizer};
 use crate::vocabulary::Kind;
@@ -48,13 +49,13 @@ impl Tokenizer {
             (Model::SentencePiece(_), _) => "tokenizer.model",
             (Model::Pipeline(_), pair @ ("vocab.json" | "merges.txt")) => pair,
             (Model::Pipeline(_), _) => "tokenizer.json",
-            (Model::Longest(_), name) if name.contains("vocab") && name.ends_with(".txt") => name,
-            (Model::Longest(_), _) => "rwkv_vocab.txt",
+            (Model::LongestMatch(_), name) if name.contains("vocab") && name.ends_with(".txt") => name,
+            (Model::LongestMatch(_), _) => "rwkv_vocab.txt",
         };
         let mut files = vec![(name.to_owned(), whole(source)?)];
         let mut pieces = self.len();
         if let Model::SentencePiece(_) = self.model {
-            pieces = count_pieces(&files[0].1);
+            pieces = ModelProto::decode(&*files[0].1).map_or(0, |model| model.pieces.len());
         }
         let extra_ids = self.len().saturating_sub(pieces);
 
@@ -81,13 +82,4 @@ impl Tokenizer {
         let marked: String = added.take(32).map(|(_, token, _)| format!("{token}word")).collect();
         [PROBE, &marked].iter().all(|text| self.encode(text).ok() == other.encode(text).ok())
     }
-}
-
-fn count_pieces(sentencepiece: &[u8]) -> usize {
-    let mut count = 0;
-    let counted = each_field(sentencepiece, |number, _| {
-        count += usize::from(number == 1);
-        Ok(())
-    });
-    counted.map_or(0, |()| count)
 }

@@ -43,7 +43,7 @@ fn decoding_shows_sentinels_and_no_other_special_token() {
 #[test]
 fn a_sentinel_that_the_vocabulary_lacks_is_an_error() {
     let bare = spiece().t5(None).unwrap();
-    assert_says(bare.encode("a <extra_id_0>"), &["spiece.model", "<extra_id_0>", "--set extra_ids="]);
+    assert_says(bare.encode("a <extra_id_0>"), &["spiece.model", "<extra_id_0>", "extra_ids=N"]);
     assert!(bare.encode("<extra_id_> <extra_id_1").is_ok());
     for tokenizer in both_files() {
         assert_says(tokenizer.encode_bare("<extra_id_2>"), &["<extra_id_0> to <extra_id_1>"]);

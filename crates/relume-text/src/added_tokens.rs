@@ -1,14 +1,15 @@
-//! Tokens that are found in a text as they are written, before the rest is cut into pieces.
+//! Added and special tokens, which are matched in a text before the subword model sees the rest.
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use relume_diagnostic::Result;
 use serde::Deserialize;
 
-use crate::error::{Checked, damaged};
+use crate::error::damaged;
 
 /// The fields are those of an added token in Hugging Face's files.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Literal {
+pub(crate) struct AddedToken {
     pub id: u32,
     pub content: String,
     /// Left out of decoded text.
@@ -23,7 +24,7 @@ pub(crate) struct Literal {
     pub normalized: bool,
 }
 
-impl Literal {
+impl AddedToken {
     pub(crate) fn new(id: u32, content: &str, special: bool) -> Self {
         Self { id, content: content.to_owned(), special, ..Self::default() }
     }
@@ -42,19 +43,19 @@ pub(crate) enum Part<'a> {
 }
 
 #[derive(Default)]
-pub(crate) struct Literals {
-    tokens: Vec<Literal>,
+pub(crate) struct AddedTokens {
+    tokens: Vec<AddedToken>,
     finder: Option<AhoCorasick>,
 }
 
-impl Literals {
+impl AddedTokens {
     /// Whether this token takes the whitespace after it.
     pub(crate) fn strips_after(&self, id: u32) -> bool {
         self.tokens.iter().any(|token| token.id == id && token.rstrip)
     }
 
     /// Of two tokens with the same text, the first is found.
-    pub(crate) fn new(mut tokens: Vec<Literal>) -> Checked<Self> {
+    pub(crate) fn new(mut tokens: Vec<AddedToken>) -> Result<Self> {
         tokens.retain(|token| !token.content.is_empty());
         if tokens.is_empty() {
             return Ok(Self::default());
