@@ -1,8 +1,8 @@
 //! Files of prompts and of training data: lines, JSON, CSV and TSV, in each encoding.
 #![no_main]
 
+use relume_data::{Columns, Rows};
 use relume_fuzz::{Folder, sections};
-use relume_text::{Columns, read_records};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (folder, mut sections) = (Folder::empty(), sections(input));
@@ -12,7 +12,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut columns = Columns::default();
     (columns.prompt, columns.target) = (names.next(), names.next());
     folder.write(name, content);
-    let records = read_records(&folder.path().join(name), &columns).unwrap_or_default();
+    let rows = Rows::open(&folder.path().join(name), &columns);
+    let records: Vec<_> = rows.into_iter().flatten().map_while(Result::ok).collect();
     assert!(records.iter().all(|record| record.line > 0 && !record.prompt.trim().is_empty()));
     assert!(records.is_sorted_by_key(|record| record.line));
 });

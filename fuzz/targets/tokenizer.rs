@@ -9,7 +9,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     // The first section is the text, and its name gives the style.
     let Some((name, text)) = sections(input).next() else { return };
     let style = if name == "t5" { Style::T5 } else { Style::Causal };
-    if let Ok(tokenizer) = Tokenizer::open(folder.path(), &TokenizerOptions { style, extra_ids: None }) {
+    if let Ok(tokenizer) = Tokenizer::open(folder.path(), &TokenizerOptions::new(style)) {
         tokenize(&tokenizer, &String::from_utf8_lossy(text));
         let _ = tokenizer.files();
     }

@@ -14,9 +14,25 @@ use crate::terminal;
 
 static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
-/// From now on, Ctrl-C and SIGTERM only set [`is_requested`]. A command calls this once.
+/// From now on, Ctrl-C, SIGTERM and SIGHUP only set [`is_requested`]. A command calls this once.
 pub fn catch() {
     [SIGINT, SIGTERM].into_iter().for_each(catch_signal);
+    // A terminal that closes and its shell both send SIGHUP, so a second one is not impatience.
+    #[cfg(unix)]
+    if !is_under_nohup() {
+        let _ = flag::register(signal_hook::consts::SIGHUP, REQUESTED.clone());
+    }
+}
+
+/// Whether SIGHUP was set to be ignored, which a handler would undo. Without `/proc`, the sign is that `nohup` has
+/// taken standard error from the terminal.
+#[cfg(unix)]
+fn is_under_nohup() -> bool {
+    use std::io::IsTerminal;
+
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.map_or_else(|| !std::io::stderr().is_terminal(), |mask| mask & 1 << (signal_hook::consts::SIGHUP - 1) != 0)
 }
 
 /// The same, where Ctrl-C ends a part of the work, and SIGTERM should still end the process.

@@ -12,9 +12,17 @@ use serde::Serialize;
 use crate::interrupt;
 use crate::wording::Flags;
 
+/// The marks that right-to-left prose needs. They move only their neighbours.
+const DIRECTION_MARKS: [char; 3] = ['\u{61c}', '\u{200e}', '\u{200f}'];
+
+/// Bidirectional controls, which can make a name read as another, and Unicode's own line ends.
+fn changes_layout(c: char) -> bool {
+    DIRECTION_MARKS.contains(&c) || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{206f}')
+}
+
 /// Text from a checkpoint must stay text: control characters are spelled out as in JSON, except those in `keep`.
 fn escaped<'a>(text: &'a str, keep: &[char]) -> Cow<'a, str> {
-    let is_unsafe = |c: char| c.is_control() && !keep.contains(&c);
+    let is_unsafe = |c: char| (c.is_control() || changes_layout(c)) && !keep.contains(&c);
     if !text.contains(is_unsafe) {
         return text.into();
     }
@@ -44,7 +52,7 @@ pub fn warn(warning: impl Into<Diagnostic>) {
     tell(&Diagnostic::warning(warning));
 }
 
-fn tell(remark: &Diagnostic) {
+pub fn tell(remark: &Diagnostic) {
     let label = if remark.kind() == ErrorKind::Warning { "warning" } else { "note" };
     say(&format!("{label}: {}", remark.worded(&Flags)));
 }
@@ -52,7 +60,8 @@ fn tell(remark: &Diagnostic) {
 /// Generated text, at once. A pipe gets it untouched.
 pub fn stream(text: &str) -> io::Result<()> {
     let mut out = io::stdout().lock();
-    let text = if out.is_terminal() { escaped(text, &['\n', '\t']) } else { text.into() };
+    let text =
+        if out.is_terminal() { escaped(text, &[&['\n', '\t'][..], &DIRECTION_MARKS].concat()) } else { text.into() };
     out.write_all(text.as_bytes())?;
     out.flush()
 }

@@ -10,6 +10,7 @@ impl Wording for Flags {
         let flag = match name {
             "overrides" => "set".into(),
             "shapes" => "shape".into(),
+            "batch_size" => "batch".into(),
             "format" => "from".into(),
             other => other.replace('_', "-"),
         };

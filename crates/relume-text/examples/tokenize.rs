@@ -19,7 +19,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let header = relume_formats::open(Path::new(path), &Default::default())?.settings.header.unwrap_or_default();
         Tokenizer::from_gguf(&header, Path::new(path))?.ok_or("the file has no vocabulary")?
     } else {
-        Tokenizer::open(Path::new(path), &TokenizerOptions { style, extra_ids: None })?
+        Tokenizer::open(Path::new(path), &TokenizerOptions::new(style))?
     };
     tokenizer.encode("How old are you?")?;
     eprintln!("opened and encoded a first prompt in {:.1?}", start.elapsed());

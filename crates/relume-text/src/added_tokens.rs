@@ -54,6 +54,10 @@ impl AddedTokens {
         self.tokens.iter().any(|token| token.id == id && token.rstrip)
     }
 
+    pub(crate) fn any(&self, wanted: impl Fn(u32) -> bool) -> bool {
+        self.tokens.iter().any(|token| wanted(token.id))
+    }
+
     /// Of two tokens with the same text, the first is found.
     pub(crate) fn new(mut tokens: Vec<AddedToken>) -> Result<Self> {
         tokens.retain(|token| !token.content.is_empty());

@@ -3,8 +3,6 @@ use std::path::Path;
 
 use relume_diagnostic::{Diagnostic, message, setting};
 
-pub(crate) type Checked<T> = Result<T, String>;
-
 /// A fault of a file. The cause may quote the file, which is untrusted.
 pub(crate) fn file_error(path: &Path, cause: impl Into<Diagnostic>) -> Diagnostic {
     Diagnostic::at(path, cause).sanitised()

@@ -1,4 +1,4 @@
-//! Text ⇄ token ids, chat templates, and files of prompts.
+//! Text ⇄ token ids, and chat templates.
 //!
 //! Each kind of vocabulary file has a reader in `read`, which yields the same parts: the pieces, a `model` that cuts
 //! plain text into them, and the tokens that are matched as written. [`Tokenizer`] joins them.
@@ -6,18 +6,20 @@
 mod added_tokens;
 mod chat;
 mod error;
+mod length;
 mod model;
 mod proto;
 mod read;
-mod records;
 mod sentinels;
 mod stream;
 mod tokenizer;
+mod unknown;
 mod vocabulary;
 mod write;
 
-pub use chat::{ChatTemplate, Message};
-pub use records::{Columns, Record, read_records, stream_records};
+pub use chat::{ChatFormat, ChatTemplate, Message, ReasoningSplitter};
+pub use length::enough_for;
 pub use stream::TextStream;
 pub use tokenizer::{Style, Tokenizer, TokenizerOptions};
+pub use unknown::list_characters;
 pub use write::{TokenizerFiles, files_of_gguf};

@@ -6,6 +6,7 @@ use relume_diagnostic::{Diagnostic, Result, config_field, message, setting};
 
 use crate::added_tokens::AddedToken;
 use crate::model::SPACE_MARK;
+use crate::tokenizer::TokenizerOptions;
 use crate::vocabulary::{Kind, Vocabulary};
 
 const OPENING: &str = "<extra_id_";
@@ -30,15 +31,16 @@ fn leading(text: &str) -> Option<&str> {
 
 /// Leaves exactly one entry in `added_tokens` for each sentinel.
 ///
-/// The vocabulary's own pieces come first, then the count that the model was `trained` with, then the ids that side
+/// The vocabulary's own pieces come first, then the count that the model was trained with, then the ids that side
 /// files list, then the count that they give (`configured`).
 pub(crate) fn place(
     vocabulary: &mut Vocabulary,
     added_tokens: &mut Vec<AddedToken>,
-    trained: Option<usize>,
+    options: &TokenizerOptions,
     configured: Option<usize>,
 ) -> Result<()> {
-    let mut placed = BTreeMap::new();
+    let (trained, mut placed) = (options.extra_ids, BTreeMap::new());
+    let append = |vocabulary: &mut Vocabulary, count| append(vocabulary, count, options.sentinels_ascend);
     for (id, piece, _) in vocabulary.iter() {
         if let Some(sentinel) = of_piece(piece) {
             placed.entry(sentinel.to_owned()).or_insert(id);
@@ -71,8 +73,8 @@ pub(crate) fn place(
     Ok(())
 }
 
-/// Sentinels count down, so the last id is `<extra_id_0>`.
-fn append(vocabulary: &mut Vocabulary, count: usize) -> Result<BTreeMap<String, u32>> {
+/// Sentinels usually count down, so that the last id is `<extra_id_0>`.
+fn append(vocabulary: &mut Vocabulary, count: usize, ascend: bool) -> Result<BTreeMap<String, u32>> {
     if count > MAX_SENTINELS {
         let cause = format!("extra_ids is {count}, above the limit of {MAX_SENTINELS}");
         return Err(Diagnostic::file(cause).remedy(message!("correct it with {}", config_field("extra_ids", "N"))));
@@ -82,5 +84,5 @@ fn append(vocabulary: &mut Vocabulary, count: usize) -> Result<BTreeMap<String, 
         vocabulary.push(&sentinel, Kind::Added)?;
         Ok((sentinel, vocabulary.len() as u32 - 1))
     };
-    (0..count).rev().map(place).collect()
+    (0..count).map(|at| if ascend { at } else { count - 1 - at }).map(place).collect()
 }

@@ -2,14 +2,15 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use relume_diagnostic::{Diagnostic, Result, config_field, message, setting};
 use serde_json::{Map, Value};
 
-use crate::added_tokens::{AddedTokens, Part};
-use crate::chat::ChatTemplate;
+use crate::added_tokens::{AddedToken, AddedTokens, Part};
+use crate::chat::{ChatFormat, ChatTemplate, REASONING_TAGS, free_guard};
 use crate::error::file_error;
-use crate::model::Model;
+use crate::model::{Input, Model, SPACE_MARK};
 use crate::read::{self, Parts};
 use crate::sentinels;
 use crate::stream::{Decoder, TextStream};
@@ -31,7 +32,19 @@ pub struct TokenizerOptions {
     pub style: Style,
     /// How many sentinels T5 was trained with after the last piece. `None` leaves it to the tokenizer's files.
     pub extra_ids: Option<usize>,
+    /// Whether those sentinels count up from the last piece, as with SeqIO's `reverse_extra_ids = False`.
+    pub sentinels_ascend: bool,
 }
+
+impl TokenizerOptions {
+    /// Leaves the sentinels to the tokenizer's files.
+    pub fn new(style: Style) -> Self {
+        Self { style, extra_ids: None, sentinels_ascend: false }
+    }
+}
+
+/// Gemma's turn markers. Its SentencePiece file has them as ordinary user-defined pieces.
+pub(crate) const TURN_MARKERS: [&str; 2] = ["<start_of_turn>", "<end_of_turn>"];
 
 /// Turns text into a model's ids, and back.
 pub struct Tokenizer {
@@ -45,6 +58,10 @@ pub struct Tokenizer {
     after: Vec<u32>,
     end_tokens: Vec<u32>,
     chat_template: Option<ChatTemplate>,
+    /// Whether special tokens are text even in a raw prompt.
+    splits_special: bool,
+    /// The tokens that a message's content must not produce.
+    pub(crate) markers: OnceLock<AddedTokens>,
 }
 
 impl Tokenizer {
@@ -72,6 +89,7 @@ impl Tokenizer {
     }
 
     fn assemble(parts: Parts, source: &Path) -> Result<Self> {
+        let turn_markers = TURN_MARKERS.map(|text| parts.id(text));
         let Parts {
             style,
             mut vocabulary,
@@ -80,9 +98,21 @@ impl Tokenizer {
             decoder,
             before,
             after,
-            end_tokens,
+            mut end_tokens,
             chat_template,
+            splits_special,
         } = parts;
+        for token in &mut added_tokens {
+            // Reasoning cannot be told from the answer without its tags, and an answer needs its line ends.
+            let is_blank = token.content.chars().all(|c| c.is_whitespace() || c == SPACE_MARK);
+            token.special &= !is_blank && !REASONING_TAGS.contains(&&*token.content);
+        }
+        if let [Some(start), Some(end)] = turn_markers {
+            added_tokens.retain(|token| token.id != start && token.id != end);
+            added_tokens
+                .extend([start, end].into_iter().zip(TURN_MARKERS).map(|(id, text)| AddedToken::new(id, text, true)));
+            end_tokens.extend((!end_tokens.contains(&end)).then_some(end));
+        }
         for token in &added_tokens {
             let kind = if token.special { Kind::Control } else { Kind::Added };
             let piece = vocabulary.text(token.id);
@@ -97,29 +127,65 @@ impl Tokenizer {
             pipeline.take_normalized(&mut added_tokens)?;
         }
         let (source, added_tokens) = (source.to_owned(), AddedTokens::new(added_tokens)?);
-        Ok(Self { source, style, vocabulary, added_tokens, model, decoder, before, after, end_tokens, chat_template })
+        Ok(Self {
+            source,
+            style,
+            vocabulary,
+            added_tokens,
+            model,
+            decoder,
+            before,
+            after,
+            end_tokens,
+            chat_template,
+            splits_special,
+            markers: OnceLock::new(),
+        })
+    }
+
+    /// Gives it a family's chat format, unless it has a template of its own.
+    pub fn or_chat_format(mut self, format: ChatFormat) -> Self {
+        let start = self.before.first().map(|&id| ("bos_token".into(), self.vocabulary.text(id).into()));
+        let mut template = ChatTemplate::new(format.template.into(), &self.source, start.into_iter().collect());
+        template.format = Some(format);
+        Self { chat_template: self.chat_template.take().or(Some(template)), markers: OnceLock::new(), ..self }
     }
 
     /// The ids of a whole prompt: with T5's end token, or after the start token if the model adds one.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        Ok([&self.before[..], &self.encode_bare(text)?, &self.after].concat())
+        Ok(self.with_special_tokens(&self.encode_bare(text)?))
     }
 
     /// The ids of `text` with nothing added. Special tokens written in it count as such.
     pub fn encode_bare(&self, text: &str) -> Result<Vec<u32>> {
+        if self.splits_special {
+            let guard = free_guard(|c| text.contains(c))?;
+            return self.encode_guarded(&self.guard_markers(text, guard), Some(guard));
+        }
+        self.encode_guarded(text, None)
+    }
+
+    /// `ids` as a whole prompt: see [`encode`](Self::encode).
+    pub fn with_special_tokens(&self, ids: &[u32]) -> Vec<u32> {
+        [&self.before, ids, &self.after].concat()
+    }
+
+    pub(crate) fn encode_guarded(&self, text: &str, guard: Option<char>) -> Result<Vec<u32>> {
         let mut ids = Vec::new();
         for part in self.added_tokens.split(text) {
             match part {
                 Part::Token { id, .. } => ids.push(id),
                 Part::Text { text, first } => {
-                    self.encode_plain(text, first, &mut ids).map_err(|message| file_error(&self.source, message))?;
+                    self.encode_plain(Input { text, opens_prompt: first, guard }, &mut ids)
+                        .map_err(|message| file_error(&self.source, message))?;
                 }
             }
         }
         Ok(ids)
     }
 
-    fn encode_plain(&self, mut text: &str, first: bool, ids: &mut Vec<u32>) -> Result<()> {
+    fn encode_plain(&self, input: Input<'_>, ids: &mut Vec<u32>) -> Result<()> {
+        let mut text = input.text;
         if self.style == Style::T5 {
             if let Some(sentinel) = sentinels::find(text) {
                 return Err(self.missing_sentinel(sentinel));
@@ -128,7 +194,7 @@ impl Tokenizer {
                 text = text.trim_matches(' ');
             }
         }
-        if text.is_empty() { Ok(()) } else { self.model.encode(&self.vocabulary, text, first, ids) }
+        if text.is_empty() { Ok(()) } else { self.model.encode(&self.vocabulary, Input { text, ..input }, ids) }
     }
 
     fn missing_sentinel(&self, sentinel: &str) -> Diagnostic {
@@ -170,6 +236,12 @@ impl Tokenizer {
     #[expect(clippy::len_without_is_empty, reason = "an empty vocabulary does not open")]
     pub fn len(&self) -> usize {
         self.vocabulary.len()
+    }
+
+    /// [`len`](Self::len) without the special tokens at the end, for which a model need not have rows. Gemma 3's
+    /// text models have none for `<image_soft_token>`.
+    pub fn text_len(&self) -> usize {
+        (0..self.len()).rfind(|&id| self.vocabulary.kind(id as u32) != Kind::Control).map_or(0, |id| id + 1)
     }
 
     /// The ids that end an answer.

@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use relume_diagnostic::{At, Diagnostic, Result};
+use relume_diagnostic::{At, Diagnostic, Message, Result, command, message, setting};
 use relume_formats::write::t5x::step_name;
 use relume_formats::{AtomicFile, Checkpoint};
 
@@ -16,6 +16,10 @@ const LOCK: &str = ".relume-train.lock";
 pub struct Folder {
     pub path: PathBuf,
     lock: Option<File>,
+}
+
+pub fn another_out() -> Message {
+    message!("choose another {}", setting("out"))
 }
 
 impl Folder {
@@ -31,14 +35,13 @@ impl Folder {
         if !nearest.is_dir() {
             let fault =
                 if path.exists() { "it is not a folder" } else { "the folder that it would be in does not exist" };
-            return Err(Diagnostic::at(path, format!("{fault}; choose another --out")));
+            return Err(Diagnostic::at(path, fault).remedy(another_out()));
         }
         let own = model.path.canonicalize().ok().filter(|own| own.is_dir());
         if model.lies_in(path) || own.is_some_and(|own| nearest.canonicalize().is_ok_and(|at| at.starts_with(own))) {
-            return Err(Diagnostic::at(
-                path,
-                "it is the model's own folder, which is never changed; choose another --out",
-            ));
+            return Err(
+                Diagnostic::at(path, "it is the model's own folder, which is never changed").remedy(another_out())
+            );
         }
         if !path.exists() {
             relume_formats::extension::check_folder(path)?;
@@ -49,10 +52,8 @@ impl Folder {
         }
         // A copy of a run may have lost its hidden file.
         if !path.join(LOCK).exists() && folder.steps()?.is_empty() {
-            return Err(Diagnostic::at(
-                path,
-                "it holds files that are not a run of `relume train`; choose another --out",
-            ));
+            return Err(Diagnostic::at(path, message!("it holds files that are not a run of {}", command("train")))
+                .remedy(another_out()));
         }
         let is_anothers = |name: &String| {
             let is_step = name.strip_prefix("checkpoint_").is_some_and(|step| step.parse::<u64>().is_ok());
@@ -60,8 +61,9 @@ impl Folder {
         };
         folder.lock()?;
         if let Some(name) = folder.entries()?.into_iter().find(is_anothers) {
-            let fault = format!("{name} was not saved by `relume train`; give this folder as MODEL, and a new --out");
-            return Err(Diagnostic::at(path, fault));
+            let fault = message!("{name} was not saved by {}", command("train"));
+            let remedy = message!("give this folder as the model, and a new {}", setting("out"));
+            return Err(Diagnostic::at(path, fault).remedy(remedy));
         }
         Ok(folder)
     }
@@ -85,7 +87,8 @@ impl Folder {
         let file = File::options().create(true).append(true).open(&path).at(&path)?;
         // Some network file systems cannot lock, which is no reason not to train.
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
-            return Err(Diagnostic::at(&self.path, "another run is writing to it; stop that, or choose another --out"));
+            return Err(Diagnostic::at(&self.path, "another run is writing to it")
+                .remedy(message!("stop that, or {}", another_out())));
         }
         self.lock = Some(file);
         Ok(())

@@ -6,6 +6,7 @@
 
 mod adafactor;
 mod data;
+mod evaluate;
 mod events;
 mod folder;
 mod moments;
@@ -30,7 +31,7 @@ pub use report::{Evaluation, TrainPlan, TrainStep};
 pub use run::Run;
 pub use share::{Gradients, Share};
 pub use start::Start;
-pub use trainer::{Tally, Trainer};
+pub use trainer::{Metrics, Trainer};
 
 /// A result from code that does not know which file it is reading.
 type Checked<T> = Result<T, String>;

@@ -1,6 +1,6 @@
 //! Adafactor's state for each master, and its way from and to T5X's arrays.
 
-use relume_diagnostic::{Diagnostic, Result};
+use relume_diagnostic::{Diagnostic, Message, Result, message, setting};
 use relume_formats::Checkpoint;
 use relume_formats::write::Entry;
 use relume_models::t5x_state;
@@ -125,22 +125,23 @@ impl Moments {
             return Ok(false);
         }
         let mut has_any = false;
-        let refusal = |fault: String| {
-            Diagnostic::at(&checkpoint.path, format!("{fault}; start the optimizer afresh with --reset-optimizer"))
+        let refusal = |fault: Message| {
+            let remedy = message!("start the optimizer afresh with {}", setting("reset_optimizer"));
+            Diagnostic::at(&checkpoint.path, fault).remedy(remedy)
         };
         for Array { entry: (name, _, shape), slot, layers, outer } in &self.arrays {
             let missing =
-                || refusal(format!("its optimizer state has no {name}, so it is not a whole one of Adafactor"));
+                || refusal(message!("its optimizer state has no {name}, so it is not a whole one of Adafactor"));
             let stored = checkpoint.get(name).ok_or_else(missing)?;
             if stored.shape.as_ref() != Some(shape) {
                 let found = stored.shape.as_deref().unwrap_or_default();
-                return Err(refusal(format!("{name} is {found:?}, but the settings of Adafactor give {shape:?}")));
+                return Err(refusal(message!("{name} is {found:?}, but the settings of Adafactor give {shape:?}")));
             }
             let values =
-                stored.read().map_err(|error| refusal(format!("its optimizer state is unreadable ({error})")))?;
+                stored.read().map_err(|error| refusal(message!("its optimizer state is unreadable ({})", error)))?;
             let values = values.to_f32();
             if !is_finite(&values) || (!matches!(slot, Slot::M) && values.iter().any(|&value| value < 0.0)) {
-                return Err(refusal(format!("{name} holds values that are negative or not finite")));
+                return Err(refusal(message!("{name} holds values that are negative or not finite")));
             }
             has_any |= values.iter().any(|&value| value != 0.0);
             for (index, &layer) in layers.iter().enumerate() {

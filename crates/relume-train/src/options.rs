@@ -4,7 +4,8 @@ use std::fmt::{Debug, Write};
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 
-use relume_text::Columns;
+use relume_data::Columns;
+use relume_diagnostic::{Diagnostic, Result, setting};
 
 use crate::Checked;
 use crate::recipe::{Bindings, MOST_ROWS};
@@ -62,20 +63,25 @@ pub struct TrainOptions {
 }
 
 impl TrainOptions {
-    /// An error is a sentence on the first number that is out of its range.
-    pub fn check(&self) -> Result<(), String> {
+    /// Fails on the first number that is out of its range.
+    pub fn check(&self) -> Result<()> {
         let is_outside = |value: Option<f64>, end: f64| value.is_some_and(|value| !(0.0..end).contains(&value));
         let faults = [
-            (is_outside(self.learning_rate, f32::MAX.into()), "--learning-rate must be a number of at least 0"),
-            (is_outside(self.z_loss, f32::MAX.into()), "--z-loss must be a number of at least 0"),
-            (is_outside(self.label_smoothing, 1.0), "--label-smoothing must be from 0 to below 1"),
-            (is_outside(self.dropout, 1.0), "--dropout must be from 0 to below 1"),
-            (self.batch_size.is_some_and(|rows| !(1..=MOST_ROWS).contains(&rows)), "--batch must be from 1 to 65536"),
-            (self.input_length.is_some_and(|length| length < 2), "--input-length must be at least 2"),
-            (self.target_length.is_some_and(|length| length < 2), "--target-length must be at least 2"),
-            (self.share.worker >= self.share.workers, "a worker's number must be below the number of workers"),
+            (is_outside(self.learning_rate, f32::MAX.into()), "learning_rate", "must be a number of at least 0"),
+            (is_outside(self.z_loss, f32::MAX.into()), "z_loss", "must be a number of at least 0"),
+            (is_outside(self.label_smoothing, 1.0), "label_smoothing", "must be from 0 to below 1"),
+            (is_outside(self.dropout, 1.0), "dropout", "must be from 0 to below 1"),
+            (
+                self.batch_size.is_some_and(|rows| !(1..=MOST_ROWS).contains(&rows)),
+                "batch_size",
+                "must be from 1 to 65536",
+            ),
+            (self.input_length.is_some_and(|length| length < 2), "input_length", "must be at least 2"),
+            (self.target_length.is_some_and(|length| length < 2), "target_length", "must be at least 2"),
+            (self.share.worker >= self.share.workers, "share", "must have a worker below the number of workers"),
         ];
-        faults.into_iter().find(|(is_so, _)| *is_so).map_or(Ok(()), |(_, fault)| Err(fault.into()))
+        let fault = faults.into_iter().find(|(is_so, ..)| *is_so);
+        fault.map_or(Ok(()), |(_, name, rule)| Err(Diagnostic::of_setting(setting(name), rule)))
     }
 
     /// Gin that overrules `gin`. The run is set up from the two together, so the file that it keeps tells the truth.

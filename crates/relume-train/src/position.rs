@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use relume_diagnostic::{At, Diagnostic, Result};
+use relume_diagnostic::{At, Diagnostic, Message, Result, message, setting};
 use serde::{Deserialize, Serialize};
 
 use crate::random::Fingerprint;
@@ -71,16 +71,20 @@ impl Identity {
     }
 
     /// The first thing in which they differ.
-    pub fn difference(&self, other: &Self) -> Option<&'static str> {
+    pub fn difference(&self, other: &Self) -> Option<Message> {
+        let another = |name| message!("another {}", setting(name));
         let differences = [
             (
                 (self.model_step, &self.model_fingerprint) != (other.model_step, &other.model_fingerprint),
-                "another model",
+                "another model".into(),
             ),
-            (self.data_fingerprint != other.data_fingerprint, "other data, or another tokenizer or length for it"),
-            (self.corrupted_piece != other.corrupted_piece, "another --input-length"),
-            (self.seed != other.seed, "another --seed"),
-            (self.shuffle != other.shuffle, "another --shuffle"),
+            (
+                self.data_fingerprint != other.data_fingerprint,
+                "other data, or another tokenizer or length for it".into(),
+            ),
+            (self.corrupted_piece != other.corrupted_piece, another("input_length")),
+            (self.seed != other.seed, another("seed")),
+            (self.shuffle != other.shuffle, another("shuffle")),
         ];
         differences.into_iter().find(|(differs, _)| *differs).map(|(_, what)| what)
     }

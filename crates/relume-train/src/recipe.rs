@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use relume_compute::learn::Loss;
+use relume_diagnostic::Result;
 use relume_formats::gin::{Gin, Value};
 
 use crate::Checked;
@@ -54,8 +55,8 @@ pub struct Recipe {
 }
 
 impl Recipe {
-    /// What the file leaves out is as in T5X. An error is a sentence about the file.
-    pub fn read(gin: &Gin) -> Result<Self, String> {
+    /// What the file leaves out is as in T5X. An error does not name the file.
+    pub fn read(gin: &Gin) -> Result<Self> {
         let gin = Bindings(gin);
         gin.require("train.model", &["EncoderDecoderModel"])?;
         gin.require("train.trainer_cls", &["Trainer"])?;
@@ -67,7 +68,8 @@ impl Recipe {
             if let Some((option, _)) = gin.options_of(class).find(|(option, _)| option.ends_with("dropout_rate")) {
                 return Err(format!(
                     "it sets {class}.{option}, but only T5Config.dropout_rate is implemented; remove it"
-                ));
+                )
+                .into());
             }
         }
         Ok(Self {

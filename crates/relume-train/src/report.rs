@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::trainer::Tally;
+use crate::trainer::Metrics;
 
 /// What a run found, and what it is about to do.
 #[derive(Clone, Debug, Serialize)]
@@ -67,13 +67,16 @@ pub struct Evaluation {
     pub mean_loss: f64,
     /// The share of target tokens that are the likeliest, given those before them.
     pub token_accuracy: f64,
-    /// The share of examples whose greedy answer is exactly the target.
+    /// The share of examples whose greedy answer has the target's text. One that cannot be spelled is never right.
     pub exact_match: f64,
 }
 
-impl From<Tally> for Evaluation {
-    fn from(Tally { summed_loss, tokens, examples, .. }: Tally) -> Self {
-        let share = |[all, right]: [usize; 2]| right as f64 / all as f64;
-        Self { mean_loss: summed_loss / tokens[0] as f64, token_accuracy: share(tokens), exact_match: share(examples) }
+impl From<Metrics> for Evaluation {
+    fn from(metrics: Metrics) -> Self {
+        Self {
+            mean_loss: metrics.summed_loss / metrics.tokens as f64,
+            token_accuracy: metrics.correct_tokens as f64 / metrics.tokens as f64,
+            exact_match: metrics.exact_examples as f64 / metrics.examples as f64,
+        }
     }
 }

@@ -1,17 +1,20 @@
 //! The loop's body: a step, its logs, and whatever is due after it.
 
+use std::sync::Arc;
 use std::time::Instant;
 
-use relume_diagnostic::{Diagnostic, Kind, Result};
+use relume_diagnostic::{Diagnostic, Kind, Message, Result, message, setting};
 use relume_formats::write::t5x::add_step;
+use relume_text::Tokenizer;
 
 use crate::data::{Batch, Data, Stream};
+use crate::evaluate::evaluate;
 use crate::events::Events;
 use crate::folder::Folder;
 use crate::position::{self, Position};
 use crate::report::{Evaluation, TrainPlan, TrainStep};
 use crate::share::{Gradients, Share, Totals};
-use crate::trainer::{Tally, Trainer};
+use crate::trainer::{Metrics, Trainer};
 
 /// The held-out examples that are in memory at once.
 const EVALUATED_TOGETHER: usize = 256;
@@ -21,6 +24,8 @@ pub struct Run {
     pub(crate) trainer: Trainer,
     pub(crate) stream: Stream,
     pub(crate) held_out: Option<(Data, Events)>,
+    /// Gives the held-out answers their text.
+    pub(crate) tokenizer: Option<Arc<Tokenizer>>,
     pub(crate) folder: Folder,
     /// Only the worker that writes has them.
     pub(crate) events: Option<Events>,
@@ -76,9 +81,9 @@ impl Run {
         let Some(Pending { began, tokens, totals }) = self.pending.take() else {
             return Err(Diagnostic::input("there is nothing to apply; call `gradients` first"));
         };
-        let (tally, step) = (Tally::from(totals), self.trainer.step + 1);
+        let (metrics, step) = (Metrics::from(totals), self.trainer.step + 1);
         let learning_rate = self.trainer.recipe.learning_rate(self.trainer.step);
-        if !tally.loss.is_finite() {
+        if !metrics.loss.is_finite() {
             return Err(self.diverged(step, "the loss is not finite", self.saved + 1 == step));
         } else if self.saved + 1 == step && self.writes() {
             self.folder.keep_only(self.position.keep.get())?;
@@ -87,9 +92,9 @@ impl Run {
         self.is_torn = false;
 
         let seconds = began.elapsed().as_secs_f64();
-        let Evaluation { mean_loss, token_accuracy, .. } = tally.into();
+        let Evaluation { mean_loss, token_accuracy, .. } = metrics.into();
         let scalars = [
-            ("loss", tally.loss),
+            ("loss", metrics.loss),
             ("mean_loss", mean_loss),
             ("accuracy", token_accuracy),
             ("learning_rate", learning_rate),
@@ -103,21 +108,21 @@ impl Run {
             // The oldest stays until the next loss has shown that these weights are good.
             self.save_keeping(self.position.keep.get().saturating_add(usize::from(step < self.plan.last_step)))?;
         }
-        Ok(TrainStep { step, loss: tally.loss, mean_loss, learning_rate, tokens, seconds, evaluation, saved })
+        Ok(TrainStep { step, loss: metrics.loss, mean_loss, learning_rate, tokens, seconds, evaluation, saved })
     }
 
     /// Scores the held-out examples, if there are any, and logs the result.
     pub fn evaluate(&mut self) -> Result<Option<Evaluation>> {
         self.check_whole()?;
         let Some((data, events)) = &mut self.held_out else { return Ok(None) };
-        let mut tally = Tally::default();
+        let mut metrics = Metrics::default();
         for first in (0..data.examples()).step_by(EVALUATED_TOGETHER) {
             let indices = first..data.examples().min(first + EVALUATED_TOGETHER);
             // Held-out text has the same noise every time.
             let examples = indices.map(|index| data.example(index, index as u64)).collect::<Result<_>>()?;
-            tally += self.trainer.evaluate(&Batch { examples, padded_targets: 1 })?;
+            metrics += evaluate(&mut self.trainer, Batch { examples, padded_targets: 1 }, self.tokenizer.as_deref())?;
         }
-        let evaluation @ Evaluation { mean_loss, token_accuracy, exact_match } = tally.into();
+        let evaluation @ Evaluation { mean_loss, token_accuracy, exact_match } = metrics.into();
         let scalars = [("mean_loss", mean_loss), ("accuracy", token_accuracy), ("exact_match", exact_match)];
         events.scalars(self.trainer.step, &scalars).map(|()| Some(evaluation))
     }
@@ -161,16 +166,12 @@ impl Run {
 
     fn diverged(&self, step: u64, cause: &str, is_of_saved_weights: bool) -> Diagnostic {
         let newest = self.folder.step(self.saved);
-        let left = match self.saved == self.plan.first_step {
+        let left: Message = match self.saved == self.plan.first_step {
             true => "nothing was saved".into(),
-            false if is_of_saved_weights => {
-                format!("the weights of {} gave it, so remove that folder", newest.display())
-            }
-            false => format!("{} is the last good checkpoint", newest.display()),
+            false if is_of_saved_weights => message!("the weights of {} gave it, so remove that folder", newest),
+            false => message!("{} is the last good checkpoint", newest),
         };
-        Diagnostic::new(
-            Kind::Compute,
-            format!("{cause} at step {step}, and {left}; go on with a lower --learning-rate"),
-        )
+        Diagnostic::new(Kind::Compute, message!("{cause} at step {step}, and {}", left))
+            .remedy(message!("go on with a lower {}", setting("learning_rate")))
     }
 }

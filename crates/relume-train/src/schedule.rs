@@ -2,7 +2,8 @@
 
 use std::f64::consts::PI;
 
-use crate::Checked;
+use relume_diagnostic::{Diagnostic, Result, message, setting};
+
 use crate::recipe::Bindings;
 
 const CLASS: &str = "create_learning_rate_scheduler";
@@ -38,21 +39,24 @@ impl Schedule {
         gin.get("Trainer.learning_rate_fn").is_some() || gin.options_of(CLASS).next().is_some()
     }
 
-    pub fn read(gin: &Bindings<'_>) -> Checked<Self> {
+    pub fn read(gin: &Bindings<'_>) -> Result<Self> {
         gin.require("Trainer.learning_rate_fn", &[CLASS])
-            .map_err(|fault| format!("{fault}, or pass --learning-rate"))?;
+            .map_err(|fault| message!("{fault}, or pass {}", setting("learning_rate")))?;
         let mut known = vec!["factors"];
         let mut number = |option: &'static str, default: f64, least: f64| {
             known.push(option);
-            Ok::<_, String>(gin.number(&format!("{CLASS}.{option}"), least..f64::INFINITY)?.unwrap_or(default))
+            Ok::<_, Diagnostic>(gin.number(&format!("{CLASS}.{option}"), least..f64::INFINITY)?.unwrap_or(default))
         };
         let names = gin.text(&format!("{CLASS}.factors"))?.unwrap_or("constant * linear_warmup * rsqrt_decay");
         let factor = |name: &str| {
-            let unknown = || format!("the rate's factor {:?} is not one of T5X's; pass --learning-rate", name.trim());
+            let unknown = || {
+                Diagnostic::file(format!("the rate's factor {:?} is not one of T5X's", name.trim()))
+                    .remedy(message!("pass {}", setting("learning_rate")))
+            };
             FACTORS.into_iter().find(|(known, _)| *known == name.trim()).ok_or_else(unknown)
         };
         let schedule = Self {
-            factors: names.split('*').map(factor).collect::<Checked<_>>()?,
+            factors: names.split('*').map(factor).collect::<Result<_>>()?,
             base: number("base_learning_rate", 0.5, 0.0)?,
             warmup: number("warmup_steps", 1000.0, 0.0)?,
             decay_factor: number("decay_factor", 0.5, 0.0)?,
@@ -61,7 +65,8 @@ impl Schedule {
             step_offset: number("step_offset", 0.0, f64::MIN)?,
             least: number("min_learning_rate", 1e-8, 0.0)?,
         };
-        gin.refuse_others(CLASS, &known).map(|()| schedule)
+        gin.refuse_others(CLASS, &known)?;
+        Ok(schedule)
     }
 
     /// The rate of the update that starts at `step`.

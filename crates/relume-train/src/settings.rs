@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use relume_diagnostic::{At, Diagnostic, Result};
+use relume_diagnostic::{At, Diagnostic, Result, message, setting};
 use relume_formats::gin::Gin;
 use relume_models::training::Trainable;
 
 use crate::recipe::{Bindings, MOST_STEPS, Recipe};
 use crate::start::Start;
 
-/// What `--set` and `--tokenizer` can change, with the module that each is in.
+/// What overrides and another tokenizer can change, with the module that each is in.
 const OVERRIDABLE: [(&str, &str); 3] = [
     ("network", "T5Config.mlp_activations"),
     ("seqio", "SentencePieceVocabulary.sentencepiece_model_file"),
@@ -38,9 +38,9 @@ impl Settings {
         let path = own.clone().unwrap_or_else(|| checkpoint.path.clone());
         let gin = Gin::parse(&text).at(&path)?;
         if let Some(included) = gin.includes().first() {
-            (start.note)(&Diagnostic::warning(format!(
+            (start.note)(&Diagnostic::warning(message!(
                 "{} includes {included:?}, whose settings are not read",
-                path.display()
+                &path
             )));
         }
 
@@ -71,11 +71,11 @@ impl Settings {
             }
         };
         if last <= first {
-            let fault =
-                format!("the model is at step {first}, and no config.gin asks for more; say how many with --steps");
-            return Err(Diagnostic::input(fault));
+            let fault = format!("the model is at step {first}, and no config.gin asks for more");
+            return Err(Diagnostic::input(fault).remedy(message!("say how many with {}", setting("steps"))));
         } else if last > MOST_STEPS as u64 {
-            return Err(Diagnostic::input(format!("T5X counts only {MOST_STEPS} steps; ask for fewer with --steps")));
+            let fault = format!("T5X counts only {MOST_STEPS} steps");
+            return Err(Diagnostic::input(fault).remedy(message!("ask for fewer with {}", setting("steps"))));
         }
         self.text += &format!("train_script.train.total_steps = {last}\n");
         Ok(last)
@@ -89,12 +89,13 @@ impl Settings {
         }
         let offset = self.recipe.optimizer.step_offset;
         if offset > step as f64 {
-            let fault =
-                format!("Adafactor.step_offset is {offset}, after step {step}; lower it, or pass --reset-optimizer");
-            return Err(Diagnostic::at(&self.path, fault));
+            let fault = format!("Adafactor.step_offset is {offset}, after step {step}");
+            return Err(
+                Diagnostic::at(&self.path, fault).remedy(message!("lower it, or pass {}", setting("reset_optimizer")))
+            );
         } else if !self.recipe.learning_rate(step).is_finite() {
-            let fault = format!("its learning rate at step {step} is not finite; pass --learning-rate");
-            return Err(Diagnostic::at(&self.path, fault));
+            let fault = format!("its learning rate at step {step} is not finite");
+            return Err(Diagnostic::at(&self.path, fault).remedy(message!("pass {}", setting("learning_rate"))));
         }
         Ok(())
     }

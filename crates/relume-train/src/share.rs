@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::data::Batch;
-use crate::trainer::Tally;
+use crate::trainer::Metrics;
 
 /// Which of a run's workers this is. All are given the same model, data, folder and other options.
 ///
@@ -46,18 +46,18 @@ pub struct Gradients<'a> {
     pub totals: &'a mut [f64],
 }
 
-/// A [`Tally`] as numbers of one type.
+/// [`Metrics`] as numbers of one type.
 pub type Totals = [f64; 6];
 
-impl From<Tally> for Totals {
-    fn from(Tally { loss, summed_loss, tokens, examples }: Tally) -> Self {
-        [loss, summed_loss, tokens[0] as f64, tokens[1] as f64, examples[0] as f64, examples[1] as f64]
+impl From<Metrics> for Totals {
+    fn from(Metrics { loss, summed_loss, tokens, correct_tokens, examples, exact_examples }: Metrics) -> Self {
+        [loss, summed_loss, tokens as f64, correct_tokens as f64, examples as f64, exact_examples as f64]
     }
 }
 
-impl From<Totals> for Tally {
+impl From<Totals> for Metrics {
     fn from([loss, summed_loss, counts @ ..]: Totals) -> Self {
-        let [tokens, right_tokens, examples, right_examples] = counts.map(|count| count as usize);
-        Self { loss, summed_loss, tokens: [tokens, right_tokens], examples: [examples, right_examples] }
+        let [tokens, correct_tokens, examples, exact_examples] = counts.map(|count| count as usize);
+        Self { loss, summed_loss, tokens, correct_tokens, examples, exact_examples }
     }
 }

@@ -2,9 +2,11 @@
 
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::Path;
+use std::sync::Arc;
 
 use relume_compute::Cpu;
-use relume_diagnostic::{At, Diagnostic, Result};
+use relume_diagnostic::{At, Diagnostic, Message, Result, config_field, message, setting};
+use relume_formats::gin::Gin;
 use relume_formats::write::t5x::{Partitioning, model_info};
 use relume_formats::{Checkpoint, Format, OpenOptions};
 use relume_models::Recognised;
@@ -14,7 +16,7 @@ use relume_text::Tokenizer;
 
 use crate::data::{Data, Reader, Stream};
 use crate::events::Events;
-use crate::folder::Folder;
+use crate::folder::{Folder, another_out};
 use crate::options::TrainOptions;
 use crate::position::{Identity, Position};
 use crate::random::Fingerprint;
@@ -33,7 +35,7 @@ pub struct Start<'a> {
     /// Whether the user has overruled what the model's own files say of its network or its vocabulary.
     pub is_overridden: bool,
     /// Text needs one. It is copied to the output.
-    pub tokenizer: Option<&'a Tokenizer>,
+    pub tokenizer: Option<&'a Arc<Tokenizer>>,
     /// The file of examples.
     pub data: &'a Path,
     /// The run's folder. If it has checkpoints, the run goes on from the newest.
@@ -44,24 +46,32 @@ pub struct Start<'a> {
     pub note: &'a dyn Fn(&Diagnostic),
 }
 
+/// The newest step of a run that is resumed.
+struct Saved {
+    checkpoint: Checkpoint,
+    recognised: Recognised,
+    position: Position,
+}
+
 impl Start<'_> {
     /// Checks and tokenises the data, reads the weights, and prepares the folder.
     pub fn run(&self, cpu: Cpu) -> Result<Run> {
         let Self { checkpoint, options, .. } = *self;
-        options.check().map_err(Diagnostic::input)?;
-        let vocabulary = self.tokenizer.map(Tokenizer::files).transpose()?.unwrap_or_default();
+        options.check()?;
+        let vocabulary = self.tokenizer.map(|tokenizer| tokenizer.files()).transpose()?.unwrap_or_default();
         let model = trainable(self.recognised, checkpoint, vocabulary.sentencepiece())?;
         let writes = options.share.worker == 0;
         let mut folder = if writes { Folder::look_at(self.out, checkpoint)? } else { Folder::unchecked(self.out) };
-        let newest = folder.steps()?.last().copied();
-        let mut settings = Settings::new(self, &model, newest.is_some())?;
+        let newest = folder.steps()?.last().map(|&step| folder.step(step));
+        let saved = newest.as_deref().map(|step| self.open_saved(step, &model, vocabulary.extra_ids)).transpose()?;
+        let mut settings = Settings::new(self, &model, saved.is_some())?;
         let (first_step, last_step) = (checkpoint.step.unwrap_or(0), settings.last_step(self)?);
         let scratch = if writes { folder.nearest().to_owned() } else { std::env::temp_dir() };
-        let (data, held_out) = self.read_data(&model, &settings.recipe, cpu.threads(), &scratch)?;
+        let (data, held_out) = self.read_data(&model, &settings.recipe, cpu.threads(), &scratch, saved.is_some())?;
 
         let identity = identity(&model, first_step, &data, &settings.recipe)?;
-        let (mut trainer, mut position, optimizer_restored) = match newest {
-            Some(step) => self.resume(&folder.step(step), identity, settings.recipe.clone(), cpu)?,
+        let (mut trainer, mut position, optimizer_restored) = match saved {
+            Some(saved) => self.resume(saved, identity, settings.recipe.clone(), cpu)?,
             None => self.begin(&model, identity, settings.recipe.clone(), cpu)?,
         };
         settings.count_from(position.optimizer_reset_at, trainer.step)?;
@@ -108,6 +118,7 @@ impl Start<'_> {
             evaluate_every: options.evaluate_every.map_or(save_every, NonZeroU64::get),
             saved: step,
             is_torn: false,
+            tokenizer: self.tokenizer.cloned(),
             trainer,
             folder,
             position,
@@ -122,28 +133,30 @@ impl Start<'_> {
         recipe: &Recipe,
         threads: usize,
         scratch: &Path,
+        resumes: bool,
     ) -> Result<(Data, Option<Data>)> {
-        let Self { checkpoint, tokenizer, options, .. } = *self;
+        let Self { checkpoint, options, note, .. } = *self;
         let (vocabulary, context, end_token) = model.limits();
-        let no_end =
-            || Diagnostic::at(&checkpoint.path, "the model has no end token; give one with --set end_tokens=1");
-        let (columns, span_corruption, lengths) = (&options.columns, options.span_corruption, recipe.lengths);
-        let end_token = end_token.ok_or_else(no_end)?;
-        let reader =
-            Reader { tokenizer, columns, span_corruption, lengths, vocabulary, context, end_token, threads, scratch };
-        let read = |path: &Path| {
-            let data = reader.read(path)?;
-            if data.cut > 0 {
-                let ([inputs, targets], path, cut) = (lengths, path.display(), data.cut);
-                (self.note)(&Diagnostic::warning(format!(
-                    "{path}: {cut} rows are cut to an input of {inputs} tokens and a target of {targets}; \
-                     --input-length and --target-length allow more"
-                )));
-            }
-            Ok::<_, Diagnostic>(data)
+        let end_token = end_token.ok_or_else(|| {
+            let remedy = message!("give one with {}", config_field("end_tokens", 1));
+            Diagnostic::at(&checkpoint.path, "the model has no end token").remedy(remedy)
+        })?;
+        let reader = Reader {
+            tokenizer: self.tokenizer.map(Arc::as_ref),
+            columns: &options.columns,
+            span_corruption: options.span_corruption,
+            lengths: recipe.lengths,
+            vocabulary,
+            context,
+            end_token,
+            threads,
+            scratch,
+            note,
         };
+        // The data of a run that has begun was accepted then.
+        let data = reader.read(self.data, !resumes)?;
         let held_out = options.evaluation.as_deref().filter(|_| options.share.worker == 0);
-        Ok((read(self.data)?, held_out.map(read).transpose()?))
+        Ok((data, held_out.map(|path| reader.read(path, false)).transpose()?))
     }
 
     /// Also returns whether the optimizer's state was read.
@@ -160,23 +173,46 @@ impl Start<'_> {
         Ok((trainer, position, is_restored))
     }
 
-    fn resume(&self, step: &Path, identity: Identity, recipe: Recipe, cpu: Cpu) -> Result<(Trainer, Position, bool)> {
+    /// Refuses a `model` whose network or count of sentinels is not the run's, as an override can make it.
+    fn open_saved(&self, step: &Path, model: &Trainable<'_>, extra_ids: usize) -> Result<Saved> {
         let position = Position::read(step)?;
+        let mut checkpoint = relume_formats::open(step, &OpenOptions { step: None, format: Some(Format::T5x) })?;
+        let recognised = relume_models::recognise(&mut checkpoint, &[]);
+        let recognised = recognised.ok_or_else(|| Diagnostic::at(step, "it is not a T5").remedy(another_out()))?;
+
+        let own = Gin::parse(trainable(&recognised, &checkpoint, None)?.gin()).at(step)?;
+        let given = Gin::parse(model.gin()).at(step)?;
+        let network = own.bindings().filter(|(key, _)| key.starts_with("T5Config.") && !key.ends_with("dropout_rate"));
+        let changed = network.filter(|(key, value)| given.get(key) != Some(value));
+        let sentinels = |recognised: &Recognised| recognised.config.get("extra_ids")?.as_u64();
+        let counts = sentinels(&recognised).zip(sentinels(self.recognised));
+        let recounted = counts.filter(|&(own, given)| own != given && own != extra_ids as u64);
+        let mut differences = changed.map(|(key, value)| format!("{key} = {value}"));
+        if let Some(binding) = differences.next().or(recounted.map(|(own, _)| format!("extra_ids = {own}"))) {
+            return Err(
+                self.not_the_same(message!("another model or another {}, as it has {binding}", setting("overrides")))
+            );
+        }
+        Ok(Saved { checkpoint, recognised, position })
+    }
+
+    fn resume(&self, saved: Saved, identity: Identity, recipe: Recipe, cpu: Cpu) -> Result<(Trainer, Position, bool)> {
+        let Saved { checkpoint, recognised, position } = saved;
         if let Some(difference) = position.identity.difference(&identity) {
-            let remedy = "give the same again to go on, or choose another --out";
-            return Err(Diagnostic::at(self.out, format!("the run in it was made with {difference}; {remedy}")));
+            return Err(self.not_the_same(difference));
         }
         if self.options.reset_optimizer && position.optimizer_reset_at.is_none() {
-            let fault =
-                "the run in it kept the model's optimizer state; to reset it, give the run as MODEL and a new --out";
-            return Err(Diagnostic::at(self.out, fault));
+            let remedy = message!("to reset it, give the run as the model, and a new {}", setting("out"));
+            return Err(Diagnostic::at(self.out, "the run in it kept the model's optimizer state").remedy(remedy));
         }
-        let mut saved = relume_formats::open(step, &OpenOptions { step: None, format: Some(Format::T5x) })?;
-        let recognised = relume_models::recognise(&mut saved, &[]);
-        let recognised = recognised.ok_or_else(|| Diagnostic::at(step, "it is not a T5; choose another --out"))?;
-        let mut trainer = Trainer::new(&trainable(&recognised, &saved, None)?, &saved, recipe, cpu)?;
-        trainer.restore(&saved)?;
+        let mut trainer = Trainer::new(&trainable(&recognised, &checkpoint, None)?, &checkpoint, recipe, cpu)?;
+        trainer.restore(&checkpoint)?;
         Ok((trainer, position, true))
+    }
+
+    fn not_the_same(&self, difference: Message) -> Diagnostic {
+        Diagnostic::at(self.out, message!("the run in it was made with {}", difference))
+            .remedy(message!("give the same again to go on, or {}", another_out()))
     }
 }
 

@@ -20,26 +20,39 @@ use crate::random::{Purpose, Random};
 use crate::recipe::{Normaliser, Recipe};
 use crate::tape::{Dropout, Tape};
 
-/// How some examples did.
+/// Sums over some examples.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct Metrics {
     /// T5X's: the sum over target tokens, over the recipe's normaliser if it has one.
     pub loss: f64,
-    /// The same without a normaliser.
+    /// The sum over target tokens, without a normaliser.
     pub summed_loss: f64,
-    /// The target tokens, and how many were the likeliest.
-    pub tokens: [usize; 2],
-    /// The examples, and in how many all tokens were.
-    pub examples: [usize; 2],
+    /// Target tokens.
+    pub tokens: usize,
+    /// Target tokens that were the likeliest.
+    pub correct_tokens: usize,
+    /// Examples.
+    pub examples: usize,
+    /// Examples whose greedy answer is the target.
+    pub exact_examples: usize,
 }
 
-impl AddAssign for Tally {
+impl AddAssign for Metrics {
     fn add_assign(&mut self, other: Self) {
         self.loss += other.loss;
         self.summed_loss += other.summed_loss;
-        self.tokens = [0, 1].map(|at| self.tokens[at] + other.tokens[at]);
-        self.examples = [0, 1].map(|at| self.examples[at] + other.examples[at]);
+        self.tokens += other.tokens;
+        self.correct_tokens += other.correct_tokens;
+        self.examples += other.examples;
+        self.exact_examples += other.exact_examples;
     }
+}
+
+/// What a pass is for.
+enum Mode<'a> {
+    Train,
+    /// Collects the likeliest token at each position of each target.
+    Predict(&'a mut Vec<Vec<u32>>),
 }
 
 /// A model, its optimizer and its step.
@@ -74,13 +87,15 @@ impl Trainer {
 
     /// Adds the gradients of a `share` of the batch's examples to those since the last [`apply`](Self::apply).
     /// Shares that make up a batch give its gradient, dropout included. The ids must be within the vocabulary.
-    pub fn gradients(&mut self, batch: &Batch, share: Range<usize>) -> Result<Tally> {
-        self.passes(batch, share, true)
+    pub fn gradients(&mut self, batch: &Batch, share: Range<usize>) -> Result<Metrics> {
+        self.passes(batch, share, &mut Mode::Train)
     }
 
-    /// The loss without dropout.
-    pub fn evaluate(&mut self, batch: &Batch) -> Result<Tally> {
-        self.passes(batch, 0..batch.examples.len(), false)
+    /// The loss without dropout, and the likeliest token at each position of each target.
+    pub fn predict(&mut self, batch: &Batch) -> Result<(Metrics, Vec<Vec<u32>>)> {
+        let mut predictions = Vec::new();
+        let metrics = self.passes(batch, 0..batch.examples.len(), &mut Mode::Predict(&mut predictions))?;
+        Ok((metrics, predictions))
     }
 
     /// All gradients, for workers to sum.
@@ -121,8 +136,9 @@ impl Trainer {
         Ok(())
     }
 
-    fn passes(&mut self, batch: &Batch, share: Range<usize>, learns: bool) -> Result<Tally> {
-        let (mut tally, mut left) = (Tally::default(), batch.examples[share.clone()].iter().map(Example::tokens).sum());
+    fn passes(&mut self, batch: &Batch, share: Range<usize>, mode: &mut Mode<'_>) -> Result<Metrics> {
+        let (mut metrics, mut left) =
+            (Metrics::default(), batch.examples[share.clone()].iter().map(Example::tokens).sum());
         let mut first = share.start;
         while first < share.end {
             // Equal passes are faster than full ones and a rest.
@@ -132,14 +148,14 @@ impl Trainer {
                 tokens += batch.examples[end].tokens();
                 end += 1;
             }
-            tally += self.pass(batch, first..end, learns)?;
+            metrics += self.pass(batch, first..end, mode)?;
             (first, left) = (end, left - tokens);
         }
-        Ok(tally)
+        Ok(metrics)
     }
 
-    fn pass(&mut self, batch: &Batch, part: Range<usize>, learns: bool) -> Result<Tally> {
-        let examples = &batch.examples[part.clone()];
+    fn pass(&mut self, batch: &Batch, part: Range<usize>, mode: &mut Mode<'_>) -> Result<Metrics> {
+        let (examples, learns) = (&batch.examples[part.clone()], matches!(mode, Mode::Train));
         let of_step = Random::new(Purpose::Dropout, self.recipe.seed).fork(self.step);
         let streams = part.map(|index| of_step.fork(index as u64)).collect();
         self.tape.lock().begin(Dropout::new(if learns { self.recipe.dropout } else { 0.0 }, streams));
@@ -161,20 +177,30 @@ impl Trainer {
             targets.iter().flat_map(|ids| vec![divisor(ids.len()).recip() as f32; ids.len()]).collect();
         let mut tape = self.tape.lock();
         let (learner, logits) = tape.output(logits);
+        if let Mode::Predict(predictions) = mode {
+            let mut rows = logits.values().chunks_exact(logits.width()).map(argmax);
+            predictions.extend(targets.iter().map(|ids| rows.by_ref().take(ids.len()).collect()));
+        }
         let scores = learner.score(self.recipe.loss, &targets.concat(), &weights, logits);
         if learns {
             tape.backward(&mut self.gradients);
         }
 
-        let (mut tally, mut scores) = (Tally::default(), &scores[..]);
+        let (mut metrics, mut scores) = (Metrics::default(), &scores[..]);
         for length in targets.iter().map(|ids| ids.len()) {
             let own = scores.split_off(..length).expect("each target token has a row");
             let summed_loss = own.iter().map(|score| f64::from(score.loss)).sum();
             let right = own.iter().filter(|score| score.is_best).count();
-            let (tokens, examples) = ([length, right], [1, usize::from(right == length)]);
-            tally += Tally { loss: summed_loss / divisor(length), summed_loss, tokens, examples };
+            metrics += Metrics {
+                loss: summed_loss / divisor(length),
+                summed_loss,
+                tokens: length,
+                correct_tokens: right,
+                examples: 1,
+                exact_examples: usize::from(right == length),
+            };
         }
-        Ok(tally)
+        Ok(metrics)
     }
 
     /// The arrays of a T5X checkpoint: the parameters, the optimizer's state and the step.
@@ -196,4 +222,9 @@ impl Trainer {
     pub(crate) fn is_finite(&self) -> bool {
         is_finite(&self.tape.lock().weights)
     }
+}
+
+/// Of equal logits, the first.
+fn argmax(logits: &[f32]) -> u32 {
+    (0..logits.len()).fold(0, |best, id| if logits[id] > logits[best] { id } else { best }) as u32
 }

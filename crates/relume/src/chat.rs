@@ -4,9 +4,10 @@ use std::ops::ControlFlow;
 
 use relume_generate::{answer, offline};
 use relume_models::Kind;
-use relume_text::Message;
+use relume_text::{Message, Tokenizer};
 
-use crate::{Completion, Delta, Error, ErrorKind, GenerateOptions, Model, Result, Scheduler};
+use crate::model::as_input;
+use crate::{Completion, Delta, Error, ErrorKind, GenerateOptions, Model, Result, Scheduler, command, message};
 
 /// Where a model without a template starts to speak for the user.
 const NEXT_TURN: &str = "\nUser:";
@@ -34,11 +35,12 @@ impl Model {
     /// ```
     pub fn chat(&self, system: Option<&str>) -> Result<Chat<'_>> {
         if self.facts().kind != Kind::Decoder {
-            return Err(Error::input("T5 answers single prompts and holds no conversation: use `relume run`"));
+            return Err(Error::input("T5 answers single prompts and holds no conversation")
+                .remedy(message!("use {}", command("run"))));
         }
         self.tokenizer()?;
         let scheduler = self.scheduler(&offline(1, usize::MAX))?;
-        let messages = system.map(|content| message("system", content)).into_iter().collect();
+        let messages = system.map(|content| turn("system", content)).into_iter().collect();
         Ok(Chat { model: self, scheduler, messages })
     }
 
@@ -50,25 +52,36 @@ impl Model {
     /// The ids that ask for the assistant's next turn after these roles and contents. Answer them with
     /// [`GenerateOptions::chat`].
     ///
+    /// The contents stay text: a special token that is written in one does not count as that token.
+    ///
     /// Without a chat template, turns are written as `User:` and `Assistant:` lines. T5, which earlier turns only
     /// confuse, gets the system messages and what was said since its last answer.
     pub fn encode_chat(&self, turns: &[(&str, &str)]) -> Result<Vec<u32>> {
-        self.conversation(&Vec::from_iter(turns.iter().map(|(role, content)| message(role, content))))
+        self.conversation(&Vec::from_iter(turns.iter().map(|(role, content)| turn(role, content))))
     }
 
     /// The text that ends the assistant's turn, where no token does.
     pub(crate) fn chat_stop(&self) -> Option<&'static str> {
-        (!self.has_encoder() && !self.has_chat_template()).then_some(NEXT_TURN)
+        match self.tokenizer().ok().and_then(Tokenizer::chat_template) {
+            Some(template) => template.stop(),
+            None => (!self.has_encoder()).then_some(NEXT_TURN),
+        }
     }
 
     fn conversation(&self, messages: &[Message]) -> Result<Vec<u32>> {
-        let tokenizer = self.tokenizer()?;
+        let (tokenizer, context) = (self.tokenizer()?, self.context());
         let ids = match tokenizer.chat_template() {
-            Some(template) => tokenizer.encode_bare(&template.render(messages, true).map_err(Error::input)?),
-            None if self.facts().kind == Kind::Decoder => tokenizer.encode(&transcript(messages)?),
-            None => return self.encode(&request(messages)?),
+            Some(template) => tokenizer.encode_conversation(messages, context, |turns| template.render(turns, true)),
+            None => {
+                let write = if self.has_encoder() { request } else { transcript };
+                let bare = tokenizer.encode_conversation(messages, context, write).map_err(as_input)?;
+                if self.has_encoder() {
+                    return self.whole_prompt(&bare);
+                }
+                Ok(tokenizer.with_special_tokens(&bare))
+            }
         };
-        let (ids, context) = (ids.map_err(Error::input)?, self.context());
+        let ids = ids.map_err(as_input)?;
         if ids.len() > context {
             let message =
                 format!("the context is full: this would make {} tokens, and the model holds {context}", ids.len());
@@ -78,7 +91,7 @@ impl Model {
     }
 }
 
-fn message(role: &str, content: &str) -> Message {
+fn turn(role: &str, content: &str) -> Message {
     Message { role: role.into(), content: content.into() }
 }
 
@@ -96,9 +109,9 @@ impl Chat<'_> {
         options: &GenerateOptions,
         on_delta: impl FnMut(Delta<'_>) -> ControlFlow<()>,
     ) -> Result<Completion> {
-        self.messages.push(message("user", text));
+        self.messages.push(turn("user", text));
         let completion = self.answer(options, on_delta).inspect_err(|_| drop(self.messages.pop()))?;
-        self.messages.push(message("assistant", completion.text.as_deref().unwrap_or_default()));
+        self.messages.push(turn("assistant", completion.text.as_deref().unwrap_or_default()));
         Ok(completion)
     }
 

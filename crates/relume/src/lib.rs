@@ -71,15 +71,19 @@ pub use graph::{Blob, Channels, ForwardInputs, Graph, GraphReport};
 pub use model::{LoadOptions, Model, Quantize, TokenizerUse};
 pub use picture::Picture;
 pub use policy::{Actions, Camera, Episode, EpisodeOptions, Observation, Policy, PolicyInterface, Task, plot_actions};
+pub use relume_data::{Columns, Record, Rows};
 pub use relume_diagnostic::{
     Diagnostic as Error, Diagnostic, Kind as ErrorKind, Library, Message, Result, Setting, Subject, Wording, command,
     config_field, is_panic_caught, message, setting,
 };
+#[doc(hidden)]
+pub use relume_formats::read_text_from;
 pub use relume_generate::{
     Completion, Delta, EarlyStopping, FinishReason, GenerateOptions, Logprob, Progress, Scheduler, SchedulerOptions,
     Ticket, Workload,
 };
-pub use relume_text::{Columns, Record};
+#[doc(hidden)]
+pub use relume_text::list_characters;
 pub use relume_train::{Evaluation, Gradients, Share, TrainOptions, TrainPlan, TrainStep};
 pub use report::{Optimizer, Report, TensorInfo};
 pub use score::{Continuation, Score};
@@ -88,6 +92,7 @@ pub use tensor::Tensor;
 pub use train::Training;
 
 /// Reads prompts, and their targets if there are any, from text, JSON Lines, CSV or TSV. `-` is standard input.
+/// [`Rows`] streams them, and says which columns it reads.
 ///
 /// ```
 /// # let folder = tempfile::tempdir().unwrap();
@@ -98,5 +103,5 @@ pub use train::Training;
 /// # Ok::<(), relume::Error>(())
 /// ```
 pub fn read_records(path: &std::path::Path, columns: &Columns) -> Result<Vec<Record>> {
-    relume_text::read_records(path, columns).map_err(Error::input)
+    Rows::open(path, columns).and_then(Iterator::collect).map_err(Error::input)
 }

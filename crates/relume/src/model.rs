@@ -1,5 +1,6 @@
 //! Loading, and what every use of a loaded model needs: text to ids, and checks on those ids.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::thread;
@@ -11,7 +12,7 @@ use relume_tensor::Quantization;
 use relume_text::Tokenizer;
 
 use crate::engine::Engine;
-use crate::{Checkpoint, Device, Error, Event, Result};
+use crate::{Checkpoint, Device, Error, ErrorKind, Event, Result};
 
 /// What matrices are turned into as they are loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -164,8 +165,8 @@ impl Checkpoint {
             )));
         }
         // Embeddings are padded, but never by a tenth of a real vocabulary.
-        if let Some(pieces) = model.tokenizer().ok().map(Tokenizer::len)
-            && (pieces > vocabulary || pieces + vocabulary / 10 + 128 < vocabulary)
+        if let Some((pieces, text_pieces)) = model.tokenizer().ok().map(|own| (own.len(), own.text_len()))
+            && (text_pieces > vocabulary || pieces + vocabulary / 10 + 128 < vocabulary)
         {
             warnings.push(Error::warning(format!(
                 "the tokenizer has {pieces} ids and the model {vocabulary}; is it this model's?"
@@ -178,11 +179,23 @@ impl Checkpoint {
 impl Model {
     /// The ids of a prompt, with the start or end token that the model was trained with.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        self.whole_prompt(&self.encode_bare(text)?)
+    }
+
+    /// The characters of `text` that the vocabulary lacks, in whose place the model reads `<unk>`.
+    pub fn unspellable(&self, text: &str) -> Result<BTreeSet<char>> {
+        Ok(self.tokenizer()?.unspellable(text, &self.encode_bare(text)?))
+    }
+
+    pub(crate) fn encode_bare(&self, text: &str) -> Result<Vec<u32>> {
         let tokenizer = self.tokenizer()?;
-        let ids = tokenizer.encode(text).map_err(Error::input)?;
-        if ids.len() <= 2 && tokenizer.encode_bare(text).map_err(Error::input)?.is_empty() {
-            return self.check("the prompt", &[]).map(|()| ids);
-        }
+        tokenizer.refuse_oversized(text, self.context())?;
+        tokenizer.encode_bare(text).map_err(as_input)
+    }
+
+    /// Adds the start or end token to a text's ids, and checks them.
+    pub(crate) fn whole_prompt(&self, bare: &[u32]) -> Result<Vec<u32>> {
+        let ids = if bare.is_empty() { Vec::new() } else { self.tokenizer()?.with_special_tokens(bare) };
         self.check("the prompt", &ids).map(|()| ids)
     }
 
@@ -272,4 +285,9 @@ impl Model {
     pub(crate) fn check(&self, what: &str, ids: &[u32]) -> Result<()> {
         check_ids(self.facts(), what, ids)
     }
+}
+
+/// A tokenizer blames its file, but to the caller it is the text that cannot be used.
+pub(crate) fn as_input(error: Error) -> Error {
+    if error.kind() == ErrorKind::ContextFull { error } else { Error::input(error) }
 }

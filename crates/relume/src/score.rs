@@ -2,9 +2,10 @@
 
 use relume_generate::log_sum_exp;
 use relume_models::{Feed, Output};
+use relume_text::list_characters;
 use serde::Serialize;
 
-use crate::{Error, Model, Result};
+use crate::{Error, Model, Result, message, setting};
 
 /// Ids whose likelihood is asked for, and what they follow.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,23 +44,28 @@ impl std::iter::Sum for Score {
 impl Model {
     /// The ids to score for a text. T5 needs a target, and scores its end token too. Other models score the target
     /// as it continues the text, or without one, all of the text after its first token.
+    ///
+    /// What is scored must be spelled in full: the likelihood of `<unk>` says nothing of the characters behind it.
     pub fn continuation(&self, text: &str, target: Option<&str>) -> Result<Continuation> {
-        let mut prompt = self.encode(text)?;
-        let encode = |text: &str| self.tokenizer()?.encode(text).map_err(Error::input);
+        let (tokenizer, mut prompt) = (self.tokenizer()?, self.encode(text)?);
+        let encode = |text: &str| self.encode_bare(text).map(|ids| tokenizer.with_special_tokens(&ids));
+        let scored = target.unwrap_or(text);
         let target = match (self.generator().decoder_start()?, target) {
             (Some(_), Some(target)) => encode(target)?,
-            (Some(_), None) => return Err(Error::input("T5 scores an answer to a prompt: give one with --target")),
+            (Some(_), None) => {
+                let remedy = message!("give one with {}", setting("target"));
+                return Err(Error::input("T5 scores an answer to a prompt").remedy(remedy));
+            }
             (None, None) if prompt.len() == 1 => {
-                return Err(Error::input(
-                    "the text is a single token, and the first is never scored; give a longer one",
-                ));
+                let cause = "the text is a single token, and the first is never scored";
+                return Err(Error::input(cause).remedy("give a longer one"));
             }
             (None, None) => prompt.split_off(1),
             (None, Some(target)) => {
                 // A token may span the join, and then counts as the target's, unless that would leave no prompt.
                 let mut whole = encode(&format!("{text}{target}"))?;
                 match prompt.iter().zip(&whole).take_while(|(a, b)| a == b).count() {
-                    0 => self.tokenizer()?.encode_bare(target).map_err(Error::input)?,
+                    0 => self.encode_bare(target)?,
                     shared => {
                         prompt.truncate(shared);
                         whole.split_off(shared)
@@ -67,6 +73,12 @@ impl Model {
                 }
             }
         };
+        let lost = tokenizer.unspellable(scored, &[&prompt[..], &target].concat());
+        if !lost.is_empty() {
+            let cause =
+                format!("what is to be scored has {}, which the vocabulary cannot spell", list_characters(&lost));
+            return Err(Error::input(cause).remedy("remove such characters, or use a model whose vocabulary has them"));
+        }
         let continuation = Continuation { prompt, target };
         self.decoder_input(&continuation).map(|_| continuation)
     }

@@ -47,7 +47,7 @@ impl Checkpoint {
         let is_required = has_text || self.options.tokenizer.is_some();
         let tokenizer = match self.find_tokenizer(is_required).and_then(|source| self.read_tokenizer(&source)) {
             Err(error) if is_required => return Err(error),
-            found => found.ok(),
+            found => found.ok().map(Arc::new),
         };
         let cpu = LoadOptions { threads: options.threads, ..LoadOptions::default() }.cpu()?;
         let start = Start {

@@ -4,10 +4,10 @@ use std::path::{Component, Path, PathBuf};
 
 use relume_formats::{Format, gin};
 use relume_models::Vocabulary;
-use relume_text::{Style, Tokenizer, TokenizerOptions};
+use relume_text::{ChatFormat, Style, Tokenizer, TokenizerOptions};
 
 use crate::locate;
-use crate::{Checkpoint, Error, Result};
+use crate::{Checkpoint, Error, Result, message, setting};
 
 /// Where a tokenizer is.
 pub enum Source {
@@ -29,10 +29,10 @@ impl Checkpoint {
         if header.is_some_and(|header| header.contains_key("tokenizer.ggml.tokens")) {
             return Ok(Source::Embedded);
         }
-        if self.has_two_vocabularies() {
-            let cause = "config.gin has one vocabulary for inputs and another for outputs, which relume does not \
-                         implement; if they are one file, pass it with --tokenizer";
-            return Err(Error::file(self.about(cause)));
+        if let Some(feature) = self.unimplemented_in_gin() {
+            let cause = format!("config.gin has {feature}, which relume does not implement");
+            let remedy = message!("if one file is the whole vocabulary, pass it with {}", setting("tokenizer"));
+            return Err(self.about(cause).remedy(remedy));
         }
         let folders = || self.stored.folders.iter();
         let beside = || folders().find_map(|folder| Some((folder, Tokenizer::find(folder, self.style())?)));
@@ -53,7 +53,8 @@ impl Checkpoint {
         let original = self.original_model().filter(|_| may_download);
         match original.and_then(|name| Some((name, locate::hub_tokenizer(name, &self.options)?))) {
             Some((name, fetched)) => {
-                let path = fetched.map_err(|error| Error::file(format!("{} ({error})", self.missing_tokenizer())))?;
+                let path =
+                    fetched.map_err(|error| Error::file(message!("{} ({})", self.missing_tokenizer(), error)))?;
                 self.options.note(format!("using the tokenizer of {name}, which config.json names"));
                 Ok(Source::File(path))
             }
@@ -62,19 +63,31 @@ impl Checkpoint {
     }
 
     pub(crate) fn read_tokenizer(&self, source: &Source) -> Result<Tokenizer> {
-        match source {
+        let tokenizer = match source {
             Source::File(path) => {
                 let extra_ids = self.recognised.as_ref().and_then(|model| model.config.get("extra_ids")?.as_u64());
-                let options =
-                    TokenizerOptions { style: self.style(), extra_ids: extra_ids.map(|count| count as usize) };
-                Tokenizer::open(path, &options).map_err(Error::file)
+                let reverse = self.gin_binding("SentencePieceVocabulary.reverse_extra_ids");
+                let options = TokenizerOptions {
+                    style: self.style(),
+                    extra_ids: extra_ids.map(|count| count as usize),
+                    sentinels_ascend: matches!(reverse, Some(gin::Value::Bool(false) | gin::Value::Int(0))),
+                };
+                Tokenizer::open(path, &options).map_err(Error::file)?
             }
             Source::Embedded => {
                 let header = self.stored.settings.header.as_ref().expect("it was found there");
-                Tokenizer::from_gguf(header, &self.stored.path)
-                    .map_err(Error::file)?
-                    .ok_or_else(|| self.missing_tokenizer())
+                let found = Tokenizer::from_gguf(header, &self.stored.path).map_err(Error::file)?;
+                found.ok_or_else(|| self.missing_tokenizer())?
             }
+        };
+        Ok(self.chat_format().into_iter().fold(tokenizer, Tokenizer::or_chat_format))
+    }
+
+    /// How the family chats where the checkpoint has no template.
+    fn chat_format(&self) -> Option<ChatFormat> {
+        match self.vocabulary() {
+            Vocabulary::Rwkv => Some(ChatFormat::RWKV_WORLD),
+            _ => None,
         }
     }
 
@@ -97,10 +110,17 @@ impl Checkpoint {
         }
     }
 
-    fn has_two_vocabularies(&self) -> bool {
-        let side =
-            |side: &str| self.stored.settings.gin.as_ref()?.get(&format!("EncoderDecoderModel.{side}_vocabulary"));
-        side("input").zip(side("output")).is_some_and(|(input, output)| input != output)
+    fn gin_binding(&self, name: &str) -> Option<&gin::Value> {
+        self.stored.settings.gin.as_ref()?.get(name).filter(|value| **value != gin::Value::None)
+    }
+
+    fn unimplemented_in_gin(&self) -> Option<&'static str> {
+        let side = |side: &str| self.gin_binding(&format!("EncoderDecoderModel.{side}_vocabulary"));
+        if side("input").zip(side("output")).is_some_and(|(input, output)| input != output) {
+            return Some("one vocabulary for inputs and another for outputs");
+        }
+        let overrides = "SentencePieceVocabulary.normalizer_spec_overrides";
+        self.gin_binding(overrides).map(|_| overrides)
     }
 
     /// Octo names its tokenizer. IPEX-LLM saves none, but only quantises, so that of the model it loaded is still right.
@@ -113,37 +133,38 @@ impl Checkpoint {
     }
 
     fn missing_tokenizer(&self) -> Error {
-        let how = match (self.gin_vocabulary(), self.original_model()) {
+        let flag = || setting("tokenizer");
+        let remedy = match (self.gin_vocabulary(), self.original_model()) {
             (Some(address), _) if address.starts_with("gs://") => {
-                let file = address.rsplit('/').next().unwrap_or_default();
-                let (address, file) = (shell_word(address), shell_word(file));
-                format!(
-                    "config.gin wants {address}, so fetch it with `gcloud storage cp {address} .` and pass --tokenizer {file}"
-                )
+                let (file, address) = (shell_word(address.rsplit('/').next().unwrap_or_default()), shell_word(address));
+                let fetch = format!("gcloud storage cp {address} .");
+                message!("config.gin wants {address}, so fetch it with `{fetch}` and pass {}", flag().to(file))
             }
-            (Some(path), _) => format!(
-                "config.gin wants {path}, so pass that file with --tokenizer, or copy it from where the model was trained"
+            (Some(path), _) => message!(
+                "config.gin wants {}, so pass that file with {}, or copy it from where the model was trained",
+                Path::new(path),
+                flag()
             ),
             (_, Some(name)) if self.policy_facts().is_some() => {
-                return Error::file(self.about(format!(
-                    "an instruction needs the tokenizer of {name}, which is fetched on first use; with no network, \
-                     put its spiece.model beside config.json or pass it with --tokenizer"
-                )));
+                let cause = format!("an instruction needs the tokenizer of {name}, which is fetched on first use");
+                let remedy =
+                    message!("with no network, put its spiece.model beside config.json or pass it with {}", flag());
+                return self.about(cause).remedy(remedy);
             }
             (_, Some(name)) => {
-                format!("config.json names {name}, so pass that model's tokenizer.json with --tokenizer")
+                message!("config.json names {name}, so pass that model's tokenizer.json with {}", flag())
             }
-            _ if self.style() == Style::T5 => {
-                "get the SentencePiece file that it was trained with (usually spiece.model), \
-                 and pass that or its hub model's name with --tokenizer"
-                    .into()
-            }
+            _ if self.style() == Style::T5 => message!(
+                "get the SentencePiece file that it was trained with (usually spiece.model), and pass that or its hub \
+                 model's name with {}",
+                flag()
+            ),
             _ if self.vocabulary() == Vocabulary::Rwkv => {
-                "pass rwkv_vocab_v20230424.txt, or the model's own vocabulary file, with --tokenizer".into()
+                message!("pass rwkv_vocab_v20230424.txt, or the model's own vocabulary file, with {}", flag())
             }
-            _ => "pass the original model's tokenizer.json or its hub name with --tokenizer".into(),
+            _ => message!("pass the original model's tokenizer.json or its hub name with {}", flag()),
         };
-        Error::file(self.about(format!("text needs a vocabulary, and there is none here; {how}")))
+        self.about("text needs a vocabulary, and there is none here").remedy(remedy)
     }
 }
 

@@ -8,7 +8,7 @@ use std::fmt;
 
 pub use self::model::{Runtime, Source, Speculation};
 pub use self::sampling::Sampling;
-pub use self::texts::Texts;
+pub use self::texts::{Inputs, Texts};
 
 /// Flags that cannot be meant, which the parser alone cannot see.
 #[derive(Debug)]

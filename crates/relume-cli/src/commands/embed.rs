@@ -36,9 +36,9 @@ struct Line {
 impl Args {
     pub fn run(self) -> Result<()> {
         let (inputs, model) = (self.texts.read()?, self.runtime.load(TokenizerUse::Required)?);
-        let prompts = inputs.prepare(|prompt, _| model.encode(prompt))?;
+        let prompts = inputs.prepare(&model, |prompt, _| model.encode(prompt))?;
         let pooling = if self.pooling == Pooling::Last { relume::Pooling::Last } else { relume::Pooling::Mean };
-        let bar = terminal::progress(prompts.len(), "texts");
+        let (bar, mut index) = (terminal::progress(prompts.len(), "texts"), 0);
         for batch in prompts.chunks(self.texts.batch.get()) {
             for mut embedding in model.embed(&batch.iter().map(Vec::as_slice).collect::<Vec<_>>(), pooling)? {
                 if self.normalize {
@@ -46,9 +46,10 @@ impl Args {
                 }
                 bar.inc(1);
                 bar.suspend(|| match self.json {
-                    true => terminal::json_line(&Line { embedding }),
+                    true => inputs.print_json(index, &Line { embedding }),
                     false => terminal::line(&embedding.iter().map(f32::to_string).collect::<Vec<_>>().join(" ")),
                 })?;
+                index += 1;
             }
         }
         Ok(())

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use relume::{Completion, Delta, GenerateOptions, Model, TokenizerUse};
 
 use super::until_failure;
-use crate::arguments::{Runtime, Sampling, Speculation, Texts, UsageError};
+use crate::arguments::{Inputs, Runtime, Sampling, Speculation, Texts, UsageError};
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -34,22 +34,20 @@ impl Args {
         if self.sampling.beams > Some(1) && self.speculation.is_wanted() {
             bail!(UsageError("beam search does not guess; drop --beams, or --lookup and --draft".into()));
         }
-        let (model, prompts) = match &self.tokens {
-            Some(ids) => (self.runtime.load(TokenizerUse::IfPresent)?, vec![ids.clone()]),
-            None => {
-                let (inputs, model) = (self.texts.read()?, self.runtime.load(TokenizerUse::Required)?);
-                if self.chat && !model.has_chat_template() {
-                    bail!("the model has no chat template; give it the prompt as plain text");
-                }
-                let prompts = inputs.prepare(|prompt, _| {
-                    if self.chat { model.encode_chat(&[("user", prompt)]) } else { model.encode(prompt) }
-                })?;
-                (model, prompts)
-            }
-        };
+        if let Some(ids) = &self.tokens {
+            let model = self.speculation.apply(self.runtime.load(TokenizerUse::IfPresent)?, &self.runtime)?;
+            return self.answer(&model, ids, &options);
+        }
+        let (inputs, model) = (self.texts.read()?, self.runtime.load(TokenizerUse::Required)?);
+        if self.chat && !model.has_chat_template() {
+            bail!("the model has no chat template; give it the prompt as plain text");
+        }
+        let prompts = inputs.prepare(&model, |prompt, _| {
+            if self.chat { model.encode_chat(&[("user", prompt)]) } else { model.encode(prompt) }
+        })?;
         let model = self.speculation.apply(model, &self.runtime)?;
         if self.texts.input.is_some() {
-            self.answer_all(&model, &prompts, &options)
+            self.answer_all(&model, &inputs, &prompts, &options)
         } else {
             self.answer(&model, &prompts[0], &options)
         }
@@ -74,25 +72,33 @@ impl Args {
         Ok(())
     }
 
-    fn answer_all(&self, model: &Model, prompts: &[Vec<u32>], options: &GenerateOptions) -> Result<()> {
+    fn answer_all(
+        &self,
+        model: &Model,
+        inputs: &Inputs,
+        prompts: &[Vec<u32>],
+        options: &GenerateOptions,
+    ) -> Result<()> {
         let (bar, mut written, mut cut) = (terminal::progress(prompts.len(), "prompts"), Ok(()), Vec::new());
+        let mut indices = 0..;
         model.generate_all(prompts, options, self.texts.batch, |completion| {
             bar.inc(1);
             cut.extend(self.sampling.cut_short(&completion, model));
-            until_failure(&mut written, bar.suspend(|| self.print_line(&completion)))
+            let index = indices.next().expect("the range has no end");
+            let print = || if self.json { inputs.print_json(index, &completion) } else { print_line(&completion) };
+            until_failure(&mut written, bar.suspend(print))
         })?;
         drop(bar);
         cut.first().iter().for_each(|why| terminal::note(format!("{} of the answers {why}", cut.len())));
         Ok(written?)
     }
+}
 
-    /// Line ends within an answer are spelled out, so that answer N is on line N.
-    fn print_line(&self, completion: &Completion) -> io::Result<()> {
-        match &completion.text {
-            _ if self.json => terminal::json_line(completion),
-            Some(text) => terminal::line(&terminal::printable(text)),
-            None => terminal::line(&ids(completion)),
-        }
+/// Line ends within an answer are spelled out, so that answer N is on line N.
+fn print_line(completion: &Completion) -> io::Result<()> {
+    match &completion.text {
+        Some(text) => terminal::line(&terminal::printable(text)),
+        None => terminal::line(&ids(completion)),
     }
 }
 

@@ -20,14 +20,17 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let inputs = self.texts.read()?;
+        let inputs = self.texts.read_rows(self.target.is_none())?;
         let model = self.runtime.load(TokenizerUse::Required)?;
-        let texts = inputs.prepare(|prompt, target| model.continuation(prompt, self.target.as_deref().or(target)))?;
+        let texts =
+            inputs.prepare(&model, |prompt, target| model.continuation(prompt, self.target.as_deref().or(target)))?;
         let (bar, mut all) = (terminal::progress(texts.len(), "texts"), Vec::new());
         for batch in texts.chunks(self.texts.batch.get()) {
             for score in model.score(batch)? {
                 bar.inc(1);
-                bar.suspend(|| if self.json { terminal::json_line(&score) } else { terminal::line(&describe(score)) })?;
+                bar.suspend(|| {
+                    if self.json { inputs.print_json(all.len(), &score) } else { terminal::line(&describe(score)) }
+                })?;
                 all.push(score);
             }
         }

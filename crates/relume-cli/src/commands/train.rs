@@ -6,6 +6,7 @@ use indicatif::{HumanBytes, HumanCount};
 use relume::{Device, Evaluation, TrainOptions, TrainPlan, TrainStep, Training};
 
 use crate::arguments::{Source, UsageError};
+use crate::wording::Flags;
 use crate::{interrupt, terminal};
 
 #[derive(clap::Args)]
@@ -159,7 +160,7 @@ impl Args {
         (options.evaluation, options.evaluate_every) = (self.eval.clone(), self.eval_every);
         (options.save_every, options.keep) = (self.save_every, self.keep);
         options.threads = self.threads.and_then(|threads| NonZeroUsize::new(threads.into()));
-        options.check().map_err(UsageError)?;
+        options.check().map_err(|error| UsageError(error.worded(&Flags)))?;
         Ok(options)
     }
 

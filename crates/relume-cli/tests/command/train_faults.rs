@@ -15,7 +15,11 @@ const MODEL: &str = "t5-flax-v11";
 
 /// Returns once it has made a step, or has ended.
 fn start(bench: &Bench, flags: &str) -> Child {
-    let mut child = bench.process(&model(MODEL), flags).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    spawn(&mut bench.process(&model(MODEL), flags))
+}
+
+fn spawn(process: &mut std::process::Command) -> Child {
+    let mut child = process.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
     child
 }
@@ -74,6 +78,36 @@ fn ctrl_c_saves_the_step_and_the_folder_is_one_runs_at_a_time() {
     assert!(steps(&output).len() == 2 && said.contains("resuming run"), "{said}");
     bench.train(MODEL, &format!("{flags} --out whole --steps {end}")).streams();
     assert_same_bits(&bench, ["whole", "run"]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_hangup_saves_the_step_unless_nohup_ignores_it() {
+    let (bench, flags) = (Bench::new(), "--data pairs.jsonl --save-every 1000000 --json");
+    let hang_up = |child: Child| {
+        Command::new("sh").args(["-c", &format!("kill -HUP {0}; kill -HUP {0}; true", child.id())]).assert().success();
+        child.wait_with_output().unwrap()
+    };
+    let ended = hang_up(start(&bench, &format!("{flags} --out run --steps 1000000")));
+    assert!(ended.status.code() == Some(1) && bench.tensors("run")["state/step"].to_i64().unwrap()[0] > 0);
+
+    let (train, mut nohup) =
+        (bench.process(&model(MODEL), &format!("{flags} --out kept --steps 20")), std::process::Command::new("nohup"));
+    nohup.arg(train.get_program()).args(train.get_args()).current_dir(bench.path(""));
+    assert!(hang_up(spawn(&mut nohup)).status.success());
+}
+
+#[test]
+fn a_resumed_run_keeps_its_network_and_its_sentinels() {
+    let (bench, flags) = (Bench::new(), "--data pairs.jsonl --out run");
+    let train = |more: &str| bench.train(MODEL, &format!("{flags} {more}"));
+    train("--steps 1 --set activations=silu,linear --set extra_ids=3").streams();
+    let gin = fs::read_to_string(bench.path("run/config.gin")).unwrap();
+    train("--steps 2 --set activations=relu,linear").refuses(&["another --set", "mlp_activations"]);
+    train("--steps 2").refuses(&["another --set", "mlp_activations"]);
+    train("--steps 2 --set activations=silu,linear --set extra_ids=4").refuses(&["extra_ids = 3"]);
+    assert_eq!(fs::read_to_string(bench.path("run/config.gin")).unwrap(), gin);
+    train("--steps 2 --set activations=silu,linear --set extra_ids=3 --set context=600").streams();
 }
 
 #[test]

@@ -35,6 +35,11 @@ pub fn read_any_text(path: &Path) -> Result<String> {
     Ok(with_unix_line_ends(read_bytes(open_bounded(path)?, path)?.utf8_chunks().map(spell).collect()))
 }
 
+/// Fails if a file that starts with these bytes is the stub that a clone without Git LFS leaves.
+pub fn refuse_lfs_pointer(start: &[u8], name: &Path) -> Result<()> {
+    if impostor::is_lfs_pointer(start) { Err(Diagnostic::at(name, impostor::LFS_POINTER)) } else { Ok(()) }
+}
+
 /// A file of weights that is tried as text is refused without being read.
 fn open_bounded(path: &Path) -> Result<File> {
     let file = paths::open_file(path)?;
@@ -45,13 +50,11 @@ fn read_bytes(source: impl Read, name: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if open_text(source).take(TEXT_BYTES + 1).read_to_end(&mut bytes).at(name)? as u64 > TEXT_BYTES {
         Err(too_large(name))
-    } else if impostor::is_lfs_pointer(&bytes) {
-        Err(Diagnostic::at(name, impostor::LFS_POINTER))
     } else if bytes.contains(&0) {
         // UTF-16 without its mark, and UTF-32, would otherwise pass for UTF-8.
         Err(not_utf8(name, "it has zero bytes"))
     } else {
-        Ok(bytes)
+        refuse_lfs_pointer(&bytes, name).map(|()| bytes)
     }
 }
 

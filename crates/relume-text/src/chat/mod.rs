@@ -1,21 +1,27 @@
 //! Chat templates, run with Jinja set up as transformers sets it up, and with bounds on their work.
 
 mod bounds;
+mod content;
+mod formats;
+mod reasoning;
+mod tojson;
 
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use minijinja::value::Kwargs;
 use minijinja::{Environment, ErrorKind, Value, context};
 use minijinja_contrib::pycompat;
 use relume_diagnostic::{Diagnostic, Result, catch_panic, message, setting};
 
 use self::bounds::Bounds;
+pub(crate) use self::content::free_guard;
+pub use self::formats::ChatFormat;
+pub use self::reasoning::ReasoningSplitter;
+pub(crate) use self::reasoning::TAGS as REASONING_TAGS;
 use crate::error::file_error;
 
 /// Several times what the deepest template within the bounds needs, whatever the caller's thread has.
 const STACK_BYTES: usize = 128 << 20;
-const MAX_INDENT: usize = 16;
 const MAX_TIME_FORMAT: usize = 256;
 /// What a message counts for, beyond its text.
 const MESSAGE_BYTES: usize = 256;
@@ -35,25 +41,32 @@ pub struct ChatTemplate {
     source: String,
     path: PathBuf,
     /// `bos_token` and its kin.
-    tokens: Vec<(&'static str, String)>,
+    tokens: Vec<(String, String)>,
+    /// Where it is a family's default, and not the checkpoint's own.
+    pub(crate) format: Option<ChatFormat>,
 }
 
 impl ChatTemplate {
-    pub(crate) fn new(source: String, path: &Path, tokens: Vec<(&'static str, String)>) -> Self {
-        Self { source, path: path.to_owned(), tokens }
+    pub(crate) fn new(source: String, path: &Path, tokens: Vec<(String, String)>) -> Self {
+        Self { source, path: path.to_owned(), tokens, format: None }
     }
 
     pub(crate) fn source(&self) -> &str {
         &self.source
     }
 
+    /// The text that ends the assistant's turn, where no token does.
+    pub fn stop(&self) -> Option<&'static str> {
+        self.format?.stop
+    }
+
     /// The text of `bos_token` or one of its kin.
     pub(crate) fn token(&self, name: &str) -> Option<&str> {
-        self.tokens.iter().find(|(own, _)| *own == name).map(|(_, text)| &**text)
+        self.tokens.iter().find(|(own, _)| own == name).map(|(_, text)| &**text)
     }
 
     /// The prompt for `messages`, ending with the opening of the assistant's turn if `add_generation_prompt`.
-    /// It already holds any start token, so encode it with [`encode_bare`](crate::Tokenizer::encode_bare).
+    /// It already holds any start token. [`encode_conversation`](crate::Tokenizer::encode_conversation) gives its ids.
     pub fn render(&self, messages: &[Message], add_generation_prompt: bool) -> Result<String> {
         let size = messages.iter().map(|message| MESSAGE_BYTES + message.role.len() + message.content.len()).sum();
         let (bounds, source) = (Bounds::new(size), without_generation_tags(&self.source));
@@ -79,11 +92,11 @@ impl ChatTemplate {
         });
         environment.add_function("raise_exception", raise_exception);
         environment.add_function("strftime_now", strftime_now);
-        environment.add_filter("tojson", to_json);
+        environment.add_filter("tojson", tojson::tojson);
         // Templates ask this of `tools`, which is none. The engine would say yes, and Python says no.
         environment.add_test("iterable", |value: Value| !value.is_none() && value.try_iter().is_ok());
         for (name, text) in &self.tokens {
-            environment.add_global(*name, text);
+            environment.add_global(name.as_str(), text);
         }
         environment
     }
@@ -114,20 +127,6 @@ fn explain(error: &minijinja::Error) -> Diagnostic {
         (_, ErrorKind::OutOfFuel) => Diagnostic::file("the chat template does not finish").remedy(remedy),
         _ => Diagnostic::file(format!("the chat template cannot be run ({error})")).remedy(remedy),
     }
-}
-
-/// Jinja's own filter escapes `<`, `>`, `&` and `'` for HTML, and that of transformers does not.
-fn to_json(value: Value, options: Kwargs) -> std::result::Result<String, minijinja::Error> {
-    let indent = options.get::<Option<usize>>("indent")?;
-    if indent > Some(MAX_INDENT) {
-        return Err(bounds::exceeded());
-    }
-    let none = Kwargs::from_iter(std::iter::empty::<(&str, Value)>());
-    let escaped = minijinja::filters::tojson(&value, indent.map(Value::from), none)?.to_string();
-    let restore = |part: &str| {
-        part.replace(r"\u003c", "<").replace(r"\u003e", ">").replace(r"\u0026", "&").replace(r"\u0027", "'")
-    };
-    Ok(escaped.split(r"\\").map(restore).collect::<Vec<_>>().join(r"\\"))
 }
 
 /// `{% generation %}` only marks the assistant's words for training, so a block that always runs can stand in.

@@ -76,13 +76,15 @@ impl Merges {
     }
 
     pub(super) fn encode(&self, vocabulary: &Vocabulary, text: &str) -> Vec<Span> {
+        // Text that spells a special token is only text by now.
+        let is_text = |id: u32| vocabulary.kind(id) != Kind::Control;
         if self.whole_words
-            && let id @ Some(_) = vocabulary.id(text)
+            && let id @ Some(_) = vocabulary.id(text).filter(|&id| is_text(id))
         {
             return vec![Span { start: 0, end: text.len(), id }];
         }
         merge_all(characters(text, |text| vocabulary.id(text)), |left, right| {
-            self.pairs.get(&(left.id?, right.id?)).copied()
+            self.pairs.get(&(left.id?, right.id?)).copied().filter(|merge| is_text(merge.id))
         })
     }
 }

@@ -8,6 +8,8 @@ mod pipeline;
 mod sentencepiece;
 mod unigram;
 
+use std::borrow::Cow;
+
 pub(crate) use bpe::{Merges, ScoredBpe};
 pub(crate) use character_map::CharacterMap;
 pub(crate) use fallback::Fallback;
@@ -18,6 +20,7 @@ pub(crate) use unigram::Unigram;
 
 use relume_diagnostic::Result;
 
+use crate::added_tokens::{AddedTokens, Part};
 use crate::vocabulary::Vocabulary;
 
 /// What stands for a space in SentencePiece vocabularies.
@@ -29,13 +32,52 @@ pub(crate) enum Model {
     LongestMatch(Box<LongestMatch>),
 }
 
+/// Plain text, between added tokens.
+#[derive(Clone, Copy)]
+pub(crate) struct Input<'a> {
+    pub text: &'a str,
+    pub opens_prompt: bool,
+    /// A character that keeps added tokens from matching, and is no part of the text.
+    pub guard: Option<char>,
+}
+
+impl Input<'_> {
+    fn unguarded<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        self.guard.filter(|&guard| text.contains(guard)).map_or(text.into(), |guard| text.replace(guard, "").into())
+    }
+}
+
 impl Model {
-    /// `first` says that `text` opens the prompt.
-    pub(crate) fn encode(&self, vocabulary: &Vocabulary, text: &str, first: bool, ids: &mut Vec<u32>) -> Result<()> {
+    pub(crate) fn encode(&self, vocabulary: &Vocabulary, input: Input<'_>, ids: &mut Vec<u32>) -> Result<()> {
         match self {
-            Self::SentencePiece(model) => model.encode(vocabulary, text, first, ids),
-            Self::Pipeline(model) => model.encode(vocabulary, text, first, ids),
-            Self::LongestMatch(model) => model.encode(vocabulary, text, ids),
+            Self::SentencePiece(model) => model.encode(vocabulary, input, ids),
+            Self::Pipeline(model) => model.encode(vocabulary, input, ids),
+            Self::LongestMatch(model) => model.encode(vocabulary, &input.unguarded(input.text), ids),
+        }
+    }
+
+    /// How many of the added tokens that the model itself finds in `text` are `wanted`.
+    pub(crate) fn count_tokens(&self, text: &str, wanted: &dyn Fn(u32) -> bool) -> Result<usize> {
+        let count = |tokens: &AddedTokens, text: &str| {
+            tokens.split(text).iter().filter(|part| matches!(part, Part::Token { id, .. } if wanted(*id))).count()
+        };
+        Ok(match self {
+            Self::SentencePiece(model) if model.user_defined.any(wanted) => {
+                count(&model.user_defined, &model.normalize(text, false))
+            }
+            Self::Pipeline(model) if model.normalized_tokens.any(wanted) => {
+                count(&model.normalized_tokens, &model.normalize(text)?)
+            }
+            _ => 0,
+        })
+    }
+
+    /// The id of `<unk>`.
+    pub(crate) fn unknown(&self) -> Option<u32> {
+        match self {
+            Self::SentencePiece(model) => model.segmenter.fallback.unknown,
+            Self::Pipeline(model) => model.segmenter.fallback.unknown,
+            Self::LongestMatch(_) => None,
         }
     }
 }

@@ -11,7 +11,7 @@ use tokenizers::{
     PreTokenizerWrapper,
 };
 
-use super::{CharacterMap, Segmenter};
+use super::{CharacterMap, Input, Segmenter};
 use crate::added_tokens::{AddedToken, AddedTokens, Part};
 use crate::error::{damaged, unsupported};
 use crate::vocabulary::Vocabulary;
@@ -31,7 +31,7 @@ pub(crate) struct Pipeline {
     normalizers: Vec<Normalization>,
     /// Whitespace at the ends of the normalised text is dropped, as SentencePiece does.
     pub trim: bool,
-    normalized_tokens: AddedTokens,
+    pub(super) normalized_tokens: AddedTokens,
     pre_tokenizers: Vec<PreTokenizerWrapper>,
     pub segmenter: Segmenter,
 }
@@ -72,13 +72,13 @@ impl Pipeline {
         Ok(())
     }
 
-    pub(super) fn encode(&self, vocabulary: &Vocabulary, text: &str, first: bool, ids: &mut Vec<u32>) -> Result<()> {
-        let text = self.normalize(text)?;
+    pub(super) fn encode(&self, vocabulary: &Vocabulary, input: Input<'_>, ids: &mut Vec<u32>) -> Result<()> {
+        let text = self.normalize(input.text)?;
         for part in self.normalized_tokens.split(if self.trim { text.trim() } else { &text }) {
             match part {
                 Part::Token { id, .. } => ids.push(id),
                 Part::Text { text, first: opens_part } => {
-                    let words = self.split(text, first && opens_part)?;
+                    let words = self.split(&input.unguarded(text), input.opens_prompt && opens_part)?;
                     for (word, ..) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
                         self.segmenter.encode(vocabulary, word, ids)?;
                     }
@@ -94,7 +94,7 @@ impl Pipeline {
         Ok(words.get_splits(OffsetReferential::Normalized, OffsetType::None).iter().map(|word| word.0.into()).collect())
     }
 
-    fn normalize(&self, text: &str) -> Result<String> {
+    pub(super) fn normalize(&self, text: &str) -> Result<String> {
         let mut normalized = text.to_owned();
         for step in &self.normalizers {
             normalized = match step {

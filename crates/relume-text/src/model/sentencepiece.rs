@@ -2,7 +2,7 @@
 
 use relume_diagnostic::Result;
 
-use super::{Algorithm, CharacterMap, SPACE_MARK, Segmenter};
+use super::{Algorithm, CharacterMap, Input, SPACE_MARK, Segmenter};
 use crate::added_tokens::{AddedTokens, Part};
 use crate::vocabulary::Vocabulary;
 
@@ -25,22 +25,22 @@ pub(crate) struct SentencePiece {
 }
 
 impl SentencePiece {
-    pub(super) fn encode(&self, vocabulary: &Vocabulary, text: &str, first: bool, ids: &mut Vec<u32>) -> Result<()> {
-        let text = self.normalize(text, first);
+    pub(super) fn encode(&self, vocabulary: &Vocabulary, input: Input<'_>, ids: &mut Vec<u32>) -> Result<()> {
+        let text = self.normalize(input.text, input.opens_prompt);
         if let Algorithm::Unigram(_) = self.segmenter.algorithm {
             // Its scores already favour the user's pieces.
-            return self.segmenter.encode(vocabulary, &text, ids);
+            return self.segmenter.encode(vocabulary, &input.unguarded(&text), ids);
         }
         for part in self.user_defined.split(&text) {
             match part {
-                Part::Text { text, .. } => self.segmenter.encode(vocabulary, text, ids)?,
+                Part::Text { text, .. } => self.segmenter.encode(vocabulary, &input.unguarded(text), ids)?,
                 Part::Token { id, .. } => ids.push(id),
             }
         }
         Ok(())
     }
 
-    fn normalize(&self, text: &str, first: bool) -> String {
+    pub(super) fn normalize(&self, text: &str, first: bool) -> String {
         let Whitespace { prefix, prefix_after_token, collapse } = self.whitespace;
         let mut normalized = String::with_capacity(text.len() * 3 / 2);
         if prefix && (first || prefix_after_token) {

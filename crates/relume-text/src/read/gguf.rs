@@ -16,6 +16,50 @@ use crate::sentinels;
 use crate::tokenizer::Style;
 use crate::vocabulary::{Kind, Vocabulary};
 
+/// Many files do not declare the tokens that end an answer, so llama.cpp finds these by their text.
+const END_TEXTS: [&str; 24] = [
+    "<|eot_id|>",
+    "<|eot|>",
+    "<|im_end|>",
+    "<|ifm|im_end|>",
+    "<|end|>",
+    "<|return|>",
+    "<|call|>",
+    "<|calls|>",
+    "<|flush|>",
+    "<end_of_turn>",
+    "<|endoftext|>",
+    "</s>",
+    "<|eom_id|>",
+    "<EOT>",
+    "_<EOT>",
+    "[EOT]",
+    "[EOS]",
+    "<|end_of_text|>",
+    "<end_of_utterance>",
+    "<eos>",
+    "<turn|>",
+    "<|tool_response>",
+    "<｜end▁of▁sentence｜>",
+    "[e~[",
+];
+/// It also stops at three tokens of fill-in-the-middle: by their keys, or else by their texts.
+const FIM_ENDS: [(&str, &[&str]); 3] = [
+    ("fim_pad", &["<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"]),
+    ("fim_rep", &["<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"]),
+    ("fim_sep", &["<|file_sep|>", "<|plamo:file_separator|>"]),
+];
+
+/// Where one of [`END_TEXTS`] means something else, which other tokens show.
+fn is_exempt(text: &str, parts: &Parts) -> bool {
+    let has = |texts: &[&str]| texts.iter().any(|text| parts.id(text).is_some());
+    match text {
+        "<|end|>" => has(&["<|call|>", "<|calls|>"]) && has(&["<|return|>", "<|flush|>"]),
+        "</s>" => has(&["<|tool_response>", "<|plamo:eos|>"]),
+        _ => false,
+    }
+}
+
 pub(crate) struct Header<'a>(pub &'a Map<String, Value>);
 
 pub(crate) fn read(header: &Map<String, Value>, path: &Path) -> Result<Option<Parts>> {
@@ -36,19 +80,22 @@ pub(crate) fn read(header: &Map<String, Value>, path: &Path) -> Result<Option<Pa
     parts.added_tokens = header.added_tokens(&parts);
 
     let id = |name: &str| header.id(name, &parts.vocabulary);
-    let (start, end) = (id("bos")?.or_else(|| parts.id("<s>")), id("eos")?.or_else(|| parts.id("</s>")));
-    // Many files do not declare the token that ends a turn, and llama.cpp too finds it by its text.
-    let is_control = |&id: &u32| parts.vocabulary.kind(id) == Kind::Control;
-    let turn_ends = ["<|end|>", "<|eot_id|>", "<|im_end|>"].map(|text| parts.id(text).filter(is_control));
-    let ends = [[end, id("eot")?, id("eom")?], turn_ends].concat();
+    let usual = |gemma, llama| parts.special(gemma).or_else(|| parts.id(llama));
+    let (start, end) = (id("bos")?.or_else(|| usual("<bos>", "<s>")), id("eos")?.or_else(|| usual("<eos>", "</s>")));
+    let mut ends = vec![end, id("eot")?, id("eom")?];
+    for (name, texts) in FIM_ENDS {
+        ends.push(id(name)?.or_else(|| texts.iter().find_map(|text| parts.id(text))));
+    }
+    ends.extend(END_TEXTS.into_iter().filter(|text| !is_exempt(text, &parts)).map(|text| parts.id(text)));
     let named =
         [("bos_token", start), ("eos_token", end), ("unk_token", id("unknown")?), ("pad_token", id("padding")?)];
     if let Some(source) = header.0.get("tokenizer.chat_template").and_then(Value::as_str) {
-        let tokens = named.into_iter().filter_map(|(name, id)| Some((name, parts.vocabulary.text(id?).to_owned())));
+        let tokens =
+            named.into_iter().filter_map(|(name, id)| Some((name.into(), parts.vocabulary.text(id?).to_owned())));
         parts.chat_template = Some(ChatTemplate::new(source.to_owned(), path, tokens.collect()));
     }
     parts.before.extend(start.filter(|_| header.get("add_bos_token").as_bool().unwrap_or(adds_start)));
-    parts.after.extend(end.filter(|_| parts.style == Style::T5));
+    parts.after.extend(end.filter(|_| parts.style == Style::T5 && header.get("add_eos_token") != false));
     for id in ends.into_iter().flatten() {
         if !parts.end_tokens.contains(&id) {
             parts.end_tokens.push(id);
@@ -107,7 +154,7 @@ impl<'a> Header<'a> {
         match self.get("pre").as_str().filter(|&pre| pre != "default").ok_or(self.architecture()) {
             Ok("gpt-2" | "phi-2") | Err(Some("phi2" | "gpt2")) => Ok(SplitRule::Gpt2 { prefix_space: false }),
             Ok("smollm") => Ok(SplitRule::SmolLm),
-            Ok("qwen2" | "deepseek-r1-qwen") | Err(Some("qwen2")) => Ok(SplitRule::Qwen2),
+            Ok("qwen2" | "deepseek-r1-qwen") | Err(Some("qwen2" | "qwen3")) => Ok(SplitRule::Qwen2),
             Ok("llama-bpe" | "llama3" | "llama-v3") => Ok(SplitRule::Llama3),
             Ok(pre) => Err(unsupported(format_args!("the splitting rule {pre:?} (tokenizer.ggml.pre)"))),
             Err(_) => Err(unsupported("a BPE vocabulary that names no splitting rule (tokenizer.ggml.pre)")),
@@ -136,6 +183,8 @@ impl<'a> Header<'a> {
             if let Some(sentinel) = sentinels::of_piece(text).filter(|_| parts.style == Style::T5) {
                 return Some(AddedToken::new(id, sentinel, false));
             }
+            // llama.cpp takes these as control tokens whatever their type. `</s>` is an HTML tag in some vocabularies.
+            let kind = if text != "</s>" && END_TEXTS.contains(&text) { Kind::Control } else { kind };
             matches!(kind, Kind::Control | Kind::Unknown | Kind::Added).then(|| AddedToken {
                 rstrip: is_phi3 && !matches!(text, "<unk>" | "<s>" | "<|endoftext|>"),
                 ..AddedToken::new(id, text, kind != Kind::Added)

@@ -40,15 +40,32 @@ pub(crate) struct Parts {
     pub after: Vec<u32>,
     pub end_tokens: Vec<u32>,
     pub chat_template: Option<ChatTemplate>,
+    /// transformers' `split_special_tokens`.
+    pub splits_special: bool,
 }
 
 impl Parts {
     fn new(style: Style, vocabulary: Vocabulary, model: Model, decoder: Decoder) -> Self {
         let (added_tokens, before, after, end_tokens) = Default::default();
-        Self { style, vocabulary, added_tokens, model, decoder, before, after, end_tokens, chat_template: None }
+        Self {
+            style,
+            vocabulary,
+            added_tokens,
+            model,
+            decoder,
+            before,
+            after,
+            end_tokens,
+            chat_template: None,
+            splits_special: false,
+        }
     }
 
-    fn id(&self, text: &str) -> Option<u32> {
+    fn special(&self, text: &str) -> Option<u32> {
+        self.added_tokens.iter().find(|token| token.special && token.content == text).map(|token| token.id)
+    }
+
+    pub(crate) fn id(&self, text: &str) -> Option<u32> {
         let token = self.added_tokens.iter().find(|token| token.content == text);
         token.map(|token| token.id).or_else(|| self.vocabulary.id(text))
     }
@@ -83,12 +100,12 @@ pub(crate) fn file(path: &Path, options: &TokenizerOptions) -> Result<Parts> {
     } else if path.ends_with("vocab.json") || path.ends_with("merges.txt") {
         byte_level::read_pair(path, options.style, &settings)?
     } else if start.iter().find(|byte| byte.is_ascii_graphic()) == Some(&b'{') {
-        tokenizer_json::read(&json_text(path)?, options.style).map_err(in_file)?
+        tokenizer_json::read(&json_text(path)?, options.style, &settings).map_err(in_file)?
     } else {
         let cause = "this is neither a SentencePiece model nor a tokenizer.json nor an RWKV vocabulary";
         return Err(file_error(path, cause).remedy(message!("give one of those with {}", setting("tokenizer"))));
     };
-    settings.apply(&mut parts, options.extra_ids).map_err(in_file)?;
+    settings.apply(&mut parts, options).map_err(in_file)?;
     Ok(parts)
 }
 
@@ -102,13 +119,7 @@ fn head(path: &Path, limit: u64) -> Result<Vec<u8>> {
     }
     let mut bytes = Vec::with_capacity(size.min(limit) as usize);
     file.take(limit).read_to_end(&mut bytes).map_err(unreadable)?;
-    if bytes.starts_with(b"version https://git-lfs") {
-        return Err(file_error(
-            path,
-            "this is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder",
-        ));
-    }
-    Ok(bytes)
+    relume_formats::refuse_lfs_pointer(&bytes, path).map(|()| bytes)
 }
 
 pub(crate) fn whole(path: &Path) -> Result<Vec<u8>> {

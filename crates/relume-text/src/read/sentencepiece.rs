@@ -87,7 +87,8 @@ pub(super) fn read(bytes: &[u8], style: Style, settings: &Settings) -> Result<Pa
     let mut parts =
         Description { vocabulary, scores, is_bpe: trainer.model_type() == BPE, map, whitespace }.into_parts(style)?;
     if style == Style::Causal {
-        parts.before.extend(parts.id("<s>").or_else(|| parts.id("<bos>")));
+        // Gemma has `<s>` too, as an HTML tag.
+        parts.before.extend(parts.special("<bos>").or_else(|| parts.id("<s>")));
     }
     Ok(parts)
 }

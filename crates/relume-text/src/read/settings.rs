@@ -13,7 +13,7 @@ use crate::chat::ChatTemplate;
 use crate::error::{damaged, file_error};
 use crate::model::Model;
 use crate::sentinels;
-use crate::tokenizer::Style;
+use crate::tokenizer::{Style, TokenizerOptions};
 
 const NAMED_TOKENS: [&str; 7] =
     ["bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token", "mask_token"];
@@ -26,6 +26,8 @@ pub(super) struct Settings {
     /// The most detailed source first.
     added: Vec<AddedToken>,
     chat_template: Option<(String, PathBuf)>,
+    /// That of the `config.json` beside them.
+    pub model_type: Option<String>,
 }
 
 impl Settings {
@@ -59,7 +61,9 @@ impl Settings {
         } else {
             config.get("chat_template").and_then(default_template).map(|source| (source.to_owned(), config_path))
         };
-        Ok(Self { config, added, chat_template })
+        let model = relume_formats::read_json(&vocabulary.with_file_name("config.json")).unwrap_or_default();
+        let model_type = model.get("model_type").and_then(Value::as_str).map(String::from);
+        Ok(Self { config, added, chat_template, model_type })
     }
 
     /// Some folders list their added tokens only in `tokenizer.json`. The list opens that file, so the rest of it,
@@ -87,14 +91,17 @@ impl Settings {
         content(self.config.get(name)?)
     }
 
-    pub(super) fn apply(self, parts: &mut Parts, extra_ids: Option<usize>) -> Result<()> {
-        let usual_end = || USUAL_END_TOKENS.into_iter().find(|text| parts.id(text).is_some());
+    pub(super) fn apply(self, parts: &mut Parts, options: &TokenizerOptions) -> Result<()> {
+        // Gemma and Qwen have `</s>` too, as ordinary text.
+        let usual =
+            |id: fn(&Parts, &str) -> Option<u32>| USUAL_END_TOKENS.into_iter().find(|text| id(parts, text).is_some());
+        let usual_end = || usual(Parts::special).or_else(|| usual(Parts::id));
         let end = self.token("eos_token").or_else(usual_end);
         self.add_tokens(parts, end);
         let end_id = end.and_then(|text| parts.id(text));
         match parts.style {
             Style::T5 => {
-                sentinels::place(&mut parts.vocabulary, &mut parts.added_tokens, extra_ids, self.extra_ids())?;
+                sentinels::place(&mut parts.vocabulary, &mut parts.added_tokens, options, self.extra_ids())?;
                 if parts.after.is_empty() {
                     parts.after.push(end_id.unwrap_or(1));
                 }
@@ -111,14 +118,19 @@ impl Settings {
                 }
             }
         }
+        parts.splits_special = self.flag("split_special_tokens") == Some(true);
         let known =
             |id: u32| (id as usize) < parts.vocabulary.len() || parts.added_tokens.iter().any(|token| token.id == id);
         if let Some(id) = parts.before.iter().chain(&parts.after).find(|&&id| !known(id)) {
             return Err(damaged(format_args!("it adds the id {id} to each prompt, but has no such piece")));
         }
         if let Some((source, path)) = &self.chat_template {
-            let text = |name| if name == "eos_token" { end } else { self.token(name) };
-            let tokens = NAMED_TOKENS.into_iter().filter_map(|name| Some((name, text(name)?.to_owned())));
+            let extra = self.config.get("extra_special_tokens").and_then(Value::as_object);
+            let named =
+                self.config.iter().chain(extra.into_iter().flatten()).filter(|(name, _)| name.ends_with("_token"));
+            let named = named.filter_map(|(name, token)| Some((&**name, content(token)?)));
+            let tokens =
+                named.chain(end.map(|text| ("eos_token", text))).map(|(name, text)| (name.into(), text.into()));
             parts.chat_template = Some(ChatTemplate::new(source.clone(), path, tokens.collect()));
         }
         Ok(())

@@ -2,11 +2,12 @@
 
 use relume_diagnostic::{Diagnostic, Result, message, setting};
 use serde::Deserialize;
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::Parts;
 use super::json::{self, Merge, Text};
+use super::settings::Settings;
 use crate::added_tokens::AddedToken;
 use crate::error::{damaged, unsupported};
 use crate::model::{Algorithm, Fallback, Merges, Model, Pipeline, Segmenter, Unigram, steps};
@@ -47,9 +48,9 @@ struct Tables<'a> {
     end_of_word_suffix: Option<String>,
 }
 
-pub(super) fn read(text: &str, style: Style) -> Result<Parts> {
-    let file: File = json::parse(text)?;
-    let tables = file.model.ok_or_else(|| {
+pub(super) fn read(text: &str, style: Style, settings: &Settings) -> Result<Parts> {
+    let mut file: File = json::parse(text)?;
+    let tables = file.model.take().ok_or_else(|| {
         let remedy = message!("give tokenizer.json with {}", setting("tokenizer"));
         Diagnostic::file("this JSON file holds no vocabulary").remedy(remedy)
     })?;
@@ -66,10 +67,47 @@ pub(super) fn read(text: &str, style: Style) -> Result<Parts> {
             }
         }
     }
-    let decoder = decoder(&file.decoder, &file.pre_tokenizer)?;
+    let mut decoder = decoder(&file.decoder, &file.pre_tokenizer)?;
+    if matches!(segmenter.algorithm, Algorithm::Merges(_)) {
+        file.apply_prefix_settings(settings, &mut decoder);
+    }
     let model = Model::Pipeline(Pipeline::new(&file.normalizer, &file.pre_tokenizer, segmenter)?);
     let (before, after) = special_ids(&file.post_processor)?;
     Ok(Parts { added_tokens: file.added_tokens, before, after, ..Parts::new(style, vocabulary, model, decoder) })
+}
+
+impl File<'_> {
+    /// In transformers, the tokenizer's class and its `add_prefix_space` and `legacy` overrule the file's own steps.
+    fn apply_prefix_settings(&mut self, settings: &Settings, decoder: &mut Decoder) {
+        let prefix = settings.flag("add_prefix_space");
+        // `AutoTokenizer` disregards the class for these.
+        let keeps_file = matches!(settings.model_type.as_deref(), Some("mistral" | "phi3"));
+        match (settings.class(), decoder, prefix) {
+            (Some("Llama"), Decoder::Metaspace { prefixed }, _) if !keeps_file => {
+                *prefixed = prefix != Some(false);
+                let scheme = match (*prefixed, settings.flag("legacy")) {
+                    (false, _) => "never",
+                    (true, Some(true)) => "always",
+                    (true, _) => "first",
+                };
+                self.normalizer = Value::Null;
+                self.pre_tokenizer =
+                    json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": false});
+            }
+            (Some("GPT2" | "CodeGen" | "Roberta" | "Qwen2" | "GPTNeoX"), Decoder::ByteLevel, Some(prefix)) => {
+                let with_prefix = |step: &Value| {
+                    let mut step = step.clone();
+                    if step["type"] == "ByteLevel" {
+                        step["add_prefix_space"] = prefix.into();
+                    }
+                    step
+                };
+                let all: Value = steps(&self.pre_tokenizer).into_iter().map(with_prefix).collect();
+                self.pre_tokenizer = json!({"pretokenizers": all});
+            }
+            _ => {}
+        }
+    }
 }
 
 fn bpe(tables: &Tables, merges: &RawValue) -> Result<(Vocabulary, Segmenter)> {

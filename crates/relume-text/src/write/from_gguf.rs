@@ -6,12 +6,13 @@ use prost::Message;
 use relume_diagnostic::Result;
 use serde_json::{Map, Value, json};
 
-use super::TokenizerFiles;
+use super::{TokenizerFiles, config_file};
 use crate::error::{file_error, unsupported};
 use crate::model::{Algorithm, Model, SentencePiece};
 use crate::proto::{BPE, ModelProto, NormalizerSpec, Piece, TrainerSpec};
 use crate::read::byte_level::SplitRule;
 use crate::read::gguf::Header;
+use crate::stream::Decoder;
 use crate::tokenizer::Tokenizer;
 use crate::vocabulary::Kind;
 
@@ -23,7 +24,7 @@ pub fn files_of_gguf(header: &Map<String, Value>, path: &Path) -> Result<Option<
 
 impl Tokenizer {
     fn files_of(&self, header: &Header<'_>) -> Result<TokenizerFiles> {
-        let mut config = json!({"add_bos_token": !self.before.is_empty(), "clean_up_tokenization_spaces": false});
+        let mut config = self.transformers_config();
         for (name, key) in [("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("pad", "padding")] {
             if let Some(id) = header.id(key, &self.vocabulary)? {
                 config[format!("{name}_token")] = self.vocabulary.text(id).into();
@@ -32,27 +33,44 @@ impl Tokenizer {
         if let Some(template) = self.chat_template() {
             config["chat_template"] = template.source().into();
         }
-        config["added_tokens_decoder"] = self.added_tokens().map(|(id, token)| (id.to_string(), token)).collect();
         let (name, vocabulary) = match &self.model {
-            Model::SentencePiece(model) => {
-                (config["tokenizer_class"], config["legacy"]) = ("LlamaTokenizer".into(), true.into());
-                config["add_prefix_space"] = model.whitespace.prefix.into();
-                ("tokenizer.model", self.sentencepiece_file(model)?)
-            }
-            _ => {
-                config["tokenizer_class"] = "PreTrainedTokenizerFast".into();
-                ("tokenizer.json", self.tokenizer_json(header.rule()?, header.get("merges")).to_string().into())
-            }
+            Model::SentencePiece(model) => ("tokenizer.model", self.sentencepiece_file(model)?),
+            _ => ("tokenizer.json", self.tokenizer_json(header.rule()?, header.get("merges")).to_string().into()),
         };
-        let files = vec![(name.into(), vocabulary), ("tokenizer_config.json".into(), format!("{config:#}\n").into())];
+        let files = vec![(name.into(), vocabulary), config_file(&config)];
         Ok(TokenizerFiles { files, extra_ids: 0 })
+    }
+
+    /// The part of `tokenizer_config.json` that follows from the vocabulary.
+    pub(super) fn transformers_config(&self) -> Value {
+        let mut config = json!({"add_bos_token": !self.before.is_empty(), "clean_up_tokenization_spaces": false});
+        for (name, ids) in [("bos_token", &self.before[..]), ("eos_token", self.end_tokens())] {
+            if let Some(&id) = ids.first() {
+                config[name] = self.vocabulary.text(id).into();
+            }
+        }
+        config["tokenizer_class"] = match &self.model {
+            Model::SentencePiece(_) if self.has_turn_markers() => "GemmaTokenizer".into(),
+            Model::SentencePiece(model) => {
+                (config["legacy"], config["add_prefix_space"]) = (true.into(), model.whitespace.prefix.into());
+                "LlamaTokenizer".into()
+            }
+            _ => "PreTrainedTokenizerFast".into(),
+        };
+        config["added_tokens_decoder"] = self.added_tokens().map(|(id, token)| (id.to_string(), token)).collect();
+        config
+    }
+
+    /// A piece as SentencePiece writes it. GGUF has real spaces in user-defined pieces.
+    fn escaped(&self, piece: &str) -> String {
+        if self.decoder == Decoder::ByteLevel { piece.into() } else { piece.replace(' ', "▁") }
     }
 
     fn added_tokens(&self) -> impl Iterator<Item = (u32, Value)> {
         let added = self.vocabulary.iter().filter(|(.., kind)| matches!(kind, Kind::Control | Kind::Added));
         added.map(|(id, content, kind)| {
             let token = json!({
-                "content": content, "single_word": false, "lstrip": false, "rstrip": self.added_tokens.strips_after(id),
+                "content": if content.trim().is_empty() { self.escaped(content) } else { content.into() }, "single_word": false, "lstrip": false, "rstrip": self.added_tokens.strips_after(id),
                 "normalized": false, "special": kind == Kind::Control,
             });
             (id, token)
@@ -94,7 +112,7 @@ impl Tokenizer {
         let fallback = &model.segmenter.fallback;
         let piece = |((id, text, kind), &score): ((u32, &str, Kind), &f32)| {
             let kind = if fallback.unknown == Some(id) || text == "<unk>" { Kind::Unknown } else { kind };
-            Piece { piece: text.into(), score, kind: Some(kind.number()) }
+            Piece { piece: self.escaped(text), score, kind: Some(kind.number()) }
         };
         let trainer = TrainerSpec { model_type: Some(BPE), byte_fallback: fallback.bytes, ..TrainerSpec::default() };
         let normalizer = NormalizerSpec {

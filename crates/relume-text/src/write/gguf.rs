@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::PROBE;
 use crate::error::file_error;
-use crate::model::{Algorithm, Merges, Model, Pipeline};
+use crate::model::{Algorithm, Merges, Model, Pipeline, SPACE_MARK};
 use crate::read::byte_level::SplitRule;
 use crate::stream::Decoder;
 use crate::tokenizer::Tokenizer;
@@ -17,13 +17,14 @@ impl Tokenizer {
         let keys = self.gguf_keys(rows).map_err(|message| file_error(self.source(), message))?;
         let keys = keys.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
         let mut header: Map<_, _> = keys.map(|(key, value)| (format!("tokenizer.ggml.{key}"), value.clone())).collect();
-        header
-            .extend(self.chat_template().map(|template| ("tokenizer.chat_template".into(), template.source().into())));
+        header.extend(
+            self.portable_template().map(|template| ("tokenizer.chat_template".into(), template.source().into())),
+        );
         Ok(header)
     }
 
     fn gguf_keys(&self, rows: usize) -> Result<Value> {
-        if self.len() > rows || self.before.len() > 1 {
+        if self.text_len() > rows || self.before.len() > 1 {
             return Err(format!("it does not fit a GGUF model with {rows} tokens and one start token").into());
         }
         let mut keys = match (&self.model, self.decoder) {
@@ -49,6 +50,8 @@ impl Tokenizer {
 
         let token = |id: u32| match self.vocabulary.text(id) {
             "" => (format!("[PAD{id}]"), Kind::Unused.number()),
+            // llama.cpp matches and prints a user-defined token as it is written.
+            text if self.is_run_of_spaces(id) => (text.replace(SPACE_MARK, " "), Kind::Added.number()),
             text => (text.to_owned(), self.vocabulary.kind(id).number()),
         };
         let (tokens, kinds): (Vec<_>, Vec<_>) = (0..rows as u32).map(token).unzip();
@@ -62,6 +65,10 @@ impl Tokenizer {
         keys["add_bos_token"] = (!self.before.is_empty()).into();
         (keys["tokens"], keys["token_type"]) = (tokens.into(), kinds.into());
         Ok(keys)
+    }
+
+    fn is_run_of_spaces(&self, id: u32) -> bool {
+        self.vocabulary.kind(id) == Kind::Added && self.vocabulary.text(id).chars().all(|c| c == SPACE_MARK)
     }
 
     /// GGUF names its rule for splitting words, so the rule is known by what it does.

@@ -5,13 +5,15 @@ mod gguf;
 
 use prost::Message;
 use relume_diagnostic::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub use self::from_gguf::files_of_gguf;
+use crate::chat::ChatTemplate;
 use crate::model::Model;
-use crate::proto::ModelProto;
+use crate::proto::{ModelProto, Piece};
 use crate::read::whole;
-use crate::tokenizer::{Style, Tokenizer};
+use crate::sentinels;
+use crate::tokenizer::{Style, TURN_MARKERS, Tokenizer};
 use crate::vocabulary::Kind;
 
 const SETTINGS: [&str; 4] =
@@ -53,11 +55,14 @@ impl Tokenizer {
             (Model::LongestMatch(_), _) => "rwkv_vocab.txt",
         };
         let mut files = vec![(name.to_owned(), whole(source)?)];
-        let mut pieces = self.len();
+        let mut extra_ids = 0;
         if let Model::SentencePiece(_) = self.model {
-            pieces = ModelProto::decode(&*files[0].1).map_or(0, |model| model.pieces.len());
+            let pieces = ModelProto::decode(&*files[0].1).map_or(0, |model| model.pieces.len());
+            extra_ids = self.len().saturating_sub(pieces);
+            if extra_ids > 1 && self.vocabulary.text(pieces as u32) == "<extra_id_0>" {
+                return Ok(self.with_sentinels_as_pieces(files.remove(0), pieces));
+            }
         }
-        let extra_ids = self.len().saturating_sub(pieces);
 
         // Beside a file that the user singled out, other vocabularies may be other models'.
         let is_usual = Self::find(&source.with_file_name(""), self.style).is_some_and(|usual| usual == source);
@@ -69,17 +74,54 @@ impl Tokenizer {
                 files.push((other.into(), whole(&path)?));
             }
         }
-        if self.style == Style::T5 && !files.iter().any(|(name, _)| name == SETTINGS[0]) {
-            let config = json!({"tokenizer_class": "T5Tokenizer", "extra_ids": extra_ids});
-            files.push((SETTINGS[0].into(), format!("{config:#}\n").into()));
+        if !files.iter().any(|(name, _)| name == SETTINGS[0]) {
+            match self.model {
+                _ if self.style == Style::T5 => files.push(t5_config(extra_ids)),
+                Model::SentencePiece(_) if self.has_turn_markers() => {
+                    files.push(config_file(&self.transformers_config()))
+                }
+                _ => {}
+            }
         }
+        let default = self.portable_template().filter(|template| template.format.is_some());
+        files.extend(default.map(|template| ("chat_template.jinja".into(), template.source().into())));
         Ok(TokenizerFiles { files, extra_ids })
+    }
+
+    /// Other readers append sentinels only in descending order. So ascending ones become pieces, as mT5's are.
+    fn with_sentinels_as_pieces(&self, (name, mut model): (String, Vec<u8>), pieces: usize) -> TokenizerFiles {
+        let piece = |(_, text, _): (u32, &str, Kind)| {
+            let mark = if sentinels::of_piece(text).is_some() { "▁" } else { "" };
+            Piece { piece: format!("{mark}{text}"), score: 0.0, kind: Some(Kind::Added.number()) }
+        };
+        // Protobuf merges messages that are concatenated.
+        let pieces = self.vocabulary.iter().skip(pieces).map(piece).collect();
+        model.extend(ModelProto { pieces, ..ModelProto::default() }.encode_to_vec());
+        TokenizerFiles { files: vec![(name, model), t5_config(0)], extra_ids: 0 }
+    }
+
+    /// The chat template, unless it is a default that needs a stop string, which no file can record.
+    fn portable_template(&self) -> Option<&ChatTemplate> {
+        self.chat_template().filter(|template| template.stop().is_none())
+    }
+
+    fn has_turn_markers(&self) -> bool {
+        TURN_MARKERS.iter().all(|marker| self.vocabulary.id(marker).is_some())
     }
 
     /// Whether `other` gives the same ids for a text that is made to tell tokenizers apart.
     pub fn agrees_with(&self, other: &Self) -> bool {
         let added = self.vocabulary.iter().filter(|(.., kind)| matches!(kind, Kind::Control | Kind::Added));
+        let added = added.filter(|&(id, ..)| (id as usize) < other.len());
         let marked: String = added.take(32).map(|(_, token, _)| format!("{token}word")).collect();
         [PROBE, &marked].iter().all(|text| self.encode(text).ok() == other.encode(text).ok())
     }
+}
+
+fn t5_config(extra_ids: usize) -> (String, Vec<u8>) {
+    config_file(&json!({"tokenizer_class": "T5Tokenizer", "extra_ids": extra_ids}))
+}
+
+fn config_file(config: &Value) -> (String, Vec<u8>) {
+    (SETTINGS[0].into(), format!("{config:#}\n").into())
 }

@@ -47,3 +47,13 @@ fn a_very_long_word_is_no_trouble() {
     let tokenizer = json_folder(&byte_level_json()).causal().unwrap();
     assert_eq!(tokenizer.encode(&"hi".repeat(50_000)).unwrap(), [256; 50_000]);
 }
+
+#[test]
+fn the_config_can_add_a_space_or_split_special_tokens() {
+    let with = |config| json_folder(&byte_level_json()).config(config).causal().unwrap();
+    assert_eq!(
+        with(json!({"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": true})).encode("hi").unwrap(),
+        [257]
+    );
+    assert_eq!(with(json!({"split_special_tokens": true})).encode("<|endoftext|>").unwrap().len(), 13);
+}

@@ -62,3 +62,21 @@ fn a_long_conversation_is_within_the_bounds() {
     let messages = vec![Message { role: "user".into(), content: "x".repeat(993) }; 4000];
     assert_eq!(tokenizer.chat_template().unwrap().render(&messages, false).unwrap().len(), 4_000_000);
 }
+
+#[test]
+fn tojson_has_the_options_of_pythons() {
+    let dump =
+        |options: &str| render(&format!("{{{{ {{'b': ['é😀', 1.0, none, true], 'a': {{}} }} | tojson({options}) }}}}"));
+    assert_eq!(dump("").unwrap(), r#"{"b": ["é😀", 1.0, null, true], "a": {}}"#);
+    let compact = r#"{"a":{},"b":["\u00e9\ud83d\ude00",1.0,null,true]}"#;
+    assert_eq!(dump("ensure_ascii=true, separators=(',', ':'), sort_keys=true").unwrap(), compact);
+    assert_eq!(dump("true, none, (',', ':'), true").unwrap(), compact);
+    assert!(dump("indent='\t'").unwrap().ends_with("true\n\t],\n\t\"a\": {}\n}"));
+    assert_says(dump("skipkeys=true"), &["skipkeys"]);
+}
+
+#[test]
+fn a_template_sees_every_named_token() {
+    let config = json!({"chat_template": "{{ boi_token }}{{ image_token }}", "boi_token": "a", "extra_special_tokens": {"image_token": "b"}});
+    assert_eq!(render_in(&json_folder(&byte_level_json()).config(config)).unwrap(), "ab");
+}

@@ -10,7 +10,7 @@ use crate::support::*;
 fn assert_sentences(kind: &str, sound: &[(&str, &[u8])], cases: &[(&str, &[u8], &str)]) {
     let complaint = |name: &str, content: &[u8]| {
         let folder = sound.iter().fold(Folder::with("README", ""), |folder, (name, content)| folder.and(name, content));
-        let (folder, options) = (folder.and(name, content), TokenizerOptions { style: Style::Causal, extra_ids: None });
+        let (folder, options) = (folder.and(name, content), TokenizerOptions::new(Style::Causal));
         Tokenizer::open(&folder.path(sound[0].0), &options).err().map(|error| error.to_string()).unwrap_or_default()
     };
     assert_eq!(complaint("README", b""), "");
@@ -120,8 +120,8 @@ fn gguf_header() {
 #[test]
 fn a_missing_vocabulary_is_named() {
     let folder = Folder::with("README.md", "");
-    assert_says(folder.t5(None), &["spiece.model", "--tokenizer"]);
-    let options = TokenizerOptions { style: Style::T5, extra_ids: None };
+    assert_says(folder.t5(None), &["spiece.model", "`tokenizer`"]);
+    let options = TokenizerOptions::new(Style::T5);
     assert_says(Tokenizer::open(&folder.path("gone.model"), &options), &["gone.model", "no such file"]);
 }
 

@@ -84,3 +84,19 @@ fn what_is_unknown_or_inconsistent_is_refused_by_name() {
         assert_says(open("llama", &keys), &["damaged", word]);
     }
 }
+
+#[test]
+fn an_answer_ends_wherever_llama_cpp_ends_it() {
+    let ends = |extra: &[&str], declared: Value| {
+        let tokens = [byte_tokens(), extra.iter().map(|&text| text.into()).collect()].concat();
+        let mut keys = json!({"model": "gpt2", "pre": "qwen2", "tokens": tokens, "merges": MERGES, "eos_token_id": 10});
+        keys["fim_sep_token_id"] = declared;
+        let mut ends = open("qwen2", &keys).unwrap().unwrap().end_tokens().to_vec();
+        ends.sort_unstable();
+        ends
+    };
+    let qwen = ["<|im_start|>", "<|im_end|>", "<|fim_pad|>", "<|repo_name|>", "<|file_sep|>"];
+    assert_eq!(ends(&qwen, Value::Null), [10, 261, 263, 264, 265, 266]);
+    assert_eq!(ends(&["<end_of_turn>", "<|eom_id|>", "<|end|>"], 7.into()), [7, 10, 261, 262, 263, 264]);
+    assert_eq!(ends(&["<|end|>", "<|return|>", "<|call|>"], Value::Null), [10, 261, 263, 264]);
+}

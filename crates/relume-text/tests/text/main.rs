@@ -1,12 +1,14 @@
 //! The crate through its public interface, on vocabularies that the tests build.
 
-mod blocks;
 mod byte_level;
 mod chat;
+mod conversation;
 mod damage;
+mod gemma;
 mod gguf;
+mod limits;
 mod plain;
-mod records;
+mod reasoning;
 mod sentencepiece;
 mod stream;
 mod support;

@@ -10,7 +10,7 @@ use crate::support::assert_says;
 fn open(content: impl AsRef<[u8]>) -> Result<Tokenizer> {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("small_vocab.txt"), content).unwrap();
-    Tokenizer::open(folder.path(), &TokenizerOptions { style: Style::Causal, extra_ids: None })
+    Tokenizer::open(folder.path(), &TokenizerOptions::new(Style::Causal))
 }
 
 const WORLD: &str = r#"1 ' ' 1

@@ -65,4 +65,16 @@ fn the_same_vocabulary_reads_from_json() {
         {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
     ]});
     assert_eq!(json_folder(&file).causal().unwrap().encode("ab</s>a").unwrap(), [1, 5, 2, 4]);
+
+    // The ids are those of transformers 5.
+    let encode = |model_type: &str, mut settings: serde_json::Value| {
+        settings["tokenizer_class"] = "LlamaTokenizer".into();
+        let folder =
+            json_folder(&file).config(settings).and("config.json", json!({"model_type": model_type}).to_string());
+        folder.causal().unwrap().encode_bare("a</s>a</s> a").unwrap()
+    };
+    assert_eq!(encode("llama", json!({"legacy": false})), [4, 2, 7, 2, 4]);
+    assert_eq!(encode("llama", json!({"legacy": true})), [4, 2, 4, 2, 4]);
+    assert_eq!(encode("llama", json!({"add_prefix_space": false})), [7, 2, 7, 2, 4]);
+    assert_eq!(encode("phi3", json!({"legacy": false})), [4, 2, 4, 2, 6, 4]);
 }

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use proptest::test_runner::{Config, RngSeed};
 use relume_diagnostic::Result;
-use relume_text::{Style, Tokenizer, TokenizerOptions};
+use relume_text::{Message, Style, Tokenizer, TokenizerOptions};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -43,18 +43,18 @@ impl Folder {
     }
 
     pub fn t5(&self, extra_ids: Option<usize>) -> Result<Tokenizer> {
-        Tokenizer::open(self.0.path(), &TokenizerOptions { style: Style::T5, extra_ids })
+        Tokenizer::open(self.0.path(), &TokenizerOptions { extra_ids, ..TokenizerOptions::new(Style::T5) })
     }
 
     pub fn causal(&self) -> Result<Tokenizer> {
-        Tokenizer::open(self.0.path(), &TokenizerOptions { style: Style::Causal, extra_ids: None })
+        Tokenizer::open(self.0.path(), &TokenizerOptions::new(Style::Causal))
     }
 }
 
 /// A piece's text, score and type.
 pub type Piece = (String, f32, u8);
 
-fn pieces(list: &[(&str, f32, u8)]) -> Vec<Piece> {
+pub fn pieces(list: &[(&str, f32, u8)]) -> Vec<Piece> {
     list.iter().map(|&(text, score, kind)| (text.to_owned(), score, kind)).collect()
 }
 
@@ -154,6 +154,11 @@ pub fn bpe_model(pieces: &[Piece]) -> Vec<u8> {
     sentencepiece(pieces, 2, &KEEP_WHITESPACE)
 }
 
+/// Puts no space before the text.
+pub fn gemma_model(pieces: &[Piece]) -> Vec<u8> {
+    sentencepiece(pieces, 2, &[3 << 3, 0, 4 << 3, 0])
+}
+
 pub const MERGES: [&str; 5] = ["h i", "Ġ hi", "1 2", "12 3", "123 4"];
 
 /// Byte B at id B, the results of [`MERGES`] from 256, and `<|endoftext|>` at 261.
@@ -182,4 +187,12 @@ pub fn byte_level_json() -> Value {
 
 pub fn json_folder(tokenizer: &Value) -> Folder {
     Folder::with("tokenizer.json", tokenizer.to_string())
+}
+
+/// The ids that ask for the turn after these roles and contents.
+pub fn chat(tokenizer: &Tokenizer, turns: &[(&str, &str)]) -> Vec<u32> {
+    let messages =
+        Vec::from_iter(turns.iter().map(|&(role, content)| Message { role: role.into(), content: content.into() }));
+    let template = tokenizer.chat_template().unwrap();
+    tokenizer.encode_conversation(&messages, 4096, |messages| template.render(messages, true)).unwrap()
 }

@@ -1,4 +1,4 @@
-use relume_text::{Style, Tokenizer};
+use relume_text::{Style, Tokenizer, TokenizerOptions};
 use serde_json::json;
 
 use crate::support::*;
@@ -90,4 +90,16 @@ fn each_style_finds_its_own_file() {
     let folder = folder.and("spiece.model", "version https://git-lfs.github.com/spec/v1\n");
     assert_eq!(Tokenizer::find(folder.0.path(), Style::T5), Some(folder.path("tokenizer.json")));
     assert_eq!(Tokenizer::find(Folder::with("vocab.json", "{}").0.path(), Style::Causal), None);
+}
+
+#[test]
+fn sentinels_that_ascend_still_do_in_a_copy() {
+    let options = TokenizerOptions { style: Style::T5, extra_ids: Some(2), sentinels_ascend: true };
+    let folder = spiece();
+    let original = Tokenizer::open(folder.0.path(), &options).unwrap();
+    let files = original.files().unwrap().files;
+    let copy = Folder::with(&files[0].0, &files[0].1).and(&files[1].0, &files[1].1).t5(None).unwrap();
+    for tokenizer in [original, copy] {
+        assert_eq!(tokenizer.encode("<extra_id_0> a <extra_id_1>").unwrap(), [10, 4, 11, 1]);
+    }
 }

@@ -4,18 +4,22 @@ mod corruption;
 mod ready;
 mod spool;
 mod stream;
+mod unspellable;
 
 use std::path::Path;
 use std::thread;
 
-use relume_diagnostic::{At, Diagnostic, Result};
-
-use crate::Checked;
-use relume_text::{Columns, Record, Tokenizer};
+use relume_data::{Columns, Record, Rows};
+use relume_diagnostic::{At, Diagnostic, Result, config_field, message, setting};
+use relume_text::{Tokenizer, enough_for};
 
 pub use self::corruption::Corruption;
 use self::spool::Spool;
 pub use self::stream::Stream;
+use self::unspellable::{Loss, Unspellable};
+
+/// Rows are tokenised together, on all threads, until they have so many bytes.
+const BLOCK_BYTES: usize = 1 << 20;
 
 /// An input and the answer to learn. Neither is empty, and there is no padding.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,8 +67,6 @@ pub struct Data {
     pub fingerprint: String,
     /// The most tokens of an input, and of a target.
     pub longest: [usize; 2],
-    /// How many rows were too long.
-    pub cut: usize,
 }
 
 enum Source {
@@ -86,40 +88,69 @@ pub struct Reader<'a> {
     pub threads: usize,
     /// A folder with room for the ids.
     pub scratch: &'a Path,
+    /// Is told of choices and warnings.
+    pub note: &'a dyn Fn(&Diagnostic),
+}
+
+/// A row's ids, without end tokens: of its input and, for a pair, of its target.
+struct Encoded {
+    ids: Vec<Vec<u32>>,
+    losses: [Option<Loss>; 2],
 }
 
 impl Reader<'_> {
-    pub fn read(&self, path: &Path) -> Result<Data> {
+    /// If `is_strict`, a file is refused when the vocabulary cannot spell more than one row in a hundred.
+    pub fn read(&self, path: &Path, is_strict: bool) -> Result<Data> {
         if is_ready_batch(path) {
             return ready::read(path, self.vocabulary, self.context);
         }
         if let Some(length) = self.lengths.into_iter().find(|&length| length > self.context) {
-            return Err(Diagnostic::input(format!(
-                "a length of {length} tokens is beyond the model's context of {}; lower it with --input-length or \
-                 --target-length, or raise the context with --set context=N",
-                self.context
+            let cause = format!("a length of {length} tokens is beyond the model's context of {}", self.context);
+            return Err(Diagnostic::input(cause).remedy(message!(
+                "lower it with {} or {}, or raise the context with {}",
+                setting("input_length"),
+                setting("target_length"),
+                config_field("context", "N")
             )));
         }
-        let tokenizer =
-            self.tokenizer.ok_or_else(|| Diagnostic::at(path, "text needs a tokenizer; pass --tokenizer"))?;
+        let no_tokenizer =
+            || Diagnostic::at(path, "text needs a tokenizer").remedy(message!("pass {}", setting("tokenizer")));
+        let tokenizer = self.tokenizer.ok_or_else(no_tokenizer)?;
         let corruption = self.span_corruption || has_extension(path, "txt");
         let corruption = corruption.then(|| self.corruption(tokenizer)).transpose()?;
-        let mut spool = Spool::new(self.scratch)?;
+        let encoder = RowEncoder {
+            tokenizer,
+            vocabulary: self.vocabulary,
+            pair_lengths: corruption.is_none().then_some(self.lengths),
+        };
+        let mut rows = Rows::open(path, self.columns)?;
+        rows.remarks(corruption.is_none()).iter().for_each(self.note);
+
+        let (mut spool, mut unspellable) = (Spool::new(self.scratch)?, Unspellable::default());
         let (mut longest, mut cut) = ([0, 0], 0);
-        relume_text::stream_records(path, self.columns, &mut |records| {
-            for mut runs in self.encode_all(tokenizer, &records, corruption.is_none()).at(path)? {
+        while let block @ [_, ..] = &next_block(&mut rows)?[..] {
+            for (record, Encoded { mut ids, losses }) in
+                block.iter().zip(encoder.encode_all(block, self.threads).at(path)?)
+            {
+                unspellable.add_row(record.line, losses);
                 if corruption.is_none() {
-                    cut += usize::from(runs.iter().zip(self.lengths).any(|(ids, limit)| ids.len() >= limit));
-                    for (side, ids) in runs.iter_mut().enumerate() {
+                    cut += usize::from(ids.iter().zip(self.lengths).any(|(ids, limit)| ids.len() >= limit));
+                    for (side, ids) in ids.iter_mut().enumerate() {
                         ids.truncate(self.lengths[side] - 1);
                         ids.push(self.end_token);
                         longest[side] = longest[side].max(ids.len());
                     }
                 }
-                runs.iter().try_for_each(|ids| spool.push(ids, corruption.is_none()))?;
+                ids.iter().try_for_each(|ids| spool.push(ids, corruption.is_none()))?;
             }
-            Ok::<_, Diagnostic>(())
-        })?;
+        }
+        unspellable.report(path, is_strict)?.iter().for_each(self.note);
+        if cut > 0 {
+            let [inputs, targets] = self.lengths;
+            let cause = format!("{cut} rows are cut to an input of {inputs} tokens and a target of {targets}");
+            let remedy = message!("{} and {} allow more", setting("input_length"), setting("target_length"));
+            (self.note)(&Diagnostic::warning(Diagnostic::at(path, cause)).remedy(remedy));
+        }
         let fingerprint = spool.finish()?;
         let source = match corruption {
             None => Source::Pairs(spool),
@@ -131,7 +162,7 @@ impl Reader<'_> {
                 Source::Text(spool, corruption)
             }
         };
-        Ok(Data { source, fingerprint, longest, cut })
+        Ok(Data { source, fingerprint, longest })
     }
 
     fn corruption(&self, tokenizer: &Tokenizer) -> Result<Corruption> {
@@ -139,68 +170,94 @@ impl Reader<'_> {
         let spans = Corruption::spans_for(inputs);
         let sentinel = |number| match tokenizer.encode_bare(&format!("<extra_id_{number}>")).as_deref() {
             Ok(&[id]) if (id as usize) < self.vocabulary => Ok(id),
-            _ => Err(Diagnostic::at(
-                tokenizer.source(),
-                format!(
-                    "corrupting {inputs} tokens takes {spans} sentinels, and the model's vocabulary has {number}; if it \
-                     was made with more, give their number with --set extra_ids=N{}",
-                    if number > 0 { ", or else lower --input-length" } else { "" }
-                ),
-            )),
+            _ => {
+                let cause = format!(
+                    "corrupting {inputs} tokens takes {spans} sentinels, and the model's vocabulary has {number}"
+                );
+                let count =
+                    message!("if it was made with more, give their number with {}", config_field("extra_ids", "N"));
+                let remedy =
+                    if number > 0 { message!("{}, or else lower {}", count, setting("input_length")) } else { count };
+                Err(Diagnostic::at(tokenizer.source(), cause).remedy(remedy))
+            }
         };
         let corruption = Corruption::new(inputs, (0..spans).map(sentinel).collect::<Result<_>>()?, self.end_token);
         match corruption.lengths() {
             [needed, _] if needed > inputs => {
-                Err(Diagnostic::input(format!("span corruption needs --input-length {needed} or more")))
+                Err(Diagnostic::input(message!("span corruption needs {} or more", setting("input_length").to(needed))))
             }
-            [_, needed] if needed > targets => Err(Diagnostic::input(format!(
-                "corrupting inputs of {inputs} tokens needs --target-length {needed} or more"
+            [_, needed] if needed > targets => Err(Diagnostic::input(message!(
+                "corrupting inputs of {inputs} tokens needs {} or more",
+                setting("target_length").to(needed)
             ))),
             _ => Ok(corruption),
         }
     }
+}
 
+/// Empty at the end of the file.
+fn next_block(rows: &mut Rows) -> Result<Vec<Record>> {
+    let (mut block, mut bytes) = (Vec::new(), 0);
+    while bytes < BLOCK_BYTES
+        && let Some(record) = rows.next().transpose()?
+    {
+        bytes += size_of::<Record>() + record.prompt.len() + record.target.as_ref().map_or(0, String::len);
+        block.push(record);
+    }
+    Ok(block)
+}
+
+struct RowEncoder<'a> {
+    tokenizer: &'a Tokenizer,
+    vocabulary: usize,
+    /// The most tokens of an input and of a target. `None` for text to pre-train on, which is kept whole.
+    pair_lengths: Option<[usize; 2]>,
+}
+
+impl RowEncoder<'_> {
     /// In order, and so is the first fault.
-    fn encode_all(&self, tokenizer: &Tokenizer, records: &[Record], as_pairs: bool) -> Checked<Vec<Vec<Vec<u32>>>> {
-        let encode = |share: &[Record]| -> Checked<Vec<_>> {
-            share.iter().map(|record| self.encode(tokenizer, record, as_pairs)).collect()
-        };
+    fn encode_all(&self, records: &[Record], threads: usize) -> Result<Vec<Encoded>> {
+        let encode = |chunk: &[Record]| chunk.iter().map(|record| self.encode(record)).collect::<Result<Vec<_>>>();
         thread::scope(|scope| {
-            let shares = records.chunks(records.len().div_ceil(self.threads).max(256));
-            let helpers =
-                shares.map(|share| (share, thread::Builder::new().spawn_scoped(scope, move || encode(share))));
+            let chunks = records.chunks(records.len().div_ceil(threads).max(256));
+            let workers =
+                chunks.map(|chunk| (chunk, thread::Builder::new().spawn_scoped(scope, move || encode(chunk))));
             let mut all = Vec::with_capacity(records.len());
-            for (share, helper) in helpers.collect::<Vec<_>>() {
-                // A thread that cannot be had leaves its share to this one.
+            for (chunk, worker) in workers.collect::<Vec<_>>() {
+                // A thread that cannot be had leaves its chunk to this one.
                 all.extend(
-                    helper.map_or_else(|_| encode(share), |helper| helper.join().expect("encoding does not panic"))?,
+                    worker.map_or_else(|_| encode(chunk), |worker| worker.join().expect("encoding does not panic"))?,
                 );
             }
             Ok(all)
         })
     }
 
-    /// The ids of the input and, for a pair, of the target, without end tokens.
-    fn encode(&self, tokenizer: &Tokenizer, record: &Record, as_pair: bool) -> Checked<Vec<Vec<u32>>> {
-        let line = record.line;
-        if as_pair && record.target.is_none() {
-            return Err(format!(
-                "line {line} has no target; fill it in, name its column with --target-column, or pass \
-                 --span-corruption to pre-train on the text alone"
-            ));
-        }
-        let encode = |text: &String| {
-            let ids = tokenizer.encode_bare(text).map_err(|error| format!("line {line} cannot be encoded: {error}"))?;
-            match ids.iter().find(|&&id| id as usize >= self.vocabulary) {
-                Some(id) => Err(format!(
-                    "line {line} has the token {id}, and the model has only {}; give the model's own vocabulary with \
-                     --tokenizer",
-                    self.vocabulary
-                )),
-                None => Ok(ids),
+    fn encode(&self, Record { line, prompt, target, .. }: &Record) -> Result<Encoded> {
+        let texts = match (self.pair_lengths, target.as_deref().filter(|target| !target.trim().is_empty())) {
+            (None, _) => vec![&**prompt],
+            (Some(lengths), Some(target)) => vec![enough_for(prompt, lengths[0]), enough_for(target, lengths[1])],
+            (Some(_), None) => {
+                return Err(Diagnostic::file(format!("line {line} has no target")).remedy(message!(
+                    "fill it in, name its column with {}, or pass {} to pre-train on the text alone",
+                    setting("target_column"),
+                    setting("span_corruption")
+                )));
             }
         };
-        [&record.prompt].into_iter().chain(record.target.iter().filter(|_| as_pair)).map(encode).collect()
+        let mut encoded = Encoded { ids: Vec::new(), losses: [None, None] };
+        for (text, loss) in texts.into_iter().zip(&mut encoded.losses) {
+            let ids = self.tokenizer.encode_bare(text);
+            let ids = ids.map_err(|error| message!("line {line} cannot be encoded: {}", error))?;
+            if let Some(id) = ids.iter().find(|&&id| id as usize >= self.vocabulary) {
+                let cause = format!("line {line} has the token {id}, and the model has only {}", self.vocabulary);
+                let remedy = message!("give the model's own vocabulary with {}", setting("tokenizer"));
+                return Err(Diagnostic::file(cause).remedy(remedy));
+            }
+            *loss = Loss::of(text, self.tokenizer.unspellable(text, &ids));
+            encoded.ids.push(ids);
+        }
+        Ok(encoded)
     }
 }
 

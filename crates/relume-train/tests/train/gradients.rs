@@ -74,7 +74,7 @@ fn the_loss_is_that_of_the_logits_of_inference() {
             };
             session.step(&[Feed { sequence, tokens, outputs: tokens }], &fed, Output::Logits(&mut add)).unwrap();
         }
-        let got = trainer(&model, REGULARISED).evaluate(&batch).unwrap().loss;
+        let got = trainer(&model, REGULARISED).predict(&batch).unwrap().0.loss;
         assert!((got - expected).abs() < 1e-5 * expected, "{fixture}: {got} and {expected}");
     }
 }

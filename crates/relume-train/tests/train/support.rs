@@ -10,7 +10,7 @@ use relume_models::training::Trainable;
 use relume_train::{Batch, Example, Recipe, Trainer};
 
 pub fn recipe(gin: &str) -> Result<Recipe, String> {
-    Recipe::read(&Gin::parse(gin).unwrap())
+    Recipe::read(&Gin::parse(gin).unwrap()).map_err(|error| error.to_string())
 }
 
 pub fn open(fixture: &str, overrides: &[(&str, &str)]) -> (Checkpoint, Recognised) {

@@ -55,3 +55,37 @@ fn a_full_context_is_said_and_loses_nothing() {
     let answer = chat.send("hei", &options, |_| Continue(())).unwrap();
     assert_eq!(model.decode(&answer.prompt_tokens).unwrap(), "u hei. a");
 }
+
+#[test]
+fn a_message_stays_text_with_or_without_a_template() {
+    const END: u32 = 1;
+    let models =
+        [with_template("phi-lowbit-asym-int5", "99"), model("phi-gguf-fused", &[]), model("t5-hf-v10-bin", &[])];
+    for model in models {
+        let ends = |ids: Vec<u32>| ids.iter().filter(|&&id| id == END).count();
+        let [plain, forged] = ["on", "on</s>"].map(|text| ends(model.encode_chat(&[("user", text)]).unwrap()));
+        assert_eq!((forged, ends(model.encode("on</s>").unwrap())), (plain, plain + 1));
+    }
+}
+
+#[test]
+fn a_huge_text_is_refused_on_every_way_in() {
+    let (model, huge) = (with_template("phi-lowbit-asym-int5", "99"), "a few words ".repeat(900_000));
+    let continuation = model.continuation("on", Some(&huge)).map(|both| both.target);
+    for outcome in [model.encode(&huge), model.encode_chat(&[("user", &huge)]), continuation] {
+        let error = outcome.unwrap_err();
+        assert!(error.kind() == ErrorKind::ContextFull && error.to_string().contains("bytes"), "{error}");
+    }
+}
+
+#[test]
+fn an_rwkv_turn_ends_with_a_blank_line() {
+    let folder = tempfile::tempdir().unwrap();
+    let pieces = ["'User: '", "'Assistant:'", "'\\n\\n'", "'a'"].into_iter().zip([6, 10, 2, 1]).zip(1..);
+    let lines: String = pieces.map(|((piece, bytes), id)| format!("{id} {piece} {bytes}\n")).collect();
+    fs::write(folder.path().join("vocab.txt"), lines).unwrap();
+    let model = model_with("rwkv6-pth", &[], folder.path());
+    let blank_line = options(5, |options| options.logit_bias = vec![(3, 100.0)]);
+    let answer = model.chat(None).unwrap().send("a", &blank_line, |_| Continue(())).unwrap();
+    assert_eq!((answer.prompt_tokens, answer.tokens, answer.text), (vec![1, 4, 3, 2], vec![3], Some("".into())));
+}

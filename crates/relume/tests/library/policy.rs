@@ -89,7 +89,7 @@ fn recompute(name: &str, goals: &Task, window: &[(&Observation, bool)], key: Key
         pictures.iter().map(|(camera, picture)| (format!("image_{camera}"), tensor(picture))).collect()
     };
     let instruction = goals.instruction.as_ref().map(|text| {
-        let options = relume_text::TokenizerOptions { style: relume_text::Style::T5, extra_ids: None };
+        let options = relume_text::TokenizerOptions::new(relume_text::Style::T5);
         let mut ids = relume_text::Tokenizer::open(&fixture("spiece.model"), &options).unwrap().encode(text).unwrap();
         let length = ids.len();
         ids.resize(16, 0);

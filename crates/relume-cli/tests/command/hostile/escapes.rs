@@ -5,15 +5,18 @@ use std::fs;
 use super::*;
 use crate::build;
 
-/// Escape, bell, the one-byte form of `ESC [`, delete, and a return to the start of the line.
-const HOSTILE: &str = "\u{1b}]0;x\u{7}\u{9b}2J\u{7f}\rmark";
+/// Escape, bell, the one-byte form of `ESC [`, delete, a right-to-left override, and a return to the start of the line.
+const HOSTILE: &str = "\u{1b}]0;x\u{7}\u{9b}2J\u{7f}\u{202e}\rmark";
 
 #[track_caller]
 fn assert_tame(command: &mut Command) -> String {
     let ended = command.output().unwrap();
     let text = String::from_utf8([ended.stdout, ended.stderr].concat()).unwrap();
     assert!(matches!(ended.status.code(), Some(0 | 1)) && text.contains("mark"), "{command:?}: {text:?}");
-    assert!(!text.replace("\r\n", "\n").contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
+    assert!(
+        !text.replace("\r\n", "\n").contains(|c: char| (c.is_control() && c != '\n') || c == '\u{202e}'),
+        "{text:?}"
+    );
     tried("hostile", 1);
     text
 }

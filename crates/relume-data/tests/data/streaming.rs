@@ -1,46 +1,38 @@
-//! Files that are streamed a block at a time.
+//! Files that are larger than any buffer, and Parquet.
 
-use std::path::Path;
-
+use relume_data::{Columns, Record};
 use relume_diagnostic::Result;
-use relume_text::{Columns, Record, read_records, stream_records};
 
 use crate::support::*;
 
-fn blocks(path: &Path) -> Result<Vec<Vec<Record>>> {
-    let mut blocks = Vec::new();
-    let mut take = |block| {
-        blocks.push(block);
-        Ok(())
-    };
-    stream_records(path, &Columns::default(), &mut take).map(|()| blocks)
+fn read(name: &str, content: impl AsRef<[u8]>) -> Result<Vec<Record>> {
+    open(name, content, &Columns::default()).map(|(records, _)| records)
 }
 
 #[test]
-fn a_large_file_streams_as_it_reads_whole_and_faults_keep_their_lines() {
-    let filler = "x".repeat(3000);
+fn rows_and_faults_keep_their_lines() {
+    let filler = "x".repeat(9000);
     let files = [
         ("a.jsonl", "\u{FEFF}", format!("{{\"input\": \"{filler}\", \"target\": \"b\"}}\r\n\r\n"), "{\"input\"\n"),
         ("a.csv", "Title\n\ninput,target\n", format!("\"{filler}\n\"\"a\"\"\n\",5\" disk\n"), "a,b,c\n"),
         ("a.tsv", "input\ttarget\n", format!("{filler}\tb\n"), "\tb\n"),
     ];
     for (name, header, row, bad_row) in files {
-        let text = header.to_owned() + &row.repeat(3000);
-        let folder = Folder::with(name, &text);
-        let streamed = blocks(&folder.path(name)).unwrap();
-        assert_eq!(streamed.len(), 3, "{name}");
-        assert!(streamed.concat() == read_records(&folder.path(name), &Columns::default()).unwrap(), "{name}");
+        let text = header.to_owned() + &row.repeat(300);
+        let lines: Vec<_> = read(name, &text).unwrap().iter().map(|record| record.line).collect();
+        let first = header.matches('\n').count() + 1;
+        assert_eq!(lines, Vec::from_iter((0..300).map(|index| first + index * row.lines().count())), "{name}");
 
-        let error = blocks(&Folder::with(name, text.clone() + bad_row).path(name)).unwrap_err().to_string();
-        assert!(error.contains(&format!("line {} ", text.lines().count() + 1)), "{error}");
+        let next_line = format!("line {} ", text.lines().count() + 1);
+        assert_says(read(name, text.clone() + bad_row), &[&next_line]);
+        assert_says(read(name, [text.as_bytes(), b"caf\xe9"].concat()), &[&next_line, "UTF-8"]);
     }
 }
 
 #[cfg(not(feature = "parquet"))]
 #[test]
 fn parquet_says_which_feature_it_needs() {
-    let error = blocks(&Folder::with("a.parquet", "PAR1").path("a.parquet")).unwrap_err();
-    assert!(error.to_string().contains("--features parquet"), "{error}");
+    assert_says(read("a.parquet", "PAR1"), &["feature `parquet`"]);
 }
 
 #[cfg(feature = "parquet")]
@@ -61,9 +53,8 @@ fn parquet_gives_its_two_columns() {
     group.close().unwrap();
     let bytes = writer.into_inner().unwrap();
 
-    let records = blocks(&Folder::with("a.parquet", &bytes).path("a.parquet")).unwrap().concat();
+    let records = read("a.parquet", &bytes).unwrap();
     let rows: Vec<_> = records.iter().map(|row| (row.line, &*row.prompt, row.target.as_deref())).collect();
     assert_eq!(rows, [(1, "one", Some("yes")), (2, "two", Some("no"))]);
-    let error = blocks(&Folder::with("a.parquet", &bytes[..bytes.len() - 9]).path("a.parquet")).unwrap_err();
-    assert!(error.to_string().contains("cannot be read as Parquet"), "{error}");
+    assert_says(read("a.parquet", &bytes[..bytes.len() - 9]), &["cannot be read as Parquet"]);
 }

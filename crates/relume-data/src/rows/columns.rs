@@ -1,6 +1,8 @@
 //! Which column, or key, holds the prompt and which the target.
 
-use crate::error::Checked;
+use relume_diagnostic::{Diagnostic, Result, message, setting};
+
+use super::Layout;
 
 const PROMPT_NAMES: [&str; 7] = ["prompt", "input", "inputs", "text", "source", "question", "instruction"];
 const TARGET_NAMES: [&str; 5] = ["target", "targets", "output", "answer", "completion"];
@@ -9,9 +11,9 @@ const TARGET_NAMES: [&str; 5] = ["target", "targets", "output", "answer", "compl
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Columns {
-    /// What `--column` gave.
+    /// The name of the prompts' column, or its number from 1 in a table without a header.
     pub prompt: Option<String>,
-    /// What `--target-column` gave.
+    /// The name or number of the targets' column.
     pub target: Option<String>,
 }
 
@@ -19,6 +21,18 @@ pub struct Columns {
 pub(super) struct Choice {
     pub prompt: usize,
     pub target: Option<usize>,
+}
+
+impl Choice {
+    /// `kind` is `column` or `key`.
+    pub(super) fn layout(&self, kind: &str, names: &[&str]) -> Layout {
+        let describe = |at: usize| format!("the {kind} {:?}", names[at].trim());
+        Layout {
+            prompt_column: Some(describe(self.prompt)),
+            target_column: self.target.map(describe),
+            remarks: Vec::new(),
+        }
+    }
 }
 
 impl Columns {
@@ -32,13 +46,12 @@ impl Columns {
         fits(name, self.target.as_deref(), &TARGET_NAMES)
     }
 
-    pub(super) fn choose(&self, names: &[&str]) -> Checked<Choice> {
+    pub(super) fn choose(&self, names: &[&str]) -> Result<Choice> {
         // A column that was named for one role is not guessed for the other.
         let named_target = self.target.as_deref().map(|wanted| pick(names, Some(wanted), Role::TARGET, None));
         let named_target = named_target.transpose()?.flatten();
-        let prompt = pick(names, self.prompt.as_deref(), Role::PROMPT, named_target)?.ok_or_else(|| {
-            format!("no column among {} has a usual name for prompts; name one with --column", list(names))
-        })?;
+        let prompt = pick(names, self.prompt.as_deref(), Role::PROMPT, named_target)?
+            .ok_or_else(|| Role::PROMPT.ask(format!("no column among {} has a usual name for prompts", list(names))))?;
         let target = if named_target.is_some() { named_target } else { pick(names, None, Role::TARGET, Some(prompt))? };
         Ok(Choice { prompt, target })
     }
@@ -56,13 +69,17 @@ impl Columns {
 
 struct Role {
     noun: &'static str,
-    flag: &'static str,
+    setting: &'static str,
     usual: &'static [&'static str],
 }
 
 impl Role {
-    const PROMPT: Self = Self { noun: "prompt", flag: "--column", usual: &PROMPT_NAMES };
-    const TARGET: Self = Self { noun: "target", flag: "--target-column", usual: &TARGET_NAMES };
+    const PROMPT: Self = Self { noun: "prompt", setting: "column", usual: &PROMPT_NAMES };
+    const TARGET: Self = Self { noun: "target", setting: "target_column", usual: &TARGET_NAMES };
+
+    fn ask(&self, cause: String) -> Diagnostic {
+        Diagnostic::file(cause).remedy(message!("name one with {}", setting(self.setting)))
+    }
 }
 
 fn fits(name: &str, wanted: Option<&str>, usual: &[&str]) -> bool {
@@ -70,8 +87,8 @@ fn fits(name: &str, wanted: Option<&str>, usual: &[&str]) -> bool {
     wanted.map_or_else(|| usual.contains(&name.as_str()), |wanted| wanted.trim().to_lowercase() == name)
 }
 
-fn pick(names: &[&str], wanted: Option<&str>, role: Role, taken: Option<usize>) -> Checked<Option<usize>> {
-    let Role { noun, flag, usual } = role;
+fn pick(names: &[&str], wanted: Option<&str>, role: Role, taken: Option<usize>) -> Result<Option<usize>> {
+    let Role { noun, usual, .. } = role;
     let free = |at: &usize| wanted.is_some() || Some(*at) != taken;
     let mut found: Vec<_> = (0..names.len()).filter(free).filter(|&at| fits(names[at], wanted, usual)).collect();
     if found.iter().any(|&at| Some(names[at]) == wanted) {
@@ -80,11 +97,11 @@ fn pick(names: &[&str], wanted: Option<&str>, role: Role, taken: Option<usize>) 
     match (&found[..], wanted) {
         ([at], _) => Ok(Some(*at)),
         ([], None) => Ok(None),
-        ([], Some(wanted)) => Err(format!("there is no column {wanted:?} among {}; name one with {flag}", list(names))),
-        (_, Some(wanted)) => Err(format!("several columns are called {wanted:?}; rename all but one")),
-        (_, None) => {
-            Err(format!("more than one column among {} could be the {noun}; name one with {flag}", list(names)))
+        ([], Some(wanted)) => Err(role.ask(format!("there is no column {wanted:?} among {}", list(names)))),
+        (_, Some(wanted)) => {
+            Err(Diagnostic::file(format!("several columns are called {wanted:?}")).remedy("rename all but one"))
         }
+        (_, None) => Err(role.ask(format!("more than one column among {} could be the {noun}", list(names)))),
     }
 }
 

@@ -1,0 +1,144 @@
+//! Files of prompts, with or without targets, read a row at a time.
+
+mod columns;
+mod header;
+mod json;
+mod lines;
+#[cfg(feature = "parquet")]
+mod parquet;
+mod quotes;
+mod table;
+
+use std::path::{Path, PathBuf};
+
+use relume_diagnostic::{Diagnostic, Result};
+
+pub use self::columns::Columns;
+use self::lines::{Lines, Source};
+
+/// One prompt of a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Record {
+    /// The line that it starts on, from 1. In Parquet, its row.
+    pub line: usize,
+    /// Never blank.
+    pub prompt: String,
+    /// The wanted answer. It is empty for an empty cell, and `None` if the row has no such column.
+    pub target: Option<String>,
+}
+
+impl Record {
+    fn new(line: usize, prompt: &str, target: Option<&str>) -> Result<Self> {
+        if prompt.trim().is_empty() {
+            let cause = format!("line {line} has an empty prompt");
+            return Err(Diagnostic::file(cause).remedy("fill it in or remove the row"));
+        }
+        Ok(Self { line, prompt: prompt.to_owned(), target: target.map(str::to_owned) })
+    }
+}
+
+type Records = Box<dyn Iterator<Item = Result<Record>>>;
+
+/// What a reader decided about a file.
+#[derive(Default)]
+struct Layout {
+    /// As they are named in a note, such as `the column "text"`.
+    prompt_column: Option<String>,
+    target_column: Option<String>,
+    remarks: Vec<Diagnostic>,
+}
+
+/// The rows of a file, in order. It ends after the first error.
+pub struct Rows {
+    name: PathBuf,
+    layout: Layout,
+    records: Option<Records>,
+}
+
+impl Rows {
+    /// Opens plain text (a prompt a line), JSON Lines, a JSON array, CSV, TSV or Parquet. The path `-` is standard input.
+    ///
+    /// The extension tells the format, and the file is streamed. A pipe, or a file without a known extension, is read
+    /// whole and told by its content.
+    pub fn open(path: &Path, columns: &Columns) -> Result<Self> {
+        let name = if path == Path::new("-") { Path::new("standard input") } else { path };
+        let opened = read(path, name, columns).and_then(|(layout, mut records)| {
+            let empty = || Diagnostic::file("there are no prompts").remedy("write one on each line");
+            let first = records.next().ok_or_else(empty)??;
+            let records = Box::new([Ok(first)].into_iter().chain(records));
+            Ok(Self { name: name.into(), layout, records: Some(records) })
+        });
+        opened.map_err(|error| fault(name, error))
+    }
+
+    /// The file's path, or `standard input`.
+    pub fn name(&self) -> &Path {
+        &self.name
+    }
+
+    /// What the user should be told: which columns are read, and any other choice that was made.
+    pub fn remarks(&self, reads_targets: bool) -> Vec<Diagnostic> {
+        let Layout { prompt_column, target_column, remarks } = &self.layout;
+        let columns = prompt_column.as_ref().map(|prompt| match target_column.as_ref().filter(|_| reads_targets) {
+            Some(target) => Diagnostic::note(format!("prompts are in {prompt}, and targets in {target}")),
+            None => Diagnostic::note(format!("prompts are in {prompt}")),
+        });
+        columns.into_iter().chain(remarks.iter().cloned()).map(|remark| Diagnostic::at(&self.name, remark)).collect()
+    }
+}
+
+impl Iterator for Rows {
+    type Item = Result<Record>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        Some(self.records.as_mut()?.next()?.map_err(|error| {
+            self.records = None;
+            fault(&self.name, error)
+        }))
+    }
+}
+
+/// The cause may quote the file.
+fn fault(name: &Path, cause: Diagnostic) -> Diagnostic {
+    Diagnostic::at(name, cause).sanitised()
+}
+
+fn read(path: &Path, name: &Path, columns: &Columns) -> Result<(Layout, Records)> {
+    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let names_a_column = columns.prompt.is_some() || columns.target.is_some();
+    match &*extension {
+        "parquet" => read_parquet(path, columns),
+        "json" | "jsonl" | "ndjson" => json::read(Source::open(path, name)?.lines()?, columns),
+        "csv" => table::read(&Source::open(path, name)?, *b",;\t", columns),
+        "tsv" | "tab" => table::read(&Source::open(path, name)?, *b"\t,;", columns),
+        "txt" if !names_a_column => Ok(read_plain(Source::open(path, name)?.lines()?)),
+        _ => {
+            let text = lines::read_whole(path, name)?;
+            let (is_json, is_table) = (json::starts(&text), names_a_column || header::starts(&text));
+            let source = Source::of_text(text, name);
+            match (is_json, is_table) {
+                (true, _) => json::read(source.lines()?, columns),
+                (_, true) => table::read(&source, *b"\t,;", columns),
+                _ => Ok(read_plain(source.lines()?)),
+            }
+        }
+    }
+}
+
+fn read_plain(lines: Lines) -> (Layout, Records) {
+    let record = |line: Result<(usize, String)>| match line {
+        Ok((_, text)) if text.trim().is_empty() => None,
+        line => Some(line.and_then(|(number, text)| Record::new(number, text.trim_end_matches('\n'), None))),
+    };
+    (Layout::default(), Box::new(lines.filter_map(record)))
+}
+
+#[cfg(feature = "parquet")]
+use self::parquet::read as read_parquet;
+
+#[cfg(not(feature = "parquet"))]
+fn read_parquet(_: &Path, _: &Columns) -> Result<(Layout, Records)> {
+    let remedy = "install relume with the cargo feature `parquet`, or save the data as JSON Lines";
+    Err(Diagnostic::file("this build cannot read Parquet").remedy(remedy))
+}

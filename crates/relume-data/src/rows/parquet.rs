@@ -1,0 +1,60 @@
+//! Parquet, of which only the two chosen columns are decoded. A record's line is its row, from 1.
+
+use std::fs::File;
+use std::path::Path;
+
+use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::record::reader::RowIter;
+use parquet::record::{Field, Row};
+use parquet::schema::types::Type;
+use relume_diagnostic::{Diagnostic, Result, catch_panic};
+
+use super::{Columns, Layout, Record, Records};
+
+pub(super) fn read(path: &Path, columns: &Columns) -> Result<(Layout, Records)> {
+    let file = relume_formats::open_file(path)?;
+    let (layout, rows) = guarded(|| open(file, columns))?;
+    let mut rows = (1..).zip(rows);
+    let mut next = move || rows.next().map(|(line, row)| record(line, &row.map_err(damaged)?)).transpose();
+    Ok((layout, Box::new(std::iter::from_fn(move || guarded(&mut next).transpose()))))
+}
+
+/// The rows have the prompt, and then any target.
+fn open(file: File, columns: &Columns) -> Result<(Layout, RowIter<'static>)> {
+    let reader = SerializedFileReader::new(file).map_err(damaged)?;
+    let schema = reader.metadata().file_metadata().schema();
+    let fields = schema.get_fields();
+    let names: Vec<_> = fields.iter().map(|field| field.name()).collect();
+    let choice = columns.choose(&names)?;
+    let chosen: Vec<_> = [choice.prompt].into_iter().chain(choice.target).map(|at| fields[at].clone()).collect();
+    if let Some(nested) = chosen.iter().find(|field| !field.is_primitive()) {
+        return Err(Diagnostic::file(format!("the column {:?} is not text", nested.name())).remedy("name another"));
+    }
+    let layout = choice.layout("column", &names);
+    let projection = Type::group_type_builder(schema.name()).with_fields(chosen).build().map_err(damaged)?;
+    Ok((layout, RowIter::from_file_into(Box::new(reader)).project(Some(projection)).map_err(damaged)?))
+}
+
+fn record(line: usize, row: &Row) -> Result<Record> {
+    let cell = |(name, field): (&String, &Field)| match field {
+        Field::Str(text) => Ok(text.clone()),
+        Field::Null => Ok(String::new()),
+        Field::Bool(_) | Field::Byte(_) | Field::Short(_) | Field::Int(_) | Field::Long(_) => Ok(field.to_string()),
+        Field::Float(number) => Ok(format!("{number:?}")),
+        Field::Double(number) => Ok(format!("{number:?}")),
+        _ => Err(Diagnostic::file(format!("on line {line}, {name:?} is not text"))
+            .remedy("make it a string, or name another column")),
+    };
+    let cells = row.get_column_iter().map(cell).collect::<Result<Vec<_>>>()?;
+    Record::new(line, &cells[0], cells.get(1).map(String::as_str))
+}
+
+/// The library's row reader panics on some damaged pages.
+fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_panic(read).unwrap_or_else(|| Err(damaged("its pages contradict its header")))
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Diagnostic {
+    Diagnostic::file(format!("it cannot be read as Parquet ({cause})"))
+        .remedy("write it again, plain or with Snappy or Zstandard")
+}
