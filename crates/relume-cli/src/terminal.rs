@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use relume::{Diagnostic, ErrorKind, Event, Observer};
+use relume::{Delta, Diagnostic, ErrorKind, Event, Observer};
 use serde::Serialize;
 
 use crate::interrupt;
@@ -58,12 +58,36 @@ pub fn tell(remark: &Diagnostic) {
 }
 
 /// Generated text, at once. A pipe gets it untouched.
-pub fn stream(text: &str) -> io::Result<()> {
-    let mut out = io::stdout().lock();
+fn stream(mut out: impl Write + IsTerminal, text: &str) -> io::Result<()> {
     let text =
         if out.is_terminal() { escaped(text, &[&['\n', '\t'][..], &DIRECTION_MARKS].concat()) } else { text.into() };
     out.write_all(text.as_bytes())?;
     out.flush()
+}
+
+/// Shows an answer as it grows. Its reasoning goes to standard error, so that a pipe gets the answer alone.
+#[derive(Default)]
+pub struct Reply {
+    is_reasoning: bool,
+}
+
+impl Reply {
+    pub fn show(&mut self, delta: &Delta<'_>) -> io::Result<()> {
+        if !delta.reasoning.is_empty() {
+            let label = if std::mem::replace(&mut self.is_reasoning, true) { "" } else { "thinking: " };
+            let _ = stream(io::stderr(), &format!("{label}{}", delta.reasoning));
+        }
+        if !delta.text.is_empty() {
+            self.end_reasoning();
+        }
+        stream(io::stdout().lock(), delta.text)
+    }
+
+    pub fn end_reasoning(&mut self) {
+        if std::mem::take(&mut self.is_reasoning) {
+            let _ = stream(io::stderr(), "\n\n");
+        }
+    }
 }
 
 /// Any other result. JSON stays valid, though its writer leaves some control characters as they are.

@@ -25,7 +25,8 @@ impl Request<'_> {
     /// The answer of a request that was cancelled before it began.
     pub fn withdraw(self) -> Completion {
         Completion {
-            text: self.rules.text(&self.prompt).map(Detokenizer::into_string),
+            text: self.rules.text(&self.prompt).map(|_| String::new()),
+            reasoning: None,
             prompt_tokens: self.prompt,
             tokens: Vec::new(),
             finish_reason: FinishReason::Interrupted,
@@ -172,19 +173,27 @@ impl<'m> Answer<'m> {
     /// What is new since the last call.
     pub fn delta(&mut self) -> Option<Delta<'_>> {
         let reported = std::mem::replace(&mut self.reported, self.seen.len() - self.span.start);
-        (reported < self.reported).then(|| Delta {
+        if reported >= self.reported {
+            return None;
+        }
+        let (reasoning, text) = self.text.as_mut().map(Detokenizer::release).unwrap_or_default();
+        Some(Delta {
             tokens: &self.seen[self.span.start + reported..],
-            text: self.text.as_mut().map_or("", Detokenizer::release),
+            text,
+            reasoning,
             logprobs: self.logprobs.get(reported..).unwrap_or_default(),
             prompt_logprobs: if reported == 0 { &self.prompt_logprobs } else { &[] },
         })
     }
 
     pub fn into_completion(self) -> Completion {
+        let tokens = self.tokens().to_vec();
+        let (reasoning, text) = self.text.map(Detokenizer::finish).unzip();
         Completion {
-            tokens: self.tokens().to_vec(),
+            tokens,
             prompt_tokens: self.request.prompt,
-            text: self.text.map(Detokenizer::into_string),
+            text,
+            reasoning: reasoning.flatten(),
             finish_reason: self.finish.unwrap_or(FinishReason::Interrupted),
             logprobs: self.logprobs,
             prompt_logprobs: self.prompt_logprobs,

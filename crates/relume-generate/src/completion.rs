@@ -14,6 +14,9 @@ pub struct Completion {
     pub tokens: Vec<u32>,
     /// Their text, without any stop string. `None` without a tokenizer.
     pub text: Option<String>,
+    /// In a chat, what the model wrote between `<think>` and `</think>` before its answer. `text` leaves it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reasoning: Option<String>,
     /// Why it ends here.
     pub finish_reason: FinishReason,
     /// One for each of `tokens`, if they were asked for.
@@ -32,6 +35,8 @@ pub struct Delta<'a> {
     pub tokens: &'a [u32],
     /// The text that they made certain, which may be none.
     pub text: &'a str,
+    /// The same for [`Completion::reasoning`], all of which comes before any text.
+    pub reasoning: &'a str,
     /// One for each new id, if they were asked for.
     pub logprobs: &'a [Logprob],
     /// In an answer's first delta, [`Completion::prompt_logprobs`].

@@ -1,6 +1,6 @@
 //! Incremental detokenisation: an answer's text as it grows, cut at the first stop string.
 
-use relume_text::{TextStream, Tokenizer};
+use relume_text::{ReasoningSplitter, TextStream, Tokenizer};
 
 pub struct Detokenizer<'a> {
     tokenizer: &'a Tokenizer,
@@ -14,13 +14,33 @@ pub struct Detokenizer<'a> {
     /// The special tokens that some stop string spells, by their offsets from `released` on. The text leaves them out.
     specials: Vec<(usize, String)>,
     is_closed: bool,
+    /// In a chat, takes the text as it is released.
+    splitter: Option<ReasoningSplitter>,
 }
 
 impl<'a> Detokenizer<'a> {
     /// The text of what follows the ids `context`, with room for so many `tokens`.
     pub fn new(tokenizer: &'a Tokenizer, context: &[u32], stops: Vec<String>, trims: bool, tokens: usize) -> Self {
         let (stream, text) = (tokenizer.stream(context), String::with_capacity(8 * tokens));
-        Self { tokenizer, stream, stops, trims, text, released: 0, specials: Vec::new(), is_closed: false }
+        Self {
+            tokenizer,
+            stream,
+            stops,
+            trims,
+            text,
+            released: 0,
+            specials: Vec::new(),
+            is_closed: false,
+            splitter: None,
+        }
+    }
+
+    /// Keeps the reasoning apart from the answer to a chat's `prompt`.
+    pub fn splitting_reasoning(self, prompt: &[u32]) -> Self {
+        // Enough for `<think>` and a line end, a byte to a token.
+        const PROMPT_END: usize = 10;
+        let prompt_end = self.tokenizer.decode(&prompt[prompt.len().saturating_sub(PROMPT_END)..]);
+        Self { splitter: Some(ReasoningSplitter::new(&prompt_end)), ..self }
     }
 
     /// Returns whether a stop string has come.
@@ -77,19 +97,22 @@ impl<'a> Detokenizer<'a> {
         }
     }
 
-    /// What has become certain since the last call.
-    pub fn release(&mut self) -> &str {
+    /// The reasoning and the answer that have become certain since the last call.
+    pub fn release(&mut self) -> (&str, &str) {
         let (start, new) = (self.released, &self.text[self.released..]);
         let may_stop = |&index: &usize| self.stops.iter().any(|stop| stop.starts_with(&new[index..]));
         let plain = new.char_indices().map(|(index, _)| index).find(may_stop).map(|index| start + index);
         let held = plain.into_iter().chain(self.find_spelled(|rest, stop| stop.starts_with(rest))).min();
         self.released = held.filter(|_| !self.is_closed).unwrap_or(self.text.len());
         self.specials.retain(|&(offset, _)| held.is_some_and(|held| offset >= held));
-        &self.text[start..self.released]
+        let certain = &self.text[start..self.released];
+        self.splitter.as_mut().map_or(("", certain), |splitter| splitter.push(certain, self.is_closed))
     }
 
-    pub fn into_string(mut self) -> String {
+    /// All the reasoning, if there was any, and the whole answer.
+    pub fn finish(mut self) -> (Option<String>, String) {
         self.close();
-        self.text
+        self.release();
+        self.splitter.map_or((None, self.text), ReasoningSplitter::finish)
     }
 }

@@ -105,12 +105,13 @@ impl<'m> Rules<'m> {
     /// An answer's text, which goes on from the prompt's where the decoder has seen that, except in a chat.
     pub fn text(&self, prompt: &[u32]) -> Option<Detokenizer<'m>> {
         let context = if self.options.chat || self.start.is_some() { &[] } else { prompt };
-        Some(Detokenizer::new(
+        let text = Detokenizer::new(
             self.model.tokenizer.ok()?,
             context,
             self.options.stop.clone(),
             self.options.chat && self.model.chat_stop.is_some(),
             self.room(prompt),
-        ))
+        );
+        Some(if self.options.chat { text.splitting_reasoning(prompt) } else { text })
     }
 }

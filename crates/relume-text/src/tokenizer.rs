@@ -55,7 +55,7 @@ pub struct Tokenizer {
     pub(crate) model: Model,
     pub(crate) decoder: Decoder,
     pub(crate) before: Vec<u32>,
-    after: Vec<u32>,
+    pub(crate) after: Vec<u32>,
     end_tokens: Vec<u32>,
     chat_template: Option<ChatTemplate>,
     /// Whether special tokens are text even in a raw prompt.
@@ -167,6 +167,12 @@ impl Tokenizer {
 
     /// `ids` as a whole prompt: see [`encode`](Self::encode).
     pub fn with_special_tokens(&self, ids: &[u32]) -> Vec<u32> {
+        // A causal prompt that ended with the end token could not be continued.
+        [&self.before[..], ids, if self.style == Style::T5 { &self.after[..] } else { &[] }].concat()
+    }
+
+    /// `ids` with all that the tokenizer adds to a text, even where that is a causal model's end token.
+    pub fn as_whole_text(&self, ids: &[u32]) -> Vec<u32> {
         [&self.before, ids, &self.after].concat()
     }
 

@@ -102,6 +102,7 @@ impl Chat<'_> {
     }
 
     /// Answers a message, streaming as [`Model::stream`] does. An answer that is broken off stays, as far as it got.
+    /// Its [reasoning](Completion::reasoning) does not, as models are trained without that of earlier turns.
     /// After an error, the conversation is as it was.
     pub fn send(
         &mut self,

@@ -20,6 +20,14 @@ pub fn normalize(vector: &mut [f32]) {
 }
 
 impl Model {
+    /// The ids to [`embed`](Self::embed) for a text. Unlike a prompt, they end with a causal model's end token if its
+    /// tokenizer adds one, as embedding models pool that token's state.
+    pub fn encode_for_embedding(&self, text: &str) -> Result<Vec<u32>> {
+        let bare = self.encode_bare(text)?;
+        let ids = if bare.is_empty() { bare } else { self.tokenizer()?.as_whole_text(&bare) };
+        self.check("the prompt", &ids).map(|()| ids)
+    }
+
     /// The encoder's output, or a decoder's hidden states after its last norm, pooled for each prompt.
     ///
     /// ```

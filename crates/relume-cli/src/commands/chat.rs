@@ -82,11 +82,12 @@ fn answer(
     is_interactive: bool,
 ) -> Result<()> {
     interrupt::clear();
-    let mut written = Ok(());
+    let (mut written, mut reply) = (Ok(()), terminal::Reply::default());
     let outcome = chat.send(message, options, |delta| {
-        until_failure(&mut written, terminal::stream(delta.text))?;
+        until_failure(&mut written, reply.show(&delta))?;
         if interrupt::is_requested() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
+    reply.end_reasoning();
     written?;
     match outcome {
         Ok(completion) => {

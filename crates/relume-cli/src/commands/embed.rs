@@ -36,7 +36,7 @@ struct Line {
 impl Args {
     pub fn run(self) -> Result<()> {
         let (inputs, model) = (self.texts.read()?, self.runtime.load(TokenizerUse::Required)?);
-        let prompts = inputs.prepare(&model, |prompt, _| model.encode(prompt))?;
+        let prompts = inputs.prepare(&model, |prompt, _| model.encode_for_embedding(prompt))?;
         let pooling = if self.pooling == Pooling::Last { relume::Pooling::Last } else { relume::Pooling::Mean };
         let (bar, mut index) = (terminal::progress(prompts.len(), "texts"), 0);
         for batch in prompts.chunks(self.texts.batch.get()) {

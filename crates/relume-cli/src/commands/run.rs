@@ -54,10 +54,10 @@ impl Args {
     }
 
     fn answer(&self, model: &Model, prompt: &[u32], options: &GenerateOptions) -> Result<()> {
-        let mut written = Ok(());
-        let show =
-            |delta: Delta| until_failure(&mut written, if self.json { Ok(()) } else { terminal::stream(delta.text) });
+        let (mut written, mut reply) = (Ok(()), terminal::Reply::default());
+        let show = |delta: Delta| until_failure(&mut written, if self.json { Ok(()) } else { reply.show(&delta) });
         let completion = model.stream(prompt, options, show)?;
+        reply.end_reasoning();
         written?;
         if self.json {
             terminal::json_line(&completion)?;

@@ -20,6 +20,7 @@ mod hub;
 mod init;
 mod inspect;
 mod outputs;
+mod reasoning;
 mod rows;
 mod run;
 mod rwkv;

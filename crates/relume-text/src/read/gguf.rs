@@ -95,7 +95,7 @@ pub(crate) fn read(header: &Map<String, Value>, path: &Path) -> Result<Option<Pa
         parts.chat_template = Some(ChatTemplate::new(source.to_owned(), path, tokens.collect()));
     }
     parts.before.extend(start.filter(|_| header.get("add_bos_token").as_bool().unwrap_or(adds_start)));
-    parts.after.extend(end.filter(|_| parts.style == Style::T5 && header.get("add_eos_token") != false));
+    parts.after.extend(end.filter(|_| header.get("add_eos_token").as_bool().unwrap_or(parts.style == Style::T5)));
     for id in ends.into_iter().flatten() {
         if !parts.end_tokens.contains(&id) {
             parts.end_tokens.push(id);

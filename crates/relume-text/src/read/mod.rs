@@ -36,7 +36,7 @@ pub(crate) struct Parts {
     pub decoder: Decoder,
     /// The ids that a whole prompt starts with.
     pub before: Vec<u32>,
-    /// The ids that a whole prompt ends with.
+    /// The ids that a whole text ends with.
     pub after: Vec<u32>,
     pub end_tokens: Vec<u32>,
     pub chat_template: Option<ChatTemplate>,

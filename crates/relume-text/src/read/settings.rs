@@ -108,8 +108,9 @@ impl Settings {
                 parts.end_tokens.extend(parts.after.last());
             }
             Style::Causal => {
-                // A prompt that ended with the end token could not be continued.
-                parts.after.clear();
+                if let Some(adds) = self.flag("add_eos_token") {
+                    parts.after = Vec::from_iter(end_id.filter(|_| adds));
+                }
                 parts.end_tokens.extend(end_id);
                 match (self.flag("add_bos_token"), self.token("bos_token").and_then(|text| parts.id(text))) {
                     (Some(false), _) => parts.before.clear(),

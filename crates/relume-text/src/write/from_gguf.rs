@@ -44,6 +44,7 @@ impl Tokenizer {
     /// The part of `tokenizer_config.json` that follows from the vocabulary.
     pub(super) fn transformers_config(&self) -> Value {
         let mut config = json!({"add_bos_token": !self.before.is_empty(), "clean_up_tokenization_spaces": false});
+        config["add_eos_token"] = (!self.after.is_empty()).into();
         for (name, ids) in [("bos_token", &self.before[..]), ("eos_token", self.end_tokens())] {
             if let Some(&id) = ids.first() {
                 config[name] = self.vocabulary.text(id).into();

@@ -63,6 +63,7 @@ impl Tokenizer {
         keys["unknown_token_id"] = named("unk_token").or(find("<unk>")).into();
         keys["padding_token_id"] = named("pad_token").into();
         keys["add_bos_token"] = (!self.before.is_empty()).into();
+        keys["add_eos_token"] = (end.is_some() && self.after == end.as_slice()).then_some(true).into();
         (keys["tokens"], keys["token_type"]) = (tokens.into(), kinds.into());
         Ok(keys)
     }

@@ -57,3 +57,12 @@ fn the_config_can_add_a_space_or_split_special_tokens() {
     );
     assert_eq!(with(json!({"split_special_tokens": true})).encode("<|endoftext|>").unwrap().len(), 13);
 }
+
+#[test]
+fn an_end_token_is_added_to_a_whole_text_and_never_to_a_prompt() {
+    let original = json_folder(&byte_level_json()).config(json!({"add_eos_token": true})).causal().unwrap();
+    let copy = relume_text::Tokenizer::from_gguf(&original.to_gguf(262).unwrap(), "m.gguf".as_ref()).unwrap().unwrap();
+    for tokenizer in [original, copy] {
+        assert_eq!((tokenizer.encode("hi").unwrap(), tokenizer.as_whole_text(&[256])), (vec![256], vec![256, 261]));
+    }
+}
