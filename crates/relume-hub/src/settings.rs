@@ -1,9 +1,12 @@
 //! Where the hub and its cache are, by the variables that Hugging Face's own clients read.
 
 use std::ffi::OsString;
-use std::fmt;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fmt, io};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -68,7 +71,7 @@ impl Settings {
 }
 
 fn stored_token(path: &Path) -> Option<String> {
-    trimmed(std::fs::read_to_string(path).ok()?.trim_start_matches('\u{FEFF}'))
+    trimmed(&io::read_to_string(DecodeReaderBytesBuilder::new().strip_bom(true).build(File::open(path).ok()?)).ok()?)
 }
 
 fn trimmed(text: &str) -> Option<String> {

@@ -1,7 +1,7 @@
 //! Text ⇄ token ids, and chat templates.
 //!
-//! Each kind of vocabulary file has a reader in `read`, which yields the same parts: the pieces, a `model` that cuts
-//! plain text into them, and the tokens that are matched as written. [`Tokenizer`] joins them.
+//! Each kind of vocabulary file has a reader in `read`, which yields the same parts: the pieces, a `model` that
+//! segments plain text into them, and the added tokens. [`Tokenizer`] joins them.
 
 mod added_tokens;
 mod chat;

@@ -68,7 +68,7 @@ impl Folder {
         Ok(folder)
     }
 
-    /// Itself, or the folder that it will be made in.
+    /// This folder, or its parent if it does not exist yet.
     pub fn nearest(&self) -> &Path {
         match self.path.parent() {
             Some(parent) if !self.path.exists() => {
@@ -99,7 +99,7 @@ impl Folder {
         names.collect::<std::io::Result<_>>().at(&self.path)
     }
 
-    /// Those that this run saved, in ascending order.
+    /// The steps that this run saved, in ascending order.
     pub fn steps(&self) -> Result<Vec<u64>> {
         let names = if self.path.exists() { self.entries()? } else { Vec::new() };
         let steps = names.iter().filter_map(|name| name.strip_prefix("checkpoint_")?.parse().ok());

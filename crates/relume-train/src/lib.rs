@@ -1,6 +1,6 @@
 //! Trains T5 as T5X does.
 //!
-//! The model code of inference runs on a backend that records a tape, which is then played backwards. A [`Trainer`]
+//! The model code of inference runs on a backend that records a tape, for the backward pass. A [`Trainer`]
 //! makes a step of that and Adafactor, in two halves so that workers can sum their gradients in between. A [`Run`] adds
 //! the data, the folder of checkpoints and the logs.
 
@@ -24,7 +24,7 @@ mod start;
 mod tape;
 mod trainer;
 
-pub use data::{Batch, Corruption, Example, is_ready_batch};
+pub use data::{Batch, Example, SpanCorruption, is_ready_batch};
 pub use options::TrainOptions;
 pub use recipe::Recipe;
 pub use report::{Evaluation, TrainPlan, TrainStep};

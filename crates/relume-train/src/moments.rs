@@ -12,12 +12,12 @@ use crate::parameters::{Layout, is_finite, stack, unstack};
 #[derive(Clone)]
 pub struct Moment {
     pub first: Option<Vec<f32>>,
-    pub second: Second,
+    pub second: SecondMoment,
 }
 
 /// The running mean of a gradient's squares.
 #[derive(Clone)]
-pub enum Second {
+pub enum SecondMoment {
     Whole(Vec<f32>),
     /// One for each of the master's rows, and each of its columns. If `rows_lead`, the former are T5X's `v_row`.
     Factored {
@@ -39,11 +39,11 @@ impl Moment {
     fn slot(&mut self, slot: Slot) -> Option<&mut Vec<f32>> {
         match (slot, &mut self.second) {
             (Slot::M, _) => self.first.as_mut(),
-            (Slot::V, Second::Whole(v)) => Some(v),
-            (Slot::VRow, Second::Factored { rows, columns, rows_lead }) => {
+            (Slot::V, SecondMoment::Whole(v)) => Some(v),
+            (Slot::VRow, SecondMoment::Factored { rows, columns, rows_lead }) => {
                 Some(if *rows_lead { rows } else { columns })
             }
-            (Slot::VCol, Second::Factored { rows, columns, rows_lead }) => {
+            (Slot::VCol, SecondMoment::Factored { rows, columns, rows_lead }) => {
                 Some(if *rows_lead { columns } else { rows })
             }
             _ => None,
@@ -73,7 +73,8 @@ impl Moments {
         for (entry @ (name, _, shape), layers) in &layout.arrays {
             let (master, range) = &layout.masters[layers[0]];
             let axes = t5x_state::variables(std::slice::from_ref(entry), scan_axis).remove(0).axes.unwrap_or_default();
-            let factors = optimizer.least_factored.and_then(|least| t5x_state::factors(shape, &axes, least));
+            let factors =
+                optimizer.min_dim_size_to_factor.and_then(|min_size| t5x_state::factors(shape, &axes, min_size));
             // A plain matrix goes by size. Otherwise `v_row` has the axis `embed`, which is the first or the last.
             let embed = axes.iter().position(|&axis| axis == "embed");
             let rows_lead = match (shape.len(), master.layer_axis) {
@@ -81,10 +82,12 @@ impl Moments {
                 _ => embed == axes.iter().position(|&axis| axis != "layers"),
             };
             let second = match factors {
-                Some(_) => {
-                    Second::Factored { rows: vec![0.0; master.rows], columns: vec![0.0; master.columns], rows_lead }
-                }
-                None => Second::Whole(vec![0.0; range.len()]),
+                Some(_) => SecondMoment::Factored {
+                    rows: vec![0.0; master.rows],
+                    columns: vec![0.0; master.columns],
+                    rows_lead,
+                },
+                None => SecondMoment::Whole(vec![0.0; range.len()]),
             };
             let moment = Moment { first: optimizer.momentum.map(|_| vec![0.0; range.len()]), second };
             layers.iter().for_each(|&layer| all[layer] = Some(moment.clone()));

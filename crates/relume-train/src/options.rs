@@ -22,9 +22,9 @@ pub struct TrainOptions {
     pub learning_rate: Option<f64>,
     /// The weight of the squared log of the softmax's denominator.
     pub z_loss: Option<f64>,
-    /// The share of the target that is spread over the wrong tokens.
+    /// The fraction of the target that is spread over the wrong tokens.
     pub label_smoothing: Option<f64>,
-    /// The share of values that are dropped.
+    /// The fraction of values that are dropped.
     pub dropout: Option<f64>,
     /// Leaves the model's optimizer state unread, and starts from zeros.
     pub reset_optimizer: bool,

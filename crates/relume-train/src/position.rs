@@ -17,7 +17,7 @@ const USUAL_KEEP: NonZeroUsize = NonZeroUsize::new(2).unwrap();
 pub struct Position {
     version: u64,
     pub identity: Identity,
-    /// Since the run began.
+    /// The examples consumed since the run began.
     pub examples_taken: u64,
     /// The step at which the run started Adafactor afresh, if it did.
     pub optimizer_reset_at: Option<u64>,

@@ -20,7 +20,7 @@ pub struct TrainPlan {
     pub learning_rate: f64,
     /// The factors of the rate, as T5X names them.
     pub schedule: String,
-    /// The share of values that are dropped.
+    /// The fraction of values that are dropped.
     pub dropout: f32,
     /// The weights that are trained, which are all.
     pub parameters: usize,
@@ -30,7 +30,7 @@ pub struct TrainPlan {
     pub batch_size: usize,
     /// Whether a row holds several examples.
     pub packed: bool,
-    /// An estimate of the peak.
+    /// An estimate of the peak memory.
     pub memory_bytes: u64,
     /// Stands for the model, the data and its order. Workers belong together if this and `step` are equal.
     pub fingerprint: String,
@@ -42,17 +42,17 @@ pub struct TrainPlan {
 pub struct TrainStep {
     /// The count of updates, with this one and the model's own.
     pub step: u64,
-    /// Before the update, as T5X reports it: a sum over the target tokens, unless `config.gin` divides it.
+    /// The loss before the update, as T5X reports it: a sum over the target tokens, unless `config.gin` divides it.
     pub loss: f64,
-    /// The same for each target token.
+    /// The loss per target token.
     pub mean_loss: f64,
     /// The rate that was used.
     pub learning_rate: f64,
-    /// Those of the inputs and the targets.
+    /// The tokens of the inputs and the targets.
     pub tokens: usize,
-    /// Without evaluating and saving.
+    /// The step's duration, without evaluating and saving.
     pub seconds: f64,
-    /// After the update, if one was due.
+    /// The held-out scores after the update, if an evaluation was due.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evaluation: Option<Evaluation>,
     /// Whether a checkpoint was written.
@@ -63,11 +63,11 @@ pub struct TrainStep {
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Evaluation {
-    /// For each target token, without dropout.
+    /// The loss per target token, without dropout.
     pub mean_loss: f64,
-    /// The share of target tokens that are the likeliest, given those before them.
+    /// The fraction of target tokens that are the likeliest, given those before them.
     pub token_accuracy: f64,
-    /// The share of examples whose greedy answer has the target's text. One that cannot be spelled is never right.
+    /// The fraction of examples whose greedy answer has the target's text. One that cannot be spelled is never right.
     pub exact_match: f64,
 }
 

@@ -27,10 +27,10 @@ pub struct Run {
     /// Gives the held-out answers their text.
     pub(crate) tokenizer: Option<Arc<Tokenizer>>,
     pub(crate) folder: Folder,
-    /// Only the worker that writes has them.
+    /// The training log. Only the worker that writes has one.
     pub(crate) events: Option<Events>,
     pub(crate) share: Share,
-    pub(crate) pending: Option<Pending>,
+    pub(crate) pending: Option<PendingStep>,
     pub(crate) position: Position,
     pub(crate) plan: TrainPlan,
     pub(crate) evaluate_every: u64,
@@ -38,13 +38,13 @@ pub struct Run {
     /// The newest step that is on disk, here or as the model.
     pub(crate) saved: u64,
     /// Whether a step failed half way, so that the state is no step's.
-    pub(crate) is_torn: bool,
+    pub(crate) is_poisoned: bool,
 }
 
 /// A step whose gradients are not yet applied.
-pub(crate) struct Pending {
+pub(crate) struct PendingStep {
     began: Instant,
-    /// Of the whole batch.
+    /// The tokens of the whole batch, and not only of this worker's share.
     tokens: usize,
     totals: Totals,
 }
@@ -63,22 +63,22 @@ impl Run {
         if self.gradients()?.is_none() { Ok(None) } else { self.apply().map(Some) }
     }
 
-    /// Those of this worker's share of the next batch. `None` once the last step is done.
+    /// The gradients of this worker's share of the next batch. `None` once the last step is done.
     pub fn gradients(&mut self) -> Result<Option<Gradients<'_>>> {
-        self.check_whole()?;
+        self.check_usable()?;
         if self.trainer.step >= self.plan.last_step {
             return Ok(None);
         }
-        self.is_torn = true;
+        self.is_poisoned = true;
         let (began, batch) = (Instant::now(), self.stream.next(&self.trainer.recipe)?);
         let totals = self.trainer.gradients(&batch, self.share.of(&batch))?.into();
-        let pending = self.pending.insert(Pending { began, tokens: batch.tokens(), totals });
+        let pending = self.pending.insert(PendingStep { began, tokens: batch.tokens(), totals });
         Ok(Some(Gradients { values: self.trainer.gradients_mut(), totals: &mut pending.totals }))
     }
 
     /// Makes the update, then evaluates and saves if that is due.
     pub fn apply(&mut self) -> Result<TrainStep> {
-        let Some(Pending { began, tokens, totals }) = self.pending.take() else {
+        let Some(PendingStep { began, tokens, totals }) = self.pending.take() else {
             return Err(Diagnostic::input("there is nothing to apply; call `gradients` first"));
         };
         let (metrics, step) = (Metrics::from(totals), self.trainer.step + 1);
@@ -89,7 +89,7 @@ impl Run {
             self.folder.keep_only(self.position.keep.get())?;
         }
         self.trainer.apply().map_err(|cause| self.diverged(step, &cause, false))?;
-        self.is_torn = false;
+        self.is_poisoned = false;
 
         let seconds = began.elapsed().as_secs_f64();
         let Evaluation { mean_loss, token_accuracy, .. } = metrics.into();
@@ -113,7 +113,7 @@ impl Run {
 
     /// Scores the held-out examples, if there are any, and logs the result.
     pub fn evaluate(&mut self) -> Result<Option<Evaluation>> {
-        self.check_whole()?;
+        self.check_usable()?;
         let Some((data, events)) = &mut self.held_out else { return Ok(None) };
         let mut metrics = Metrics::default();
         for first in (0..data.examples()).step_by(EVALUATED_TOGETHER) {
@@ -133,7 +133,7 @@ impl Run {
     }
 
     fn save_keeping(&mut self, count: usize) -> Result<u64> {
-        self.check_whole()?;
+        self.check_usable()?;
         let step = self.trainer.step;
         if !self.writes() {
             self.saved = step;
@@ -155,13 +155,13 @@ impl Run {
         self.share.worker == 0
     }
 
-    fn check_whole(&self) -> Result<()> {
+    fn check_usable(&self) -> Result<()> {
         if self.pending.is_some() {
             return Err(Diagnostic::input("a step is half made; call `apply` first"));
         }
         let refusal =
             || Diagnostic::input("a step of this run has failed; start it again to go on from its last checkpoint");
-        if self.is_torn { Err(refusal()) } else { Ok(()) }
+        if self.is_poisoned { Err(refusal()) } else { Ok(()) }
     }
 
     fn diverged(&self, step: u64, cause: &str, is_of_saved_weights: bool) -> Diagnostic {

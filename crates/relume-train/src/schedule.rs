@@ -30,7 +30,7 @@ pub struct Schedule {
     steps_per_decay: f64,
     steps_per_cycle: f64,
     step_offset: f64,
-    least: f64,
+    min: f64,
 }
 
 impl Schedule {
@@ -43,9 +43,9 @@ impl Schedule {
         gin.require("Trainer.learning_rate_fn", &[CLASS])
             .map_err(|fault| message!("{fault}, or pass {}", setting("learning_rate")))?;
         let mut known = vec!["factors"];
-        let mut number = |option: &'static str, default: f64, least: f64| {
+        let mut number = |option: &'static str, default: f64, min: f64| {
             known.push(option);
-            Ok::<_, Diagnostic>(gin.number(&format!("{CLASS}.{option}"), least..f64::INFINITY)?.unwrap_or(default))
+            Ok::<_, Diagnostic>(gin.number(&format!("{CLASS}.{option}"), min..f64::INFINITY)?.unwrap_or(default))
         };
         let names = gin.text(&format!("{CLASS}.factors"))?.unwrap_or("constant * linear_warmup * rsqrt_decay");
         let factor = |name: &str| {
@@ -63,7 +63,7 @@ impl Schedule {
             steps_per_decay: number("steps_per_decay", 20_000.0, 1.0)?,
             steps_per_cycle: number("steps_per_cycle", 100_000.0, 1.0)?,
             step_offset: number("step_offset", 0.0, f64::MIN)?,
-            least: number("min_learning_rate", 1e-8, 0.0)?,
+            min: number("min_learning_rate", 1e-8, 0.0)?,
         };
         gin.refuse_others(CLASS, &known)?;
         Ok(schedule)
@@ -73,7 +73,7 @@ impl Schedule {
     pub fn rate(&self, step: u64) -> f64 {
         let t = (step as f64 - self.step_offset).max(0.0);
         let rate: f64 = self.factors.iter().map(|(_, factor)| factor(self, t)).product();
-        if rate < self.least { self.least } else { rate }
+        if rate < self.min { self.min } else { rate }
     }
 
     pub fn describe(&self) -> String {

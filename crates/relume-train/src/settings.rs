@@ -22,7 +22,7 @@ pub struct Settings {
     inherited: usize,
     pub gin: Gin,
     pub recipe: Recipe,
-    /// What to blame.
+    /// The file that an error in these settings names.
     path: PathBuf,
 }
 

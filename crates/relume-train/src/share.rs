@@ -10,9 +10,9 @@ use crate::trainer::Metrics;
 /// Worker 0 evaluates, and is the only one that writes. The others read the folder only to resume.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Share {
-    /// From 0.
+    /// This worker's rank, from 0.
     pub worker: usize,
-    /// How many there are.
+    /// The number of workers.
     pub workers: usize,
 }
 

@@ -30,17 +30,17 @@ use crate::trainer::Trainer;
 pub struct Start<'a> {
     /// The model that it begins with.
     pub checkpoint: &'a Checkpoint,
-    /// What that was recognised as.
+    /// The model's family and config.
     pub recognised: &'a Recognised,
     /// Whether the user has overruled what the model's own files say of its network or its vocabulary.
     pub is_overridden: bool,
-    /// Text needs one. It is copied to the output.
+    /// Needed for text data, and copied to the output.
     pub tokenizer: Option<&'a Arc<Tokenizer>>,
     /// The file of examples.
     pub data: &'a Path,
     /// The run's folder. If it has checkpoints, the run goes on from the newest.
     pub out: &'a Path,
-    /// The rest.
+    /// The hyperparameters, and how the run is saved.
     pub options: &'a TrainOptions,
     /// Is told of choices and warnings.
     pub note: &'a dyn Fn(&Diagnostic),
@@ -117,7 +117,7 @@ impl Start<'_> {
             pending: None,
             evaluate_every: options.evaluate_every.map_or(save_every, NonZeroU64::get),
             saved: step,
-            is_torn: false,
+            is_poisoned: false,
             tokenizer: self.tokenizer.cloned(),
             trainer,
             folder,

@@ -65,7 +65,7 @@ pub struct Trainer {
     scan_axis: usize,
     pub(crate) recipe: Recipe,
     pub(crate) step: u64,
-    /// A batch is cut into passes of at most so many tokens, or else one example.
+    /// A batch is cut into microbatches of at most so many tokens, or else one example.
     pub microbatch_tokens: usize,
 }
 
@@ -88,13 +88,13 @@ impl Trainer {
     /// Adds the gradients of a `share` of the batch's examples to those since the last [`apply`](Self::apply).
     /// Shares that make up a batch give its gradient, dropout included. The ids must be within the vocabulary.
     pub fn gradients(&mut self, batch: &Batch, share: Range<usize>) -> Result<Metrics> {
-        self.passes(batch, share, &mut Mode::Train)
+        self.run_microbatches(batch, share, &mut Mode::Train)
     }
 
     /// The loss without dropout, and the likeliest token at each position of each target.
     pub fn predict(&mut self, batch: &Batch) -> Result<(Metrics, Vec<Vec<u32>>)> {
         let mut predictions = Vec::new();
-        let metrics = self.passes(batch, 0..batch.examples.len(), &mut Mode::Predict(&mut predictions))?;
+        let metrics = self.run_microbatches(batch, 0..batch.examples.len(), &mut Mode::Predict(&mut predictions))?;
         Ok((metrics, predictions))
     }
 
@@ -103,7 +103,7 @@ impl Trainer {
         &mut self.gradients
     }
 
-    /// Lends all weights, which are laid out as the gradients are.
+    /// Runs `work` on all weights, which are laid out as the gradients are.
     pub fn with_weights<T>(&mut self, work: impl FnOnce(&mut [f32]) -> T) -> T {
         work(&mut self.tape.lock().weights)
     }
@@ -136,29 +136,29 @@ impl Trainer {
         Ok(())
     }
 
-    fn passes(&mut self, batch: &Batch, share: Range<usize>, mode: &mut Mode<'_>) -> Result<Metrics> {
+    fn run_microbatches(&mut self, batch: &Batch, share: Range<usize>, mode: &mut Mode<'_>) -> Result<Metrics> {
         let (mut metrics, mut left) =
             (Metrics::default(), batch.examples[share.clone()].iter().map(Example::tokens).sum());
         let mut first = share.start;
         while first < share.end {
-            // Equal passes are faster than full ones and a rest.
+            // Microbatches of equal size are faster than full ones and a remainder.
             let even = usize::div_ceil(left, usize::div_ceil(left, self.microbatch_tokens));
             let (mut end, mut tokens) = (first + 1, batch.examples[first].tokens());
             while tokens < even && tokens + batch.examples[end].tokens() <= self.microbatch_tokens {
                 tokens += batch.examples[end].tokens();
                 end += 1;
             }
-            metrics += self.pass(batch, first..end, mode)?;
+            metrics += self.run_microbatch(batch, first..end, mode)?;
             (first, left) = (end, left - tokens);
         }
         Ok(metrics)
     }
 
-    fn pass(&mut self, batch: &Batch, part: Range<usize>, mode: &mut Mode<'_>) -> Result<Metrics> {
-        let (examples, learns) = (&batch.examples[part.clone()], matches!(mode, Mode::Train));
+    fn run_microbatch(&mut self, batch: &Batch, part: Range<usize>, mode: &mut Mode<'_>) -> Result<Metrics> {
+        let (examples, is_training) = (&batch.examples[part.clone()], matches!(mode, Mode::Train));
         let of_step = Random::new(Purpose::Dropout, self.recipe.seed).fork(self.step);
         let streams = part.map(|index| of_step.fork(index as u64)).collect();
-        self.tape.lock().begin(Dropout::new(if learns { self.recipe.dropout } else { 0.0 }, streams));
+        self.tape.lock().begin(Dropout::new(if is_training { self.recipe.dropout } else { 0.0 }, streams));
 
         let (inputs, targets): (Vec<_>, Vec<_>) = examples.iter().map(|e| (&e.inputs[..], &e.targets[..])).unzip();
         self.tape.lock().dropout.lengths = inputs.iter().map(|ids| ids.len()).collect();
@@ -182,7 +182,7 @@ impl Trainer {
             predictions.extend(targets.iter().map(|ids| rows.by_ref().take(ids.len()).collect()));
         }
         let scores = learner.score(self.recipe.loss, &targets.concat(), &weights, logits);
-        if learns {
+        if is_training {
             tape.backward(&mut self.gradients);
         }
 

@@ -77,7 +77,7 @@ pub use relume_diagnostic::{
     config_field, is_panic_caught, message, setting,
 };
 #[doc(hidden)]
-pub use relume_formats::read_text_from;
+pub use relume_formats::{read_text, read_text_from};
 pub use relume_generate::{
     Completion, Delta, EarlyStopping, FinishReason, GenerateOptions, Logprob, Progress, Scheduler, SchedulerOptions,
     Ticket, Workload,

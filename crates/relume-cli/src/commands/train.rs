@@ -51,13 +51,13 @@ pub struct Args {
     /// A constant rate, in place of the schedule [default: 0.001]
     #[arg(long, value_name = "X", help_heading = "Learning")]
     learning_rate: Option<f64>,
-    /// The share of values to drop
+    /// The fraction of values to drop
     #[arg(long, value_name = "X", help_heading = "Learning")]
     dropout: Option<f64>,
     /// The weight of the term that keeps the logits small
     #[arg(long, value_name = "X", help_heading = "Learning")]
     z_loss: Option<f64>,
-    /// The share of each target to spread over the other tokens
+    /// The fraction of each target to spread over the other tokens
     #[arg(long, value_name = "X", help_heading = "Learning")]
     label_smoothing: Option<f64>,
     /// Start Adafactor from zeros, and not from the model's state

@@ -1,5 +1,7 @@
-//! The stages of a `tokenizer.json`. The `tokenizers` library normalises and splits into words; the words are cut by
-//! our own tables, which load in a fraction of the time and memory.
+//! The stages of a `tokenizer.json`. The `tokenizers` library normalises and pre-tokenizes.
+//!
+//! BPE and Unigram are our own, because the library's would slow every start. On one AMD EPYC core it takes 99 ms to
+//! load SmolLM2's file and 64 ms for Flan-T5's, where these take 33 ms and 16 ms.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use relume_diagnostic::{Result, catch_panic};
@@ -16,7 +18,7 @@ use crate::added_tokens::{AddedToken, AddedTokens, Part};
 use crate::error::{damaged, unsupported};
 use crate::vocabulary::Vocabulary;
 
-/// Real files have a handful.
+/// Of normalisers and pre-tokenizers. Real files have a handful.
 const MAX_STEPS: usize = 64;
 /// No real step makes a text this many times longer; a chain of steps that do would exhaust memory.
 const MAX_GROWTH: usize = 64;
@@ -88,7 +90,7 @@ impl Pipeline {
         Ok(())
     }
 
-    /// The stretches of `text` that are cut apart from each other.
+    /// The pre-tokens of `text`.
     pub(crate) fn words(&self, text: &str) -> Result<Vec<String>> {
         let words = self.split(&self.normalize(text)?, true)?;
         Ok(words.get_splits(OffsetReferential::Normalized, OffsetType::None).iter().map(|word| word.0.into()).collect())

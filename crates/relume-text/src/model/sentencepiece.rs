@@ -10,7 +10,7 @@ use crate::vocabulary::Vocabulary;
 pub(crate) struct Whitespace {
     /// A space is put before the text, so that its first word is cut like any other.
     pub prefix: bool,
-    /// The same for text that follows a special token.
+    /// That space is also put before text that follows a special token.
     pub prefix_after_token: bool,
     /// Runs of spaces become one, and those at the ends go.
     pub collapse: bool,

@@ -1,4 +1,4 @@
-//! The most likely cut of a text, by Viterbi search. Pieces are looked up by hash, since building a trie would take
+//! Unigram: the most likely segmentation of a text, by Viterbi search. Pieces are looked up by hash, since building a trie would take
 //! longer than most runs spend encoding.
 
 use relume_diagnostic::Result;

@@ -99,7 +99,7 @@ pub(crate) fn file(path: &Path, options: &TokenizerOptions) -> Result<Parts> {
         sentencepiece::read(&whole(path)?, options.style, &settings).map_err(in_file)?
     } else if path.ends_with("vocab.json") || path.ends_with("merges.txt") {
         byte_level::read_pair(path, options.style, &settings)?
-    } else if start.iter().find(|byte| byte.is_ascii_graphic()) == Some(&b'{') {
+    } else if head_as_text(&start).trim_start().starts_with('{') {
         tokenizer_json::read(&json_text(path)?, options.style, &settings).map_err(in_file)?
     } else {
         let cause = "this is neither a SentencePiece model nor a tokenizer.json nor an RWKV vocabulary";
@@ -120,6 +120,12 @@ fn head(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(size.min(limit) as usize);
     file.take(limit).read_to_end(&mut bytes).map_err(unreadable)?;
     relume_formats::refuse_lfs_pointer(&bytes, path).map(|()| bytes)
+}
+
+fn head_as_text(head: &[u8]) -> String {
+    let mut bytes = Vec::new();
+    relume_formats::open_text(head).read_to_end(&mut bytes).expect("memory can be read");
+    String::from_utf8_lossy(&bytes).into()
 }
 
 pub(crate) fn whole(path: &Path) -> Result<Vec<u8>> {

@@ -20,10 +20,9 @@ pub(super) fn find(folder: &Path) -> Option<PathBuf> {
     found.next().filter(|_| found.next().is_none())
 }
 
-/// Whatever the encoding, and whether or not it has a byte order mark.
+/// Whether a file opens with an id and a literal.
 pub(super) fn starts(head: &[u8]) -> bool {
-    let ascii: String = head.iter().filter(|byte| (1..128).contains(*byte)).map(|&byte| char::from(byte)).collect();
-    ascii.trim_start().split_once(' ').is_some_and(|(id, literal)| {
+    super::head_as_text(head).trim_start().split_once(' ').is_some_and(|(id, literal)| {
         id.parse::<u32>().is_ok() && literal.trim_start_matches('b').starts_with(['\'', '"'])
     })
 }

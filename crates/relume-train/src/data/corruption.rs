@@ -8,7 +8,7 @@ const MEAN_SPAN: f64 = 3.0;
 
 /// Makes examples of pieces of text.
 #[derive(Clone, Debug)]
-pub struct Corruption {
+pub struct SpanCorruption {
     piece: usize,
     sentinels: Vec<u32>,
     end_token: u32,
@@ -30,7 +30,7 @@ fn piece_for(input_length: usize) -> usize {
     (2..).find(|&piece| lengths_of(piece + 1)[0] > input_length).expect("inputs grow with their pieces")
 }
 
-impl Corruption {
+impl SpanCorruption {
     /// How many sentinels an input of this length needs.
     pub fn spans_for(input_length: usize) -> usize {
         noise_of(piece_for(input_length)).1

@@ -2,8 +2,8 @@
 
 mod corruption;
 mod ready;
-mod spool;
 mod stream;
+mod token_file;
 mod unspellable;
 
 use std::path::Path;
@@ -13,9 +13,9 @@ use relume_data::{Columns, Record, Rows};
 use relume_diagnostic::{At, Diagnostic, Result, config_field, message, setting};
 use relume_text::{Tokenizer, enough_for};
 
-pub use self::corruption::Corruption;
-use self::spool::Spool;
+pub use self::corruption::SpanCorruption;
 pub use self::stream::Stream;
+use self::token_file::TokenFile;
 use self::unspellable::{Loss, Unspellable};
 
 /// Rows are tokenised together, on all threads, until they have so many bytes.
@@ -39,7 +39,7 @@ impl Example {
 /// The examples of a step. They run end to end, which is what packing them into rows amounts to.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    /// In order.
+    /// The examples, in order.
     pub examples: Vec<Example>,
     /// The size that T5X's padded targets would have.
     pub padded_targets: usize,
@@ -63,7 +63,7 @@ fn has_extension(path: &Path, wanted: &str) -> bool {
 /// A data file, checked from end to end.
 pub struct Data {
     source: Source,
-    /// Of its ids.
+    /// A hash of its ids.
     pub fingerprint: String,
     /// The most tokens of an input, and of a target.
     pub longest: [usize; 2],
@@ -72,8 +72,8 @@ pub struct Data {
 enum Source {
     Ready(Batch),
     /// Each input, then its target.
-    Pairs(Spool),
-    Text(Spool, Corruption),
+    Pairs(TokenFile),
+    Text(TokenFile, SpanCorruption),
 }
 
 /// How data files are read.
@@ -126,7 +126,7 @@ impl Reader<'_> {
         let mut rows = Rows::open(path, self.columns)?;
         rows.remarks(corruption.is_none()).iter().for_each(self.note);
 
-        let (mut spool, mut unspellable) = (Spool::new(self.scratch)?, Unspellable::default());
+        let (mut tokens, mut unspellable) = (TokenFile::new(self.scratch)?, Unspellable::default());
         let (mut longest, mut cut) = ([0, 0], 0);
         while let block @ [_, ..] = &next_block(&mut rows)?[..] {
             for (record, Encoded { mut ids, losses }) in
@@ -141,7 +141,7 @@ impl Reader<'_> {
                         longest[side] = longest[side].max(ids.len());
                     }
                 }
-                ids.iter().try_for_each(|ids| spool.push(ids, corruption.is_none()))?;
+                ids.iter().try_for_each(|ids| tokens.push(ids, corruption.is_none()))?;
             }
         }
         unspellable.report(path, is_strict)?.iter().for_each(self.note);
@@ -151,23 +151,23 @@ impl Reader<'_> {
             let remedy = message!("{} and {} allow more", setting("input_length"), setting("target_length"));
             (self.note)(&Diagnostic::warning(Diagnostic::at(path, cause)).remedy(remedy));
         }
-        let fingerprint = spool.finish()?;
+        let fingerprint = tokens.finish()?;
         let source = match corruption {
-            None => Source::Pairs(spool),
-            Some(_) if spool.ids() < 2 => {
+            None => Source::Pairs(tokens),
+            Some(_) if tokens.ids() < 2 => {
                 return Err(Diagnostic::at(path, "it has too little text to corrupt; add more"));
             }
             Some(corruption) => {
                 longest = corruption.lengths();
-                Source::Text(spool, corruption)
+                Source::Text(tokens, corruption)
             }
         };
         Ok(Data { source, fingerprint, longest })
     }
 
-    fn corruption(&self, tokenizer: &Tokenizer) -> Result<Corruption> {
+    fn corruption(&self, tokenizer: &Tokenizer) -> Result<SpanCorruption> {
         let [inputs, targets] = self.lengths;
-        let spans = Corruption::spans_for(inputs);
+        let spans = SpanCorruption::spans_for(inputs);
         let sentinel = |number| match tokenizer.encode_bare(&format!("<extra_id_{number}>")).as_deref() {
             Ok(&[id]) if (id as usize) < self.vocabulary => Ok(id),
             _ => {
@@ -181,7 +181,7 @@ impl Reader<'_> {
                 Err(Diagnostic::at(tokenizer.source(), cause).remedy(remedy))
             }
         };
-        let corruption = Corruption::new(inputs, (0..spans).map(sentinel).collect::<Result<_>>()?, self.end_token);
+        let corruption = SpanCorruption::new(inputs, (0..spans).map(sentinel).collect::<Result<_>>()?, self.end_token);
         match corruption.lengths() {
             [needed, _] if needed > inputs => {
                 Err(Diagnostic::input(message!("span corruption needs {} or more", setting("input_length").to(needed))))
@@ -215,7 +215,7 @@ struct RowEncoder<'a> {
 }
 
 impl RowEncoder<'_> {
-    /// In order, and so is the first fault.
+    /// The results keep the rows' order, and the error is that of the first bad row.
     fn encode_all(&self, records: &[Record], threads: usize) -> Result<Vec<Encoded>> {
         let encode = |chunk: &[Record]| chunk.iter().map(|record| self.encode(record)).collect::<Result<Vec<_>>>();
         thread::scope(|scope| {
@@ -265,9 +265,9 @@ impl Data {
     pub fn examples(&self) -> usize {
         match &self.source {
             Source::Ready(batch) => batch.examples.len(),
-            Source::Pairs(spool) => spool.runs() / 2,
+            Source::Pairs(tokens) => tokens.sequences() / 2,
             // A last piece of one token cannot have both a kept span and a noisy one.
-            Source::Text(spool, corruption) => (spool.ids() - 1).div_ceil(corruption.piece() as u64) as usize,
+            Source::Text(tokens, corruption) => (tokens.ids() - 1).div_ceil(corruption.piece() as u64) as usize,
         }
     }
 
@@ -285,10 +285,12 @@ impl Data {
     pub fn example(&self, index: usize, noise: u64) -> Result<Example> {
         match &self.source {
             Source::Ready(batch) => Ok(batch.examples[index].clone()),
-            Source::Pairs(spool) => Ok(Example { inputs: spool.run(2 * index)?, targets: spool.run(2 * index + 1)? }),
-            Source::Text(spool, corruption) => {
+            Source::Pairs(tokens) => {
+                Ok(Example { inputs: tokens.sequence(2 * index)?, targets: tokens.sequence(2 * index + 1)? })
+            }
+            Source::Text(tokens, corruption) => {
                 let start = index as u64 * corruption.piece() as u64;
-                Ok(corruption.apply(&spool.read(start..spool.ids().min(start + corruption.piece() as u64))?, noise))
+                Ok(corruption.apply(&tokens.read(start..tokens.ids().min(start + corruption.piece() as u64))?, noise))
             }
         }
     }

@@ -8,7 +8,7 @@ use crate::recipe::Recipe;
 
 pub struct Stream {
     pub data: Data,
-    /// Since the run began.
+    /// The examples consumed since the run began.
     pub taken: u64,
     /// An epoch, and its examples in turn.
     order: Option<(u64, Vec<usize>)>,

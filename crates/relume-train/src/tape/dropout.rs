@@ -23,7 +23,7 @@ pub struct OwnedMasks {
 }
 
 impl OwnedMasks {
-    pub fn lend(&self) -> Masks<'_> {
+    pub fn view(&self) -> Masks<'_> {
         Masks { factors: &self.factors, choice: &self.choice }
     }
 }
@@ -45,7 +45,7 @@ impl Dropout {
         Some(masks)
     }
 
-    /// `[heads, keys]`, for the examples' sequences in turn.
+    /// The mask of attention weights, `[heads, keys]`, with the examples' keys end to end.
     pub(super) fn of_keys(
         &mut self,
         site: Option<Site>,

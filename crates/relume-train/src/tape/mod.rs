@@ -1,4 +1,4 @@
-//! A backend that runs on the CPU, keeps every result, and notes how each came about.
+//! Reverse-mode autodiff: a backend that runs on the CPU, keeps every result, and records each operation.
 
 mod backend;
 mod backward;
@@ -18,7 +18,7 @@ use self::dropout::OwnedMasks;
 use crate::parameters::Layout;
 
 pub struct Tape {
-    /// By the family's own names.
+    /// The parameters, by the family's own names.
     parameters: HashMap<String, Matrix>,
     recording: Mutex<Recording>,
 }
@@ -28,27 +28,27 @@ pub struct Recording {
     pub learner: Learner,
     pub weights: Slab,
     pub dropout: Dropout,
-    /// Every pass makes the same results in the same order, so each finds the memory of the last.
-    sheets: Vec<Activations>,
+    /// Every pass makes the same results in the same order, so each reuses its buffer from the pass before.
+    results: Vec<Activations>,
     used: usize,
     operations: Vec<Operation>,
-    /// The memory of gradients that have been passed on.
-    spare: Vec<Activations>,
+    /// Buffers of gradients that have been propagated.
+    free: Vec<Activations>,
 }
 
-/// A result, by its place among the sheets.
+/// An activation, by its index in `Recording::results`.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Value(usize);
 
-/// A master as a product uses it: `[inputs, outputs]`, unless it `is_turned`.
+/// A parameter as a matrix product uses it: `[inputs, outputs]`, unless it `is_transposed`.
 #[derive(Clone)]
 pub struct Matrix {
     range: Range<usize>,
     columns: usize,
-    is_turned: bool,
+    is_transposed: bool,
 }
 
-/// Values picked from a small master, by their places among the weights.
+/// Elements of a small parameter, by their indices in the weights.
 #[derive(Clone)]
 pub struct Vector(Arc<[usize]>);
 
@@ -100,17 +100,17 @@ struct Attention {
 }
 
 impl Tape {
-    /// With weights of zero.
+    /// A tape whose weights are all zero.
     pub fn new(cpu: Cpu, layout: &Layout) -> Result<Self> {
         let mut parameters = HashMap::new();
         for (master, range) in &layout.masters {
-            let matrix = |is_turned| Matrix { range: range.clone(), columns: master.columns, is_turned };
+            let matrix = |is_transposed| Matrix { range: range.clone(), columns: master.columns, is_transposed };
             parameters.insert(master.name.clone(), matrix(false));
             parameters.extend(master.tied.clone().map(|name| (name, matrix(true))));
         }
-        let (dropout, sheets, used, operations, spare) = Default::default();
+        let (dropout, results, used, operations, free) = Default::default();
         let (learner, weights) = (Learner::new(cpu), Slab::new(layout.len)?);
-        let recording = Recording { learner, weights, dropout, sheets, used, operations, spare };
+        let recording = Recording { learner, weights, dropout, results, used, operations, free };
         Ok(Self { parameters, recording: Mutex::new(recording) })
     }
 
@@ -128,18 +128,18 @@ impl Recording {
 
     /// The last result of a pass, which the loss is to overwrite with its gradient.
     pub fn output(&mut self, value: Value) -> (&Learner, &mut Activations) {
-        (&self.learner, &mut self.sheets[value.0])
+        (&self.learner, &mut self.results[value.0])
     }
 }
 
 impl Matrix {
-    fn grid<'a>(&self, weights: &'a [f32]) -> MatrixView<'a> {
+    fn view<'a>(&self, weights: &'a [f32]) -> MatrixView<'a> {
         let stored = MatrixView::new(&weights[self.range.clone()], self.columns);
-        if self.is_turned { stored.turned() } else { stored }
+        if self.is_transposed { stored.turned() } else { stored }
     }
 
     fn outputs(&self) -> usize {
-        if self.is_turned { self.range.len() / self.columns } else { self.columns }
+        if self.is_transposed { self.range.len() / self.columns } else { self.columns }
     }
 }
 
@@ -154,10 +154,10 @@ impl Vector {
 }
 
 impl Attention {
-    fn operands<'a>(&'a self, sheets: &'a [Activations]) -> Attended<'a> {
+    fn operands<'a>(&'a self, results: &'a [Activations]) -> Attended<'a> {
         Attended {
-            queries: &sheets[self.queries.0],
-            memory: &sheets[self.memory.0],
+            queries: &results[self.queries.0],
+            memory: &results[self.memory.0],
             sequences: &self.sequences,
             heads: self.heads,
             head_size: self.head_size,

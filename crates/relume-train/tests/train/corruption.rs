@@ -1,9 +1,9 @@
 use std::collections::HashSet;
 
-use relume_train::Corruption;
+use relume_train::SpanCorruption;
 
-fn corruption(input_length: usize) -> Corruption {
-    Corruption::new(input_length, (0..100).map(|number| 9999 - number).collect(), 1)
+fn corruption(input_length: usize) -> SpanCorruption {
+    SpanCorruption::new(input_length, (0..100).map(|number| 9999 - number).collect(), 1)
 }
 
 #[test]

@@ -138,7 +138,7 @@ fn rows(argument: &str) -> Result<Vec<Vec<f32>>> {
     if !Path::new(argument).is_file() {
         return Ok(vec![row(argument).context("--proprio takes numbers, or a file of them")?]);
     }
-    let text = fs::read_to_string(argument).with_context(|| format!("{argument} cannot be read as UTF-8 text"))?;
-    let lines = text.trim_start_matches('\u{feff}').lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
+    let text = relume::read_text(Path::new(argument))?;
+    let lines = text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
     lines.map(|(line, number)| row(line).with_context(|| format!("{argument}, line {number}"))).collect()
 }

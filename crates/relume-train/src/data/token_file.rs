@@ -1,4 +1,4 @@
-//! A data file's ids, in a file without a name: any example can be had at once, and none takes memory.
+//! A data file's ids, in an unnamed temporary file, for random access without memory.
 
 use std::fs::File;
 use std::io::{BufWriter, Read, Seek, SeekFrom, Write};
@@ -9,26 +9,26 @@ use relume_diagnostic::{At, Result};
 
 use crate::random::Fingerprint;
 
-pub struct Spool {
+pub struct TokenFile {
     folder: PathBuf,
     file: BufWriter<File>,
     ids: u64,
-    /// Zero, then the end of each run that is listed.
+    /// Zero, then the end of each indexed sequence.
     bounds: Vec<u64>,
     fingerprint: Fingerprint,
 }
 
-impl Spool {
+impl TokenFile {
     pub fn new(folder: &Path) -> Result<Self> {
         let file = BufWriter::new(tempfile::tempfile_in(folder).at(folder)?);
         Ok(Self { folder: folder.to_owned(), file, ids: 0, bounds: vec![0], fingerprint: Fingerprint::new() })
     }
 
-    /// If it `is_listed`, the run can later be had by its number.
-    pub fn push(&mut self, ids: &[u32], is_listed: bool) -> Result<()> {
+    /// If it `is_indexed`, the sequence can later be read by its number.
+    pub fn push(&mut self, ids: &[u32], is_indexed: bool) -> Result<()> {
         self.fingerprint.add(ids);
         self.ids += ids.len() as u64;
-        self.bounds.extend(is_listed.then_some(self.ids));
+        self.bounds.extend(is_indexed.then_some(self.ids));
         self.file.write_all(bytemuck::cast_slice(ids)).at(&self.folder)
     }
 
@@ -41,11 +41,11 @@ impl Spool {
         self.ids
     }
 
-    pub fn runs(&self) -> usize {
+    pub fn sequences(&self) -> usize {
         self.bounds.len() - 1
     }
 
-    pub fn run(&self, index: usize) -> Result<Vec<u32>> {
+    pub fn sequence(&self, index: usize) -> Result<Vec<u32>> {
         self.read(self.bounds[index]..self.bounds[index + 1])
     }
 
