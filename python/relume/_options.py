@@ -116,7 +116,7 @@ class EpisodeOptions(TypedDict, total=False):
     ensemble: float | None
     """Averages what every chunk foresaw for a step. Chunk i, from the oldest, weighs `exp(-ensemble * i)`."""
     crop: bool
-    """Whether the primary camera is zoomed to the middle 90% of its area, as in training. By default it is."""
+    """Whether pictures get the crop that training recorded, as they do by default. False suits frames that had it."""
 
 
 class ConvertOptions(TypedDict, total=False):

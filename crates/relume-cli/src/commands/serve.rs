@@ -74,7 +74,7 @@ struct Robot {
     /// Start every episode's noise from this seed [default: each draws its own]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// Do not zoom the primary camera, as in `act`
+    /// Leave out the crop, as in `act`
     #[arg(long)]
     no_crop: bool,
     /// Average what every chunk foresaw for a step, as in `act`

@@ -116,6 +116,112 @@ fn a_missing_statistic_is_named() {
     }
 }
 
+/// A copy of a fixture, with these keys added to its `config.json`, and with a `finetune_config.json` unless that is null.
+fn tuned(name: &str, config: Value, finetune: Value) -> TempDir {
+    let copy = copy_of(name);
+    change_json(&copy.path().join("config.json"), |all| {
+        all.as_object_mut().unwrap().extend(config.as_object().unwrap().clone())
+    });
+    if !finetune.is_null() {
+        fs::write(copy.path().join("finetune_config.json"), finetune.to_string()).unwrap();
+    }
+    copy
+}
+
+fn scaled(normalization: &str) -> Value {
+    json!({"dataset_kwargs": {"action_proprio_normalization_type": normalization}})
+}
+
+fn numbers(list: &Value) -> Vec<f64> {
+    serde_json::from_value(list.clone()).unwrap()
+}
+
+#[test]
+fn actions_are_in_the_units_that_training_recorded() {
+    let folder = pictures();
+    let skipped = json!({"dataset_kwargs": {"skip_norm": true}});
+    for (name, flags, dataset, bounds) in [
+        (DIFFUSION, "--dataset short_arm".into(), "/short_arm/action", ["p01", "p99"]),
+        (PROPRIO, format!("--proprio {STATE}"), "/action", ["min", "max"]),
+    ] {
+        // The state is left as it is, so that only the scale of the actions differs.
+        let action = |config, finetune| {
+            let copy = tuned(name, config, finetune);
+            let flags = format!("--image a.png --goal-image b.jpg --json {flags}");
+            let unscaled_state =
+                |all: &mut Value| all.get_mut("proprio").into_iter().for_each(|it| it["mask"] = json!(vec![false; 14]));
+            change_json(&copy.path().join("dataset_statistics.json"), unscaled_state);
+            numbers(&act(&copy, &folder, &flags).json()["action"])
+        };
+        let all: Value =
+            serde_json::from_slice(&fs::read(model(name).join("dataset_statistics.json")).unwrap()).unwrap();
+        let (statistics, raw) = (all.pointer(dataset).unwrap(), action(json!({}), skipped.clone()));
+        let ([mean, std], [low, high]) =
+            [["mean", "std"], bounds].map(|keys| keys.map(|key| numbers(&statistics[key]))).into();
+        for (config, finetune, is_bounds) in [
+            (json!({}), Value::Null, false),
+            (scaled("bounds"), Value::Null, true),
+            (scaled("normal"), scaled("bounds"), true),
+            (scaled("bounds"), scaled("normal"), false),
+            (scaled("bounds"), json!({"dataset_kwargs": {"name": "arm"}}), false),
+        ] {
+            for (i, got) in action(config, finetune.clone()).into_iter().enumerate() {
+                let expected = match is_bounds {
+                    _ if statistics["mask"][i] == false => raw[i],
+                    true => (raw[i] + 1.0) * (high[i] - low[i]) / 2.0 + low[i],
+                    false => raw[i] * std[i] + mean[i],
+                };
+                assert!((got - expected).abs() < 1e-5, "{name}, {finetune}: {got} is not {expected}");
+            }
+        }
+    }
+}
+
+#[test]
+fn the_crop_follows_the_augmentation() {
+    let folder = pictures();
+    let cropping = |low| json!({"augment_order": ["random_resized_crop"], "random_resized_crop": {"scale": [low, 1], "ratio": [0.9, 1.1]}});
+    let unused = json!({"augment_order": ["random_hue"], "random_resized_crop": {"scale": [0.8, 1], "ratio": [1, 1]}});
+    let augmented = |all: Value| json!({"frame_transform_kwargs": {"image_augment_kwargs": all}});
+    let usual = augmented(json!({"primary": cropping(0.8)}));
+    for (name, config, finetune, crops, is_assumed) in [
+        (DIFFUSION, json!({}), Value::Null, json!([0.9, null]), true),
+        (DIFFUSION, usual.clone(), scaled("normal"), json!([0.9, null]), false),
+        (DIFFUSION, augmented(json!({})), Value::Null, json!([null, null]), false),
+        (DIFFUSION, usual.clone(), augmented(json!({"primary": unused})), json!([null, null]), false),
+        (DIFFUSION, usual.clone(), json!({"frame_transform_kwargs": {}}), json!([null, null]), false),
+        (DIFFUSION, json!({}), augmented(cropping(0.5)), json!([0.75, 0.75]), false),
+        (PROPRIO, usual.clone(), Value::Null, json!([null]), false),
+    ] {
+        let copy = tuned(name, config, finetune);
+        let report = relume("inspect", &copy, &["--json"]).json();
+        let found = Value::from_iter(
+            report["policy"]["cameras"].as_array().unwrap().iter().map(|camera| camera["crop"].clone()),
+        );
+        assert_eq!((&found, report["assumptions"].to_string().contains("crop = true")), (&crops, is_assumed));
+        assert_eq!(relume("inspect", &copy, &[]).text().contains("cropped to the middle"), !crops[0].is_null());
+        let more = if name == PROPRIO { format!("--proprio {STATE}") } else { "--dataset short_arm".into() };
+        let run =
+            |flag: &str| act(&copy, &folder, &format!("--image a.png --goal-image b.jpg {more} --json{flag}")).json();
+        assert_eq!(run("") == run(" --no-crop"), crops[0].is_null(), "{crops}");
+    }
+}
+
+#[test]
+fn a_fine_tunes_settings_are_converted_with_it_or_refused() {
+    let (folder, copy) = (pictures(), tuned(DIFFUSION, json!({}), scaled("bounds")));
+    let out = folder.path().join("out");
+    relume("convert", &copy, &[out.to_str().unwrap(), "--to", "orbax"]).text();
+    let run = |model: &Path| act(model, &folder, "--image a.png --goal-image b.jpg --dataset short_arm --json").json();
+    assert!(run(&out) == run(copy.path()) && run(&out) != run(&model(DIFFUSION)));
+
+    let mixed = json!({"dataset_kwargs": {"dataset_kwargs_list": [scaled("normal")["dataset_kwargs"], scaled("bounds")["dataset_kwargs"]]}});
+    relume("bench", tuned(DIFFUSION, mixed, Value::Null).path(), &[]).refuses(&["differ", "--set normalization="]);
+    relume("bench", tuned(DIFFUSION, json!({}), scaled("bounds_q99")).path(), &[]).refuses(&["bounds_q99"]);
+    fs::write(copy.path().join("finetune_config.json"), "{").unwrap();
+    relume("bench", &copy, &[]).refuses(&["finetune_config.json"]);
+}
+
 #[test]
 fn an_action_is_never_nan() {
     let (folder, flags) = (pictures(), "--image a.png --goal-image a.png --dataset short_arm");

@@ -171,6 +171,9 @@ impl Export<'_> {
             }
         }
         let mut listing = Checkpoint::of_settings(&self.parameters.source.path, format, settings);
+        let source = self.parameters.source;
+        listing.folders =
+            if extras.keeps_settings && !source.tensors.is_empty() { source.folders.clone() } else { Vec::new() };
         listing.graph = graph.as_deref().map(relume_formats::ncnn::Graph::parse).transpose()?;
         for entry in layout.iter().filter(|(name, ..)| !name.starts_with("state/")) {
             listing.announce(entry, tensors.iter().find(|(name, _)| *name == entry.0).map(|(_, tensor)| tensor));

@@ -50,8 +50,35 @@ pub struct Facts {
     pub readout: Option<[usize; 2]>,
     /// How its training data was scaled.
     pub normalization: Normalization,
+    /// Whether `bounds` are the 1st and 99th percentiles, or else the extremes.
+    pub percentile_bounds: bool,
+    /// The arrays that training left in the robot's units.
+    pub unnormalized: Vec<String>,
+    /// Whether training padded proprioception beyond a dataset's own numbers.
+    pub pads_proprio: bool,
+    /// By camera.
+    pub crops: BTreeMap<String, Crop>,
     /// Whether keys are split as current JAX does by default.
     pub partitionable: bool,
+}
+
+/// The middle of a picture, which is enlarged to the whole.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Crop {
+    /// Its share of the area.
+    pub scale: f32,
+    /// Its share of the width over its share of the height.
+    pub ratio: f32,
+}
+
+impl Crop {
+    /// The average in Octo's own training.
+    pub const USUAL: Self = Self { scale: 0.9, ratio: 1.0 };
+
+    /// Its shares of the height and of the width.
+    pub fn sides(self) -> [f32; 2] {
+        [self.scale / self.ratio, self.scale * self.ratio].map(|area| area.sqrt().min(1.0))
+    }
 }
 
 /// One array of a frame or of a goal.

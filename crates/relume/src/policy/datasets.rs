@@ -11,10 +11,7 @@ pub struct Datasets {
     path: PathBuf,
     /// By name, unless it is the one dataset of a fine-tune.
     statistics: Map<String, Value>,
-    normalization: Normalization,
-    action_dim: usize,
-    /// Whether training padded proprioception beyond a dataset's own numbers.
-    pads_proprio: bool,
+    facts: Facts,
 }
 
 /// The statistics of one dataset.
@@ -36,10 +33,7 @@ impl Datasets {
                 "dataset_statistics.json is missing, and actions have no units without it; it belongs beside config.json",
             )));
         };
-        let pads_proprio =
-            checkpoint.stored.settings.config.as_ref().is_some_and(|config| sets(config, "max_proprio_dim"));
-        let datasets =
-            Self { path, statistics, normalization: facts.normalization, action_dim: facts.action_dim, pads_proprio };
+        let datasets = Self { path, statistics, facts: facts.clone() };
         if datasets.names().len() <= 1 {
             datasets.choose(None)?.action()?;
         }
@@ -71,20 +65,15 @@ impl Datasets {
     }
 }
 
-/// Whether `key` has a value anywhere in a config.
-fn sets(config: &Map<String, Value>, key: &str) -> bool {
-    config.get(key).is_some_and(|value| !value.is_null())
-        || config.values().filter_map(Value::as_object).any(|inner| sets(inner, key))
-}
-
 impl Dataset<'_> {
     pub fn action(&self) -> Result<Scale> {
-        self.scale("action", self.all.action_dim)
+        self.scale("action", self.all.facts.action_dim)
     }
 
     /// That of the array `of`, for which the model has room for `most` numbers.
     pub fn scale(&self, of: &str, most: usize) -> Result<Scale> {
-        let Datasets { path, statistics, normalization, .. } = self.all;
+        let Datasets { path, statistics, facts } = self.all;
+        let normalization = &facts.normalization;
         let entry = self.name.map_or(statistics.get(of), |name| statistics[name].get(of)).unwrap_or(&Value::Null);
         let fault = |key: &str, cause: String| {
             let dataset = self.name.map(|name| format!("{name}.")).unwrap_or_default();
@@ -111,12 +100,16 @@ impl Dataset<'_> {
                 }
             }
         };
-        let keys = if *normalization == Normalization::Bounds { ["p01", "p99"] } else { ["mean", "std"] };
-        let first = list(keys[0], Some(most).filter(|_| of != "action" && !self.all.pads_proprio))?;
+        let keys = match normalization {
+            Normalization::Normal => ["mean", "std"],
+            Normalization::Bounds if facts.percentile_bounds => ["p01", "p99"],
+            Normalization::Bounds => ["min", "max"],
+        };
+        let first = list(keys[0], Some(most).filter(|_| of != "action" && !facts.pads_proprio))?;
         let (second, length) = (list(keys[1], Some(first.len()))?, first.len());
         let mask = if entry["mask"].is_null() { vec![1.0; length] } else { list("mask", Some(length))? };
         let number = |i: usize| match normalization {
-            _ if mask[i] == 0.0 => None,
+            _ if mask[i] == 0.0 || facts.unnormalized.iter().any(|name| name == of) => None,
             Normalization::Normal => Some((first[i], second[i])),
             Normalization::Bounds => Some((first[i].midpoint(second[i]), (second[i] - first[i]) / 2.0)),
         };

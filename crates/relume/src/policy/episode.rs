@@ -22,7 +22,7 @@ pub struct EpisodeOptions {
     pub execute: usize,
     /// Averages what every chunk foresaw for a step. Chunk i, from the oldest, weighs `exp(-ensemble · i)`.
     pub ensemble: Option<f32>,
-    /// Whether the primary camera is zoomed to the middle 90% of its area, as it was on average in training.
+    /// Whether pictures get their [camera's crop](crate::Camera::crop). False suits frames that had it already.
     pub crop: bool,
 }
 

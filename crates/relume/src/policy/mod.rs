@@ -89,6 +89,8 @@ pub struct Camera {
     pub height: usize,
     /// Whether a picture of the goal can be given for it.
     pub takes_goal: bool,
+    /// The share of a picture's area, around its middle, that the policy is shown, if that is not all.
+    pub crop: Option<f32>,
 }
 
 /// Starts the name of a camera's array.
@@ -98,8 +100,9 @@ impl PolicyInterface {
     fn new(facts: &Facts, datasets: Option<&Datasets>) -> Self {
         let camera = |input: &policy::Input| {
             let [height, width, 3] = input.shape[..] else { return None };
-            let name = input.name.strip_prefix(IMAGE)?.into();
-            Some(Camera { name, width, height, takes_goal: facts.goals.contains(input) })
+            let name: String = input.name.strip_prefix(IMAGE)?.into();
+            let crop = facts.crops.get(&name).map(|crop| crop.scale.min(1.0));
+            Some(Camera { name, width, height, takes_goal: facts.goals.contains(input), crop })
         };
         Self {
             cameras: facts.observations.iter().filter_map(camera).collect(),

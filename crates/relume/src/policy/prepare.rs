@@ -66,9 +66,8 @@ pub fn instruction(mut ids: Vec<u32>, tokens: usize) -> Instruction {
     Instruction { ids, length, is_real }
 }
 
-fn image(camera: &Camera, picture: &Picture, crop: bool) -> (String, Tensor) {
-    // Only the primary camera was cropped at random in training.
-    let rgb = resize(picture, [camera.height, camera.width], crop && camera.name == "primary");
+fn image(facts: &Facts, camera: &Camera, picture: &Picture, crop: bool) -> (String, Tensor) {
+    let rgb = resize(picture, [camera.height, camera.width], facts.crops.get(&camera.name).copied().filter(|_| crop));
     let tensor = Tensor::new(DType::U8, vec![camera.height, camera.width, 3], Bytes::new(rgb));
     (format!("{IMAGE}{}", camera.name), tensor.expect("it was resized to this shape"))
 }
@@ -76,7 +75,7 @@ fn image(camera: &Camera, picture: &Picture, crop: bool) -> (String, Tensor) {
 impl Shared {
     pub fn task(&self, task: &Task, crop: bool) -> Result<policy::Task> {
         let goal = |(name, picture): (&String, _)| match self.interface.camera(name)? {
-            camera if camera.takes_goal => Ok(image(camera, picture, crop)),
+            camera if camera.takes_goal => Ok(image(&self.facts, camera, picture, crop)),
             _ => Err(Error::input(format!("the policy takes no goal image for the camera {name}"))),
         };
         let goals = task.goals.iter().map(goal).collect::<Result<BTreeMap<_, _>>>()?;
@@ -106,7 +105,7 @@ impl Shared {
         if let Some(camera) = self.interface.cameras.first().filter(|_| images.is_empty()) {
             return Err(Error::input(format!("the observation has no image; give one for the camera {}", camera.name)));
         }
-        let seen = |(name, picture): (&String, _)| Ok(image(self.interface.camera(name)?, picture, crop));
+        let seen = |(name, picture): (&String, _)| Ok(image(&self.facts, self.interface.camera(name)?, picture, crop));
         let mut inputs = images.iter().map(seen).collect::<Result<BTreeMap<_, _>>>()?;
         if proprio.len() != self.interface.proprio {
             let (given, wanted) = (proprio.len(), self.interface.proprio);

@@ -2,23 +2,22 @@
 
 use std::f32::consts::PI;
 
-use crate::Picture;
+use relume_models::policy::Crop;
 
-/// The share of its area that the primary camera's random crops kept on average in training.
-const KEPT_AREA: f32 = 0.9;
+use crate::Picture;
 
 /// For each output along one axis, the first input that it reads and the weights from there on.
 type Taps = Vec<(usize, Vec<f32>)>;
 
 /// `[height, width, 3]`. With `crop`, it is then zoomed to the middle.
-pub fn resize(picture: &Picture, [height, width]: [usize; 2], crop: bool) -> Vec<u8> {
-    let cropping = || [zoom(height), zoom(width)];
+pub fn resize(picture: &Picture, [height, width]: [usize; 2], crop: Option<Crop>) -> Vec<u8> {
+    let cropping = crop.map(Crop::sides).map(|[down, across]| [zoom(height, down), zoom(width, across)]);
     let values = if [picture.height(), picture.width()] != [height, width] {
         let taps = [lanczos(picture.height(), height), lanczos(picture.width(), width)];
         let resized = filter(picture.rgb(), picture.width(), &taps);
-        if crop { filter(&resized, width, &cropping()) } else { resized }
-    } else if crop {
-        filter(picture.rgb(), width, &cropping())
+        if let Some(taps) = &cropping { filter(&resized, width, taps) } else { resized }
+    } else if let Some(taps) = &cropping {
+        filter(picture.rgb(), width, taps)
     } else {
         return picture.rgb().to_vec();
     };
@@ -42,8 +41,8 @@ fn lanczos(inputs: usize, outputs: usize) -> Taps {
     (0..outputs).map(taps).collect()
 }
 
-fn zoom(size: usize) -> Taps {
-    let side = KEPT_AREA.sqrt();
+/// Linear interpolation over the middle `side` of an axis.
+fn zoom(size: usize, side: f32) -> Taps {
     let taps = |output: usize| {
         let place = (1.0 - side) / 2.0 * (size - 1) as f32 + side * output as f32;
         (place as usize, if size > 1 { vec![1.0 - place.fract(), place.fract()] } else { vec![1.0] })
@@ -79,7 +78,7 @@ mod tests {
         let frame = Picture::new(120, 90, images["frame"].bytes().to_vec()).unwrap();
         for (name, crop) in [("plain", false), ("cropped", true), ("plain_enlarged", false)] {
             let (shape, expected) = (images[name].shape(), images[name].bytes());
-            let got = resize(&frame, [shape[0], shape[1]], crop);
+            let got = resize(&frame, [shape[0], shape[1]], crop.then_some(Crop::USUAL));
             let errors: Vec<_> = got.iter().zip(&**expected).map(|(a, &b)| a.abs_diff(b)).filter(|&e| e > 0).collect();
             assert!(
                 got.len() == expected.len() && errors.len() <= 8 && errors.iter().all(|&e| e == 1),

@@ -32,7 +32,7 @@ pub struct Args {
     /// Of the diffusion head's noise, as JAX takes it
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// Do not zoom the primary camera to the middle 90% of its area, as Octo's examples do
+    /// Leave out the crop that `inspect` shows, for frames that had it already
     #[arg(long)]
     no_crop: bool,
     /// Carry out so many actions of a chunk before asking again [default: 1]

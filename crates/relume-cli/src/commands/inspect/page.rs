@@ -97,8 +97,12 @@ fn describe_graph(page: &mut Vec<String>, graph: &GraphReport, list_all: bool) {
 
 fn describe_policy(page: &mut Vec<String>, policy: &PolicyInterface) {
     let PolicyInterface { cameras, proprio, instruction_tokens, window, horizon, action_dim, datasets, .. } = policy;
-    let cameras = cameras.iter().map(|Camera { name, width, height, takes_goal, .. }| {
-        format!("camera {name}: {width}×{height}{}", if *takes_goal { ", and optionally a goal image" } else { "" })
+    let cameras = cameras.iter().map(|Camera { name, width, height, takes_goal, crop, .. }| {
+        let crop = crop.map_or("no crop".into(), |area| format!("cropped to the middle {:.0}%", 100.0 * area));
+        format!(
+            "camera {name}: {width}×{height}, {crop}{}",
+            if *takes_goal { ", and optionally a goal image" } else { "" }
+        )
     });
     let others = [
         (*proprio > 0).then(|| format!("proprio: {proprio} numbers")),

@@ -1,10 +1,12 @@
 //! Octo's config, and what follows from it.
 
+use std::collections::BTreeMap;
+
 use relume_diagnostic::Result;
 use serde::{Deserialize, Serialize};
 
 use super::tokenizer::Tokenizer;
-use crate::contract::policy::{self, Facts, Input, Normalization};
+use crate::contract::policy::{self, Crop, Facts, Input, Normalization};
 use crate::contract::{MOST_LAYERS, check, check_sizes};
 use crate::families::t5;
 
@@ -37,6 +39,16 @@ pub struct Config {
     pub action_dim: usize,
     pub max_action: f32,
     pub normalization: Normalization,
+    /// Whether `bounds` are the 1st and 99th percentiles, or else the extremes as in Octo 1.0.
+    pub percentile_bounds: bool,
+    /// Those of `action` and `proprio` that training left in the robot's units.
+    pub unnormalized: Vec<String>,
+    /// Whether training padded proprioception beyond a dataset's own numbers.
+    pub pads_proprio: bool,
+    /// Whether `crops` apply.
+    pub crop: bool,
+    /// By camera.
+    pub crops: BTreeMap<String, Crop>,
     pub threefry_partitionable: bool,
 }
 
@@ -81,6 +93,8 @@ impl Config {
         check(width.is_multiple_of(heads), "the heads do not divide the width")?;
         check(!self.attention_pooling || width.is_multiple_of(POOLING_HEADS), "8 heads do not divide the width")?;
         check(self.max_action > 0.0 && self.max_action.is_finite(), "max_action must be positive")?;
+        let is_sound = |crop: &Crop| (0.01..=100.0).contains(&crop.scale) && (0.01..=100.0).contains(&crop.ratio);
+        check(self.crops.values().all(is_sound), "a crop's scale and ratio must be from 0.01 to 100")?;
         check(!self.observations.is_empty(), "it observes nothing")?;
         self.observations.iter().try_for_each(Tokenizer::check)?;
         self.readouts.iter().try_for_each(|readout| check_sizes(&[("readouts", readout.tokens)]))?;
@@ -148,6 +162,10 @@ impl Config {
             action_dim: self.action_dim,
             readout: readout.map(|readout| [readout.tokens, self.width]),
             normalization: self.normalization,
+            percentile_bounds: self.percentile_bounds,
+            unnormalized: self.unnormalized.clone(),
+            pads_proprio: self.pads_proprio,
+            crops: if self.crop { self.crops.clone() } else { BTreeMap::new() },
             partitionable: self.threefry_partitionable,
         }
     }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use relume_diagnostic::Result;
 use relume_formats::StoredTensor;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::spec::search;
+use super::training::Training;
 
 /// Shapes by name, without the axes of the batch and the window.
 pub type Shapes = BTreeMap<String, Vec<usize>>;
@@ -15,16 +15,19 @@ pub struct Example {
     pub window: usize,
     pub observations: Shapes,
     pub goals: Shapes,
+    /// Whether the code of Octo 1.5 made the batch, if there is one. That can also train a model of 1.0.
+    pub is_from_1_5: bool,
 }
 
 impl Example {
     /// From `example_batch.msgpack`, the only reliable record.
     pub fn of_batch(tensors: &[StoredTensor]) -> Result<Self> {
-        let mut example = Self { window: 0, observations: Shapes::new(), goals: Shapes::new() };
+        let mut example = Self { window: 0, observations: Shapes::new(), goals: Shapes::new(), is_from_1_5: false };
         for tensor in tensors {
             match (tensor.name.split_once('/').filter(|(_, name)| !name.contains('/')), tensor.shape.as_deref()) {
                 (Some(("observation", name)), Some([_, window, shape @ ..])) => {
                     example.window = *window;
+                    example.is_from_1_5 |= name == "timestep_pad_mask";
                     example.observations.insert(name.into(), shape.into());
                 }
                 (Some(("task" | "tasks", name)), Some([_, shape @ ..])) => {
@@ -37,19 +40,19 @@ impl Example {
     }
 
     /// From the settings of the data loader. `proprio` is its length, if something else tells that.
-    pub fn of_config(config: &Map<String, Value>, proprio: Option<usize>) -> Result<Self> {
+    pub fn of_config(training: Training<'_>, proprio: Option<usize>) -> Result<Self> {
         let size = |value: &Value| usize::try_from(value.as_u64()?).ok();
-        let window = search(config, "window_size").and_then(size);
+        let window = training.get("window_size").and_then(size);
         let window = window.ok_or("nothing gives the window: config.json has no window_size")?;
         let mut observations = Shapes::new();
-        for (camera, sides) in search(config, "resize_size").and_then(Value::as_object).into_iter().flatten() {
+        for (camera, sides) in training.get("resize_size").and_then(Value::as_object).into_iter().flatten() {
             let (height, width) = size(&sides[0])
                 .zip(size(&sides[1]))
                 .ok_or_else(|| format!("config.json: resize_size.{camera} must be [height, width]"))?;
             observations.insert(format!("image_{camera}"), vec![height, width, 3]);
         }
-        let proprio = proprio.or_else(|| search(config, "max_proprio_dim").and_then(size));
+        let proprio = proprio.or_else(|| training.get("max_proprio_dim").and_then(size));
         observations.extend(proprio.map(|length| ("proprio".into(), vec![length])));
-        Ok(Self { window, observations, goals: Shapes::new() })
+        Ok(Self { window, observations, goals: Shapes::new(), is_from_1_5: false })
     }
 }

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::config::Config;
 use super::example::Example;
+use super::training::Training;
 use super::{infer, naming};
 use crate::contract::Initialiser::{self, Constant, Normal, TruncatedNormal, Uniform};
 use crate::contract::policy::Input;
@@ -20,7 +21,8 @@ pub fn config(source: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Option<Re
 }
 
 fn read(file: &Map<String, Value>, builder: &mut ConfigBuilder<'_>) -> Result<Config> {
-    infer::read(file, &Example::of_config(file, None)?, None, builder)?;
+    let training = Training { config: file, finetune: None };
+    infer::read(training, &Example::of_config(training, None)?, None, builder)?;
     let c: Config = builder.finish()?;
     c.check().map(|()| c)
 }
@@ -106,7 +108,9 @@ pub fn example_batch(c: &Config) -> Vec<(String, Tensor)> {
         add("task/language_instruction/attention_mask".into(), DType::I32, &[language.tokens]);
         add("task/pad_mask_dict/language_instruction".into(), DType::Bool, &[]);
     }
-    add("observation/timestep_pad_mask".into(), DType::Bool, &[c.window]);
+    // Its name is what tells which version's data pipeline the model expects.
+    let mask = if c.percentile_bounds { "timestep_pad_mask" } else { "pad_mask" };
+    add(format!("observation/{mask}"), DType::Bool, &[c.window]);
     add("action".into(), DType::F32, &[c.window, c.horizon, c.action_dim]);
     add("action_pad_mask".into(), DType::Bool, &[c.window, c.horizon, c.action_dim]);
     batch

@@ -8,8 +8,9 @@ use serde_json::{Map, Value, json};
 use super::config::{Diffusion, Language, Readout};
 use super::example::{Example, Shapes};
 use super::naming::{BLOCKS, positions_name, t5_scope};
-use super::spec::{Spec, search};
+use super::spec::Spec;
 use super::tokenizer::{Bins, Encoder, Stem, StemLayer, Tokenizer};
+use super::training::{FINETUNE_CONFIG, Training};
 use crate::contract::policy::Input;
 use crate::contract::{ConfigBuilder, count_layers, shape_of};
 use crate::families::t5::EncoderSizes;
@@ -19,16 +20,18 @@ pub fn from_checkpoint(checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>)
         describe_by_names(checkpoint, builder);
         return Err("Octo's config.json is missing; it belongs in the model's folder, beside the steps".into());
     };
+    let finetune = checkpoint.side_json(FINETUNE_CONFIG)?;
+    let training = Training { config, finetune: finetune.as_ref().map(|(_, settings)| settings) };
     let Some(batch) = &checkpoint.settings.example_batch else {
         let proprio = shape_of(checkpoint, &[&positions_name("obs_proprio")]).and_then(|shape| shape.get(2).copied());
         let example =
-            Example::of_config(config, proprio).map_err(|cause| format!("{cause}; restore example_batch.msgpack"))?;
-        read(config, &example, Some(checkpoint), builder)?;
+            Example::of_config(training, proprio).map_err(|cause| format!("{cause}; restore example_batch.msgpack"))?;
+        read(training, &example, Some(checkpoint), builder)?;
         let because = "with the image sizes of config.json, as example_batch.msgpack is missing";
         builder.assume("window", example.window, because);
         return Ok(());
     };
-    read(config, &Example::of_batch(batch)?, Some(checkpoint), builder)
+    read(training, &Example::of_batch(batch)?, Some(checkpoint), builder)
 }
 
 /// What a manifest shows.
@@ -48,11 +51,12 @@ fn describe_by_names(checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>) {
 
 /// Without a checkpoint, the model is a fresh one that has every tokenizer whose input is in `example`.
 pub fn read(
-    config: &Map<String, Value>,
+    training: Training<'_>,
     example: &Example,
     checkpoint: Option<&Checkpoint>,
     builder: &mut ConfigBuilder,
 ) -> Result<()> {
+    let config = training.config;
     let arguments = config.get("model").unwrap_or(&Value::Null);
     let (model, transformer) =
         (Spec::bare("model", arguments), Spec::bare("model.transformer_kwargs", &arguments["transformer_kwargs"]));
@@ -70,7 +74,8 @@ pub fn read(
     builder.set("window", example.window);
     builder.set("max_window", model.need::<usize>("max_horizon")?);
     builder.set("repeat_task_tokens", model.or("repeat_task_tokens", false)?);
-    builder.set("correct_attention", model.or("use_correct_attention", false)?);
+    let correct_attention = model.or("use_correct_attention", false)?;
+    builder.set("correct_attention", correct_attention);
 
     // A tokenizer whose input was missing in training is listed, but has no parameters.
     let is_stored =
@@ -85,7 +90,7 @@ pub fn read(
         }
         observations.push(tokenizer);
     }
-    builder.set("observations", observations);
+    builder.set("observations", &observations);
     let tasks: Vec<_> =
         model.entries("task_tokenizers").filter(|(name, _)| is_stored(format!("task_{name}"))).collect();
     match tasks[..] {
@@ -99,7 +104,11 @@ pub fn read(
     builder.set("readouts", readouts.collect::<Result<Vec<_>>>()?);
 
     head(&Spec::new("model.heads.action".into(), &arguments["heads"]["action"])?, builder)?;
-    builder.set("normalization", search(config, "action_proprio_normalization_type").unwrap_or(&json!("normal")));
+    let is_1_0 = !correct_attention && !example.is_from_1_5;
+    let inputs = observations.iter().flat_map(|tokenizer| &tokenizer.inputs);
+    let cameras: Vec<_> = inputs.filter_map(|input| input.name.strip_prefix("image_")).collect();
+    training.read_scaling(is_1_0, builder);
+    training.read_crops(&cameras, is_1_0, !correct_attention, builder);
     builder.set("threefry_partitionable", false);
     Ok(())
 }

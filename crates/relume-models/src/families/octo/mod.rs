@@ -15,6 +15,7 @@ mod sequence;
 mod spec;
 mod tokenizer;
 mod tokens;
+mod training;
 
 use std::sync::Arc;
 

@@ -77,14 +77,19 @@ impl<'a> Spec<'a> {
 
 /// The value of `key` that is nearest the root. Octo's scripts each keep the data's settings in another place.
 pub fn search<'a>(config: &'a Map<String, Value>, key: &str) -> Option<&'a Value> {
+    search_all(config, key).first().copied()
+}
+
+/// All values of `key` at the first depth that has any, as when each dataset of a list has one.
+pub fn search_all<'a>(config: &'a Map<String, Value>, key: &str) -> Vec<&'a Value> {
     let mut level = vec![config];
-    while !level.is_empty() {
-        if let Some(found) = level.iter().find_map(|map| map.get(key).filter(|value| !value.is_null())) {
-            return Some(found);
+    loop {
+        let found: Vec<_> = level.iter().filter_map(|map| map.get(key)).filter(|value| !value.is_null()).collect();
+        if !found.is_empty() || level.is_empty() {
+            return found;
         }
         let children = level.iter().flat_map(|map| map.values());
         let listed = children.flat_map(|child| child.as_array().map_or(std::slice::from_ref(child), Vec::as_slice));
         level = listed.filter_map(Value::as_object).collect();
     }
-    None
 }
