@@ -97,6 +97,7 @@ impl Checkpoint {
                 Error::of_setting(setting("profile"), "is for the CPU").remedy("on a GPU, set RELUME_GPU_PROFILE=1")
             );
         }
+        self.download()?;
         let clock = Clock { options, start: Instant::now() };
         let loading = &LoadOptions { tokenizer: TokenizerUse::Never, ..loading.clone() };
         if is_graph {
