@@ -6,7 +6,7 @@ use relume_tensor::Tensor;
 use crate::Convolution;
 use crate::operands::{
     Activation, Attention, CacheShape, Capacity, Epilogue, FeedForward, LerpWeights, Linear, Norm, Site, Span, Weights,
-    Wkv,
+    Wkv6,
 };
 
 /// What can go wrong on a backend.
@@ -142,9 +142,9 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn lerp(&self, from: &Self::Buffer, to: &Self::Buffer, shares: LerpWeights<'_, Self>, out: &mut Self::Buffer);
     /// Runs the recurrence over each span. A row of `x` ends with all keys, then values, receptances and gates.
     /// `state` has a row for each slot, `[heads, keys, values]`, which counts as zeros at position 0.
-    fn wkv(
+    fn wkv6(
         &self,
-        recurrence: &Wkv<Self>,
+        recurrence: &Wkv6<Self>,
         x: &Self::Buffer,
         decay: &Self::Buffer,
         spans: &[Span],

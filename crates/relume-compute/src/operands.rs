@@ -241,7 +241,7 @@ pub enum LerpWeights<'a, B: Backend> {
 /// out = norm(r · (S + diag(bonus) kᵀv)) · g
 /// S = diag(exp(-exp z)) S + kᵀv
 /// ```
-pub struct Wkv<B: Backend> {
+pub struct Wkv6<B: Backend> {
     /// The width of a head.
     pub head_size: usize,
     /// One for each key of each head.

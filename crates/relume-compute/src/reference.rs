@@ -7,7 +7,7 @@ use relume_tensor::{DType, Tensor};
 
 use crate::{
     Activation, Attention, Backend, CacheShape, Capacity, Convolution, Epilogue, Error, LerpWeights, Linear, Norm,
-    Part, Result, Span, Weights, Wkv,
+    Part, Result, Span, Weights, Wkv6,
 };
 
 /// The slow, obvious backend that the others are tested against.
@@ -253,7 +253,7 @@ impl Backend for Reference {
         *out = (0..from.len()).map(row).collect();
     }
 
-    fn wkv(&self, with: &Wkv<Self>, x: &Rows, decay: &Rows, spans: &[Span], state: &mut Rows, out: &mut Rows) {
+    fn wkv6(&self, with: &Wkv6<Self>, x: &Rows, decay: &Rows, spans: &[Span], state: &mut Rows, out: &mut Rows) {
         out.clear();
         for ((row, z), (span, position)) in x.iter().zip(decay).zip(positions(spans)) {
             let (size, width, state) = (with.head_size, z.len(), &mut state[span.slot]);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use relume_compute::{
     Activation, Attention, Backend, CacheShape, Capacity, Convolution, Epilogue, LerpWeights, Linear, Norm, Result,
-    Span, Weights, Wkv,
+    Span, Weights, Wkv6,
 };
 use relume_tensor::Tensor;
 
@@ -161,10 +161,18 @@ impl Backend for Gpu {
         self.mix([from, to], shares, out);
     }
 
-    fn wkv(&self, with: &Wkv<Self>, x: &Buffer, decay: &Buffer, spans: &[Span], state: &mut Buffer, out: &mut Buffer) {
+    fn wkv6(
+        &self,
+        with: &Wkv6<Self>,
+        x: &Buffer,
+        decay: &Buffer,
+        spans: &[Span],
+        state: &mut Buffer,
+        out: &mut Buffer,
+    ) {
         self.reshape(out, decay.shape());
         if self.can_carry(&[x, decay], spans, state, out) {
-            self.mix_time(with, [x, decay], spans, state, out);
+            self.run_wkv6(with, [x, decay], spans, state, out);
         }
     }
 

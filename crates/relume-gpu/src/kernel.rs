@@ -39,7 +39,7 @@ pub enum Kernel {
         in_place: bool,
         over_rows: bool,
     },
-    Wkv {
+    Wkv6 {
         head_size: usize,
     },
     AppendKv(Entries),
@@ -146,7 +146,7 @@ impl Source {
 impl Kernel {
     fn threads(self) -> usize {
         match self {
-            Self::Wkv { head_size } => head_size.next_power_of_two().max(32),
+            Self::Wkv6 { head_size } => head_size.next_power_of_two().max(32),
             Self::Tiles { threads, .. } => threads,
             _ => THREADS,
         }
@@ -176,8 +176,8 @@ impl Kernel {
                 s.flag("IN_PLACE", in_place).flag("OVER_ROWS", over_rows);
                 s.code(reductions).code(files!("activation", "norm"))
             }
-            Self::Wkv { head_size } => {
-                s.number("HEAD_SIZE", head_size).code(reductions).code(files!("activation", "wkv"))
+            Self::Wkv6 { head_size } => {
+                s.number("HEAD_SIZE", head_size).code(reductions).code(files!("activation", "wkv6"))
             }
             Self::AppendKv(entries) => s.cache(entries).code(files!("append_kv")),
             Self::Rope => s.code(files!("rope")),

@@ -14,7 +14,7 @@ use super::simd::{Simd, inlined, kernel, math};
 use super::{Cpu, Engine, attention, best, convolution, feed_forward, groups, linear, pack, recurrence, rows};
 use crate::{
     Activation, Attention, Backend, CacheShape, Capacity, Convolution, Epilogue, Error, FeedForward, LerpWeights,
-    Linear, Norm, Part, Result, Span, Weights, Wkv,
+    Linear, Norm, Part, Result, Span, Weights, Wkv6,
 };
 
 fn operand(part: &Part<Cpu>) -> linear::Part<'_> {
@@ -219,10 +219,18 @@ impl Backend for Cpu {
         });
     }
 
-    fn wkv(&self, with: &Wkv<Self>, x: &Buffer, decay: &Buffer, spans: &[Span], state: &mut Buffer, out: &mut Buffer) {
+    fn wkv6(
+        &self,
+        with: &Wkv6<Self>,
+        x: &Buffer,
+        decay: &Buffer,
+        spans: &[Span],
+        state: &mut Buffer,
+        out: &mut Buffer,
+    ) {
         let _timer = self.time(|| Work::recurrence(with, spans, decay.width));
         let workers = &mut self.engine().workers;
-        dispatch!(self.kernels, s => recurrence::wkv(s, workers, with, (x, decay), spans, (state, out)));
+        dispatch!(self.kernels, s => recurrence::wkv6(s, workers, with, (x, decay), spans, (state, out)));
     }
 
     fn read(&self, x: &Buffer, out: &mut Vec<f32>) -> Result<()> {

@@ -4,12 +4,12 @@ use super::memory::Buffer;
 use super::pool::Disjoint;
 use super::simd::{LANES, Simd, inlined, kernel, math};
 use super::{Cpu, Workers, rows};
-use crate::{Span, Wkv};
+use crate::{Span, Wkv6};
 
-pub fn wkv<S: Simd>(
+pub fn wkv6<S: Simd>(
     s: S,
     workers: &mut Workers,
-    with: &Wkv<Cpu>,
+    with: &Wkv6<Cpu>,
     (x, decay): (&Buffer, &Buffer),
     spans: &[Span],
     (state, out): (&mut Buffer, &mut Buffer),

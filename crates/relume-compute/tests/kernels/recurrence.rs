@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 use proptest::sample::select;
-use relume_compute::{Activation, Backend, LerpWeights, Norm, Span, Weights, Wkv};
+use relume_compute::{Activation, Backend, LerpWeights, Norm, Span, Weights, Wkv6};
 use relume_tensor::{DType, Quantization};
 
 use crate::support::*;
@@ -26,7 +26,7 @@ impl Scenario for Sequences {
             centred: true,
             epsilon: 0.01,
         };
-        let recurrence = Wkv { head_size, bonus: b.vector(noise(3, width)), clamps_keys, norm };
+        let recurrence = Wkv6 { head_size, bonus: b.vector(noise(3, width)), clamps_keys, norm };
         let [mut state, mut carried] = [width * head_size, row].map(|width| buffer(b, &noise(4, slots * width), width));
         let [mut before, mut fixed, mut mixed, mut out]: [B::Buffer; 4] = Default::default();
         let mut results = vec![Vec::new(); self.lengths.len()];
@@ -44,7 +44,7 @@ impl Scenario for Sequences {
             b.shift(&x, &spans, &mut carried, &mut before);
             b.lerp(&x, &before, LerpWeights::Fixed(&b.vector(noise(5, 2 * row))), &mut fixed);
             b.lerp(&x, &before, LerpWeights::Rows(&fixed), &mut mixed);
-            b.wkv(&recurrence, &mixed, &buffer(b, &decay, width), &spans, &mut state, &mut out);
+            b.wkv6(&recurrence, &mixed, &buffer(b, &decay, width), &spans, &mut state, &mut out);
             let mut rows = values(b, &out).into_iter();
             spans.iter().for_each(|span| results[span.slot / 2].extend(rows.by_ref().take(span.rows * width)));
         }

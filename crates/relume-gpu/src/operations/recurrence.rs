@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use relume_compute::{Span, Wkv};
+use relume_compute::{Span, Wkv6};
 
 use super::spans_within;
 use crate::Gpu;
@@ -23,7 +23,7 @@ struct Shift {
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct WkvParameters {
+struct Wkv6Parameters {
     x: [u32; 2],
     decay: [u32; 2],
     out: [u32; 2],
@@ -60,15 +60,15 @@ impl Gpu {
     }
 
     /// `out` has its shape.
-    pub(crate) fn mix_time(
+    pub(crate) fn run_wkv6(
         &self,
-        with: &Wkv<Self>,
+        with: &Wkv6<Self>,
         [x, decay]: [&Buffer; 2],
         spans: &[Span],
         state: &Buffer,
         out: &Buffer,
     ) {
-        let (&Wkv { head_size, clamps_keys, ref bonus, ref norm }, width) = (with, decay.width);
+        let (&Wkv6 { head_size, clamps_keys, ref bonus, ref norm }, width) = (with, decay.width);
         if head_size > THREADS {
             return self.device.fail(format!("takes RWKV heads up to {THREADS} wide, not {head_size}"));
         }
@@ -78,7 +78,7 @@ impl Gpu {
             let (decay, out) = (decay.view(rows.start), out.view(rows.start));
             for (state, listed) in by_piece(spans, rows, state) {
                 let launch = Launch {
-                    kernel: Kernel::Wkv { head_size },
+                    kernel: Kernel::Wkv6 { head_size },
                     reads: &[
                         &self.lists,
                         keys.memory,
@@ -90,7 +90,7 @@ impl Gpu {
                     writes: &[state, out.memory],
                     grid: [width / head_size, listed.len()],
                 };
-                self.run_with(listed.as_flattened(), launch, |spans| WkvParameters {
+                self.run_with(listed.as_flattened(), launch, |spans| Wkv6Parameters {
                     x: keys.at,
                     decay: decay.at,
                     out: out.at,

@@ -3,6 +3,7 @@
 pub mod llama;
 pub mod octo;
 pub mod phi;
+mod rwkv;
 pub mod rwkv6;
 pub mod t5;
 

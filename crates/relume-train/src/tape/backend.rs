@@ -5,7 +5,7 @@ use std::ops::Range;
 use relume_compute::learn::QueryKeyRanges;
 use relume_compute::{
     Activation, Attention, Backend, CacheShape, Capacity, Convolution, Epilogue, LerpWeights, Linear, Mask, Norm,
-    Result, Site, Span, Weights, Wkv,
+    Result, Site, Span, Weights, Wkv6,
 };
 use relume_models::ParameterStore;
 use relume_tensor::Tensor;
@@ -145,7 +145,7 @@ impl Backend for Tape {
         rope(&Value, usize, usize, &mut Value);
         shift(&Value, &[Span], &mut Value, &mut Value);
         lerp(&Value, &Value, LerpWeights<'_, Self>, &mut Value);
-        wkv(&Wkv<Self>, &Value, &Value, &[Span], &mut Value, &mut Value);
+        wkv6(&Wkv6<Self>, &Value, &Value, &[Span], &mut Value, &mut Value);
         read(&Value, &mut Vec<f32>) -> Result<()>;
         argmax(&Linear<Self>, &Value, &mut Vec<u32>) -> Result<()>;
     }

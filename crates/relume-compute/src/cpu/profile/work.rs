@@ -5,7 +5,7 @@ use std::ops::Add;
 use crate::cpu::Cpu;
 use crate::cpu::best::MOST_ROWS;
 use crate::cpu::matrix::{Matrix, Packed};
-use crate::{Attention, CacheShape, Convolution, Linear, Part, Span, Wkv};
+use crate::{Attention, CacheShape, Convolution, Linear, Part, Span, Wkv6};
 
 /// Calls that are counted together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -105,7 +105,7 @@ impl Work {
         Self { cost, ..Self::rows("attention", rows_of(spans)) }
     }
 
-    pub fn recurrence(recurrence: &Wkv<Cpu>, spans: &[Span], width: usize) -> Self {
+    pub fn recurrence(recurrence: &Wkv6<Cpu>, spans: &[Span], width: usize) -> Self {
         let (rows, state) = (rows_of(spans), width * recurrence.head_size);
         Self { cost: Cost::floats(3 * rows * state, 4 * spans.len() * state), ..Self::rows("recurrence", rows) }
     }

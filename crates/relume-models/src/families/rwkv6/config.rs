@@ -3,36 +3,34 @@
 use relume_diagnostic::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::contract::{ConfigBuilder, MOST_LAYERS, check, check_sizes};
+use crate::contract::{ConfigBuilder, check_sizes};
+use crate::families::rwkv::stack::Stack;
 
-/// What a token mixes with the one before it, in the order of the stacked tensors.
+/// The vectors that have a data-dependent lerp, in the order of the stacked tensors.
 pub const MIXES: [&str; 5] = ["w", "k", "v", "r", "g"];
 
+/// The fields of a [`Stack`], and those of this version.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Config {
     pub vocabulary: usize,
     pub width: usize,
     pub layers: usize,
     pub head_size: usize,
-    /// The width of channel mixing.
     pub hidden: usize,
-    /// The low ranks through which a token sets its own mix, and its decay.
+    /// The rank of the LoRA of each data-dependent lerp.
     pub mix_rank: usize,
+    /// The rank of the decay's LoRA.
     pub decay_rank: usize,
     pub key_clamp: bool,
-    /// Whether the embedding has yet to be normalised. A graph's is stored so.
     pub embedding_norm: bool,
-    /// That of the norm over each head.
     pub head_epsilon: f32,
     pub context: usize,
     pub end_tokens: Vec<u32>,
 }
 
 impl Config {
-    /// All but the sizes. The state does not grow, so the context is as long as any size may be.
-    pub(super) fn usual() -> Self {
-        let (vocabulary, width, layers, head_size, hidden, mix_rank, decay_rank) = Default::default();
-        let (key_clamp, embedding_norm, head_epsilon, context, end_tokens) = (false, true, 64e-5, 1 << 24, vec![0]);
+    pub(super) fn new(stack: Stack, mix_rank: usize, decay_rank: usize, key_clamp: bool) -> Self {
+        let Stack { vocabulary, width, layers, head_size, hidden, embedding_norm, head_epsilon, context } = stack;
         Self {
             vocabulary,
             width,
@@ -45,8 +43,13 @@ impl Config {
             embedding_norm,
             head_epsilon,
             context,
-            end_tokens,
+            end_tokens: vec![0],
         }
+    }
+
+    pub(super) fn stack(&self) -> Stack {
+        let Self { vocabulary, width, layers, head_size, hidden, embedding_norm, head_epsilon, context, .. } = *self;
+        Stack { vocabulary, width, layers, head_size, hidden, embedding_norm, head_epsilon, context }
     }
 
     pub(super) fn finish(builder: &mut ConfigBuilder<'_>) -> Result<Self> {
@@ -55,18 +58,7 @@ impl Config {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        check_sizes(&[
-            ("vocabulary", self.vocabulary),
-            ("width", self.width),
-            ("layers", self.layers),
-            ("head_size", self.head_size),
-            ("hidden", self.hidden),
-            ("mix_rank", self.mix_rank),
-            ("decay_rank", self.decay_rank),
-            ("context", self.context),
-        ])?;
-        check(self.layers <= MOST_LAYERS, format!("over {MOST_LAYERS} layers"))?;
-        check(self.width.is_multiple_of(self.head_size), "width must be a multiple of head_size")?;
-        check(self.head_epsilon >= 0.0 && self.head_epsilon.is_finite(), "head_epsilon must not be negative")
+        self.stack().check()?;
+        check_sizes(&[("mix_rank", self.mix_rank), ("decay_rank", self.decay_rank)])
     }
 }

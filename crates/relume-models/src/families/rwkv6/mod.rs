@@ -4,12 +4,9 @@ mod config;
 mod export;
 mod fresh;
 mod infer;
-mod lifting;
 mod lowering;
 mod model;
 mod naming;
-mod outline;
-mod session;
 
 use std::any::Any;
 
@@ -18,12 +15,15 @@ use relume_diagnostic::Result;
 use relume_formats::{Checkpoint, Format};
 
 pub use self::config::Config;
-use self::lifting::Lifted;
-use self::naming::{Names, Origin};
+use self::model::Layer;
+use super::rwkv::model::Rwkv;
+use super::rwkv::naming::{Names, Origin, TRAINER, no_tensors};
+use super::rwkv::outline;
+use super::rwkv::stack::HEAD_EPSILON;
 use crate::contract::outline::Outline;
 use crate::contract::{
     ConfigBuilder, Extras, Family, Fields, Info, Initialiser, Member, Naming, Network, Parameter, ParameterReader,
-    Spec, Target, Vocabulary, Weights, fields_of,
+    SettingsFile, Spec, Target, Vocabulary, Weights, fields_of, model_type,
 };
 
 impl Family for Config {
@@ -36,16 +36,14 @@ impl Family for Config {
     };
 
     fn recognise(checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Option<Result<Member<Self>>> {
-        let origin = match &checkpoint.graph {
-            Some(graph) => Origin::Graph(Box::new(Lifted::of(graph)?)),
-            None => Origin::Tensors(Names::of(checkpoint)?),
-        };
-        let inferred = match &origin {
-            Origin::Tensors(names) => infer::from_shapes(names, checkpoint, builder),
-            Origin::Graph(lifted) => {
-                builder.set_all(&lifted.config);
-                Ok(())
-            }
+        let (origin, inferred) = if let Some(graph) = &checkpoint.graph {
+            let (config, lifted) = lowering::lift(graph)?;
+            builder.set_all(&config);
+            (Origin::Graph(lifted), Ok(()))
+        } else {
+            // Any RWKV has a receptance, so that earlier versions can be refused by name.
+            let names = Names::having(checkpoint, &["receptance.weight", "time_maa_x"])?;
+            (Origin::Tensors(names), infer::from_shapes(&names, checkpoint, builder))
         };
         Some(inferred.and_then(|()| Self::finish(builder)).map(|c| {
             let clamp = if c.key_clamp { " with the key clamp" } else { "" };
@@ -59,16 +57,22 @@ impl Family for Config {
     }
 
     fn from_settings(source: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Option<Result<Self>> {
-        fresh::config(source, builder)
+        let json = SettingsFile::new("the config", source.settings.config.as_ref());
+        (model_type(source) == Some("rwkv6")).then(|| fresh::config(json, builder))
     }
 
     fn fresh_naming(&mut self) -> Result<Option<Naming>> {
-        Ok(Some(fresh::naming(self)))
+        // A graph's config becomes that of the model it was made from, which is what the initialisers are for.
+        if !self.embedding_norm {
+            (self.embedding_norm, self.head_epsilon) = (true, HEAD_EPSILON);
+        }
+        Ok(Some(naming::enumerate(&Origin::Tensors(TRAINER), self, &no_tensors())))
     }
 
     fn bind<B: Backend>(&self, weights: Weights<B>) -> Result<Network> {
         weights.backend.check_head_size(self.head_size)?;
-        Ok(Network::Language(Box::new(model::Rwkv::bind(self, weights))))
+        let layer = |weights: &mut Weights<B>, index| Layer::bind(self, weights, index);
+        Ok(Network::Language(Box::new(Rwkv::bind(self.stack(), &self.end_tokens, weights, layer))))
     }
 }
 
@@ -83,15 +87,15 @@ impl Spec for Config {
 
     fn align(&mut self, own: &mut ParameterReader<'_>, other: &dyn Any, _: &ParameterReader<'_>) {
         if other.downcast_ref::<Self>().is_some_and(|its| !its.embedding_norm) {
-            export::fold(self, &mut own.changes);
+            export::fold(self, own);
         }
     }
 
     fn initialiser(&self, _: &Checkpoint, parameter: &Parameter) -> Initialiser {
-        fresh::initialiser(self, parameter)
+        fresh::initialiser(self, &parameter.name)
     }
 
     fn outline(&self) -> Outline {
-        outline::of(self)
+        outline::of(self.stack(), if self.key_clamp { "recurrent, key clamp" } else { "recurrent" })
     }
 }

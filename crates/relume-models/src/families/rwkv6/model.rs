@@ -1,186 +1,138 @@
-//! RWKV-6's maths. Only the recurrence is sequential: all else is a product over every row of a pass.
-
-use std::sync::Arc;
+//! RWKV-6's block ("Eagle and Finch", section 4.2). Only WKV is sequential: all else is a product over every token.
 
 use relume_compute::Activation::{Identity, ReluSquared, Sigmoid, Silu, Tanh};
 use relume_compute::Epilogue::{AddGated, AddTo, Apply};
-use relume_compute::{Backend, LerpWeights, Linear, Norm, Span, Wkv};
+use relume_compute::LerpWeights::{Fixed, Rows};
+use relume_compute::{Backend, Linear, Norm, Span, Wkv6};
 
 use super::config::{Config, MIXES};
-use crate::contract::{Facts, Kind, Weights};
+use crate::contract::Weights;
+use crate::families::rwkv::model::{Block, Shifted, State};
+use crate::families::rwkv::stack::EPSILON;
 
-const EPSILON: f32 = 1e-5;
-
-pub struct Rwkv<B: Backend> {
-    pub(super) backend: Arc<B>,
-    pub(super) facts: Facts,
-    embedding: B::Table,
-    embedding_norm: Option<Norm<B>>,
-    layers: Vec<(TimeMixing<B>, ChannelMixing<B>)>,
-    norm: Norm<B>,
-    pub(super) head: Linear<B>,
+pub struct Layer<B: Backend> {
+    time: TimeMixing<B>,
+    channel: ChannelMixing<B>,
 }
 
-/// What a layer carries from token to token, each with a row for every slot: the last input of time mixing, the
-/// heads' matrices, and the last input of channel mixing.
-pub type State<B> = [<B as Backend>::Buffer; 3];
+impl<B: Backend> Layer<B> {
+    pub fn bind(c: &Config, w: &mut Weights<B>, index: usize) -> Self {
+        Self {
+            time: TimeMixing::bind(c, w, &format!("{index}.time.")),
+            channel: ChannelMixing::bind(w, &format!("{index}.channel.")),
+        }
+    }
+}
 
-/// Activations, each `[rows, …]`.
+impl<B: Backend> Block<B> for Layer<B> {
+    type Scratch = Scratch<B::Buffer>;
+
+    fn forward(&self, b: &B, spans: &[Span], state: &mut State<B>, x: &mut B::Buffer, s: &mut Self::Scratch) {
+        self.time.forward(b, spans, state, x, s);
+        self.channel.forward(b, spans, state, x, s);
+    }
+}
+
+/// A name of several letters holds those vectors side by side, so that one product computes them all.
 #[derive(Default)]
 pub struct Scratch<Buffer> {
-    stream: Buffer,
-    pub normed: Buffer,
-    /// `normed` of the token before.
-    previous: Buffer,
-    mixed: Buffer,
-    /// Two that take turns between the products of a block.
-    inner: Buffer,
-    outer: Buffer,
-}
-
-impl<B: Backend> Rwkv<B> {
-    pub fn bind(c: &Config, mut w: Weights<B>) -> Self {
-        let (vocabulary, width, context, end_tokens) = (c.vocabulary, c.width, c.context, c.end_tokens.clone());
-        Self {
-            facts: Facts {
-                kind: Kind::Decoder,
-                vocabulary,
-                width,
-                context,
-                end_tokens,
-                float_matrices: w.float_matrices,
-            },
-            embedding: w.table("embedding"),
-            embedding_norm: c.embedding_norm.then(|| w.layer_norm("embedding_norm", EPSILON)),
-            layers: (0..c.layers).map(|i| (TimeMixing::bind(c, &mut w, i), ChannelMixing::bind(&mut w, i))).collect(),
-            norm: w.layer_norm("norm", EPSILON),
-            head: w.linear("", &["head"]),
-            backend: w.backend,
-        }
-    }
-
-    /// That of each layer, with one slot.
-    pub(super) fn states(&self) -> Vec<State<B>> {
-        let row = |size: usize| {
-            let mut row = B::Buffer::default();
-            self.backend.write(&vec![0.0; size], size, &mut row);
-            row
-        };
-        let width = self.facts.width;
-        self.layers.iter().map(|(time, _)| [width, width * time.recurrence.head_size, width].map(row)).collect()
-    }
-
-    /// From ids to the head's input in `s.normed`, for the `wanted` rows or else all.
-    pub(super) fn forward(
-        &self,
-        ids: &[u32],
-        spans: &[Span],
-        wanted: Option<&[u32]>,
-        states: &mut [State<B>],
-        s: &mut Scratch<B::Buffer>,
-    ) {
-        let b = &*self.backend;
-        b.gather(&self.embedding, ids, &mut s.stream);
-        if let Some(norm) = &self.embedding_norm {
-            b.norm(norm, &s.stream, &mut s.normed);
-            std::mem::swap(&mut s.stream, &mut s.normed);
-        }
-        for ((time, channel), [time_carried, heads, channel_carried]) in self.layers.iter().zip(states) {
-            time.forward(b, spans, time_carried, heads, s);
-            channel.forward(b, spans, channel_carried, s);
-        }
-        if let Some(rows) = wanted {
-            b.select(&s.stream, rows, &mut s.normed);
-            std::mem::swap(&mut s.stream, &mut s.normed);
-        }
-        b.norm(&self.norm, &s.stream, &mut s.normed);
-    }
+    shifted: Shifted<Buffer>,
+    /// `[tokens, width]`: a lerp of each token with the one before, by fixed weights.
+    x_mu: Buffer,
+    /// `[tokens, 5 · mix_rank]`.
+    mu_low_rank: Buffer,
+    /// `[tokens, 5 · width]`: the weights of the data-dependent lerps.
+    mu_wkvrg: Buffer,
+    /// `[tokens, 5 · width]`: those lerps.
+    x_wkvrg: Buffer,
+    /// `[tokens, decay_rank + 4 · width]`: the low rank of `w`, then `k`, `v`, `r` and `g`.
+    wkvrg: Buffer,
+    /// `[tokens, width]`: the decay is `exp(-exp w)`.
+    w: Buffer,
+    /// `[tokens, width]`: the heads' outputs, normalised and gated.
+    o: Buffer,
+    /// `[tokens, width]`: the receptance of channel mixing.
+    r: Buffer,
+    /// `[tokens, hidden]`: the key of channel mixing.
+    k: Buffer,
 }
 
 struct TimeMixing<B: Backend> {
     norm: Norm<B>,
-    share: B::Vector,
-    /// Through a low rank, to the shares of the five mixes.
+    mu_x: B::Vector,
     mix_down: Linear<B>,
     mix_up: Linear<B>,
-    /// One part for each mix: the decay's low rank, keys, values, receptances and gates.
-    project: Linear<B>,
+    wkvrg: Linear<B>,
     decay_up: Linear<B>,
-    recurrence: Wkv<B>,
+    wkv: Wkv6<B>,
     output: Linear<B>,
 }
 
 impl<B: Backend> TimeMixing<B> {
-    fn bind(c: &Config, w: &mut Weights<B>, index: usize) -> Self {
-        let scope = format!("{index}.time.");
+    fn bind(c: &Config, w: &mut Weights<B>, scope: &str) -> Self {
         Self {
             norm: w.layer_norm(&format!("{scope}norm"), EPSILON),
-            share: w.vector(&format!("{scope}share")),
-            mix_down: w.linear(&scope, &["mix_down"]),
+            mu_x: w.vector(&format!("{scope}mu_x")),
+            mix_down: w.linear(scope, &["mix_down"]),
             mix_up: w.linear(&format!("{scope}mix_up."), &MIXES),
-            project: w.linear(&scope, &["decay_down", "key", "value", "receptance", "gate"]),
-            decay_up: w.linear(&scope, &["decay_up"]),
-            recurrence: Wkv {
+            wkvrg: w.linear(scope, &["decay_down", "key", "value", "receptance", "gate"]),
+            decay_up: w.linear(scope, &["decay_up"]),
+            wkv: Wkv6 {
                 head_size: c.head_size,
                 bonus: w.vector(&format!("{scope}bonus")),
                 clamps_keys: c.key_clamp,
                 norm: w.layer_norm(&format!("{scope}head_norm"), c.head_epsilon),
             },
-            output: w.linear(&scope, &["output"]),
+            output: w.linear(scope, &["output"]),
         }
     }
 
-    fn forward(
-        &self,
-        b: &B,
-        spans: &[Span],
-        carried: &mut B::Buffer,
-        heads: &mut B::Buffer,
-        s: &mut Scratch<B::Buffer>,
-    ) {
-        b.norm(&self.norm, &s.stream, &mut s.normed);
-        b.shift(&s.normed, spans, carried, &mut s.previous);
-        b.lerp(&s.normed, &s.previous, LerpWeights::Fixed(&self.share), &mut s.mixed);
-        b.linear(&self.mix_down, &s.mixed, Apply(&[Tanh], &mut s.inner));
-        b.linear_apart(&self.mix_up, &[Identity; 5], &s.inner, &mut s.outer);
-        b.lerp(&s.normed, &s.previous, LerpWeights::Rows(&s.outer), &mut s.mixed);
+    fn forward(&self, b: &B, spans: &[Span], state: &mut State<B>, x: &mut B::Buffer, s: &mut Scratch<B::Buffer>) {
+        s.shifted.fill(b, &self.norm, x, spans, &mut state.time_shift);
+        let Shifted { current, previous } = &s.shifted;
 
-        b.linear_apart(&self.project, &[Tanh, Identity, Identity, Identity, Silu], &s.mixed, &mut s.outer);
-        b.linear_apart(&self.decay_up, &[Identity], &s.outer, &mut s.inner);
-        b.wkv(&self.recurrence, &s.outer, &s.inner, spans, heads, &mut s.mixed);
-        b.linear(&self.output, &s.mixed, AddTo(&mut s.stream));
+        // ddlerp: a LoRA of one fixed lerp gives the weights of five more.
+        b.lerp(current, previous, Fixed(&self.mu_x), &mut s.x_mu);
+        b.linear(&self.mix_down, &s.x_mu, Apply(&[Tanh], &mut s.mu_low_rank));
+        b.linear_apart(&self.mix_up, &[Identity; 5], &s.mu_low_rank, &mut s.mu_wkvrg);
+        b.lerp(current, previous, Rows(&s.mu_wkvrg), &mut s.x_wkvrg);
+
+        b.linear_apart(&self.wkvrg, &[Tanh, Identity, Identity, Identity, Silu], &s.x_wkvrg, &mut s.wkvrg);
+        b.linear_apart(&self.decay_up, &[Identity], &s.wkvrg, &mut s.w);
+        b.wkv6(&self.wkv, &s.wkvrg, &s.w, spans, &mut state.wkv, &mut s.o);
+        b.linear(&self.output, &s.o, AddTo(x));
     }
 }
 
 struct ChannelMixing<B: Backend> {
     norm: Norm<B>,
-    key_share: B::Vector,
-    key: Linear<B>,
-    receptance_share: B::Vector,
+    mu_r: B::Vector,
     receptance: Linear<B>,
+    mu_k: B::Vector,
+    key: Linear<B>,
     value: Linear<B>,
 }
 
 impl<B: Backend> ChannelMixing<B> {
-    fn bind(w: &mut Weights<B>, index: usize) -> Self {
-        let scope = format!("{index}.channel.");
+    fn bind(w: &mut Weights<B>, scope: &str) -> Self {
         Self {
             norm: w.layer_norm(&format!("{scope}norm"), EPSILON),
-            key_share: w.vector(&format!("{scope}share_k")),
-            key: w.linear(&scope, &["key"]),
-            receptance_share: w.vector(&format!("{scope}share_r")),
-            receptance: w.linear(&scope, &["receptance"]),
-            value: w.linear(&scope, &["value"]),
+            mu_r: w.vector(&format!("{scope}mu_r")),
+            receptance: w.linear(scope, &["receptance"]),
+            mu_k: w.vector(&format!("{scope}mu_k")),
+            key: w.linear(scope, &["key"]),
+            value: w.linear(scope, &["value"]),
         }
     }
 
-    fn forward(&self, b: &B, spans: &[Span], carried: &mut B::Buffer, s: &mut Scratch<B::Buffer>) {
-        b.norm(&self.norm, &s.stream, &mut s.normed);
-        b.shift(&s.normed, spans, carried, &mut s.previous);
-        b.lerp(&s.normed, &s.previous, LerpWeights::Fixed(&self.receptance_share), &mut s.mixed);
-        b.linear(&self.receptance, &s.mixed, Apply(&[Sigmoid], &mut s.outer));
-        b.lerp(&s.normed, &s.previous, LerpWeights::Fixed(&self.key_share), &mut s.mixed);
-        b.linear(&self.key, &s.mixed, Apply(&[ReluSquared], &mut s.inner));
-        b.linear(&self.value, &s.inner, AddGated { gate: &s.outer, out: &mut s.stream });
+    fn forward(&self, b: &B, spans: &[Span], state: &mut State<B>, x: &mut B::Buffer, s: &mut Scratch<B::Buffer>) {
+        s.shifted.fill(b, &self.norm, x, spans, &mut state.channel_shift);
+        let Shifted { current, previous } = &s.shifted;
+
+        b.lerp(current, previous, Fixed(&self.mu_r), &mut s.x_mu);
+        b.linear(&self.receptance, &s.x_mu, Apply(&[Sigmoid], &mut s.r));
+        b.lerp(current, previous, Fixed(&self.mu_k), &mut s.x_mu);
+        b.linear(&self.key, &s.x_mu, Apply(&[ReluSquared], &mut s.k));
+        b.linear(&self.value, &s.k, AddGated { gate: &s.r, out: x });
     }
 }

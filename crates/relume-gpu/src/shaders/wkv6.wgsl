@@ -1,7 +1,7 @@
-// RWKV-6's recurrence, with its norm and its gate. A workgroup takes one head of one span, and a thread keeps one
+// RWKV-6's WKV, with its norm and its gate. A workgroup takes one head of one span, and a thread keeps one
 // column of the state in registers from the first row to the last. Spans are listed as for `shift.wgsl`.
 
-struct Recur {
+struct Wkv6 {
     // At the keys, which the values, receptances and gates follow.
     x: View,
     decay: View,
@@ -14,7 +14,7 @@ struct Recur {
     epsilon: f32,
 }
 
-var<immediate> p: Recur;
+var<immediate> p: Wkv6;
 @group(0) @binding(0) var<storage> lists: array<u32>;
 @group(0) @binding(1) var<storage> x: array<f32>;
 @group(0) @binding(2) var<storage> decay: array<f32>;
@@ -24,7 +24,7 @@ var<immediate> p: Recur;
 @group(0) @binding(6) var<storage, read_write> states: array<f32>;
 @group(0) @binding(7) var<storage, read_write> out: array<f32>;
 
-// For each key of a row: itself, its receptance, its bonus, and the share of its state that stays.
+// For each key of a row: itself, its receptance, its bonus, and its decay.
 var<workgroup> by_key: array<vec4<f32>, HEAD_SIZE>;
 
 fn average(thread: u32, value: f32) -> f32 {

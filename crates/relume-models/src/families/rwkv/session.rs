@@ -2,11 +2,11 @@
 
 use relume_compute::{Backend, Result, Span};
 
-use super::model::{Rwkv, Scratch, State};
+use super::model::{Block, Rwkv, Scratch, State};
 use crate::contract::{Facts, Feed, LanguageModel, Output, Sequence, Session, Watch};
 use crate::layers::passes::{Chunk, Logits, Rows, Sink, chunks, whole};
 
-impl<B: Backend> LanguageModel for Rwkv<B> {
+impl<B: Backend, L: Block<B>> LanguageModel for Rwkv<B, L> {
     fn facts(&self) -> &Facts {
         &self.facts
     }
@@ -16,19 +16,19 @@ impl<B: Backend> LanguageModel for Rwkv<B> {
     }
 }
 
-pub struct RwkvSession<'m, B: Backend> {
-    model: &'m Rwkv<B>,
+struct RwkvSession<'m, B: Backend, L: Block<B>> {
+    model: &'m Rwkv<B, L>,
     watch: Watch,
     /// For each slot, the tokens of its sequence, if it has one.
     lengths: Vec<Option<usize>>,
     states: Vec<State<B>>,
     rows: Rows,
-    scratch: Scratch<B::Buffer>,
+    scratch: Scratch<B::Buffer, L::Scratch>,
     logits: Logits<B>,
 }
 
-impl<'m, B: Backend> RwkvSession<'m, B> {
-    pub fn new(model: &'m Rwkv<B>, watch: Watch) -> Self {
+impl<'m, B: Backend, L: Block<B>> RwkvSession<'m, B, L> {
+    fn new(model: &'m Rwkv<B, L>, watch: Watch) -> Self {
         let (rows, scratch, logits) = Default::default();
         Self { model, watch, lengths: vec![None], states: model.states(), rows, scratch, logits }
     }
@@ -39,7 +39,7 @@ impl<'m, B: Backend> RwkvSession<'m, B> {
         if slot == old {
             self.lengths.resize(2 * old, None);
             let rows: Vec<_> = (0..2 * old).map(|slot| slot.min(old - 1) as u32).collect();
-            for state in self.states.as_flattened_mut() {
+            for state in self.states.iter_mut().flat_map(State::buffers) {
                 self.model.backend.select(&std::mem::take(state), &rows, state);
             }
         }
@@ -71,7 +71,7 @@ impl<'m, B: Backend> RwkvSession<'m, B> {
     }
 }
 
-impl<B: Backend> Session for RwkvSession<'_, B> {
+impl<B: Backend, L: Block<B>> Session for RwkvSession<'_, B, L> {
     fn open(&mut self, _: usize, _: usize) -> Result<Sequence> {
         Ok(self.take_slot(0))
     }
@@ -82,7 +82,7 @@ impl<B: Backend> Session for RwkvSession<'_, B> {
 
     fn fork(&mut self, sequence: Sequence, _: usize) -> Result<Sequence> {
         let copy = self.take_slot(self.lengths[sequence.0].expect("the sequence is live"));
-        for state in self.states.as_flattened_mut() {
+        for state in self.states.iter_mut().flat_map(State::buffers) {
             self.model.backend.copy_row(sequence.0, copy.0, state);
         }
         Ok(copy)

@@ -1,0 +1,141 @@
+//! From ids to the head's input, through a version's blocks.
+
+use std::sync::Arc;
+
+use relume_compute::{Backend, Linear, Norm, Span};
+
+use super::stack::{EPSILON, Stack};
+use crate::contract::{Facts, Kind, Weights};
+
+/// One layer: time mixing, then channel mixing.
+pub trait Block<B: Backend>: Send + Sync + 'static {
+    /// Its activations, which all layers reuse.
+    type Scratch: Default + Send;
+
+    /// Adds to the residual stream `x`, which is `[tokens, width]`.
+    fn forward(&self, b: &B, spans: &[Span], state: &mut State<B>, x: &mut B::Buffer, s: &mut Self::Scratch);
+}
+
+/// What a layer carries from token to token, with a row for each slot.
+pub struct State<B: Backend> {
+    /// `[slots, width]`: the last input of time mixing.
+    pub time_shift: B::Buffer,
+    /// `[slots, heads · keys · values]`.
+    pub wkv: B::Buffer,
+    /// `[slots, width]`: the last input of channel mixing.
+    pub channel_shift: B::Buffer,
+}
+
+impl<B: Backend> State<B> {
+    pub(super) fn buffers(&mut self) -> [&mut B::Buffer; 3] {
+        [&mut self.time_shift, &mut self.wkv, &mut self.channel_shift]
+    }
+}
+
+/// Token shift: the input of a time or channel mixing, and that of the token before. Both are `[tokens, width]`.
+#[derive(Default)]
+pub struct Shifted<Buffer> {
+    pub current: Buffer,
+    pub previous: Buffer,
+}
+
+impl<Buffer> Shifted<Buffer> {
+    pub fn fill<B: Backend<Buffer = Buffer>>(
+        &mut self,
+        b: &B,
+        norm: &Norm<B>,
+        x: &Buffer,
+        spans: &[Span],
+        last: &mut Buffer,
+    ) {
+        b.norm(norm, x, &mut self.current);
+        b.shift(&self.current, spans, last, &mut self.previous);
+    }
+}
+
+pub struct Rwkv<B: Backend, L> {
+    pub(super) backend: Arc<B>,
+    pub(super) facts: Facts,
+    head_size: usize,
+    embedding: B::Table,
+    embedding_norm: Option<Norm<B>>,
+    blocks: Vec<L>,
+    norm: Norm<B>,
+    pub(super) head: Linear<B>,
+}
+
+/// The activations of a pass.
+#[derive(Default)]
+pub(super) struct Scratch<Buffer, OfBlock> {
+    /// `[tokens, width]`: the residual stream.
+    x: Buffer,
+    /// `[wanted tokens, width]`.
+    pub normed: Buffer,
+    block: OfBlock,
+}
+
+impl<B: Backend, L: Block<B>> Rwkv<B, L> {
+    pub fn bind(
+        stack: Stack,
+        end_tokens: &[u32],
+        mut w: Weights<B>,
+        block: impl Fn(&mut Weights<B>, usize) -> L,
+    ) -> Self {
+        let (Stack { vocabulary, width, context, head_size, .. }, end_tokens) = (stack, end_tokens.to_vec());
+        Self {
+            facts: Facts {
+                kind: Kind::Decoder,
+                vocabulary,
+                width,
+                context,
+                end_tokens,
+                float_matrices: w.float_matrices,
+            },
+            head_size,
+            embedding: w.table("embedding"),
+            embedding_norm: stack.embedding_norm.then(|| w.layer_norm("embedding_norm", EPSILON)),
+            blocks: (0..stack.layers).map(|index| block(&mut w, index)).collect(),
+            norm: w.layer_norm("norm", EPSILON),
+            head: w.linear("", &["head"]),
+            backend: w.backend,
+        }
+    }
+
+    /// That of each layer, with one slot.
+    pub(super) fn states(&self) -> Vec<State<B>> {
+        let row = |values: &[f32]| {
+            let mut row = B::Buffer::default();
+            self.backend.write(values, values.len(), &mut row);
+            row
+        };
+        let (width, zeros) = (self.facts.width, vec![0.0; self.facts.width * self.head_size]);
+        let state =
+            |_| State { time_shift: row(&zeros[..width]), wkv: row(&zeros), channel_shift: row(&zeros[..width]) };
+        (0..self.blocks.len()).map(state).collect()
+    }
+
+    /// Leaves the head's input in `s.normed`, for the `wanted` rows or else all.
+    pub(super) fn forward(
+        &self,
+        ids: &[u32],
+        spans: &[Span],
+        wanted: Option<&[u32]>,
+        states: &mut [State<B>],
+        s: &mut Scratch<B::Buffer, L::Scratch>,
+    ) {
+        let b = &*self.backend;
+        b.gather(&self.embedding, ids, &mut s.x);
+        if let Some(norm) = &self.embedding_norm {
+            b.norm(norm, &s.x, &mut s.normed);
+            std::mem::swap(&mut s.x, &mut s.normed);
+        }
+        for (block, state) in self.blocks.iter().zip(states) {
+            block.forward(b, spans, state, &mut s.x, &mut s.block);
+        }
+        if let Some(rows) = wanted {
+            b.select(&s.x, rows, &mut s.normed);
+            std::mem::swap(&mut s.x, &mut s.normed);
+        }
+        b.norm(&self.norm, &s.x, &mut s.normed);
+    }
+}
