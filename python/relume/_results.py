@@ -117,6 +117,8 @@ class Completion:
     logprobs: list[Logprob] = field(repr=False)
     """One for each token, if they were asked for."""
     prompt_logprobs: list[Logprob] = field(repr=False)
+    reasoning: str | None = None
+    """In a chat, what the model wrote between `<think>` and `</think>`. `text` leaves it out."""
 
 
 def completion(values: dict[str, Any]) -> Completion:
@@ -131,6 +133,8 @@ class Delta:
     """The text that became certain, which may be none."""
     tokens: list[int]
     logprobs: list[Logprob] = field(repr=False)
+    reasoning: str = ""
+    """The reasoning that became certain, all of which comes before any text."""
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
-from contextlib import closing
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from . import _native
@@ -33,8 +35,8 @@ def train(
 ) -> list[TrainStep]:
     """Trains a T5 on the file `data`, into the T5X folder `out`, and returns the steps that it made.
 
-    If `out` holds the same run, it goes on from there. `on_step` is given each step. If that raises, or on Ctrl-C, the
-    present step is finished and saved first; a second Ctrl-C does not wait.
+    If `out` holds the same run, it goes on from there. `on_step` is given each step. If that raises, or on Ctrl-C, SIGHUP or
+    SIGTERM, the present step is finished and saved first; a second Ctrl-C does not wait.
     """
     steps: list[TrainStep] = []
     with closing(start(model, data, out, (0, 1), options)) as run:
@@ -49,6 +51,28 @@ def start(
     return _native.Training(checkpoint._native, data, out, share, options)
 
 
+@contextmanager
+def _exiting_on_signals() -> Iterator[None]:
+    """Makes SIGHUP and SIGTERM raise `SystemExit` where they would kill the process, so that the step can be saved."""
+
+    def leave(number: int, _frame: object) -> None:
+        # A terminal that closes and its shell both send SIGHUP. A second SIGTERM is meant.
+        signal.signal(number, signal.SIG_DFL if number == signal.SIGTERM else signal.SIG_IGN)
+        raise SystemExit(128 + number)
+
+    fatal = [number for number in signal.Signals if number.name in ("SIGHUP", "SIGTERM")]
+    is_main = threading.current_thread() is threading.main_thread()
+    caught = [number for number in fatal if is_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in caught:
+        signal.signal(number, leave)
+    try:
+        yield
+    finally:
+        for number in caught:
+            signal.signal(number, signal.SIG_DFL)
+
+
+@_exiting_on_signals()
 def follow(run: Run, steps: list[TrainStep], on_step: OnStep | None) -> None:
     """Makes the steps that are left, and adds them to `steps`, in place of any that are made again."""
     plan = json.loads(run.plan())

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import relume
-from cases import having, load_chatting, load_t5, path_of, read_json, sentence
+from cases import FIXTURES, having, load_chatting, load_t5, path_of, read_json, sentence
 
 PROMPTS = [sentence(number) for number in (3, 100, 2000, 40000, 9)]
 
@@ -173,3 +173,13 @@ def test_only_keywords_that_are_given_overrule_the_generation_config(tmp_path: P
     assert ruled.generate(prompt, beams=None).tokens == expected.tokens
     overruled = ruled.generate(prompt, beams=1, no_repeat_ngram_size=0, max_tokens=20)
     assert overruled.tokens == plain.generate(prompt, max_tokens=20).tokens
+
+
+def test_reasoning_is_kept_apart_from_the_answer(tmp_path: Path) -> None:
+    for folder in (path_of("llama-3-tied"), FIXTURES / "reasoning"):
+        shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    chat = relume.load(tmp_path).chat()
+    answer = chat.send("hi")
+    assert (answer.reasoning, answer.text) == ("why", "so")
+    deltas = list(chat.stream("hi"))
+    assert ("".join(delta.reasoning for delta in deltas), "".join(delta.text for delta in deltas)) == ("why", "so")

@@ -19,11 +19,12 @@ def test_the_losses_are_those_of_t5x(tmp_path: Path) -> None:
     assert relume.train(path_of("t5-train-v11"), batch, tmp_path, **options) == []
 
 
-@pytest.mark.parametrize("cause", [KeyboardInterrupt, ZeroDivisionError])
+@pytest.mark.parametrize("cause", [KeyboardInterrupt, SystemExit, ZeroDivisionError])
 def test_a_run_that_is_stopped_is_saved_and_ends_as_if_it_never_was(cause: type[BaseException], tmp_path: Path) -> None:
     def stop(step: relume.TrainStep) -> None:
         if step.step == 9:
-            signal.raise_signal(signal.SIGINT) if cause is KeyboardInterrupt else 1 / 0
+            number = signal.SIGINT if cause is KeyboardInterrupt else signal.SIGTERM
+            1 / 0 if cause is ZeroDivisionError else signal.raise_signal(number)
 
     data, options = write_pairs(tmp_path / "pairs.jsonl"), relume.TrainOptions(steps=5, batch=4, dropout=0.1)
     # The traceback is kept, as a notebook keeps it, and must not keep the folder locked.

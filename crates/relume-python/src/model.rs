@@ -207,7 +207,11 @@ impl Model {
         let (prompts, size) = (Prompt::all(&prompts)?, extract::<NonZeroUsize>("batch", batch)?);
         self.run(batch.py(), move |model| {
             let mut rows = Vec::new();
-            for batch in each(prompts, |prompt| prompt.ids(model))?.chunks(size.get()) {
+            let encode = |prompt| match prompt {
+                Prompt::Text(text) => Ok(model.encode_for_embedding(&text)?),
+                ids => Prompt::ids(ids, model),
+            };
+            for batch in each(prompts, encode)?.chunks(size.get()) {
                 rows.extend(model.embed(&Vec::from_iter(batch.iter().map(Vec::as_slice)), pooling)?);
             }
             Ok(Array::of_rows(&rows))

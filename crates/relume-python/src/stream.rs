@@ -21,6 +21,7 @@ type Piece = (bool, String);
 struct Added<'a> {
     tokens: &'a [u32],
     text: &'a str,
+    reasoning: &'a str,
     logprobs: &'a [Logprob],
 }
 
@@ -32,8 +33,8 @@ struct Writer {
 
 impl Writer {
     fn write(self, answer: impl FnOnce(&mut dyn FnMut(Delta<'_>) -> ControlFlow<()>) -> Outcome<Completion>) {
-        let mut on_delta = |Delta { tokens, text, logprobs, .. }: Delta<'_>| {
-            let _ = self.pieces.send(Ok((false, json(&Added { tokens, text, logprobs }))));
+        let mut on_delta = |Delta { tokens, text, reasoning, logprobs, .. }: Delta<'_>| {
+            let _ = self.pieces.send(Ok((false, json(&Added { tokens, text, reasoning, logprobs }))));
             ControlFlow::Continue(())
         };
         let _ = self.pieces.send(guarded(|| Ok((true, json(&answer(&mut on_delta)?)))));

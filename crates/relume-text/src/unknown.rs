@@ -6,6 +6,11 @@ use crate::Tokenizer;
 use crate::added_tokens::Part;
 
 impl Tokenizer {
+    /// Whether it has an `<unk>` to put in place of a character. Byte-level vocabularies need none.
+    pub fn may_lose_characters(&self) -> bool {
+        self.model.unknown().is_some()
+    }
+
     /// Whether some of `ids` stand for characters that have no piece.
     pub fn has_unknown(&self, ids: &[u32]) -> bool {
         self.model.unknown().is_some_and(|unknown| ids.contains(&unknown))

@@ -184,7 +184,9 @@ impl Model {
 
     /// The characters of `text` that the vocabulary lacks, in whose place the model reads `<unk>`.
     pub fn unspellable(&self, text: &str) -> Result<BTreeSet<char>> {
-        Ok(self.tokenizer()?.unspellable(text, &self.encode_bare(text)?))
+        let tokenizer = self.tokenizer()?;
+        let ids = if tokenizer.may_lose_characters() { self.encode_bare(text)? } else { Vec::new() };
+        Ok(tokenizer.unspellable(text, &ids))
     }
 
     pub(crate) fn encode_bare(&self, text: &str) -> Result<Vec<u32>> {

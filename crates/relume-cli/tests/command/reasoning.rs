@@ -7,19 +7,11 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
-/// Rules make it write `<think>`, `why`, `</think>`, a blank line and `so` after the word `go`, and then end.
 fn thinker() -> TempDir {
     let copy = copy_of("llama-3-tied");
-    let pieces = ["<unk>", "<s>", "</s>", "go", "<think>", "why", "</think>", "\n\n", "so", "hi"];
-    let added: Value =
-        (0..).zip(pieces).map(|(id, text)| json!({"id": id, "content": text, "special": id < 3})).collect();
-    let tokenizer = json!({"added_tokens": added, "model": {"type": "BPE", "vocab": {"<unk>": 0}, "merges": []}});
-    let chain: Value = [[3, 4], [4, 5], [5, 6], [6, 7], [7, 8], [8, 2]].map(|pair| json!([pair, 1000.0])).into();
-    let template = "{% for m in messages %}{% if 'why' in m.content %}{{ raise_exception('old reasoning') }}{% endif %}\
-                    {{ m.content }}{% endfor %}go";
-    fs::write(copy.path().join("tokenizer.json"), tokenizer.to_string()).unwrap();
-    fs::write(copy.path().join("generation_config.json"), json!({"sequence_bias": chain}).to_string()).unwrap();
-    fs::write(copy.path().join("chat_template.jinja"), template).unwrap();
+    for file in fixture("reasoning").read_dir().unwrap().flatten() {
+        fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
+    }
     copy
 }
 

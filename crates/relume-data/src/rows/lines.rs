@@ -75,7 +75,13 @@ impl Lines {
         bytes.pop_if(|last| *last == b'\r');
         bytes.push(b'\n');
         // UTF-16 without its mark, and UTF-32, would otherwise pass for UTF-8.
-        let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+        if bytes.contains(&0) {
+            let cause = format!("line {} has a zero byte", self.count);
+            return Err(
+                Diagnostic::file(cause).remedy("remove it or, if the file has another encoding, save it as UTF-8")
+            );
+        }
+        let text = String::from_utf8(bytes).ok();
         let not_text = || Diagnostic::file(format!("line {} is not UTF-8 text", self.count)).remedy("save it as UTF-8");
         Ok(Some((self.count, text.ok_or_else(not_text)?)))
     }

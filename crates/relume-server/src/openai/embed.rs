@@ -31,7 +31,7 @@ pub async fn embed(State(language): State<Arc<Language>>, request: Request) -> R
 
 fn answer(model: &Model, name: &str, asked: &Embedding) -> Result<Value> {
     check_vocabulary(name, &asked.model, field_of_ids(&asked.inputs, "input"))?;
-    let inputs = encode_all(model, &asked.inputs)?;
+    let inputs = encode_all(model, &asked.inputs, |text| model.encode_for_embedding(text))?;
     let longest = inputs.iter().map(Vec::len).fold(1, usize::max);
     let mut data = Vec::new();
     for batch in inputs.chunks((BATCH_TOKENS / longest).clamp(1, BATCH_TEXTS)) {

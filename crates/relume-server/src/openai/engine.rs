@@ -23,6 +23,7 @@ use crate::shared::{Permit, Shared};
 pub struct ChoiceDelta {
     pub index: usize,
     pub text: String,
+    pub reasoning: Option<String>,
     pub logprobs: Vec<Logprob>,
     pub prompt_logprobs: Vec<Logprob>,
     pub end: Option<End>,
@@ -238,6 +239,7 @@ impl Choice {
                     let part = ChoiceDelta {
                         index: self.index,
                         text: delta.text.into(),
+                        reasoning: (!delta.reasoning.is_empty()).then(|| delta.reasoning.into()),
                         logprobs,
                         prompt_logprobs,
                         end: None,
@@ -254,12 +256,14 @@ impl Choice {
         let end = completion.as_ref().map_or("error", |completion| finish_reason(completion.finish_reason));
         metrics.answers.with_label_values(&[end]).inc();
         metrics.answer.observe(client.permit.since.elapsed().as_secs_f64());
-        let part =
-            completion.map(|relume::Completion { tokens, text, finish_reason, logprobs, prompt_logprobs, .. }| {
+        let part = completion.map(
+            |relume::Completion { tokens, text, reasoning, finish_reason, logprobs, prompt_logprobs, .. }| {
                 let end = Some(End { reason: finish_reason, tokens: tokens.len(), cached_tokens });
-                let whole = ChoiceDelta { index, text: text.unwrap_or_default(), logprobs, prompt_logprobs, end };
+                let whole =
+                    ChoiceDelta { index, text: text.unwrap_or_default(), reasoning, logprobs, prompt_logprobs, end };
                 if client.is_streamed { ChoiceDelta { index, end, ..ChoiceDelta::default() } } else { whole }
-            });
+            },
+        );
         // The permit is free before the client can ask again.
         let parts = client.parts.clone();
         drop(client);

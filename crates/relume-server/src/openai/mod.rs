@@ -33,8 +33,6 @@ use crate::page;
 use crate::routes::{json_reply, not_found};
 use crate::shared::{Shared, blocking};
 
-/// A text with more bytes for each token of the context is refused without the cost of tokenising it.
-const BYTES_PER_TOKEN: usize = 64;
 /// Prompt tokens are counted over all choices of a request, as each choice may echo its prompt.
 const MOST_PROMPT_TOKENS: usize = 1 << 20;
 /// Over all choices of a request. A logprob takes some 250 bytes while the reply is made.
@@ -86,26 +84,19 @@ fn check_vocabulary(served: &str, named: &str, field_of_ids: Option<&str>) -> Re
     Err(Failure::about(field, rest))
 }
 
-fn encode(model: &Model, prompt: &Prompt) -> Result<Vec<u32>> {
-    let fits = |bytes: usize| {
-        let context = model.context();
-        let message = format!("the text has {bytes} bytes, and the model's context is {context} tokens; shorten it");
-        (bytes / BYTES_PER_TOKEN <= context)
-            .then_some(())
-            .ok_or(Failure::invalid(message).coded("context_length_exceeded"))
-    };
-    Ok(match prompt {
-        Prompt::Tokens(ids) => model.without_padding(ids).to_vec(),
-        Prompt::Text(text) => fits(text.len()).map(|()| model.encode(text))??,
+fn encode_all(
+    model: &Model,
+    prompts: &[Prompt],
+    encode_text: impl Fn(&str) -> relume::Result<Vec<u32>>,
+) -> Result<Vec<Vec<u32>>> {
+    let encode = |prompt: &Prompt| match prompt {
+        Prompt::Tokens(ids) => Ok(model.without_padding(ids).to_vec()),
+        Prompt::Text(text) => encode_text(text),
         Prompt::Messages(messages) => {
-            fits(messages.iter().map(|(role, content)| role.len() + content.len()).sum())?;
-            model.encode_chat(&Vec::from_iter(messages.iter().map(|(role, content)| (*role, &**content))))?
+            model.encode_chat(&Vec::from_iter(messages.iter().map(|(role, content)| (*role, &**content))))
         }
-    })
-}
-
-fn encode_all(model: &Model, prompts: &[Prompt]) -> Result<Vec<Vec<u32>>> {
-    let one = |(index, prompt)| encode(model, prompt).map_err(|failure| failure.of_entry(index, prompts.len()));
+    };
+    let one = |(index, prompt)| encode(prompt).map_err(|error| Failure::from(error).of_entry(index, prompts.len()));
     prompts.iter().enumerate().map(one).collect()
 }
 
@@ -140,7 +131,7 @@ async fn generate(
         let asked = parse(&body)?;
         let biases = (!asked.options.logit_bias.is_empty()).then_some("logit_bias");
         check_vocabulary(&shared.options.name, &asked.model, field_of_ids(&asked.prompts, "prompt").or(biases))?;
-        let prompts = encode_all(&model, &asked.prompts)?;
+        let prompts = encode_all(&model, &asked.prompts, |text| model.encode(text))?;
         check_size(&model, &asked, &prompts)?;
         Ok((Arc::new(permit), asked, prompts))
     })

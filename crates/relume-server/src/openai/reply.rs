@@ -52,7 +52,8 @@ impl Reply {
 
     /// The chunk of a delta, if it has anything to tell, and after the last, that of the usage.
     pub fn chunks(&mut self, part: &ChoiceDelta) -> Vec<Value> {
-        let is_silent = part.text.is_empty() && part.logprobs.is_empty() && part.end.is_none();
+        let is_silent =
+            part.text.is_empty() && part.reasoning.is_none() && part.logprobs.is_empty() && part.end.is_none();
         let choice = (!is_silent || self.offsets[part.index].is_none()).then(|| self.choice(part));
         let include_usage = self.asked.include_usage;
         let chunk = choice.map(|choice| self.object(vec![choice], include_usage.then_some(Value::Null)));
@@ -83,11 +84,15 @@ impl Reply {
         let reason = part.end.map(|end| if asked.is_echo_only { "length" } else { finish_reason(end.reason) });
         let mut choice = json!({ "index": part.index, "logprobs": null, "finish_reason": reason });
         if asked.options.chat {
-            choice[if asked.stream { "delta" } else { "message" }] = match &*part.text {
+            let message = &mut choice[if asked.stream { "delta" } else { "message" }];
+            *message = match &*part.text {
                 text if is_first => json!({ "role": "assistant", "content": text }),
                 "" => json!({}),
                 text => json!({ "content": text }),
             };
+            if let Some(reasoning) = &part.reasoning {
+                message["reasoning_content"] = reasoning.as_str().into();
+            }
             asked
                 .options
                 .logprobs

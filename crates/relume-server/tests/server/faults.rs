@@ -44,7 +44,7 @@ fn openai() {
         (json!({ "prompt": [] }), "the prompt is empty"),
         (json!({ "prompt": [[5], [9999]] }), "entry 1: the prompt has the id 9999, which is outside"),
         (json!({ "prompt": vec![5; 5000] }), "5000 tokens, and the model's context is 4096"),
-        (json!({ "prompt": "a".repeat(300_000) }), "300000 bytes, and the model's context is 4096"),
+        (json!({ "prompt": "a".repeat(300_000) }), "300000 bytes, too many for the model's context of 4096"),
         (json!({ "prompt": vec!["a"; 257] }), "prompt has 257 entries, and may have 256"),
         (json!({ "prompt": ["a", "b"], "n": 129 }), "n must be a whole number from 1 to 128"),
         (json!({ "prompt": vec![5; 5000], "n": 256 }), "1280000 tokens in all, and may have 1048576"),

@@ -29,3 +29,28 @@ fn only_the_fields_that_are_given_overrule_the_generation_config() {
     let neutral = json!({ "beams": 1, "repetition_penalty": 1, "no_repeat_ngram_size": 0 });
     assert_eq!(text(&ruled, neutral), text(&plain, json!({})));
 }
+
+#[test]
+fn reasoning_comes_apart_from_the_content() {
+    let folder = tempfile::tempdir().unwrap();
+    for file in ["llama-3-tied/model", "reasoning"].iter().flat_map(|name| fixture(name).read_dir().unwrap().flatten())
+    {
+        fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
+    }
+    let model = Checkpoint::open(folder.path(), &Default::default()).unwrap().load(&Default::default()).unwrap();
+    let server = start(Served::Language(model), |_| {});
+    let (route, headers) = ("POST /v1/chat/completions", "Content-Type: application/json\r\n");
+    let (hi, reply) = (
+        json!({ "role": "user", "content": "hi" }),
+        json!({ "role": "assistant", "content": "so", "reasoning_content": "why" }),
+    );
+    let request = json!({ "messages": [hi, reply, hi] });
+    assert_eq!(ask(&server, route, headers, request.to_string()).json()["choices"][0]["message"], reply);
+
+    let streamed = with(request, json!({ "stream": true })).to_string();
+    let events = Client::of(&server).send(route, headers, streamed.as_bytes()).until("[DONE]");
+    let chunks = events.lines().filter_map(|line| serde_json::from_str::<Value>(line.strip_prefix("data: ")?).ok());
+    let deltas: Vec<_> = chunks.map(|chunk| chunk["choices"][0]["delta"].clone()).collect();
+    let joined = |field: &str| deltas.iter().filter_map(|delta| delta[field].as_str()).collect::<String>();
+    assert_eq!([joined("reasoning_content"), joined("content")], ["why", "so"]);
+}
