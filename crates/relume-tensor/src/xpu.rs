@@ -15,7 +15,7 @@ pub fn interleave(blocks: BlockType, planar: &[u8]) -> Vec<u8> {
         AsymInt4 => &[4..36, 0..4],
         SymInt8 | Fp8E4M3 | Fp8E5M2 => &[4..68, 0..4],
         IpexQ4K => &[20..148, 4..20, 0..4],
-        Q6K => &[0..192, 192..208, 208..210],
+        Q6K => &[0..64, 64..192, 192..208, 208..210],
         _ => return planar.to_vec(),
     };
     let (mut out, mut rest) = (vec![0; planar.len()], planar);
@@ -30,14 +30,14 @@ pub fn interleave(blocks: BlockType, planar: &[u8]) -> Vec<u8> {
     out
 }
 
-/// For each 32 weights the GPU has 8 bytes of high bits, and further on 16 of low bits, the earlier weights on top.
+/// The GPU has all the high bits and then all the low bits, in words of four bytes that fill from their top bits down.
 fn repack_q6_k(block: &mut [u8; 210]) {
     let mut codes = [0; 192];
     for group in 0..8 {
         let (half, quarter) = (group / 4, group % 4);
         for j in 0..32 {
-            let high = block[8 * group + j % 8] >> (6 - 2 * (j / 8)) & 3;
-            let low = block[64 + 16 * group + j % 16] >> (4 - 4 * (j / 16)) & 15;
+            let high = block[8 * group + 4 * (j / 16) + j % 4] >> (6 - 2 * (j / 4 % 4)) & 3;
+            let low = block[64 + 16 * group + 4 * (j / 8) + j % 4] >> (4 - 4 * (j / 4 % 2)) & 15;
             codes[64 * half + 32 * (quarter % 2) + j] |= low << (4 * (quarter / 2));
             codes[128 + 32 * half + j] |= high << (2 * quarter);
         }

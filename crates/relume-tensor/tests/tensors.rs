@@ -48,3 +48,15 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_gpus_q6_k_is_repacked() {
+    // Where ipex-llm 2.2.0's `ggml_q_format_convet_cpu2xpu` puts bit 0 of a byte of three blocks.
+    let moves =
+        [(0, 192, 4), (7, 195, 0), (24, 204, 4), (64, 256, 4), (128, 0, 6), (136, 0, 2), (159, 7, 0), (160, 32, 6)];
+    for (byte, on_gpu, bit) in moves.into_iter().chain([(210, 320, 4), (548, 128, 6), (402, 592, 0), (418, 626, 0)]) {
+        let (mut planar, mut expected) = ([0; 630], [0; 630]);
+        (planar[on_gpu], expected[byte]) = (1 << bit, 1);
+        assert_eq!(relume_tensor::xpu::interleave(relume_tensor::BlockType::Q6K, &planar), expected, "{byte}");
+    }
+}

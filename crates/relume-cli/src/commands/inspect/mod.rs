@@ -76,6 +76,7 @@ impl Args {
         let mut inspection =
             Inspection { report: checkpoint.report_in(&crate::wording::Flags), findings: None, tensor_list };
         if self.stats {
+            checkpoint.download()?;
             inspection.read_values(&checkpoint);
         }
         if !self.json {
@@ -95,7 +96,7 @@ impl Inspection {
             match checkpoint.statistics(&info.name) {
                 Ok(read) => *stats = read,
                 Err(error) => {
-                    findings.push(format!("{} cannot be read: {error}", info.name));
+                    findings.push(format!("{} cannot be read: {}", info.name, error.worded(&crate::wording::Flags)));
                     self.report.runnable &= info.is_state;
                 }
             }
