@@ -7,7 +7,7 @@ use relume_diagnostic::{At, Diagnostic, Result, message, setting};
 
 use crate::containers::{CONTAINERS, Container, Manifest, adapter, orbax, unsupported};
 use crate::encodings::zarr;
-use crate::files::folder::{Folder, Glimpse};
+use crate::files::folder::{FileHeader, Folder};
 use crate::files::{impostor, paths};
 use crate::stored::Source;
 use crate::{Checkpoint, Format, read_text};
@@ -32,7 +32,7 @@ pub fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
     } else if is_folder {
         let listed = Folder::list(path)?;
         // A tree that is merely kept below a folder counts only if that folder was named, and has nothing of its own.
-        let is_bare = offers(&listed).is_empty() && listed.file("config.json").is_none();
+        let is_bare = candidates(&listed).is_empty() && listed.file("config.json").is_none();
         if is_bare && orbax::layout::holds_tree(path) {
             (orbax::CONTAINER.open)(path, options)?
         } else {
@@ -47,10 +47,10 @@ pub fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
 
 fn open_file(path: &Path, folder: &Path, options: &OpenOptions) -> Result<Checkpoint> {
     paths::open_file(path)?;
-    let file = Glimpse::of(path);
-    let mut claimants = CONTAINERS.iter().filter(|container| (container.claims)(&file)).peekable();
-    if let Some(first) = claimants.peek().map(|container| container.format) {
-        return match claimants.find(|container| options.allows(container)) {
+    let file = FileHeader::of(path);
+    let mut containers = CONTAINERS.iter().filter(|container| (container.claims)(&file)).peekable();
+    if let Some(first) = containers.peek().map(|container| container.format) {
+        return match containers.find(|container| options.allows(container)) {
             Some(container) => (container.open)(path, options),
             None => Err(Diagnostic::at(
                 path,
@@ -60,7 +60,7 @@ fn open_file(path: &Path, folder: &Path, options: &OpenOptions) -> Result<Checkp
     }
     if let Some((_, manifest)) = manifests().find(|(_, manifest)| manifest.name == file.name) {
         return match Folder::list(folder) {
-            Ok(folder) if !offers(&folder).is_empty() => open_folder(&folder, options),
+            Ok(folder) if !candidates(&folder).is_empty() => open_folder(&folder, options),
             _ => (manifest.open)(path, &read_text(path)?),
         };
     }
@@ -88,15 +88,19 @@ fn is_side_file(name: &str) -> bool {
 }
 
 /// The containers that have checkpoints in a folder, best first, with those checkpoints.
-fn offers(folder: &Folder) -> Vec<(&'static Container, Vec<PathBuf>)> {
-    let offers = CONTAINERS.iter().map(|container| (container, (container.find)(folder)));
-    offers.filter(|(_, found)| !found.is_empty()).collect()
+fn candidates(folder: &Folder) -> Vec<(&'static Container, Vec<PathBuf>)> {
+    let candidates = CONTAINERS.iter().map(|container| (container, (container.find)(folder)));
+    candidates.filter(|(_, found)| !found.is_empty()).collect()
 }
 
 fn open_folder(folder: &Folder, options: &OpenOptions) -> Result<Checkpoint> {
-    let offers = offers(folder);
-    let Some((container, found)) = offers.iter().find(|(container, _)| options.allows(container)) else {
-        return open_without_weights(folder, options, offers.iter().map(|(container, _)| container.format).collect());
+    let candidates = candidates(folder);
+    let Some((container, found)) = candidates.iter().find(|(container, _)| options.allows(container)) else {
+        return open_without_weights(
+            folder,
+            options,
+            candidates.iter().map(|(container, _)| container.format).collect(),
+        );
     };
     let format = container.format;
     let [path] = &found[..] else {
@@ -105,7 +109,7 @@ fn open_folder(folder: &Folder, options: &OpenOptions) -> Result<Checkpoint> {
         return Err(Diagnostic::at(&folder.path, message));
     };
     // The files of a low-bit folder are found twice, and are still one checkpoint.
-    let others = offers.iter().filter(|(_, other)| other != found && options.format.is_none());
+    let others = candidates.iter().filter(|(_, other)| other != found && options.format.is_none());
     let others = others.map(|(other, _)| other.format.name()).collect::<Vec<_>>().join(", ");
     let opened = (container.open)(path, options);
     if others.is_empty() {

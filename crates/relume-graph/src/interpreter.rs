@@ -56,7 +56,7 @@ impl<'a> Interpreter<'a> {
                 Some(rule) => rule.lower(&mut plan, &bottoms, tensors),
                 None => plan.input(shapes.next().expect("they were counted")).map(|input| vec![input]),
             };
-            let tops = tops.map_err(|cause| complaint(layer, &bottoms, &cause))?;
+            let tops = tops.map_err(|cause| layer_error(layer, &bottoms, &cause))?;
             for (blob, top) in layer.tops.iter().zip(tops) {
                 // An output is read by the caller.
                 plan.hold(top, readers.get(&**blob).copied().unwrap_or(1));
@@ -69,7 +69,7 @@ impl<'a> Interpreter<'a> {
     }
 }
 
-fn complaint(layer: &Layer, bottoms: &[Value], cause: &str) -> String {
+fn layer_error(layer: &Layer, bottoms: &[Value], cause: &str) -> String {
     let given = layer.bottoms.iter().zip(bottoms).map(|(blob, value)| format!("{blob:?} {:?}", value.shape()));
     match given.collect::<Vec<_>>().join(", ") {
         given if given.is_empty() => format!("{}: {cause}", layer.title()),

@@ -142,20 +142,20 @@ impl Download<'_> {
 
     /// Resumes for as long as that gets further.
     fn fill(&mut self, partial: &mut Partial) -> Outcome<()> {
-        let (mut furthest, mut setbacks) = (partial.len, 0);
+        let (mut furthest, mut failures) = (partial.len, 0);
         self.report(partial.len);
         while partial.len < self.blob.size {
             let cut = self.receive(partial)?;
             if partial.len >= self.blob.size {
                 break;
             }
-            setbacks = if partial.len > furthest { 1 } else { setbacks + 1 };
+            failures = if partial.len > furthest { 1 } else { failures + 1 };
             furthest = furthest.max(partial.len);
-            if setbacks == ATTEMPTS {
+            if failures == ATTEMPTS {
                 let cause = cut.map_or_else(|| "it ends early".to_owned(), |cause| cause.to_string());
                 return Err(Failure::Unreachable(format!("{} stopped at byte {}: {cause}", self.file, partial.len)));
             }
-            self.remote.client.pause(setbacks, None);
+            self.remote.client.pause(failures, None);
         }
         Ok(())
     }

@@ -36,7 +36,7 @@ impl Failure {
         Diagnostic::new(Kind::Hub, Diagnostic::at(model, cause)).sanitised()
     }
 
-    pub(crate) fn is_passing(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         matches!(self, Self::Unreachable(_) | Self::Busy(_))
     }
 
@@ -44,7 +44,7 @@ impl Failure {
         Self::Other(message.into())
     }
 
-    pub(crate) fn odd_answer(what: impl std::fmt::Display) -> Self {
+    pub(crate) fn bad_response(what: impl std::fmt::Display) -> Self {
         Self::Other(message!("the hub's answer cannot be used ({what}); check HF_ENDPOINT and any proxy"))
     }
 

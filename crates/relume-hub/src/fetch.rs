@@ -110,7 +110,7 @@ impl Hub {
         });
         match opened {
             // The hub's listing may have shown that copy to be incomplete.
-            Err(failure) if failure.is_passing() || !refresh => Ok(request.cached().ok_or(failure)?.snapshot),
+            Err(failure) if failure.is_transient() || !refresh => Ok(request.cached().ok_or(failure)?.snapshot),
             outcome => outcome,
         }
     }

@@ -73,10 +73,10 @@ impl Client {
     /// Asks for `path` under the endpoint. Any answer but a passing failure is the caller's to judge.
     pub(crate) fn call(&self, path: &str, call: Call) -> Outcome<Response> {
         let address = format!("{}/{path}", self.settings.endpoint.trim_end_matches('/'));
-        self.call_at(web_address(&address).ok_or_else(|| Failure::odd_answer("a name is too long"))?, call)
+        self.call_at(web_address(&address).ok_or_else(|| Failure::bad_response("a name is too long"))?, call)
     }
 
-    /// The same for a whole address. That of the answer is among its extensions.
+    /// Asks for a whole address. The one that answered, after any redirects, is among the response's extensions.
     pub(crate) fn call_at(&self, mut address: Uri, call: Call) -> Outcome<Response> {
         let mut linked = HeaderMap::new();
         for _ in 0..MAX_REDIRECTS {
@@ -93,9 +93,9 @@ impl Client {
             }
             address = header_text(&response, "location")
                 .and_then(|location| follow(&address, location))
-                .ok_or_else(|| Failure::odd_answer("it redirects to no address, or to an insecure one"))?;
+                .ok_or_else(|| Failure::bad_response("it redirects to no address, or to an insecure one"))?;
         }
-        Err(Failure::odd_answer("it redirects without end"))
+        Err(Failure::bad_response("it redirects without end"))
     }
 
     /// Waits after `attempt`, counted from 1, has failed.

@@ -111,7 +111,7 @@ impl Remote {
             return Err(refusal(&response, revision, file));
         }
         let header = |linked, plain| header_text(&response, linked).or_else(|| header_text(&response, plain));
-        let lacks = |what| Failure::odd_answer(format_args!("it gives no valid {what} for {file}"));
+        let lacks = |what| Failure::bad_response(format_args!("it gives no valid {what} for {file}"));
         let commit =
             [Some(revision), header_text(&response, "x-repo-commit")].into_iter().flatten().find(|id| is_commit(id));
         let etag = header("x-linked-etag", "etag").map(|etag| etag.trim_start_matches("W/").trim_matches('"'));
@@ -198,6 +198,6 @@ fn refusal(response: &Response, revision: &str, file: &str) -> Failure {
             "there is no such file or folder here, and the hub refuses to serve {file} (HTTP 403); check the name, and \
              that HF_TOKEN may read this model"
         )),
-        status => Failure::odd_answer(format_args!("HTTP {status} for {file}")),
+        status => Failure::bad_response(format_args!("HTTP {status} for {file}")),
     })
 }

@@ -17,7 +17,7 @@ pub fn beside(weights: &Path, folder: &Path) -> Option<Diagnostic> {
     Some(Diagnostic::at(file, cause).remedy(format!("{MERGE}, or move the adapter_* files away to use the base alone")))
 }
 
-/// The same for a folder without weights.
+/// Why a folder without weights is no model, if it holds an adapter.
 pub fn alone(folder: &Path) -> Option<Diagnostic> {
     let has_adapter = FILES.iter().any(|file| is_present(&folder.join(file)));
     has_adapter.then(|| Diagnostic::file("it holds a PEFT adapter, which relume does not apply").remedy(MERGE))

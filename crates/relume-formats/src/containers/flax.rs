@@ -4,7 +4,7 @@ use super::{Container, shards};
 use crate::encodings::msgpack::Value;
 use crate::encodings::tree;
 use crate::error::Parsed;
-use crate::files::folder::Glimpse;
+use crate::files::folder::FileHeader;
 use crate::files::map::MappedFile;
 use crate::settings::EXAMPLE_BATCH;
 use crate::{Format, StoredTensor};
@@ -22,7 +22,7 @@ pub(super) const CONTAINER: Container = Container {
 const OF_ORBAX: [&str; 2] = ["checkpoint", EXAMPLE_BATCH];
 
 /// MessagePack has no magic number, so this looks for a map whose first key is a name.
-fn has_signature(file: &Glimpse) -> bool {
+fn has_signature(file: &FileHeader) -> bool {
     let ([0x81..=0x8f, key @ ..] | [0xde, _, _, key @ ..]) = &file.start[..] else { return false };
     let name = match key {
         [marker @ 0xa1..=0xbf, rest @ ..] => rest.get(..usize::from(marker & 31)),
@@ -32,7 +32,7 @@ fn has_signature(file: &Glimpse) -> bool {
     name.is_some_and(|name| name.iter().all(u8::is_ascii_graphic))
 }
 
-fn claims(file: &Glimpse) -> bool {
+fn claims(file: &FileHeader) -> bool {
     super::claims(file, Format::Flax, |name| shards::without_index(name).ends_with(".msgpack"))
 }
 

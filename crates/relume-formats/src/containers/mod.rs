@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 
 use relume_diagnostic::Result;
 
-use crate::files::folder::{Folder, Glimpse};
+use crate::files::folder::{FileHeader, Folder};
 use crate::{Checkpoint, Format, OpenOptions};
 
 /// In order of preference: a framework's own checkpoint comes before what is usually converted from it.
@@ -34,9 +34,9 @@ pub static CONTAINERS: [Container; 8] = [
 pub struct Container {
     pub format: Format,
     /// Whether a file's first bytes show it to be of this container.
-    pub has_signature: fn(&Glimpse) -> bool,
+    pub has_signature: fn(&FileHeader) -> bool,
     /// Whether a file is this container's to open, as weights or as an index of them.
-    pub claims: fn(&Glimpse) -> bool,
+    pub claims: fn(&FileHeader) -> bool,
     /// One path for each of its checkpoints in a folder.
     pub find: fn(&Folder) -> Vec<PathBuf>,
     /// Opens a path that it claimed or found.
@@ -56,7 +56,7 @@ pub struct Manifest {
 
 /// Content decides. The name counts only for a file that no container recognises, so that a broken one gets its
 /// container's error and is not passed over.
-fn claims(file: &Glimpse, format: Format, is_named_so: fn(&str) -> bool) -> bool {
+fn claims(file: &FileHeader, format: Format, is_named_so: fn(&str) -> bool) -> bool {
     if ncnn::graph_of(file).is_some() {
         return format == Format::Ncnn;
     }

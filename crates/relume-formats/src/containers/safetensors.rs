@@ -12,7 +12,7 @@ use super::{Container, shards};
 use crate::encodings::cursor::Cursor;
 use crate::encodings::{json, numpy};
 use crate::error::Parsed;
-use crate::files::folder::{Folder, Glimpse};
+use crate::files::folder::{FileHeader, Folder};
 use crate::files::map::MappedFile;
 use crate::stored::Source;
 use crate::{AtomicFile, Format, StoredTensor};
@@ -52,7 +52,7 @@ pub fn has_signature(start: &[u8]) -> bool {
     start.get(8) == Some(&b'{') && Cursor(start).little(8).is_ok_and(|length| length <= HEADER_BYTES)
 }
 
-fn claims(file: &Glimpse) -> bool {
+fn claims(file: &FileHeader) -> bool {
     super::claims(file, Format::Safetensors, |name| shards::without_index(name).ends_with(".safetensors"))
 }
 
@@ -84,7 +84,7 @@ fn list(file: &MappedFile) -> Parsed<Vec<StoredTensor>> {
     let tensors = listed.into_iter().map(|(name, info)| {
         let known = TYPES.iter().find(|(stored, _)| *stored == info.dtype);
         let &(_, dtype) = known.ok_or_else(|| numpy::unsupported(&name, &info.dtype.to_string()))?;
-        let bytes = data.get(info.data_offsets.0..info.data_offsets.1).map(|bytes| file.share(bytes));
+        let bytes = data.get(info.data_offsets.0..info.data_offsets.1).map(|bytes| file.view(bytes));
         let source = Source::unless_cut(&name, bytes);
         StoredTensor::new(name, dtype, info.shape.clone(), &file.path, source)
     });

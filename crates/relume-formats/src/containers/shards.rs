@@ -9,7 +9,7 @@ use relume_diagnostic::{At, Diagnostic, Result};
 use crate::checkpoint::summarise;
 use crate::encodings::json;
 use crate::error::Parsed;
-use crate::files::folder::{Folder, Glimpse, entries};
+use crate::files::folder::{FileHeader, Folder, entries};
 use crate::files::map::MappedFile;
 use crate::files::paths::{self, is_present};
 use crate::stored::{Source, first_absence};
@@ -18,17 +18,17 @@ use crate::{Checkpoint, Format, StoredTensor, limits};
 const INDEX: &str = ".index.json";
 
 /// What training saves beside a model, in the same containers.
-const ACCESSORIES: [&str; 7] =
+const TRAINER_FILES: [&str; 7] =
     ["example_batch.", "training_args.", "optimizer.", "scheduler.", "scaler.", "rng_state", "adapter_model."];
 
 /// A name such as `model-00002-of-00003.safetensors`.
-pub struct Numbered<'a> {
+pub struct ShardName<'a> {
     stem: &'a str,
     pub count: usize,
     extension: &'a str,
 }
 
-impl<'a> Numbered<'a> {
+impl<'a> ShardName<'a> {
     pub fn parse(name: &'a str) -> Option<Self> {
         let five_digits = |text: &str| text.parse::<usize>().ok().filter(|&number| text.len() == 5 && number > 0);
         let (rest, extension) = name.rsplit_once('.')?;
@@ -50,9 +50,9 @@ pub fn without_index(name: &str) -> &str {
 }
 
 /// The file of the usual name or its index, else every index, else every file or set of shards.
-pub fn find(folder: &Folder, usual: &str, claims: fn(&Glimpse) -> bool) -> Vec<PathBuf> {
-    let is_accessory = |file: &Glimpse| ACCESSORIES.iter().any(|start| file.name.starts_with(start));
-    let files: Vec<_> = folder.files.iter().filter(|file| claims(file) && !is_accessory(file)).collect();
+pub fn find(folder: &Folder, usual: &str, claims: fn(&FileHeader) -> bool) -> Vec<PathBuf> {
+    let is_of_trainer = |file: &FileHeader| TRAINER_FILES.iter().any(|start| file.name.starts_with(start));
+    let files: Vec<_> = folder.files.iter().filter(|file| claims(file) && !is_of_trainer(file)).collect();
     if let Some(file) = files.iter().find(|file| without_index(&file.name) == usual) {
         return vec![file.path.clone()];
     }
@@ -61,9 +61,9 @@ pub fn find(folder: &Folder, usual: &str, claims: fn(&Glimpse) -> bool) -> Vec<P
 }
 
 /// The paths of these files, but only the first of each set of numbered shards.
-pub fn one_per_set<'a>(files: impl Iterator<Item = &'a Glimpse>) -> Vec<PathBuf> {
+pub fn one_per_set<'a>(files: impl Iterator<Item = &'a FileHeader>) -> Vec<PathBuf> {
     let mut sets = HashSet::new();
-    let is_new = |file: &&'a Glimpse| Numbered::parse(&file.name).is_none_or(|set| sets.insert(set.all().next()));
+    let is_new = |file: &&'a FileHeader| ShardName::parse(&file.name).is_none_or(|set| sets.insert(set.all().next()));
     files.filter(is_new).map(|file| file.path.clone()).collect()
 }
 
@@ -133,7 +133,7 @@ fn contents(path: &Path, folder: &Path) -> Result<Option<Contents>> {
     if name.ends_with(INDEX) {
         return read_index(path, folder).map(Some);
     }
-    let numbered = Numbered::parse(&name);
+    let numbered = ShardName::parse(&name);
     let own_index = numbered.as_ref().map(|set| format!("{}.{}{INDEX}", set.stem, set.extension));
     for index in entries(folder).unwrap_or_default().iter().filter(|entry| paths::name(entry).ends_with(INDEX)) {
         match read_index(index, folder) {

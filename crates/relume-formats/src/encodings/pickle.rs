@@ -127,12 +127,12 @@ impl<'a> Machine<'a> {
             // BUILD: attributes, such as a state dict's `_metadata`, hold no weights.
             b'b' => drop(self.pop()?),
             // BINPUT, LONG_BINPUT, MEMOIZE
-            b'q' => self.remember(cursor.little(1)?)?,
-            b'r' => self.remember(cursor.little(4)?)?,
-            0x94 => self.remember(self.memo.len() as u64)?,
+            b'q' => self.memo_put(cursor.little(1)?)?,
+            b'r' => self.memo_put(cursor.little(4)?)?,
+            0x94 => self.memo_put(self.memo.len() as u64)?,
             // BINGET, LONG_BINGET
-            b'h' => self.recall(cursor.little(1)?)?,
-            b'j' => self.recall(cursor.little(4)?)?,
+            b'h' => self.memo_get(cursor.little(1)?)?,
+            b'j' => self.memo_get(cursor.little(4)?)?,
             // APPEND, APPENDS
             b'a' | b'e' => {
                 let added = if opcode == b'a' { self.pop_many(1)? } else { self.pop_to_mark()? };
@@ -229,12 +229,12 @@ impl<'a> Machine<'a> {
         self.pop_many(count)
     }
 
-    fn remember(&mut self, key: u64) -> Parsed<()> {
+    fn memo_put(&mut self, key: u64) -> Parsed<()> {
         self.memo.insert(key, self.top()?);
         Ok(())
     }
 
-    fn recall(&mut self, key: u64) -> Parsed<()> {
+    fn memo_get(&mut self, key: u64) -> Parsed<()> {
         self.stack.push(*self.memo.get(&key).ok_or(DAMAGED)?);
         Ok(())
     }

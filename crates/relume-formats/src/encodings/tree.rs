@@ -120,7 +120,7 @@ impl Walk<'_> {
                 return Ok((DType::I8, shape, Bytes::new(widened)));
             }
             let dtype = numpy::dtype(dtype).ok_or_else(|| numpy::unsupported(path, dtype))?;
-            return Ok((dtype, shape, self.file.share(bytes)));
+            return Ok((dtype, shape, self.file.view(bytes)));
         }
         Err(damaged(path))
     }

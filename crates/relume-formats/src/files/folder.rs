@@ -8,13 +8,13 @@ use relume_diagnostic::{At, Result};
 use super::paths;
 
 /// A file's name and first bytes.
-pub struct Glimpse {
+pub struct FileHeader {
     pub path: PathBuf,
     pub name: String,
     pub start: Vec<u8>,
 }
 
-impl Glimpse {
+impl FileHeader {
     /// A file that cannot be read looks empty: whoever opens it reports why.
     pub fn of(path: &Path) -> Self {
         let mut start = Vec::with_capacity(512);
@@ -32,17 +32,17 @@ impl Glimpse {
 /// What a folder holds, in the order of the names, without hidden entries.
 pub struct Folder {
     pub path: PathBuf,
-    pub files: Vec<Glimpse>,
+    pub files: Vec<FileHeader>,
     pub folders: Vec<PathBuf>,
 }
 
 impl Folder {
     pub fn list(path: &Path) -> Result<Self> {
         let (folders, files): (Vec<_>, Vec<_>) = entries(path)?.into_iter().partition(|entry| entry.is_dir());
-        Ok(Self { path: path.to_owned(), files: files.iter().map(|file| Glimpse::of(file)).collect(), folders })
+        Ok(Self { path: path.to_owned(), files: files.iter().map(|file| FileHeader::of(file)).collect(), folders })
     }
 
-    pub fn file(&self, name: &str) -> Option<&Glimpse> {
+    pub fn file(&self, name: &str) -> Option<&FileHeader> {
         self.files.iter().find(|file| file.name == name)
     }
 }

@@ -15,7 +15,8 @@ pub fn check_side_file(path: &Path) -> Result<()> {
     if path.is_symlink() { check_within(&parent(path), path) } else { Ok(()) }
 }
 
-/// The same for a file at any depth of `folder`. One that cannot be read is left for its reader to report.
+/// Refuses a file at any depth of `folder` whose path leads out of that and its cache. One that cannot be read is left
+/// for its reader to report.
 pub fn check_within(folder: &Path, path: &Path) -> Result<()> {
     let Some(target) = path.canonicalize().ok().filter(|target| target.is_file()) else { return Ok(()) };
     let folder = folder.canonicalize().at(folder)?;

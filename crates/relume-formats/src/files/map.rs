@@ -36,8 +36,8 @@ impl MappedFile {
         self.bytes.slice(start..start.checked_add(size)?)
     }
 
-    /// Shares `part`, which must be borrowed from this file.
-    pub fn share(&self, part: &[u8]) -> Bytes {
+    /// A view of `part`, which must be borrowed from this file.
+    pub fn view(&self, part: &[u8]) -> Bytes {
         self.range(part.as_ptr().addr() - self.bytes.as_ptr().addr(), part.len()).expect("the part is of this file")
     }
 }

@@ -36,7 +36,7 @@ fn type_number(dtype: DType) -> Option<u32> {
 /// Writes a new file. The header's values get the types that llama.cpp expects: u32 and f32, and i32 in arrays.
 pub fn gguf(path: &Path, header: &Map<String, Value>, layout: &[Entry], next: &mut Next<'_>) -> Result<()> {
     let mut file = create(path)?;
-    file.write_all(&front(header, layout).at(path)?).at(path)?;
+    file.write_all(&metadata(header, layout).at(path)?).at(path)?;
     for (index, entry) in layout.iter().enumerate() {
         put(&mut file, next(index)?, entry, path)?;
         file.write_all(&[0; ALIGNMENT][..byte_count(entry).wrapping_neg() as usize % ALIGNMENT]).at(path)?;
@@ -63,7 +63,7 @@ pub fn gguf_splits(
 }
 
 /// Everything before the data.
-fn front(header: &Map<String, Value>, layout: &[Entry]) -> Parsed<Vec<u8>> {
+fn metadata(header: &Map<String, Value>, layout: &[Entry]) -> Parsed<Vec<u8>> {
     let mut out = b"GGUF\x03\0\0\0".to_vec();
     out.extend([layout.len(), header.len()].into_iter().flat_map(|count| (count as u64).to_le_bytes()));
     for (key, value) in header {

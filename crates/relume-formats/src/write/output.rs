@@ -13,11 +13,11 @@ use crate::{AtomicFile, AtomicFolder, Checkpoint};
 #[derive(Debug)]
 pub struct Output {
     path: PathBuf,
-    aside: Aside,
+    aside: Temporary,
 }
 
 #[derive(Debug)]
-enum Aside {
+enum Temporary {
     Folder(AtomicFolder),
     /// In a folder of its own, so that no neighbour is taken for one of its side files.
     File {
@@ -30,7 +30,7 @@ impl Output {
     /// Starts an empty folder. Without `force`, `path` must be new or empty.
     pub fn folder(path: &Path, force: bool) -> Result<Self> {
         crate::extension::check_folder(path)?;
-        Ok(Self { path: path.to_owned(), aside: Aside::Folder(AtomicFolder::create(path, force)?) })
+        Ok(Self { path: path.to_owned(), aside: Temporary::Folder(AtomicFolder::create(path, force)?) })
     }
 
     /// Makes a place for one file. Without `force`, `path` must not exist.
@@ -38,14 +38,14 @@ impl Output {
         // For its refusals.
         drop(AtomicFile::create(path, force)?);
         let folder = tempfile::Builder::new().prefix(".relume-").suffix(".partial").tempdir_in(parent(path));
-        Ok(Self { path: path.to_owned(), aside: Aside::File { folder: folder.at(path)?, force } })
+        Ok(Self { path: path.to_owned(), aside: Temporary::File { folder: folder.at(path)?, force } })
     }
 
     /// Where to write meanwhile.
     pub fn aside(&self) -> PathBuf {
         match &self.aside {
-            Aside::Folder(folder) => folder.path(),
-            Aside::File { folder, .. } => folder.path().join(&*name(&self.path)),
+            Temporary::Folder(folder) => folder.path(),
+            Temporary::File { folder, .. } => folder.path().join(&*name(&self.path)),
         }
     }
 
@@ -60,15 +60,15 @@ impl Output {
 
     /// Refuses to replace a folder with files that have no successor, among those written so far and those `coming`.
     pub fn check(&self, coming: &[&str]) -> Result<()> {
-        if let Aside::Folder(folder) = &self.aside { folder.check(coming) } else { Ok(()) }
+        if let Temporary::Folder(folder) = &self.aside { folder.check(coming) } else { Ok(()) }
     }
 
     /// Gives it its name.
     pub fn commit(self) -> Result<()> {
         let (aside, path) = (self.aside(), &self.path);
         match self.aside {
-            Aside::Folder(folder) => folder.commit(),
-            Aside::File { folder: _held, force } => {
+            Temporary::Folder(folder) => folder.commit(),
+            Temporary::File { folder: _held, force } => {
                 let file = TempPath::try_from_path(aside).at(path)?;
                 let renamed = if force { file.persist(path) } else { file.persist_noclobber(path) };
                 renamed.map_err(|failure| failure.error).at(path)?;

@@ -10,31 +10,31 @@ use crate::Checked;
 
 impl Plan {
     /// The steps that make `x`, if it is all that they make and is wanted nowhere else.
-    fn private_writers(&self, x: Value) -> &[usize] {
+    fn sole_producers(&self, x: Value) -> &[usize] {
         let buffer = &self.buffers[x.buffer];
         let repeats = x.shape().iter().zip(x.view.strides()).any(|(&size, &stride)| size > 1 && stride == 0);
-        let is_private = buffer.holders <= 1 && !buffer.is_read && buffer.elements == x.elements() && !repeats;
+        let is_private = buffer.use_count <= 1 && !buffer.is_read && buffer.elements == x.elements() && !repeats;
         match &buffer.origin {
             Origin::Steps(writers) if is_private => writers,
             _ => &[],
         }
     }
 
-    fn private_writer(&self, x: Value) -> Option<(usize, &Step)> {
-        let &[place] = self.private_writers(x) else { return None };
+    fn sole_producer(&self, x: Value) -> Option<(usize, &Step)> {
+        let &[place] = self.sole_producers(x) else { return None };
         Some((place, self.steps[place].as_ref()?))
     }
 
     /// Takes a step out, to be changed and pushed again.
-    fn withdraw(&mut self, place: usize) -> Step {
+    fn take_step(&mut self, place: usize) -> Step {
         let step = self.steps[place].take().expect("a writer is not a gap");
         self.buffers[step.result.buffer].origin = Origin::Steps(Vec::new());
         step
     }
 
     /// Has the steps that make `x` apply `functions` to it, if they can.
-    pub(super) fn append(&mut self, x: Value, functions: &[Function]) -> bool {
-        let writers = self.private_writers(x).to_vec();
+    pub(super) fn fuse_functions(&mut self, x: Value, functions: &[Function]) -> bool {
+        let writers = self.sole_producers(x).to_vec();
         let is_gather = |&place: &usize| matches!(self.steps[place], Some(Step { kernel: Kernel::Gather, .. }));
         if writers.is_empty() || writers.iter().any(is_gather) {
             return false;
@@ -46,8 +46,8 @@ impl Plan {
     }
 
     /// Has the step that makes `x` write it to `target` instead, if it can.
-    pub(super) fn redirect(&mut self, x: Value, target: Value) -> bool {
-        let Some((place, step)) = self.private_writer(x) else { return false };
+    pub(super) fn fuse_copy(&mut self, x: Value, target: Value) -> bool {
+        let Some((place, step)) = self.sole_producer(x) else { return false };
         let result = match x.rank() {
             _ if step.result == x => target,
             // Layers see an image with its channels first.
@@ -60,15 +60,15 @@ impl Plan {
             _ => result.view.is_adjacent(result.rank() - 1),
         };
         if can_write {
-            let step = self.withdraw(place);
+            let step = self.take_step(place);
             self.push(Step { result, ..step });
         }
         can_write
     }
 
     /// Has the product that makes `x` take a constant for each of its outputs into its weights and bias, if it can.
-    pub(super) fn absorb(&mut self, operator: Operator, x: Value, constant: Value) -> Checked<bool> {
-        let Some((place, step)) = self.private_writer(x) else { return Ok(false) };
+    pub(super) fn fuse_constant(&mut self, operator: Operator, x: Value, constant: Value) -> Checked<bool> {
+        let Some((place, step)) = self.sole_producer(x) else { return Ok(false) };
         let takes = match (&step.kernel, operator) {
             (Kernel::Convolve { is_exact, .. } | Kernel::ConvolveChannels { is_exact, .. }, _) if *is_exact => false,
             (Kernel::Convolve { .. } | Kernel::ConvolveChannels { .. }, Operator::Add | Operator::Multiply) => true,
@@ -85,7 +85,7 @@ impl Plan {
             return Ok(false);
         }
 
-        let (mut step, constant) = (self.withdraw(place), constant.viewed(&[outputs]));
+        let (mut step, constant) = (self.take_step(place), constant.viewed(&[outputs]));
         if let Operator::Multiply = operator {
             step.operands[1] = self.combine(operator, step.operands[1], constant.extended(4))?;
         }

@@ -137,7 +137,7 @@ impl Plan {
 
     /// Writes `x` to a part of a fresh buffer, and uses it up.
     pub(crate) fn place(&mut self, x: Value, result: Value) {
-        if !self.redirect(x, result) {
+        if !self.fuse_copy(x, result) {
             self.copy(x, result);
         }
     }

@@ -40,7 +40,7 @@ pub struct Buffer {
     /// Whether it depends on an input.
     pub is_variable: bool,
     /// How often the layers that are not yet lowered will read it.
-    holders: usize,
+    use_count: usize,
     is_read: bool,
 }
 
@@ -52,7 +52,7 @@ pub enum Kernel {
     Gather,
     Linear,
     Multiply,
-    /// Exact weights are whole numbers, and must stay so.
+    /// With `is_exact`, the weights are used as they are: nothing is folded into them, and Winograd's method is not used.
     Convolve {
         window: Window,
         is_exact: bool,
@@ -136,16 +136,16 @@ impl Plan {
     }
 
     pub(crate) fn hold(&mut self, x: Value, readers: usize) {
-        self.buffers[x.buffer].holders += readers;
+        self.buffers[x.buffer].use_count += readers;
     }
 
     pub(crate) fn release(&mut self, x: Value) {
-        self.buffers[x.buffer].holders -= 1;
+        self.buffers[x.buffer].use_count -= 1;
     }
 
     fn buffer(&mut self, view: View, origin: Origin) -> Value {
         let is_variable = matches!(origin, Origin::Input);
-        self.buffers.push(Buffer { elements: view.elements(), origin, is_variable, holders: 0, is_read: false });
+        self.buffers.push(Buffer { elements: view.elements(), origin, is_variable, use_count: 0, is_read: false });
         Value { buffer: self.buffers.len() - 1, view }
     }
 

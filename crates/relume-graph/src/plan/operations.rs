@@ -10,10 +10,10 @@ impl Plan {
     pub(crate) fn apply(&mut self, x: Value, functions: &[Function]) -> Checked<Value> {
         let is_identity = |function: &Function| matches!(function, Function::Affine(1.0, 0.0));
         let functions: Vec<_> = functions.iter().copied().filter(|function| !is_identity(function)).collect();
-        if functions.is_empty() || self.append(x, &functions) { Ok(x) } else { self.map(x, &functions) }
+        if functions.is_empty() || self.fuse_functions(x, &functions) { Ok(x) } else { self.map(x, &functions) }
     }
 
-    /// The same, leaving `x` as it is.
+    /// Applies a chain of functions into a new buffer, and leaves `x` as it is.
     pub(crate) fn map(&mut self, x: Value, functions: &[Function]) -> Checked<Value> {
         let result = self.fresh(x.shape(), x.order().into_iter())?;
         Ok(self.push(Step { kernel: Kernel::Copy, operands: vec![x], result, functions: functions.to_vec() }))
@@ -22,7 +22,7 @@ impl Plan {
     /// Of equal ranks; axes of size 1 stretch. If `b` is a constant, this uses `a` up.
     pub(crate) fn combine(&mut self, operator: Operator, a: Value, b: Value) -> Checked<Value> {
         let shape = broadcast(a.shape(), b.shape())?;
-        if self.absorb(operator, a, b)? {
+        if self.fuse_constant(operator, a, b)? {
             return Ok(a);
         }
         let order = if b.elements() > a.elements() || self.is_constant(a) { b.order() } else { a.order() };

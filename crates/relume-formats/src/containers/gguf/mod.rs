@@ -9,9 +9,9 @@ pub use file::{Contents, MAGIC};
 use relume_diagnostic::{Diagnostic, Result};
 
 use super::Container;
-use super::shards::{self, Numbered};
+use super::shards::{self, ShardName};
 use crate::checkpoint::summarise;
-use crate::files::folder::Glimpse;
+use crate::files::folder::FileHeader;
 use crate::files::map::MappedFile;
 use crate::files::paths;
 use crate::stored::first_absence;
@@ -26,7 +26,7 @@ pub(super) const CONTAINER: Container = Container {
     manifest: None,
 };
 
-fn claims(file: &Glimpse) -> bool {
+fn claims(file: &FileHeader) -> bool {
     super::claims(file, Format::Gguf, |name| name.to_lowercase().ends_with(".gguf"))
 }
 
@@ -48,7 +48,7 @@ fn open(path: &Path) -> Result<Checkpoint> {
 fn add_splits(checkpoint: &mut Checkpoint, count: u64) -> Result<()> {
     let given = checkpoint.path.clone();
     let name = paths::name(&given);
-    let set = Numbered::parse(&name).filter(|set| set.count as u64 == count).ok_or_else(|| {
+    let set = ShardName::parse(&name).filter(|set| set.count as u64 == count).ok_or_else(|| {
         Diagnostic::at(
             &given,
             format!("it is one of {count} splits, so it must be named like NAME-00001-of-{count:05}.gguf"),

@@ -11,7 +11,7 @@ use relume_tensor::{BlockType, DType};
 use super::{Container, Manifest, pytorch, safetensors};
 use crate::encodings::low_bit::LowBit;
 use crate::encodings::{json, tree};
-use crate::files::folder::{Folder, Glimpse};
+use crate::files::folder::{FileHeader, Folder};
 use crate::files::paths::{self, is_present};
 use crate::stored::Source;
 use crate::{Checkpoint, Format, OpenOptions, StoredTensor, check_side_file};
@@ -19,14 +19,14 @@ use crate::{Checkpoint, Format, OpenOptions, StoredTensor, check_side_file};
 pub(super) const CONTAINER: Container = Container {
     format: Format::IpexLowBit,
     has_signature: |_| false,
-    claims: |file| carrier(file).is_some() && is_low_bit(&paths::parent(&file.path)),
+    claims: |file| inner_container(file).is_some() && is_low_bit(&paths::parent(&file.path)),
     find,
     open,
     manifest: Some(Manifest { name: LOAD_KEYS, is_in: |text| text.contains(KEYS), open: open_manifest }),
 };
 
 /// IPEX-LLM writes and loads only the first, so safetensors beside it are of the model before quantising.
-static CARRIERS: [Container; 2] = [pytorch::CONTAINER, safetensors::CONTAINER];
+static INNER_CONTAINERS: [Container; 2] = [pytorch::CONTAINER, safetensors::CONTAINER];
 
 const TYPE_KEY: &str = "bigdl_transformers_low_bit";
 const OWN_CONFIG: &str = "bigdl_config.json";
@@ -35,8 +35,8 @@ const KEYS: &str = "\"all_checkpoint_keys\"";
 const NO_DATA: &str = "it lists an IPEX-LLM model's tensors but holds no weights; \
                        running needs the folder's pytorch_model.bin (or its shards) and config.json";
 
-fn carrier(file: &Glimpse) -> Option<&'static Container> {
-    CARRIERS.iter().find(|container| (container.claims)(file))
+fn inner_container(file: &FileHeader) -> Option<&'static Container> {
+    INNER_CONTAINERS.iter().find(|container| (container.claims)(file))
 }
 
 fn is_low_bit(folder: &Path) -> bool {
@@ -45,18 +45,18 @@ fn is_low_bit(folder: &Path) -> bool {
 }
 
 fn find(folder: &Folder) -> Vec<PathBuf> {
-    let found = CARRIERS.iter().map(|container| (container.find)(folder)).find(|paths| !paths.is_empty());
+    let found = INNER_CONTAINERS.iter().map(|container| (container.find)(folder)).find(|paths| !paths.is_empty());
     found.filter(|_| is_low_bit(&folder.path)).unwrap_or_default()
 }
 
 fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
-    let carrier =
-        carrier(&Glimpse::of(path)).ok_or_else(|| Diagnostic::at(path, "it is neither PyTorch nor safetensors"))?;
-    let mut checkpoint = (carrier.open)(path, options)?;
+    let inner = inner_container(&FileHeader::of(path))
+        .ok_or_else(|| Diagnostic::at(path, "it is neither PyTorch nor safetensors"))?;
+    let mut checkpoint = (inner.open)(path, options)?;
     checkpoint.format = Format::IpexLowBit;
     let folder = paths::parent(path);
     let stated = low_bit(&checkpoint, &folder);
-    let low_bit = match stated.and_then(|stated| stated.ok_or_else(|| why_unstated(&folder, carrier.format))) {
+    let low_bit = match stated.and_then(|stated| stated.ok_or_else(|| why_unstated(&folder, inner.format))) {
         Ok(low_bit) => low_bit,
         Err(fault) => return Ok(without_type(checkpoint, &fault)),
     };
@@ -95,13 +95,13 @@ fn restore_order(checkpoint: &mut Checkpoint) {
     }
 }
 
-fn why_unstated(folder: &Path, carrier: Format) -> Diagnostic {
+fn why_unstated(folder: &Path, inner: Format) -> Diagnostic {
     let config = folder.join("config.json");
     if !is_present(&config) {
         return Diagnostic::at(config, "it is missing, and only it gives the weights' type and shapes; restore it");
     }
     check_side_file(&config).and_then(|()| json::read_object(&config)).err().unwrap_or_else(|| {
-        let remedy = message!("restore the config that IPEX-LLM saved, or pass {}", setting("format").to(carrier));
+        let remedy = message!("restore the config that IPEX-LLM saved, or pass {}", setting("format").to(inner));
         Diagnostic::at(config, format!("it lacks {TYPE_KEY}, the only record of the weights' type")).remedy(remedy)
     })
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use relume_diagnostic::{At, Diagnostic, Result};
 
 use super::{Container, Manifest, claims};
-use crate::files::folder::{Folder, Glimpse};
+use crate::files::folder::{FileHeader, Folder};
 use crate::files::map::MappedFile;
 use crate::files::paths::{self, is_present};
 use crate::files::text::read_any_text;
@@ -25,7 +25,7 @@ pub(super) const CONTAINER: Container = Container {
 
 const BINARY_SUFFIX: &str = ".param.bin";
 
-fn is_graph(file: &Glimpse) -> bool {
+fn is_graph(file: &FileHeader) -> bool {
     let text = file.start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file.start);
     text.trim_ascii_start().starts_with(MAGIC.as_bytes()) || file.start.starts_with(&BINARY_MAGIC)
 }
@@ -35,7 +35,7 @@ fn is_graph_name(name: &str) -> bool {
 }
 
 /// The graph beside a file of weights. That is all there is to know one by: it may start with any bytes.
-pub(super) fn graph_of(file: &Glimpse) -> Option<PathBuf> {
+pub(super) fn graph_of(file: &FileHeader) -> Option<PathBuf> {
     let graphs = ["param", "param.bin"].map(|extension| file.path.with_extension(extension));
     graphs.into_iter().find(|graph| file.name.ends_with(".bin") && !is_graph(file) && is_present(graph))
 }
@@ -55,8 +55,8 @@ fn find(folder: &Folder) -> Vec<PathBuf> {
 }
 
 fn open(path: &Path, _: &OpenOptions) -> Result<Checkpoint> {
-    let given = Glimpse::of(path);
-    let file = graph_of(&given).map_or(given, |graph| Glimpse::of(&graph));
+    let given = FileHeader::of(path);
+    let file = graph_of(&given).map_or(given, |graph| FileHeader::of(&graph));
     let path = &file.path;
     if file.start.starts_with(&BINARY_MAGIC) {
         Ok(checkpoint(path, MappedFile::open(path)?.parse(|file| Graph::parse_binary(&file.bytes))?))

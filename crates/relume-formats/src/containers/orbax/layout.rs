@@ -8,21 +8,21 @@ use relume_diagnostic::{Diagnostic, Result};
 use super::{AGGREGATE, commit, metadata};
 use crate::containers::{t5x, unsupported};
 use crate::encodings::{ocdbt, zarr};
-use crate::files::folder::{Glimpse, entries};
+use crate::files::folder::{FileHeader, entries};
 use crate::files::paths::{self, is_present};
 use crate::{Checkpoint, Format};
 
 const UNFINISHED: &str = ".orbax-checkpoint-tmp";
 /// Of several items, the first of these is opened.
 const USUAL_ITEMS: [&str; 4] = ["default", "params", "state", "items"];
-/// Starts the name of the folder in which one process wrote its share.
-pub const SHARE: &str = "ocdbt.process_";
+/// Starts the name of the folder in which one process wrote its chunks.
+pub const PROCESS_PREFIX: &str = "ocdbt.process_";
 
 pub fn is_tree(folder: &Path) -> bool {
     let aggregate = folder.join(AGGREGATE);
-    let is_of_another = |file: Glimpse| t5x::starts_like_tree(&file) || unsupported::is_tensorflow_pointer(&file);
+    let is_of_another = |file: FileHeader| t5x::starts_like_tree(&file) || unsupported::is_tensorflow_pointer(&file);
     [metadata::NAME, ocdbt::MANIFEST].iter().any(|mark| is_present(&folder.join(mark)))
-        || (is_present(&aggregate) && !aggregate.is_dir() && !is_of_another(Glimpse::of(&aggregate)))
+        || (is_present(&aggregate) && !aggregate.is_dir() && !is_of_another(FileHeader::of(&aggregate)))
 }
 
 /// Whether it is a tree, or has one as an item.
@@ -30,7 +30,7 @@ pub fn holds_tree(folder: &Path) -> bool {
     is_tree(folder) || !items(folder).is_empty()
 }
 
-/// The same, where the tree is sure to be the folder's own, and not merely kept below it.
+/// Whether it holds a tree that is sure to be its own, and not merely kept below it.
 pub fn is_step(folder: &Path) -> bool {
     let is_marked =
         number(folder).is_some() || is_unfinished(folder) || is_present(&folder.join("_CHECKPOINT_METADATA"));
@@ -45,7 +45,7 @@ pub fn is_run(folder: &Path) -> bool {
 pub fn tree_around(folder: &Path) -> Option<PathBuf> {
     let is_part = |folder: &Path| match &*paths::name(folder) {
         "d" | "array_metadatas" => is_tree(&paths::parent(folder)),
-        name => name.starts_with(SHARE) || zarr::HEADERS.iter().any(|header| is_present(&folder.join(header))),
+        name => name.starts_with(PROCESS_PREFIX) || zarr::HEADERS.iter().any(|header| is_present(&folder.join(header))),
     };
     let mut around = folder.ancestors().skip_while(|folder| !is_part(folder));
     let tree = around.find(|folder| !is_part(folder) && is_tree(folder))?;
@@ -68,7 +68,7 @@ fn is_unfinished(folder: &Path) -> bool {
 fn number(folder: &Path) -> Option<u64> {
     let name = paths::name(folder);
     let digits = name.rsplit('_').next().filter(|digits| digits.bytes().all(|digit| digit.is_ascii_digit()))?;
-    digits.parse().ok().filter(|_| !name.starts_with(SHARE) && !is_unfinished(folder))
+    digits.parse().ok().filter(|_| !name.starts_with(PROCESS_PREFIX) && !is_unfinished(folder))
 }
 
 /// The finished steps, and the names of those that are not.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use relume_diagnostic::{At, Diagnostic, Result, message};
 use relume_tensor::element_count;
 
-use super::layout::SHARE;
+use super::layout::PROCESS_PREFIX;
 use super::metadata::{self, Kind, Metadata};
 use super::{AGGREGATE, sharding};
 use crate::checkpoint::summarise;
@@ -72,8 +72,8 @@ pub fn has_data(folder: &Path, metadata: &Metadata) -> bool {
 
 /// True also where only the manifest is lost, so that it is reported.
 fn has_database(folder: &Path) -> bool {
-    let is_share = |entry: &std::path::PathBuf| paths::name(entry).starts_with(SHARE);
-    is_present(&folder.join(ocdbt::MANIFEST)) || entries(folder).is_ok_and(|all| all.iter().any(is_share))
+    let is_of_process = |entry: &std::path::PathBuf| paths::name(entry).starts_with(PROCESS_PREFIX);
+    is_present(&folder.join(ocdbt::MANIFEST)) || entries(folder).is_ok_and(|all| all.iter().any(is_of_process))
 }
 
 fn by_metadata(metadata: &Metadata, arrays: &mut Arrays<'_>, notes: &mut Vec<Diagnostic>) -> Vec<Listed> {

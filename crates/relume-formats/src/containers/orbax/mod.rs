@@ -15,7 +15,7 @@ use relume_diagnostic::{At, Diagnostic, Result};
 use self::metadata::{Kind, Metadata};
 use super::{Container, Manifest, t5x};
 use crate::encodings::{ocdbt, tree};
-use crate::files::folder::Glimpse;
+use crate::files::folder::FileHeader;
 use crate::files::paths;
 use crate::settings::{EXAMPLE_BATCH, STATISTICS};
 use crate::stored::Source;
@@ -44,7 +44,7 @@ fn is_checkpoint(folder: &Path) -> bool {
 }
 
 /// The files that stand for the checkpoint that they lie in.
-fn claims(file: &Glimpse) -> bool {
+fn claims(file: &FileHeader) -> bool {
     const OF_TREE: [&str; 5] = [AGGREGATE, metadata::NAME, ocdbt::MANIFEST, "_sharding", "_strings.json"];
     const AROUND: [&str; 4] = ["_CHECKPOINT_METADATA", commit::MARK, EXAMPLE_BATCH, STATISTICS];
     let (name, folder) = (&&*file.name, paths::parent(&file.path));

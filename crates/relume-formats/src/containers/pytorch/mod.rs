@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use super::{Container, shards};
 use crate::error::Parsed;
-use crate::files::folder::{Folder, Glimpse};
+use crate::files::folder::{FileHeader, Folder};
 use crate::files::impostor::CUT_SHORT;
 use crate::files::map::MappedFile;
 use crate::{Format, StoredTensor};
@@ -30,12 +30,12 @@ const BIG_ENDIAN: &str = "it was saved on a big-endian machine, which is not sup
 /// The bytes of each storage, by its key.
 type Storages<'a> = HashMap<String, &'a [u8]>;
 
-fn has_signature(file: &Glimpse) -> bool {
+fn has_signature(file: &FileHeader) -> bool {
     let is_archive = file.start.starts_with(ZIP) && (file.mentions(b"/data.pkl") || file.mentions(b"/version"));
     is_archive || legacy::has_signature(&file.start)
 }
 
-fn claims(file: &Glimpse) -> bool {
+fn claims(file: &FileHeader) -> bool {
     // Too many other things end in `.bin` for that alone to count.
     super::claims(file, Format::Pytorch, |name| {
         name.ends_with(".pt")

@@ -117,7 +117,7 @@ impl<'a> View<'a> {
         let is_dense = dtype.byte_count(&shape) == Some(viewed.len())
             && (viewed.is_empty() || strided::is_contiguous(&shape, &strides, element));
         let source =
-            if is_dense { Source::Whole(file.share(viewed)) } else { Source::Strided(file.share(viewed), strides) };
+            if is_dense { Source::Whole(file.view(viewed)) } else { Source::Strided(file.view(viewed), strides) };
         let tensor = StoredTensor::new(name.into(), dtype, shape, &file.path, source)?;
         Ok(StoredTensor { was_on_xpu: storage.device.starts_with("xpu"), ..tensor })
     }

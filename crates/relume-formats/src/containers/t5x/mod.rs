@@ -14,7 +14,7 @@ use super::{Container, unsupported};
 use crate::encodings::msgpack::Value;
 use crate::encodings::{tree, zarr};
 use crate::error::Parsed;
-use crate::files::folder::{Folder, Glimpse};
+use crate::files::folder::{FileHeader, Folder};
 use crate::files::map::MappedFile;
 use crate::files::paths;
 use crate::stored::Source;
@@ -36,7 +36,7 @@ const TREE: &str = "checkpoint";
 pub const ORBAX_ITEM: &str = "state";
 
 /// Orbax has a file of the same name and encoding, without T5X's two outer keys.
-pub fn starts_like_tree(file: &Glimpse) -> bool {
+pub fn starts_like_tree(file: &FileHeader) -> bool {
     let first_key = file.start.get(1..).unwrap_or_default();
     match first_key.strip_prefix(b"\xa9optimizer") {
         Some([_, inner @ ..]) => {
@@ -46,7 +46,7 @@ pub fn starts_like_tree(file: &Glimpse) -> bool {
     }
 }
 
-fn is_tree_file(file: &Glimpse) -> bool {
+fn is_tree_file(file: &FileHeader) -> bool {
     file.name == TREE && !unsupported::is_tensorflow_pointer(file) && !is_tree(&paths::parent(&file.path))
 }
 

@@ -13,7 +13,7 @@ use relume_tensor::Bytes;
 use self::wire::{Budget, DAMAGED, Records};
 use super::cursor::Cursor;
 use crate::error::Parsed;
-use crate::files::folder::{Glimpse, entries};
+use crate::files::folder::{FileHeader, entries};
 use crate::files::map::MappedFile;
 use crate::files::{impostor, paths};
 
@@ -51,7 +51,7 @@ impl Value {
             return Err(Diagnostic::at(&self.file, "this data file is missing; download or copy the whole checkpoint"));
         }
         let size = paths::open_file(&self.file)?.metadata().at(&self.file)?.len();
-        if size < impostor::POINTER_BYTES && impostor::is_lfs_pointer(&Glimpse::of(&self.file).start) {
+        if size < impostor::POINTER_BYTES && impostor::is_lfs_pointer(&FileHeader::of(&self.file).start) {
             return Err(Diagnostic::at(&self.file, impostor::LFS_POINTER));
         }
         match offset.checked_add(self.length) {

@@ -9,7 +9,7 @@ use relume_tensor::Bytes;
 use serde_json::Value;
 
 use crate::encodings::{json, ocdbt};
-use crate::files::folder::Glimpse;
+use crate::files::folder::FileHeader;
 use crate::files::impostor;
 use crate::files::map::MappedFile;
 use crate::files::paths::{is_present, open_file};
@@ -55,7 +55,7 @@ impl Store {
         match path.metadata().map(|metadata| metadata.len()) {
             Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => Ok(None),
             Ok(0) => Err(open_file(&path).err().unwrap_or_else(|| Diagnostic::at(path, impostor::EMPTY))),
-            Ok(..impostor::POINTER_BYTES) if impostor::is_lfs_pointer(&Glimpse::of(&path).start) => {
+            Ok(..impostor::POINTER_BYTES) if impostor::is_lfs_pointer(&FileHeader::of(&path).start) => {
                 Err(Diagnostic::at(path, impostor::LFS_POINTER))
             }
             size => size.map(Some).at(&path),
