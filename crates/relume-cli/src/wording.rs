@@ -12,6 +12,7 @@ impl Wording for Flags {
             "shapes" => "shape".into(),
             "batch_size" => "batch".into(),
             "format" => "from".into(),
+            "shard_bytes" => "shard-size".into(),
             other => other.replace('_', "-"),
         };
         value.map_or_else(|| format!("--{flag}"), |value| format!("--{flag} {value}"))

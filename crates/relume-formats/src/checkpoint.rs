@@ -8,7 +8,6 @@ use relume_diagnostic::{Diagnostic, Result, message};
 
 use crate::files::links;
 use crate::ncnn::Graph;
-use crate::settings::{EXAMPLE_BATCH, STATISTICS};
 use crate::{Format, Settings, StoredTensor};
 
 /// Named tensors and their side files. Opening one reads metadata only.
@@ -41,6 +40,8 @@ pub struct Checkpoint {
     /// The parameters that an old Orbax tree does not store whole. It left out chunks of zeros, so those look as lost
     /// ones do, and both read as zeros.
     pub absent_chunks: Vec<AbsentChunks>,
+    /// As it was opened with.
+    pub(crate) side_files: Vec<&'static str>,
     pub(crate) is_manifest: bool,
     /// Where each tensor was when one was first asked for. Only a hint, as `tensors` may change.
     pub(crate) places: OnceLock<HashMap<String, usize>>,
@@ -75,6 +76,7 @@ impl Checkpoint {
             problems: Vec::new(),
             side_file_problems: Vec::new(),
             absent_chunks: Vec::new(),
+            side_files: Vec::new(),
             is_manifest: false,
             places: OnceLock::new(),
         }
@@ -92,20 +94,45 @@ impl Checkpoint {
         self.tensors.iter().filter(|tensor| !tensor.is_state)
     }
 
+    /// How many elements the parameters have, if their shapes are known.
+    pub fn parameter_count(&self) -> Option<u64> {
+        self.parameters().try_fold(0u64, |sum, tensor| sum.checked_add(tensor.elements()?))
+    }
+
     /// Whether it is only a list of tensors, without their data.
     pub fn is_manifest(&self) -> bool {
         self.is_manifest
     }
 
-    /// Whether writing to `path` would replace one of its files.
-    pub fn owns(&self, path: &Path) -> bool {
-        let Ok(path) = path.canonicalize() else { return false };
-        let side_files = ["config.json", "generation_config.json", "config.gin", "model-info.txt"];
-        let side_files = [&side_files[..], &["_METADATA", EXAMPLE_BATCH, STATISTICS]].concat();
+    /// Refuses an output that would replace one of its files.
+    pub fn check_output(&self, out: &Path) -> Result<()> {
+        let Ok(path) = out.canonicalize() else { return Ok(()) };
+        let side_files = ["config.json", "generation_config.json", "config.gin", "model-info.txt", "_METADATA"];
+        let side_files = [&side_files[..], &self.side_files].concat();
         let beside = self.folders.iter().flat_map(|folder| side_files.iter().map(|name| folder.join(name)));
         let data = self.tensors.iter().map(|tensor| tensor.path.to_path_buf());
         let own: BTreeSet<_> = data.chain(beside).chain(self.path.is_file().then(|| self.path.clone())).collect();
-        own.iter().any(|own| own.canonicalize().is_ok_and(|own| path.starts_with(own)))
+        match own.iter().any(|own| own.canonicalize().is_ok_and(|own| path.starts_with(own))) {
+            true => Err(Diagnostic::input(Diagnostic::at(out, "it is part of the checkpoint; choose another name"))),
+            false => Ok(()),
+        }
+    }
+
+    /// How much of an old Orbax tree's parameters, or of only its matrices, is not stored.
+    pub fn describe_absent_chunks(&self, only_matrices: bool) -> Option<Diagnostic> {
+        let tensors: Vec<_> = self.absent_chunks.iter().filter(|it| it.is_matrix || !only_matrices).collect();
+        let AbsentChunks { tensor, absent, chunks, .. } = tensors.iter().max_by_key(|it| it.is_matrix)?;
+        let others = match tensors.iter().map(|it| it.absent).sum::<usize>() - absent {
+            0 => String::new(),
+            more => format!(" (as are {more} in {} other tensors)", tensors.len() - 1),
+        };
+        Some(Diagnostic::at(
+            &self.path,
+            format!(
+                "{absent} of the {chunks} chunks of {tensor} are absent{others}, and read as zeros: this old Orbax tree does \
+             not tell lost chunks from zeros"
+            ),
+        ))
     }
 
     /// Refuses links out of it, where its data has no header, and so any file's bytes would pass for weights.

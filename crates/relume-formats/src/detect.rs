@@ -19,6 +19,8 @@ pub struct OpenOptions {
     pub step: Option<u64>,
     /// The container, in place of the framework's own.
     pub format: Option<Format>,
+    /// The names of the files that families read beside the weights. None of them is taken for weights.
+    pub side_files: Vec<&'static str>,
 }
 
 /// Opens the checkpoint that `path` is, holds, or is a file of. Only metadata is read.
@@ -26,15 +28,15 @@ pub fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
     let is_folder = path.metadata().at(path)?.is_dir();
     let folder = if is_folder { path.to_owned() } else { paths::parent(path) };
     let checkpoint = if let Some(tree) = orbax::layout::tree_around(&folder) {
-        open_folder(&Folder::list(&tree)?, options)?
+        open_folder(&options.list(&tree)?, options)?
     } else if paths::is_present(&folder.join(zarr::HEADERS[0])) {
-        open_folder(&Folder::list(&paths::parent(&folder))?, options)?
-    } else if is_folder {
-        let listed = Folder::list(path)?;
+        open_folder(&options.list(&paths::parent(&folder))?, options)?
+    } else if is_folder || options.side_files.contains(&&*paths::name(path)) {
+        let listed = options.list(&folder)?;
         // A tree that is merely kept below a folder counts only if that folder was named, and has nothing of its own.
         let is_bare = candidates(&listed).is_empty() && listed.file("config.json").is_none();
-        if is_bare && orbax::layout::holds_tree(path) {
-            (orbax::CONTAINER.open)(path, options)?
+        if is_bare && orbax::layout::holds_tree(&folder) {
+            (orbax::CONTAINER.open)(&folder, options)?
         } else {
             open_folder(&listed, options)?
         }
@@ -42,7 +44,7 @@ pub fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
         open_file(path, &folder, options)?
     };
     check(&checkpoint, options).at(&checkpoint.path)?;
-    Ok(checkpoint)
+    Ok(Checkpoint { side_files: options.side_files.clone(), ..checkpoint })
 }
 
 fn open_file(path: &Path, folder: &Path, options: &OpenOptions) -> Result<Checkpoint> {
@@ -59,7 +61,7 @@ fn open_file(path: &Path, folder: &Path, options: &OpenOptions) -> Result<Checkp
         };
     }
     if let Some((_, manifest)) = manifests().find(|(_, manifest)| manifest.name == file.name) {
-        return match Folder::list(folder) {
+        return match options.list(folder) {
             Ok(folder) if !candidates(&folder).is_empty() => open_folder(&folder, options),
             _ => (manifest.open)(path, &read_text(path)?),
         };
@@ -70,7 +72,7 @@ fn open_file(path: &Path, folder: &Path, options: &OpenOptions) -> Result<Checkp
         return (manifest.open)(path, &text);
     }
     if is_side_file(&file.name) {
-        return open_folder(&Folder::list(folder)?, options);
+        return open_folder(&options.list(folder)?, options);
     }
     let cause = impostor::describe(&file.start).or_else(|| unsupported::in_file(&file));
     Err(Diagnostic::at(
@@ -188,6 +190,12 @@ fn known() -> String {
 }
 
 impl OpenOptions {
+    fn list(&self, folder: &Path) -> Result<Folder> {
+        let mut folder = Folder::list(folder)?;
+        folder.files.retain(|file| !self.side_files.contains(&&*file.name));
+        Ok(folder)
+    }
+
     fn allows(&self, container: &Container) -> bool {
         self.format.is_none_or(|format| format == container.format)
     }

@@ -122,6 +122,11 @@ impl StoredTensor {
         matches!(self.source, Source::Unshaped(..))
     }
 
+    /// How many elements it has, if its shape is known.
+    pub fn elements(&self) -> Option<u64> {
+        relume_tensor::element_count(self.shape.as_ref()?).map(|count| count as u64)
+    }
+
     /// The bytes that [`read`](Self::read) gives, after any decompression.
     pub fn byte_count(&self) -> Option<usize> {
         match &self.source {

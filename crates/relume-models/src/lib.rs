@@ -23,4 +23,4 @@ pub use contract::{
 };
 pub use families::t5::{state as t5x_state, training};
 pub use layers::causal::export::sort_as_modules;
-pub use registry::{FAMILIES, describe, load, members, recognise};
+pub use registry::{FAMILIES, describe, load, members, recognise, side_files};

@@ -44,6 +44,11 @@ pub fn members() -> String {
     FAMILIES.iter().rev().map(|info| info.members).collect::<Vec<_>>().join(", ")
 }
 
+/// The names of the files that some family reads beside its weights.
+pub fn side_files() -> Vec<&'static str> {
+    FAMILIES.iter().flat_map(|info| info.side_files).copied().collect()
+}
+
 /// Reads and packs the weights of the checkpoint that `recognised` was made from.
 pub fn load<B: Backend>(
     recognised: &Recognised,

@@ -12,8 +12,9 @@ impl Wording for AsKeywords {
             "evaluation" => "eval",
             "evaluate_every" => "eval_every",
             "shard_bytes" => "shard_size",
+            "raw" => return "raw=True".into(),
             // Only the command has these.
-            "stats" | "raw" => return format!("--{name}"),
+            "stats" | "tensors" => return format!("--{name}"),
             other => other,
         };
         format!("{keyword}={}", value.map(literal).unwrap_or_default())

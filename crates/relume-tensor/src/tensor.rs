@@ -86,6 +86,17 @@ impl Tensor {
         values
     }
 
+    /// Shows the elements in order, as f32, a few thousand at a time.
+    pub fn for_each_run(&self, mut visit: impl FnMut(&[f32])) {
+        const RUN: usize = 4096;
+        let ((per_unit, unit_bytes), mut values) = (self.dtype.unit(), [0.0; RUN]);
+        for bytes in self.bytes.chunks(RUN / per_unit * unit_bytes) {
+            let values = &mut values[..bytes.len() / unit_bytes * per_unit];
+            self.dtype.decode(bytes, values);
+            visit(values);
+        }
+    }
+
     /// Every element, if the type is an integer. Unsigned values beyond `i64` saturate.
     pub fn to_i64(&self) -> Option<Vec<i64>> {
         fn each<const N: usize>(bytes: &[u8], value: impl Fn([u8; N]) -> i64) -> Option<Vec<i64>> {

@@ -176,7 +176,8 @@ impl Start<'_> {
     /// Refuses a `model` whose network or count of sentinels is not the run's, as an override can make it.
     fn open_saved(&self, step: &Path, model: &Trainable<'_>, extra_ids: usize) -> Result<Saved> {
         let position = Position::read(step)?;
-        let mut checkpoint = relume_formats::open(step, &OpenOptions { step: None, format: Some(Format::T5x) })?;
+        let mut checkpoint =
+            relume_formats::open(step, &OpenOptions { format: Some(Format::T5x), ..Default::default() })?;
         let recognised = relume_models::recognise(&mut checkpoint, &[]);
         let recognised = recognised.ok_or_else(|| Diagnostic::at(step, "it is not a T5").remedy(another_out()))?;
 

@@ -1,10 +1,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use relume_formats::{AbsentChunks, Format};
+use relume_formats::{Format, StoredTensor};
 use relume_models::Recognised;
 
-use crate::{Diagnostic, Error, Result, command, locate, message, setting};
+use crate::graph::Interpreted;
+use crate::{Diagnostic, Error, Result, Tensor, command, locate, message, setting};
 
 /// Something that a person may want to see while they wait.
 #[derive(Clone, Copy, Debug)]
@@ -106,7 +107,7 @@ impl Checkpoint {
             )));
         }
         let options = OpenOptions { format: format.map(|format| format.name().into()), ..options.clone() };
-        let which = relume_formats::OpenOptions { step: options.step, format };
+        let which = relume_formats::OpenOptions { step: options.step, format, side_files: relume_models::side_files() };
         let mut stored = locate::open(model, &which, &options)?;
         stored.notes.iter().for_each(|note| options.tell(Event::Note(note)));
         let recognised = match (options.interpret, &stored.graph) {
@@ -124,20 +125,40 @@ impl Checkpoint {
         self.stored.download()
     }
 
+    /// Reads one of its [`tensors`](Self::tensors) in its stored type: a view of the file where the container allows.
+    ///
+    /// ```
+    /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/t5-x-scanned/model");
+    /// # let checkpoint = relume::Checkpoint::open(path, &Default::default())?;
+    /// let embedding = checkpoint.read("target/token_embedder/embedding")?;
+    /// assert_eq!((embedding.dtype().as_str(), embedding.shape()[1]), ("f32", 24));
+    /// # Ok::<(), relume::Error>(())
+    /// ```
+    pub fn read(&self, name: &str) -> Result<Tensor> {
+        self.listed(name)?.read().map(Tensor)
+    }
+
+    pub(crate) fn listed(&self, name: &str) -> Result<&StoredTensor> {
+        self.stored.get(name).ok_or_else(|| Error::input(self.about(format!("there is no tensor {name}"))))
+    }
+
     /// Why it cannot be loaded, as far as that shows without touching its data. The container's faults come first.
     pub(crate) fn problems(&self) -> Vec<Diagnostic> {
         let of_family = match (&self.recognised, relume_models::model_type(&self.stored)) {
             // A manifest without shapes lacks its config too, which goes without saying.
             (Some(recognised), _) if self.stored.is_manifest() && recognised.title.is_empty() => Vec::new(),
             (Some(recognised), _) => recognised.problems.clone(),
-            (None, _) if self.interpreted().is_some() => self.graph_problems(),
+            (None, _) if self.stored.graph.is_some() => {
+                self.interpreted().iter().flat_map(Interpreted::problems).collect()
+            }
             (None, Some(name)) => vec![unknown_family(&format!("it is a {name:?} model,"))],
             (None, None) => vec![unknown_family("its tensors are those of a family")],
         };
         let located = of_family.into_iter().map(|problem| self.about(problem));
-        let absent = self.absent_chunks(true).filter(|_| !self.options.allow_absent_chunks).map(|absent| {
-            absent.remedy(message!("copy it again, or pass {} if they are zeros", setting("allow_absent_chunks")))
-        });
+        let absent =
+            self.stored.describe_absent_chunks(true).filter(|_| !self.options.allow_absent_chunks).map(|absent| {
+                absent.remedy(message!("copy it again, or pass {} if they are zeros", setting("allow_absent_chunks")))
+            });
         self.stored
             .problems
             .iter()
@@ -146,20 +167,6 @@ impl Checkpoint {
             .chain(located)
             .chain(self.statistics_problem().map(Error::from))
             .collect()
-    }
-
-    /// How much of an old Orbax tree's parameters, or of only its matrices, is not stored.
-    pub(crate) fn absent_chunks(&self, only_matrices: bool) -> Option<Diagnostic> {
-        let tensors: Vec<_> = self.stored.absent_chunks.iter().filter(|it| it.is_matrix || !only_matrices).collect();
-        let AbsentChunks { tensor, absent, chunks, .. } = tensors.iter().max_by_key(|it| it.is_matrix)?;
-        let others = match tensors.iter().map(|it| it.absent).sum::<usize>() - absent {
-            0 => String::new(),
-            more => format!(" (as are {more} in {} other tensors)", tensors.len() - 1),
-        };
-        Some(self.about(format!(
-            "{absent} of the {chunks} chunks of {tensor} are absent{others}, and read as zeros: this old Orbax tree does \
-             not tell lost chunks from zeros"
-        )))
     }
 
     /// A note for each field of the config that had to be guessed.

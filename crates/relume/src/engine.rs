@@ -18,25 +18,13 @@ pub(crate) enum Engine {
 
 impl Checkpoint {
     pub(crate) fn engine(&self, options: &LoadOptions) -> Result<Engine> {
+        if let Some(graph) = self.interpreted() {
+            return graph.cpu(options).map(Engine::Cpu);
+        }
         match options.device {
-            _ if self.interpreted().is_some() => self.graph_cpu(options).map(Engine::Cpu),
             Device::Gpu(number) => crate::device::start_gpu(self, number, options),
             Device::Cpu => options.cpu().map(Engine::Cpu),
         }
-    }
-
-    /// For a graph that is interpreted.
-    pub(crate) fn graph_cpu(&self, options: &LoadOptions) -> Result<Arc<Cpu>> {
-        if options.bf16 {
-            return Err(Error::input(
-                self.about("it is an interpreted ncnn graph, which runs in f32; leave out --bf16"),
-            ));
-        }
-        if options.device == Device::Cpu { options.cpu() } else { Err(self.needs_cpu()) }
-    }
-
-    fn needs_cpu(&self) -> Error {
-        Error::input(self.about("it is an interpreted ncnn graph, and those do not run on a GPU; use --device cpu"))
     }
 
     pub(crate) fn load_network(&self, engine: &Engine, options: &LoadOptions) -> Result<Network> {
@@ -46,10 +34,12 @@ impl Checkpoint {
             keep_mapped: options.keep_mapped,
         };
         match (engine, &self.recognised) {
-            (Engine::Cpu(cpu), None) => self.load_language_graph(cpu.clone(), packing.quantize).map(Network::Language),
+            (Engine::Cpu(cpu), None) => {
+                self.graph()?.language_model(cpu.clone(), packing.quantize).map(Network::Language)
+            }
             (Engine::Cpu(cpu), Some(recognised)) => relume_models::load(recognised, &self.stored, cpu.clone(), packing),
             #[cfg(feature = "gpu")]
-            (Engine::Gpu(..), None) => Err(self.needs_cpu()),
+            (Engine::Gpu(..), None) => Err(self.graph()?.needs_cpu()),
             #[cfg(feature = "gpu")]
             (Engine::Gpu(gpu, _), Some(recognised)) => {
                 let network = relume_models::load(recognised, &self.stored, gpu.clone(), packing)?;

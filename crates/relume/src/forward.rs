@@ -79,7 +79,7 @@ impl Checkpoint {
         if output.canonicalize().is_ok_and(|out| input.canonicalize().is_ok_and(|input| input == out)) {
             return Err(Error::input(Error::at(output, "it is the input too; choose another name")));
         }
-        self.protect(output)
+        self.stored.check_output(output)
     }
 }
 

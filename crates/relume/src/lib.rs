@@ -39,21 +39,17 @@ mod chat;
 mod checkpoint;
 mod convert;
 mod device;
-mod diff;
 mod embed;
 mod engine;
-mod export;
 mod forward;
 mod generate;
 mod graph;
 mod locate;
 mod model;
-mod page;
 mod picture;
 mod policy;
 mod report;
 mod score;
-mod statistics;
 mod tensor;
 mod train;
 mod vocabulary;
@@ -61,16 +57,15 @@ mod vocabulary;
 pub use bench::{BenchOptions, OperationProfile, Profile, Timings};
 pub use chat::Chat;
 pub use checkpoint::{Checkpoint, Event, Observer, OpenOptions};
-pub use convert::{ConvertOptions, InitOptions, Manifest, init};
+pub use convert::{InitOptions, init};
 pub use device::{Device, DeviceInfo, devices};
-pub use diff::{Comparison, ConfigDifference, TensorDifference};
 pub use embed::{Pooling, normalize};
-pub use export::ExportOptions;
 pub use forward::ForwardOptions;
 pub use graph::{Blob, Channels, ForwardInputs, Graph, GraphReport};
 pub use model::{LoadOptions, Model, Quantize, TokenizerUse};
 pub use picture::Picture;
-pub use policy::{Actions, Camera, Episode, EpisodeOptions, Observation, Policy, PolicyInterface, Task, plot_actions};
+pub use policy::{Actions, Camera, Episode, EpisodeOptions, Observation, Policy, PolicyInterface, Task};
+pub use relume_convert::{Comparison, ConfigDifference, ConvertOptions, ExportOptions, Manifest, TensorDifference};
 pub use relume_data::{Columns, Record, Rows};
 pub use relume_diagnostic::{
     Diagnostic as Error, Diagnostic, Kind as ErrorKind, Library, Message, Result, Setting, Subject, Wording, command,
@@ -82,12 +77,12 @@ pub use relume_generate::{
     Completion, Delta, EarlyStopping, FinishReason, GenerateOptions, Logprob, Progress, Scheduler, SchedulerOptions,
     Ticket, Workload,
 };
+pub use relume_report::{Optimizer, Statistics, TensorInfo};
 #[doc(hidden)]
 pub use relume_text::list_characters;
 pub use relume_train::{Evaluation, Gradients, Share, TrainOptions, TrainPlan, TrainStep};
-pub use report::{Optimizer, Report, TensorInfo};
+pub use report::{Report, plot_actions};
 pub use score::{Continuation, Score};
-pub use statistics::Statistics;
 pub use tensor::Tensor;
 pub use train::Training;
 

@@ -51,7 +51,7 @@ mod hub {
 
     pub fn open(name: &str, which: &Which, options: &OpenOptions) -> Option<Result<Stored>> {
         let (hub, OpenOptions { format, step, optimizer_state, revision, .. }) = (hub(name, options)?, options.clone());
-        let side_files = relume_models::FAMILIES.iter().flat_map(|family| family.side_files).copied().collect();
+        let side_files = which.side_files.clone();
         let want = Want::Model { format, step, optimizer_state, side_files };
         let snapshot = hub.open(name, revision.as_deref(), &want, &mut reporter(&hub, options));
         Some(snapshot.and_then(|snapshot| {

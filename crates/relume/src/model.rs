@@ -100,8 +100,8 @@ impl Checkpoint {
 
     /// Two models that take turns share their threads, or those of one would spin while the other works.
     pub(crate) fn load_beside(&self, other: Option<&Model>, options: &LoadOptions) -> Result<Model> {
-        if self.interpreted().is_some() {
-            self.check_language_graph()?;
+        if let Some(graph) = self.interpreted() {
+            graph.check_language_model()?;
         } else if let Some(problem) = self.problems().first() {
             return Err(problem.clone());
         }
@@ -153,7 +153,7 @@ impl Checkpoint {
         }
         if quantize == Some(Quantize::Q4)
             && fewest_bits.is_none_or(|bits| bits > 4)
-            && self.parameter_count().is_some_and(|count| count < SMALL_MODEL)
+            && self.stored.parameter_count().is_some_and(|count| count < SMALL_MODEL)
         {
             let harm =
                 if kind == Kind::Decoder { "makes a model this small much worse" } else { "ruins a T5 this small" };

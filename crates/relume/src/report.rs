@@ -1,13 +1,15 @@
-//! What `inspect` says.
+//! What `inspect` says, and the way to `relume-report`.
 
-use std::path::PathBuf;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
 
-use relume_formats::StoredTensor;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::vocabulary::Source;
-use crate::{Checkpoint, GraphReport, Library, PolicyInterface, Wording, graph};
+use crate::{
+    Actions, Checkpoint, GraphReport, Library, Optimizer, PolicyInterface, Statistics, TensorInfo, Wording, graph,
+};
 
 /// What a checkpoint is, and whether it can run.
 #[derive(Clone, Debug, Serialize)]
@@ -52,46 +54,8 @@ pub struct Report {
     pub problems: Vec<String>,
 }
 
-/// An optimizer's state.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Optimizer {
-    /// Its name, if the layout of its state tells it.
-    pub name: Option<&'static str>,
-    /// How many tensors it has.
-    pub tensors: usize,
-    /// How many of them are listed without their data.
-    pub absent: usize,
-    /// How many elements they have, if their shapes are known.
-    pub elements: Option<u64>,
-}
-
-/// One stored tensor.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct TensorInfo {
-    /// Its own name, with tree paths joined by `/`.
-    pub name: String,
-    /// The type of its elements, if known.
-    pub dtype: Option<String>,
-    /// Its logical shape, if known.
-    pub shape: Option<Vec<usize>>,
-    /// Its size without compression, if known.
-    pub bytes: Option<usize>,
-    /// Whether it is optimizer state.
-    pub is_state: bool,
-    /// The shape of the pieces that it is stored in.
-    pub chunks: Option<Vec<usize>>,
-    /// The mesh axis that each of its axes was partitioned over.
-    pub partition: Option<Vec<Option<String>>>,
-}
-
-fn lossily<S: serde::Serializer>(path: &std::path::Path, serializer: S) -> Result<S::Ok, S::Error> {
+fn lossily<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&path.display())
-}
-
-fn elements<'a>(mut tensors: impl Iterator<Item = &'a StoredTensor>) -> Option<u64> {
-    tensors.try_fold(0u64, |sum, tensor| sum.checked_add(relume_tensor::element_count(tensor.shape.as_ref()?)? as u64))
 }
 
 impl Checkpoint {
@@ -118,15 +82,18 @@ impl Checkpoint {
             family,
             member: recognised.map(|model| model.title.clone()).unwrap_or_default(),
             tensors: stored.parameters().count(),
-            parameters: self.parameter_count(),
+            parameters: stored.parameter_count(),
             runnable: problems.is_empty(),
-            config: recognised.map_or_else(|| self.graph_config(), |model| model.config.clone()),
+            config: recognised.map_or_else(
+                || self.interpreted().map(|graph| graph.config()).unwrap_or_default(),
+                |model| model.config.clone(),
+            ),
             assumptions: recognised.iter().flat_map(|model| &model.assumptions).map(|it| it.worded(wording)).collect(),
-            graph: self.graph_report(),
+            graph: GraphReport::of(stored, recognised.is_none()),
             policy,
             step: stored.step,
             steps: stored.steps.clone(),
-            optimizer: self.optimizer(),
+            optimizer: relume_report::optimizer(stored),
             tokenizer_problem: tokenizer.as_ref().and_then(|found| found.as_ref().err()).map(|it| it.worded(wording)),
             tokenizer: tokenizer.and_then(Result::ok),
             problems: problems.iter().map(|problem| problem.worded(wording)).collect(),
@@ -135,31 +102,38 @@ impl Checkpoint {
 
     /// Every stored tensor, optimizer state included, in the container's order.
     pub fn tensors(&self) -> Vec<TensorInfo> {
-        let describe = |tensor: &StoredTensor| TensorInfo {
-            name: tensor.name.clone(),
-            dtype: tensor.dtype.map(|dtype| dtype.to_string()),
-            shape: tensor.shape.clone(),
-            bytes: tensor.byte_count(),
-            is_state: tensor.is_state,
-            chunks: tensor.chunks.clone(),
-            partition: tensor.partition.clone(),
-        };
-        self.stored.tensors.iter().map(describe).collect()
+        relume_report::tensors(&self.stored)
     }
 
-    pub(crate) fn parameter_count(&self) -> Option<u64> {
-        elements(self.stored.parameters())
+    /// Reads and summarises one tensor. `None` if it has no data here, or no shape.
+    pub fn statistics(&self, name: &str) -> crate::Result<Option<Statistics>> {
+        Statistics::read(self.listed(name)?)
     }
 
-    fn optimizer(&self) -> Option<Optimizer> {
-        let state = self.stored.tensors.iter().filter(|tensor| tensor.is_state && !tensor.name.ends_with("/step"));
-        let has = |slot: &str| state.clone().any(|tensor| tensor.name.split('/').any(|part| part == slot));
-        let kinds = [("v_row", "Adafactor"), ("grad_sq_ema", "Adam"), ("nu", "Adam")];
-        state.clone().next().map(|_| Optimizer {
-            name: kinds.into_iter().find(|(slot, _)| has(slot)).map(|(_, name)| name),
-            tensors: state.clone().count(),
-            absent: state.clone().filter(|tensor| !tensor.has_data()).count(),
-            elements: elements(state.clone()),
-        })
+    /// Reads every tensor, and writes a page with the architecture, a treemap, and each tensor's histogram.
+    ///
+    /// `progress` is given how many tensors are done and how many there are, and may break off. `force` replaces an
+    /// earlier page.
+    pub fn write_html(
+        &self,
+        out: &Path,
+        force: bool,
+        progress: impl FnMut(usize, usize) -> ControlFlow<()>,
+    ) -> crate::Result<()> {
+        relume_report::write_html(
+            &self.stored,
+            self.recognised.as_ref(),
+            &serde_json::json!(self.report()),
+            out,
+            force,
+            progress,
+        )
     }
+}
+
+/// Draws the steps of an episode to an SVG file: a panel for each number of an action, with what was carried out
+/// and what each chunk foresaw.
+pub fn plot_actions(steps: &[Actions], path: &Path, force: bool) -> crate::Result<()> {
+    let steps = steps.iter().map(|step| relume_report::Actions { next: &step.next, chunk: &step.chunk });
+    relume_report::plot_actions(&steps.collect::<Vec<_>>(), path, force)
 }

@@ -1,9 +1,8 @@
-//! Arrays in memory, and reading a checkpoint's one at a time.
+//! Arrays in memory.
 
-use relume_formats::StoredTensor;
 use relume_tensor::{Bytes, DType};
 
-use crate::{Checkpoint, Error, Result};
+use crate::{Error, Result};
 
 /// An array in memory, in C order. Cloning copies nothing.
 ///
@@ -59,25 +58,6 @@ impl Tensor {
     /// A copy of its values, which is exact for blocks and narrower floats. A complex number gives its modulus.
     pub fn to_f32(&self) -> Vec<f32> {
         self.0.to_f32()
-    }
-}
-
-impl Checkpoint {
-    /// Reads one of its [`tensors`](Self::tensors) in its stored type: a view of the file where the container allows.
-    ///
-    /// ```
-    /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/t5-x-scanned/model");
-    /// # let checkpoint = relume::Checkpoint::open(path, &Default::default())?;
-    /// let embedding = checkpoint.read("target/token_embedder/embedding")?;
-    /// assert_eq!((embedding.dtype().as_str(), embedding.shape()[1]), ("f32", 24));
-    /// # Ok::<(), relume::Error>(())
-    /// ```
-    pub fn read(&self, name: &str) -> Result<Tensor> {
-        self.listed(name)?.read().map(Tensor).map_err(Error::file)
-    }
-
-    pub(crate) fn listed(&self, name: &str) -> Result<&StoredTensor> {
-        self.stored.get(name).ok_or_else(|| Error::input(self.about(format!("there is no tensor {name}"))))
     }
 }
 

@@ -1,25 +1,22 @@
 //! Flax: a tree of arrays in one MessagePack file.
 
+use super::orbax::AGGREGATE;
 use super::{Container, shards};
 use crate::encodings::msgpack::Value;
 use crate::encodings::tree;
 use crate::error::Parsed;
 use crate::files::folder::FileHeader;
 use crate::files::map::MappedFile;
-use crate::settings::EXAMPLE_BATCH;
 use crate::{Format, StoredTensor};
 
 pub(super) const CONTAINER: Container = Container {
     format: Format::Flax,
     has_signature,
     claims,
-    find: |folder| shards::find(folder, "flax_model.msgpack", |file| claims(file) && !OF_ORBAX.contains(&&*file.name)),
+    find: |folder| shards::find(folder, "flax_model.msgpack", |file| claims(file) && file.name != AGGREGATE),
     open: |path, _| shards::open(path, Format::Flax, list),
     manifest: None,
 };
-
-/// Files of this encoding that are parts of an Orbax checkpoint.
-const OF_ORBAX: [&str; 2] = ["checkpoint", EXAMPLE_BATCH];
 
 /// MessagePack has no magic number, so this looks for a map whose first key is a name.
 fn has_signature(file: &FileHeader) -> bool {

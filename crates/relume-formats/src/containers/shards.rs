@@ -18,8 +18,8 @@ use crate::{Checkpoint, Format, StoredTensor, limits};
 const INDEX: &str = ".index.json";
 
 /// What training saves beside a model, in the same containers.
-const TRAINER_FILES: [&str; 7] =
-    ["example_batch.", "training_args.", "optimizer.", "scheduler.", "scaler.", "rng_state", "adapter_model."];
+const TRAINER_FILES: [&str; 6] =
+    ["training_args.", "optimizer.", "scheduler.", "scaler.", "rng_state", "adapter_model."];
 
 /// A name such as `model-00002-of-00003.safetensors`.
 pub struct ShardName<'a> {

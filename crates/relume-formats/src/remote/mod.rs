@@ -125,13 +125,13 @@ impl StandIn {
     fn open(&self, pending: &Arc<Pending>) -> Result<Checkpoint> {
         let within = pending.path.strip_prefix(&self.real_root).expect("the path is in the remote's folder");
         let opened = crate::open(&self.root.path().join(within), &pending.options);
-        let mut checkpoint = opened.map_err(|error| self.blame(&error))?;
+        let mut checkpoint = opened.map_err(|error| self.with_real_path(&error))?;
         let missing = checkpoint.missing_data();
         checkpoint.problems.extend(missing);
         let Checkpoint { path, folders, notes, problems, side_file_problems, settings, .. } = &mut checkpoint;
         let statistics = settings.statistics.iter_mut().map(|(path, _)| path);
         folders.iter_mut().chain([path]).chain(statistics).for_each(|path| *path = self.real(path));
-        [notes, problems, side_file_problems].into_iter().flatten().for_each(|it| *it = self.blame(it));
+        [notes, problems, side_file_problems].into_iter().flatten().for_each(|it| *it = self.with_real_path(it));
         for tensor in &mut checkpoint.tensors {
             tensor.path = self.real(&tensor.path).into();
             tensor.pending = tensor.has_data().then(|| pending.clone());
@@ -143,7 +143,7 @@ impl StandIn {
         path.strip_prefix(self.root.path()).map_or_else(|_| path.to_owned(), |rest| self.real_root.join(rest))
     }
 
-    fn blame(&self, diagnostic: &Diagnostic) -> Diagnostic {
+    fn with_real_path(&self, diagnostic: &Diagnostic) -> Diagnostic {
         let moved = diagnostic.path().map(|path| diagnostic.clone().about(Subject::File(self.real(path))));
         moved.unwrap_or_else(|| diagnostic.clone())
     }

@@ -42,16 +42,16 @@ impl Output {
     }
 
     /// Where to write meanwhile.
-    pub fn aside(&self) -> PathBuf {
+    pub fn temporary_path(&self) -> PathBuf {
         match &self.aside {
             Temporary::Folder(folder) => folder.path(),
             Temporary::File { folder, .. } => folder.path().join(&*name(&self.path)),
         }
     }
 
-    /// Makes an error about the place aside name the output instead, which is what the user knows.
-    pub fn blame(&self, error: Diagnostic) -> Diagnostic {
-        match error.path().and_then(|path| path.strip_prefix(self.aside()).ok()) {
+    /// Makes an error about the temporary path name the output instead, which is what the user knows.
+    pub fn with_final_path(&self, error: Diagnostic) -> Diagnostic {
+        match error.path().and_then(|path| path.strip_prefix(self.temporary_path()).ok()) {
             Some(inner) if inner.as_os_str().is_empty() => Diagnostic::at(&self.path, error.explanation()),
             Some(inner) => Diagnostic::at(self.path.join(inner), error.explanation()),
             None => error,
@@ -65,7 +65,7 @@ impl Output {
 
     /// Gives it its name.
     pub fn commit(self) -> Result<()> {
-        let (aside, path) = (self.aside(), &self.path);
+        let (aside, path) = (self.temporary_path(), &self.path);
         match self.aside {
             Temporary::Folder(folder) => folder.commit(),
             Temporary::File { folder: _held, force } => {

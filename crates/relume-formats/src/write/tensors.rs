@@ -56,7 +56,7 @@ impl TensorFile {
             Ok(floats)
         };
         let output = Output::file(path, force)?;
-        (self.write)(&output.aside(), &layout, &mut widened).map_err(|error| output.blame(error))?;
+        (self.write)(&output.temporary_path(), &layout, &mut widened).map_err(|error| output.with_final_path(error))?;
         output.commit()
     }
 }

@@ -6,7 +6,7 @@ use crate::fixtures::CASES;
 use crate::support::*;
 
 fn from(format: Format) -> OpenOptions {
-    OpenOptions { step: None, format: Some(format) }
+    OpenOptions { format: Some(format), ..Default::default() }
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn content_outranks_the_name() {
     let checkpoint = open(folder.root());
     assert_eq!((checkpoint.format, checkpoint.notes.len()), (Format::Safetensors, 0));
     assert_complains(folder.write("other.bin", "not weights"), "other.bin: it is not a checkpoint");
-    let at_step = OpenOptions { step: Some(1), format: None };
+    let at_step = OpenOptions { step: Some(1), ..Default::default() };
     assert_says(complaint_with(folder.root(), &at_step).unwrap(), "no training steps");
 }
 

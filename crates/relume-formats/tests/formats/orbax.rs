@@ -17,7 +17,7 @@ const TWO_PROCESSES: &str = "store-orbax-ocdbt-two-process";
 const SHARDED: &str = "store-orbax-zarr3-sharded";
 
 fn at(step: u64) -> OpenOptions {
-    OpenOptions { step: Some(step), format: None }
+    OpenOptions { step: Some(step), ..Default::default() }
 }
 
 fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {

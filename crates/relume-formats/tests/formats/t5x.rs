@@ -120,7 +120,7 @@ fn steps_are_compared_as_numbers_and_unfinished_ones_skipped() {
     );
     assert_says(&newest.notes[0], "checkpoint_1002.tmp-1649942078, checkpoint_1004");
 
-    let at = |step| OpenOptions { step: Some(step), format: None };
+    let at = |step| OpenOptions { step: Some(step), ..Default::default() };
     assert_eq!(values(&relume_formats::open(run.root(), &at(998)).unwrap(), "target/w"), [1.0]);
     assert_says(complaint_with(run.root(), &at(1002)).unwrap(), "no step 1002; its finished steps are 998, 1000");
     assert_says(complaint_with(&run.path("checkpoint_998"), &at(1000)).unwrap(), "it is step 998 and not 1000");

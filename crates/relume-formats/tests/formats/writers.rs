@@ -104,7 +104,7 @@ fn an_output_has_no_name_until_it_is_committed() {
     let path = folder.path("out.gguf");
     for (content, force) in [(b"old", false), (b"new", true)] {
         let output = Output::file(&path, force).unwrap();
-        write::file(&output.aside(), content).unwrap();
+        write::file(&output.temporary_path(), content).unwrap();
         assert_eq!(path.exists(), force);
         output.commit().unwrap();
     }

@@ -156,7 +156,7 @@ impl Export<'_> {
     }
 
     /// Recognises the output before it exists, so that a setting which its container cannot record is refused at once.
-    pub fn rehearse(&self, format: Format, layout: &[Entry], extras: &Extras) -> Result<()> {
+    pub fn dry_run(&self, format: Format, layout: &[Entry], extras: &Extras) -> Result<()> {
         let Extras { files, header, graph, tensors, .. } = extras;
         let mut settings = match extras.keeps_settings {
             true => self.parameters.source.settings.clone(),

@@ -101,7 +101,7 @@ impl Checkpoint {
         let clock = Clock { options, start: Instant::now() };
         let loading = &LoadOptions { tokenizer: TokenizerUse::Never, ..loading.clone() };
         if is_graph {
-            self.bench_graph(loading, clock)
+            self.graph()?.bench(loading, clock)
         } else if is_policy {
             self.load_policy(loading)?.bench(clock)
         } else {

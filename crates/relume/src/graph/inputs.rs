@@ -43,9 +43,9 @@ pub struct ForwardInputs {
     pub resize: Option<[usize; 2]>,
     /// Their channels.
     pub channels: Channels,
-    /// None, one for all channels, or one for each.
+    /// What is subtracted from the pixels: nothing, one value for all channels, or one for each.
     pub mean: Vec<f32>,
-    /// Likewise.
+    /// What they are then multiplied by: nothing, one value for all channels, or one for each.
     pub norm: Vec<f32>,
 }
 

@@ -19,7 +19,7 @@ pub use report::{Blob, GraphReport};
 use serde_json::{Map, Value};
 
 use self::language::Wiring;
-use crate::{Checkpoint, Error, ErrorKind, Result};
+use crate::{Checkpoint, Device, Error, ErrorKind, LoadOptions, Message, Result, command, message, setting};
 
 /// The family of whatever is interpreted.
 pub(crate) const FAMILY: &str = "graph";
@@ -28,35 +28,57 @@ const END_TOKENS: &str = "end_tokens";
 impl Checkpoint {
     /// Whether it is a graph and no language model, and so loads as a [`Graph`], and not as a [`Model`](crate::Model).
     pub fn is_plain_graph(&self) -> bool {
-        self.interpreted().is_some_and(|graph| Wiring::of(graph).is_none())
+        self.interpreted().is_some_and(|it| Wiring::of(it.graph).is_none())
+    }
+
+    /// Checks that every layer of a [plain graph](Self::is_plain_graph) can run.
+    pub fn load_graph(&self, options: &LoadOptions) -> Result<Graph> {
+        Graph::new(self.graph()?, options)
     }
 
     /// Its graph, unless it has none or that was lifted to a family.
-    pub(crate) fn interpreted(&self) -> Option<&ncnn::Graph> {
-        self.stored.graph.as_ref().filter(|_| self.recognised.is_none())
+    pub(crate) fn interpreted(&self) -> Option<Interpreted<'_>> {
+        Interpreted::new(&self.stored, &self.options.overrides).filter(|_| self.recognised.is_none())
     }
 
-    /// What keeps an interpreted graph from running, beyond the faults of its files.
-    pub(crate) fn graph_problems(&self) -> Vec<Error> {
-        let Some(graph) = self.interpreted() else { return Vec::new() };
-        let mut problems = match (Interpreter::new(&self.stored), Wiring::of(graph)) {
+    pub(crate) fn graph(&self) -> Result<Interpreted<'_>> {
+        self.interpreted().ok_or_else(|| Error::input(self.about("it is not a graph that is interpreted")))
+    }
+}
+
+/// A graph that runs layer by layer.
+#[derive(Clone, Copy)]
+pub(crate) struct Interpreted<'a> {
+    stored: &'a relume_formats::Checkpoint,
+    graph: &'a ncnn::Graph,
+    overrides: &'a [(String, String)],
+}
+
+impl<'a> Interpreted<'a> {
+    fn new(stored: &'a relume_formats::Checkpoint, overrides: &'a [(String, String)]) -> Option<Self> {
+        Some(Self { stored, graph: stored.graph.as_ref()?, overrides })
+    }
+
+    /// What keeps it from running, beyond the faults of its files.
+    pub fn problems(&self) -> Vec<Error> {
+        let mut problems = match (Interpreter::new(self.stored), Wiring::of(self.graph)) {
             (Err(unsupported), _) => unsupported,
-            (Ok(interpreter), Some(wiring)) => wiring.plan(graph, &interpreter).err().into_iter().collect(),
+            (Ok(interpreter), Some(wiring)) => wiring.plan(self.graph, &interpreter).err().into_iter().collect(),
             (Ok(_), None) => Vec::new(),
         };
         problems.extend(self.end_tokens().err());
         problems.into_iter().map(Error::from).collect()
     }
 
-    /// The one field of an interpreted language model's config.
-    pub(crate) fn graph_config(&self) -> Map<String, Value> {
-        let ids = self.end_tokens().ok().filter(|_| self.interpreted().is_some() && !self.is_plain_graph());
+    /// A language model has one field, and any other graph none.
+    pub fn config(&self) -> Map<String, Value> {
+        let ids = self.end_tokens().ok().filter(|_| Wiring::of(self.graph).is_some());
         ids.map(|ids| (END_TOKENS.into(), ids.into())).into_iter().collect()
     }
 
     fn end_tokens(&self) -> std::result::Result<Vec<u32>, String> {
-        self.options.overrides.iter().try_fold(vec![0], |_, (field, value)| {
-            if field != END_TOKENS || self.is_plain_graph() {
+        self.overrides.iter().try_fold(vec![0], |_, (field, value)| {
+            if field != END_TOKENS || Wiring::of(self.graph).is_none() {
                 return Err(format!("an interpreted graph has no field {field} to set; edit its .param instead"));
             }
             let ids = value.trim_matches(['[', ']']).split_terminator(',').map(|id| id.trim().parse().ok());
@@ -65,38 +87,53 @@ impl Checkpoint {
     }
 
     /// Fails with everything that is wrong at once, so that nobody mends a graph one layer at a time.
-    fn interpreter(&self) -> Result<(&ncnn::Graph, Interpreter<'_>)> {
-        let Some(graph) = self.interpreted() else {
-            return Err(Error::input(self.about("it is not a graph that is interpreted")));
-        };
-        let own = self.graph_problems();
-        let own = (!own.is_empty()).then(|| self.about(crate::Message::join(own, "; ")));
+    fn interpreter(&self) -> Result<Interpreter<'a>> {
+        let own = self.problems();
+        let own = (!own.is_empty()).then(|| Error::at(&self.stored.path, Message::join(own, "; ")));
         match self.stored.problems.iter().cloned().chain(own).collect::<Vec<_>>() {
-            problems if problems.is_empty() => Ok((graph, Interpreter::new(&self.stored).expect("it has no problems"))),
-            problems => Err(Error::file(crate::Message::join(problems, "; and "))),
+            problems if problems.is_empty() => Ok(Interpreter::new(self.stored).expect("it has no problems")),
+            problems => Err(Error::file(Message::join(problems, "; and "))),
         }
     }
 
-    /// Fails unless an interpreted graph can be loaded as a language model.
-    pub(crate) fn check_language_graph(&self) -> Result<()> {
-        self.interpreter()?;
-        let remedy = "it is a graph without token, logits and state blobs, so no language model; use `relume forward`";
-        if self.is_plain_graph() { Err(Error::input(self.about(remedy))) } else { Ok(()) }
+    fn plan(&self, shapes: &[Vec<usize>]) -> Result<Plan> {
+        self.interpreter()?.plan(shapes).map_err(|cause| self.misuse(cause))
     }
 
-    /// After [`Self::check_language_graph`], which has planned it once already to find its faults.
-    pub(crate) fn load_language_graph(
-        &self,
-        cpu: Arc<Cpu>,
-        to: Option<Quantization>,
-    ) -> Result<Box<dyn LanguageModel>> {
-        let graph = self.interpreted().expect("it was checked");
-        let interpreter = Interpreter::new(&self.stored).expect("it has no problems");
-        let wiring = Wiring::of(graph).expect("it was checked");
-        let plan = wiring.plan(graph, &interpreter).expect("it has no problems");
-        let shapes = plan.output_shapes();
-        let end_tokens = self.end_tokens().expect("it has no problems");
+    pub fn cpu(&self, options: &LoadOptions) -> Result<Arc<Cpu>> {
+        if options.bf16 {
+            return Err(self.misuse(message!(
+                "it is an interpreted ncnn graph, which runs in f32; leave out {}",
+                setting("bf16")
+            )));
+        }
+        if options.device == Device::Cpu { options.cpu() } else { Err(self.needs_cpu()) }
+    }
+
+    pub fn needs_cpu(&self) -> Error {
+        self.misuse("it is an interpreted ncnn graph, and those do not run on a GPU")
+            .remedy(message!("use {}", setting("device").to("cpu")))
+    }
+
+    pub fn check_language_model(&self) -> Result<()> {
+        self.interpreter()?;
+        let cause = "it is a graph without token, logits and state blobs, so no language model";
+        Wiring::of(self.graph)
+            .map(drop)
+            .ok_or_else(|| self.misuse(cause).remedy(message!("use {}", command("forward"))))
+    }
+
+    /// After [`Self::check_language_model`], which has planned it once already to find its faults.
+    pub fn language_model(&self, cpu: Arc<Cpu>, to: Option<Quantization>) -> Result<Box<dyn LanguageModel>> {
+        let interpreter = Interpreter::new(self.stored).expect("it has no problems");
+        let wiring = Wiring::of(self.graph).expect("it was checked");
+        let plan = wiring.plan(self.graph, &interpreter).expect("it has no problems");
+        let (shapes, end_tokens) = (plan.output_shapes(), self.end_tokens().expect("it has no problems"));
         Ok(Box::new(wiring.bind(compile(plan, cpu, to)?, &shapes, end_tokens)))
+    }
+
+    fn misuse(&self, cause: impl Into<Error>) -> Error {
+        Error::input(Error::at(&self.stored.path, cause))
     }
 }
 

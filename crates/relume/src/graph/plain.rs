@@ -7,9 +7,9 @@ use relume_graph::Program;
 use relume_tensor::{Quantization, Tensor};
 
 use super::inputs::in_order;
-use super::{compile, out_of_memory};
+use super::{Interpreted, compile, out_of_memory};
 use crate::tensor::{Outputs, unwrapped, wrapped};
-use crate::{Checkpoint, Error, LoadOptions, Result};
+use crate::{LoadOptions, Result};
 
 /// A loaded ncnn graph. Threads may share it.
 ///
@@ -25,7 +25,7 @@ use crate::{Checkpoint, Error, LoadOptions, Result};
 /// # Ok::<(), relume::Error>(())
 /// ```
 pub struct Graph {
-    checkpoint: Checkpoint,
+    stored: relume_formats::Checkpoint,
     cpu: Arc<Cpu>,
     quantize: Option<Quantization>,
     latest: Mutex<Option<Arc<Compiled>>>,
@@ -38,25 +38,21 @@ struct Compiled {
     outputs: Vec<(String, Vec<usize>)>,
 }
 
-impl Checkpoint {
-    /// Checks that every layer of a [plain graph](Self::is_plain_graph) can run.
-    pub fn load_graph(&self, options: &LoadOptions) -> Result<Graph> {
-        self.interpreter()?;
-        let (cpu, mut stored) = (self.graph_cpu(options)?, self.stored.clone());
+impl Graph {
+    pub(super) fn new(graph: Interpreted<'_>, options: &LoadOptions) -> Result<Self> {
+        graph.interpreter()?;
+        let (cpu, mut stored) = (graph.cpu(options)?, graph.stored.clone());
         // They are packed again for each shape of the inputs.
         if !options.keep_mapped {
             stored.tensors = stored.tensors.iter().map(|tensor| tensor.owned()).collect::<Result<_>>()?;
         }
-        Ok(Graph {
-            checkpoint: Self { stored, recognised: None, options: self.options.clone() },
-            cpu,
-            quantize: options.quantization(),
-            latest: Mutex::default(),
-        })
+        Ok(Self { stored, cpu, quantize: options.quantization(), latest: Mutex::default() })
     }
-}
 
-impl Graph {
+    fn interpreted(&self) -> Interpreted<'_> {
+        Interpreted::new(&self.stored, &[]).expect("loading checked it")
+    }
+
     /// One pass, from each input blob by name to each output blob, in f32. As in ncnn, there is no batch axis.
     pub fn forward(&self, inputs: &[(&str, crate::Tensor)]) -> Result<Vec<(String, crate::Tensor)>> {
         self.run(unwrapped(inputs)?.into_iter().map(|(name, tensor)| (Some(name), tensor)).collect())
@@ -64,8 +60,8 @@ impl Graph {
 
     /// One tensor may come without a name.
     pub(crate) fn run(&self, given: Vec<(Option<String>, Tensor)>) -> Result<Outputs> {
-        let graph = self.checkpoint.interpreted().expect("loading checked it");
-        let fault = |cause: String| Error::input(self.checkpoint.about(&cause));
+        let graph = self.interpreted().graph;
+        let fault = |cause: String| self.interpreted().misuse(cause);
         let present = graph.inputs().zip(in_order(graph, given).map_err(fault)?).map(|(layer, tensor)| {
             tensor.ok_or_else(|| {
                 fault(format!("{} wants the input {:?}, which is not given", layer.title(), layer.tops[0]))
@@ -92,8 +88,7 @@ impl Graph {
         if let Some(compiled) = latest.as_ref().filter(|compiled| compiled.inputs == inputs) {
             return Ok(compiled.clone());
         }
-        let (graph, interpreter) = self.checkpoint.interpreter()?;
-        let plan = self.checkpoint.plan(&interpreter, &inputs)?;
+        let (graph, plan) = (self.interpreted().graph, self.interpreted().plan(&inputs)?);
         let outputs = graph.outputs().into_iter().map(String::from).zip(plan.output_shapes()).collect();
         // The old weights go before the new ones come.
         *latest = None;

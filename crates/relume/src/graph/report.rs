@@ -7,7 +7,6 @@ use relume_graph::Interpreter;
 use serde::{Serialize, Serializer};
 
 use super::language::Wiring;
-use crate::Checkpoint;
 
 /// An ncnn graph.
 #[derive(Clone, Debug, Serialize)]
@@ -38,12 +37,12 @@ fn as_map<S: Serializer>(counts: &[(String, usize)], serializer: S) -> Result<S:
     serializer.collect_map(counts.iter().cloned())
 }
 
-impl Checkpoint {
-    pub(crate) fn graph_report(&self) -> Option<GraphReport> {
-        let graph = self.stored.graph.as_ref()?;
+impl GraphReport {
+    pub(crate) fn of(stored: &relume_formats::Checkpoint, interpreted: bool) -> Option<Self> {
+        let graph = stored.graph.as_ref()?;
         let inputs: Vec<_> =
             graph.inputs().map(|layer| Blob { name: layer.tops[0].clone(), shape: layer.declared_shape() }).collect();
-        let plan = Interpreter::new(&self.stored).ok().and_then(|interpreter| match Wiring::of(graph) {
+        let plan = Interpreter::new(stored).ok().and_then(|interpreter| match Wiring::of(graph) {
             Some(wiring) => wiring.plan(graph, &interpreter).ok(),
             None => interpreter.plan(&inputs.iter().map(|blob| blob.shape.clone()).collect::<Option<Vec<_>>>()?).ok(),
         });
@@ -55,6 +54,6 @@ impl Checkpoint {
         graph.layers.iter().for_each(|layer| *counts.entry(layer.kind.clone()).or_default() += 1);
         let mut layers = Vec::from_iter(counts);
         layers.sort_by_key(|&(_, count)| Reverse(count));
-        Some(GraphReport { interpreted: self.recognised.is_none(), inputs, outputs, layers })
+        Some(Self { interpreted, inputs, outputs, layers })
     }
 }

@@ -4,7 +4,6 @@ mod bench;
 mod datasets;
 mod episode;
 mod forward;
-mod plot;
 mod prepare;
 mod resize;
 
@@ -16,7 +15,6 @@ use serde::Serialize;
 
 use self::datasets::Datasets;
 pub use self::episode::{Actions, Episode, EpisodeOptions};
-pub use self::plot::plot_actions;
 pub use self::prepare::{Observation, Task};
 use crate::engine::Engine;
 use crate::{Checkpoint, Error, LoadOptions, OpenOptions, Quantize, Result, TokenizerUse};

@@ -17,7 +17,6 @@ use super::{Container, Manifest, t5x};
 use crate::encodings::{ocdbt, tree};
 use crate::files::folder::FileHeader;
 use crate::files::paths;
-use crate::settings::{EXAMPLE_BATCH, STATISTICS};
 use crate::stored::Source;
 use crate::{Checkpoint, Format, OpenOptions, StoredTensor, read_text};
 
@@ -35,7 +34,7 @@ pub const CONTAINER: Container = Container {
 };
 
 /// The file of the aggregated leaves.
-const AGGREGATE: &str = "checkpoint";
+pub const AGGREGATE: &str = "checkpoint";
 const NO_DATA: &str = "it lists an Orbax tree's tensors but holds no weights; \
                        running needs the files that were saved beside it, and those of the run around it";
 
@@ -46,7 +45,7 @@ fn is_checkpoint(folder: &Path) -> bool {
 /// The files that stand for the checkpoint that they lie in.
 fn claims(file: &FileHeader) -> bool {
     const OF_TREE: [&str; 5] = [AGGREGATE, metadata::NAME, ocdbt::MANIFEST, "_sharding", "_strings.json"];
-    const AROUND: [&str; 4] = ["_CHECKPOINT_METADATA", commit::MARK, EXAMPLE_BATCH, STATISTICS];
+    const AROUND: [&str; 2] = ["_CHECKPOINT_METADATA", commit::MARK];
     let (name, folder) = (&&*file.name, paths::parent(&file.path));
     (OF_TREE.contains(name) && layout::is_tree(&folder)) || (AROUND.contains(name) && is_checkpoint(&folder))
 }

@@ -3,14 +3,14 @@
 mod values;
 
 use std::collections::HashSet;
-use std::ops::ControlFlow;
 
+use relume_diagnostic::{Diagnostic, Result};
 use relume_models::export::Parameters;
 use relume_tensor::Tensor;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::{Checkpoint, Error, Result};
+use crate::{Progress, Source};
 
 /// How two checkpoints differ. Each pair has the first one's side first. Optimizer state is not compared.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -62,69 +62,60 @@ pub struct TensorDifference {
 
 /// A checkpoint's tensors under the names that the comparison goes by.
 struct Side<'a> {
-    checkpoint: &'a Checkpoint,
+    checkpoint: &'a Source<'a>,
     parameters: Option<Parameters<'a>>,
 }
 
-impl Checkpoint {
-    /// Compares it with `other`, across formats. [`Self::convert`] has an example.
-    ///
-    /// `progress` is given how many tensors are done and how many there are, and may break off.
-    pub fn diff(
-        &self,
-        other: &Self,
-        tolerance: f64,
-        mut progress: impl FnMut(usize, usize) -> ControlFlow<()>,
-    ) -> Result<Comparison> {
-        let sides = Side::pair(self, other)?;
-        let [own, its] = sides.each_ref().map(Side::names);
-        let [in_own, in_its] = [&own, &its].map(|names| names.iter().copied().collect::<HashSet<_>>());
-        let shared: Vec<_> = own.iter().copied().filter(|name| in_its.contains(name)).collect();
-        let mut comparison = Comparison {
-            config: config_differences(&sides),
-            only_in_a: sides[0].without(&own, &in_its),
-            only_in_b: sides[1].without(&its, &in_own),
-            shared: shared.len(),
-            ..Comparison::default()
-        };
-        let mut seen = HashSet::new();
-        for (done, name) in shared.iter().enumerate() {
-            if progress(done, shared.len()).is_break() {
-                return Err(Error::file(self.about("interrupted before the comparison was complete")));
-            }
-            let names = sides.each_ref().map(|side| side.label(name));
-            // A head that is tied on both sides is the embedding again.
-            if !seen.insert(names.clone()) {
-                comparison.shared -= 1;
-                continue;
-            }
-            if self.stored.is_manifest() || other.stored.is_manifest() {
-                comparison.unread += 1;
-                if let [Some(a), Some(b)] = sides.each_ref().map(|side| side.shape(name))
-                    && a != b
-                {
-                    comparison.tensors.push(values::of_shapes(names, [a, b]));
-                }
-            } else {
-                comparison.tensors.extend(values::compare(names, &sides[0].read(name)?, &sides[1].read(name)?));
-            }
+/// Compares two checkpoints, across formats.
+pub fn diff(a: &Source<'_>, b: &Source<'_>, tolerance: f64, progress: &mut Progress<'_>) -> Result<Comparison> {
+    let sides = Side::pair(a, b)?;
+    let [own, its] = sides.each_ref().map(Side::names);
+    let [in_own, in_its] = [&own, &its].map(|names| names.iter().copied().collect::<HashSet<_>>());
+    let shared: Vec<_> = own.iter().copied().filter(|name| in_its.contains(name)).collect();
+    let mut comparison = Comparison {
+        config: config_differences(&sides),
+        only_in_a: sides[0].without(&own, &in_its),
+        only_in_b: sides[1].without(&its, &in_own),
+        shared: shared.len(),
+        ..Comparison::default()
+    };
+    let mut seen = HashSet::new();
+    for (done, name) in shared.iter().enumerate() {
+        if progress(done, shared.len()).is_break() {
+            return Err(Diagnostic::file(a.about("interrupted before the comparison was complete")));
         }
-        let error = |tensor: &TensorDifference| tensor.error.unwrap_or(f64::INFINITY);
-        comparison.tensors.sort_by(|a, b| error(b).total_cmp(&error(a)));
-        comparison.equal = comparison.tensors.iter().all(|tensor| tensor.error.is_some_and(|error| error <= tolerance))
-            && comparison.config.iter().all(|difference| !difference.changes_outputs)
-            && (comparison.only_in_a.is_empty() && comparison.only_in_b.is_empty());
-        Ok(comparison)
+        let names = sides.each_ref().map(|side| side.label(name));
+        // A head that is tied on both sides is the embedding again.
+        if !seen.insert(names.clone()) {
+            comparison.shared -= 1;
+            continue;
+        }
+        if a.stored.is_manifest() || b.stored.is_manifest() {
+            comparison.unread += 1;
+            if let [Some(a), Some(b)] = sides.each_ref().map(|side| side.shape(name))
+                && a != b
+            {
+                comparison.tensors.push(values::of_shapes(names, [a, b]));
+            }
+        } else {
+            comparison.tensors.extend(values::compare(names, &sides[0].read(name)?, &sides[1].read(name)?));
+        }
     }
+    let error = |tensor: &TensorDifference| tensor.error.unwrap_or(f64::INFINITY);
+    comparison.tensors.sort_by(|a, b| error(b).total_cmp(&error(a)));
+    comparison.equal = comparison.tensors.iter().all(|tensor| tensor.error.is_some_and(|error| error <= tolerance))
+        && comparison.config.iter().all(|difference| !difference.changes_outputs)
+        && (comparison.only_in_a.is_empty() && comparison.only_in_b.is_empty());
+    Ok(comparison)
 }
 
 impl<'a> Side<'a> {
-    fn pair(a: &'a Checkpoint, b: &'a Checkpoint) -> Result<[Self; 2]> {
+    fn pair(a: &'a Source<'a>, b: &'a Source<'a>) -> Result<[Self; 2]> {
         let damaged = [a, b].into_iter().filter(|side| !side.stored.is_manifest());
         if let Some(problem) = damaged.flat_map(|side| &side.stored.problems).next() {
-            return Err(Error::file(problem));
+            return Err(Diagnostic::file(problem));
         }
-        let parameters = match [a, b].map(|side| Parameters::as_found(side.recognised.as_ref()?, &side.stored)) {
+        let parameters = match [a, b].map(|side| Parameters::as_found(side.recognised?, side.stored)) {
             [Some(mut own), Some(mut its)] if own.info.name == its.info.name => {
                 own.align_with(&its);
                 its.align_with(&own);
@@ -164,12 +155,11 @@ impl<'a> Side<'a> {
             Some(parameters) => parameters.get(name),
             None => self.checkpoint.stored.get(name).expect("it gave the name").read(),
         }
-        .map_err(Error::file)
     }
 
     /// The settings that decide the outputs, and some that do not.
     fn settings(&self) -> [Map<String, Value>; 2] {
-        let Checkpoint { stored, recognised, .. } = self.checkpoint;
+        let Source { stored, recognised, .. } = self.checkpoint;
         let shown = recognised.as_ref().map(|recognised| recognised.config.clone());
         let Some(parameters) = &self.parameters else {
             let family = ("family".to_owned(), recognised.as_ref().map(|recognised| recognised.info.name).into());

@@ -3,10 +3,8 @@
 use std::io::Write;
 use std::path::Path;
 
+use relume_diagnostic::{At, Diagnostic, Result};
 use relume_formats::AtomicFile;
-
-use super::Actions;
-use crate::{Error, Result};
 
 const WIDTH: f64 = 760.0;
 /// The edges of each panel's frame, its height, and the distance from one to the next.
@@ -19,12 +17,22 @@ const STYLE: &str = "text{font:12px sans-serif;fill:#333}.value{text-anchor:end}
                      .frame{fill:none;stroke:#bbb}.zero{stroke:#ddd}polyline{fill:none;stroke-linejoin:round}\
                      .done{stroke:#1f5fbf;stroke-width:2}.foreseen{stroke:#e08a1e;opacity:.7}circle{fill:#1f5fbf}";
 
-/// Draws the steps of an episode to an SVG file: a panel for each number of an action, with what was carried out
-/// and what each chunk foresaw.
-pub fn plot_actions(steps: &[Actions], path: &Path, force: bool) -> Result<()> {
+/// One step of an episode.
+pub struct Actions<'a> {
+    /// The action that was carried out.
+    pub next: &'a Vec<f32>,
+    /// The actions that the policy predicted, from this step on.
+    pub chunk: &'a [Vec<f32>],
+}
+
+/// Writes a panel for each number of an action.
+pub fn plot_actions(steps: &[Actions<'_>], path: &Path, force: bool) -> Result<()> {
     relume_formats::extension::check_file(path, &["svg"])?;
-    let numbers =
-        steps.iter().map(|step| step.next.len()).min().ok_or_else(|| Error::input("there are no actions to plot"))?;
+    let numbers = steps
+        .iter()
+        .map(|step| step.next.len())
+        .min()
+        .ok_or_else(|| Diagnostic::input("there are no actions to plot"))?;
     let last = steps.iter().enumerate().map(|(step, actions)| step + actions.chunk.len()).max().unwrap_or(0).max(2) - 1;
     let x = |step: usize| LEFT + 8.0 + (RIGHT - LEFT - 16.0) * step as f64 / last as f64;
     let bottom = TOP + PITCH * numbers as f64;
@@ -43,16 +51,16 @@ pub fn plot_actions(steps: &[Actions], path: &Path, force: bool) -> Result<()> {
     let ticks = (0..=last).step_by(last.div_ceil(12));
     svg.extend(ticks.map(|step| format!(r#"<text class="step" x="{:.1}" y="{bottom}">{step}</text>"#, x(step))));
 
-    let mut file = AtomicFile::create(path, force).map_err(Error::file)?;
-    writeln!(file, "{}\n</svg>", svg.join("\n")).map_err(|error| Error::io(path, error))?;
-    file.commit().map_err(Error::file)
+    let mut file = AtomicFile::create(path, force)?;
+    writeln!(file, "{}\n</svg>", svg.join("\n")).at(path)?;
+    file.commit()
 }
 
-fn panel(steps: &[Actions], number: usize, x: &dyn Fn(usize) -> f64) -> Vec<String> {
+fn panel(steps: &[Actions<'_>], number: usize, x: &dyn Fn(usize) -> f64) -> Vec<String> {
     let values = |actions: &mut dyn Iterator<Item = &Vec<f32>>| -> Vec<f64> {
         actions.filter_map(|action| action.get(number)).map(|&value| value.into()).collect()
     };
-    let done = values(&mut steps.iter().map(|step| &step.next));
+    let done = values(&mut steps.iter().map(|step| step.next));
     let foreseen: Vec<_> = steps.iter().map(|step| values(&mut step.chunk.iter())).collect();
     let all = || foreseen.iter().flatten().chain(&done).copied();
     let (low, high) = (all().fold(f64::INFINITY, f64::min), all().fold(f64::NEG_INFINITY, f64::max));

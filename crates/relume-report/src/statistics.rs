@@ -1,9 +1,9 @@
 //! Looks at a tensor's values.
 
+use relume_diagnostic::Result;
+use relume_formats::StoredTensor;
 use relume_tensor::Tensor;
 use serde::Serialize;
-
-use crate::{Checkpoint, Error, Result};
 
 /// A summary of a tensor's values. All but the counts are over the finite ones.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -20,25 +20,17 @@ pub struct Statistics {
     pub all_zero: bool,
 }
 
-impl Checkpoint {
-    /// Reads and summarises one tensor. `None` if it has no data here, or no shape.
-    pub fn statistics(&self, name: &str) -> Result<Option<Statistics>> {
-        let stored = self.listed(name)?;
-        if !stored.has_data() || stored.is_unshaped() {
-            return Ok(None);
-        }
-        let tensor = stored.read().map_err(Error::file)?;
-        let statistics = Statistics::of(&tensor);
-        tensor.bytes().release();
-        Ok(Some(statistics))
-    }
-}
-
 impl Statistics {
+    /// Reads and summarises a tensor. `None` if it has no data here, or no shape.
+    #[doc(hidden)]
+    pub fn read(stored: &StoredTensor) -> Result<Option<Self>> {
+        with_values(stored, Self::of)
+    }
+
     pub(crate) fn of(tensor: &Tensor) -> Self {
         let mut result = Self { min: f32::INFINITY, max: f32::NEG_INFINITY, ..Self::default() };
         let (mut sum, mut squares) = (0.0, 0.0);
-        for_each_run(tensor, |values| {
+        tensor.for_each_run(|values| {
             for &value in values {
                 if value.is_finite() {
                     (result.min, result.max) = (result.min.min(value), result.max.max(value));
@@ -62,13 +54,13 @@ impl Statistics {
     }
 }
 
-/// Shows a tensor's values in order, a few thousand at a time.
-pub fn for_each_run(tensor: &Tensor, mut visit: impl FnMut(&[f32])) {
-    const RUN: usize = 4096;
-    let ((per_unit, unit_bytes), mut values) = (tensor.dtype().unit(), [0.0; RUN]);
-    for bytes in tensor.bytes().chunks(RUN / per_unit * unit_bytes) {
-        let values = &mut values[..bytes.len() / unit_bytes * per_unit];
-        tensor.dtype().decode(bytes, values);
-        visit(values);
+/// What `look` makes of a tensor's values, if it has any that can be read.
+pub(crate) fn with_values<T>(stored: &StoredTensor, look: impl Fn(&Tensor) -> T) -> Result<Option<T>> {
+    if !stored.has_data() || stored.is_unshaped() {
+        return Ok(None);
     }
+    let tensor = stored.read()?;
+    let seen = look(&tensor);
+    tensor.bytes().release();
+    Ok(Some(seen))
 }

@@ -3,7 +3,6 @@
 use relume_tensor::{DType, Tensor};
 
 use super::TensorDifference;
-use crate::statistics::for_each_run;
 
 /// A relative error below this is what quantising leaves. Unrelated weights have about 1.4.
 const ALIKE: f64 = 0.2;
@@ -34,7 +33,7 @@ fn errors(a: &Tensor, b: &Tensor) -> Option<(f64, f64)> {
     let (mut largest, mut worst, mut squares, mut squared_gaps) = (1f32, 0f64, 0.0, 0.0);
     let (per_unit, unit_bytes) = b.dtype().unit();
     let (mut others, mut rest) = (Vec::new(), &b.bytes()[..]);
-    for_each_run(a, |values| {
+    a.for_each_run(|values| {
         others.resize(values.len(), 0.0);
         b.dtype().decode(rest.split_off(..values.len() / per_unit * unit_bytes).expect("it has as many"), &mut others);
         for (&own, &its) in values.iter().zip(&others) {
@@ -78,7 +77,7 @@ fn hint(a: &Tensor, b: &Tensor, relative: Option<f64>) -> Option<&'static str> {
 /// A hash of the runs of `length` elements, whatever their order.
 fn fingerprint(tensor: &Tensor, length: usize) -> u64 {
     let (mut sum, mut hash, mut left) = (0u64, 0u64, length);
-    for_each_run(tensor, |values| {
+    tensor.for_each_run(|values| {
         for value in values {
             // Adding zero makes -0 the same as 0.
             hash = (hash ^ u64::from((value + 0.0).to_bits()) ^ 1 << 63).wrapping_mul(0x9e37_79b9_7f4a_7c15);
