@@ -16,11 +16,10 @@ use crate::plan::Plan;
 impl Plan<'_> {
     pub fn write(&self, out: &Path, progress: &mut Progress<'_>) -> Result<()> {
         let (host, steps) = (self.source.host, 2 * self.layout.len());
-        let create = || if self.is_file() { Output::file } else { Output::folder }(out, self.force);
         // Its refusals come before a download, and no signal in the download leaves it behind.
-        drop(create()?);
+        drop(self.start(out)?);
         self.source.prepare(out, steps, progress)?;
-        let output = create()?;
+        let output = self.start(out)?;
         self.extras.notes.iter().chain(&self.tokenizer.note).for_each(|note| host.tell(note));
 
         let (path, mut done, mut sums) = (output.temporary_path(), 0.., vec![0; self.layout.len()]);
@@ -29,10 +28,8 @@ impl Plan<'_> {
             advance()?;
             self.tensor(index).inspect(|tensor| sums[index] = checksum(tensor))
         };
-        let written = (self.write_side_files(&path))
-            .and_then(|()| output.check(&(self.writer.entries)(self).iter().map(String::as_str).collect::<Vec<_>>()))
-            .and_then(|()| (self.writer.write)(self, &path, &mut next));
-        let read = written.and_then(|()| self.read_back(&path, &sums, &mut advance));
+        let read =
+            (self.writer.write)(self, &path, &mut next).and_then(|()| self.read_back(&path, &sums, &mut advance));
         let stored = read.map_err(|error| output.with_final_path(error))?;
         if let Some(original) = &self.tokenizer.original
             && !host.tokenizer_of(stored).is_ok_and(|own| original.agrees_with(&own))
@@ -41,6 +38,13 @@ impl Plan<'_> {
             host.tell(&Diagnostic::warning(cause));
         }
         output.commit()
+    }
+
+    /// An output with the side files in it, which will replace nothing that it should not.
+    fn start(&self, out: &Path) -> Result<Output> {
+        let output = if self.is_file() { Output::file } else { Output::folder }(out, self.force)?;
+        self.write_side_files(&output.temporary_path()).map_err(|error| output.with_final_path(error))?;
+        output.check(&Vec::from_iter((self.writer.entries)(self).iter().map(String::as_str))).map(|()| output)
     }
 
     fn write_side_files(&self, folder: &Path) -> Result<()> {
