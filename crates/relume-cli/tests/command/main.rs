@@ -7,6 +7,7 @@ mod bench;
 #[path = "../../../relume-formats/tests/formats/build.rs"]
 mod build;
 mod cases;
+mod config_keys;
 mod convert;
 mod device;
 mod diff;

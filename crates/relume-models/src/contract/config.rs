@@ -153,6 +153,10 @@ impl<'a> SettingsFile<'a> {
         self.map.is_some()
     }
 
+    pub fn has_keys(self) -> bool {
+        self.map.is_some_and(|map| !map.is_empty())
+    }
+
     pub fn raw(self, key: &str) -> Option<&'a Value> {
         self.map?.get(&format!("{}{key}", self.prefix))
     }

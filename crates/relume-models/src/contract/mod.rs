@@ -13,6 +13,7 @@ pub mod policy;
 pub mod random;
 mod reader;
 pub mod recognised;
+mod refusals;
 mod weights;
 
 pub use self::config::*;
@@ -23,4 +24,5 @@ pub use self::layout::*;
 pub use self::naming::*;
 pub use self::output::*;
 pub use self::reader::*;
+pub use self::refusals::check_causal;
 pub use self::weights::*;

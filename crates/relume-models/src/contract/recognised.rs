@@ -9,6 +9,7 @@ use super::family::{Family, Info, Member, Spec};
 use super::naming::Naming;
 use super::outline::Outline;
 use super::policy;
+use super::refusals::check_loading_keys;
 
 /// The most elements in one fresh parameter, which is held in memory: 8 GiB of f32.
 const MOST_ELEMENTS: usize = 1 << 31;
@@ -43,7 +44,8 @@ impl Recognised {
     /// `None` if the checkpoint is of another family. Unshaped tensors get their shapes.
     pub(crate) fn of<F: Family>(checkpoint: &mut Checkpoint, overrides: &Overrides) -> Option<Self> {
         let mut config = ConfigBuilder::new(overrides);
-        Some(match F::recognise(checkpoint, &mut config)? {
+        let member = F::recognise(checkpoint, &mut config)?;
+        Some(match check_loading_keys(checkpoint).and(member) {
             Ok(Member { spec, naming, title }) => {
                 let problems = naming.apply(checkpoint);
                 Self { title, problems, model: Some(Model { spec: Box::new(spec), naming }), ..Self::new::<F>(config) }

@@ -52,10 +52,18 @@ pub fn outline(c: &Config) -> Outline {
     })
 }
 
-const MISTRAL: Defaults = Defaults { has_window: true, window: Some(4096), context: 131_072, ..Defaults::USUAL };
-const QWEN2: Defaults = Defaults { window_is_optional: true, qkv_bias: true, context: 32_768, ..MISTRAL };
-const PHI3: Defaults =
-    Defaults { has_window: true, rotary_fraction: Some(1.0), epsilon: 1e-5, context: 4096, ..Defaults::USUAL };
+const LLAMA: Defaults = Defaults { switches: &["attention_bias", "mlp_bias"], end_token: Some(2), ..Defaults::USUAL };
+const MISTRAL: Defaults = Defaults { has_window: true, window: Some(4096), context: 131_072, switches: &[], ..LLAMA };
+const QWEN2: Defaults =
+    Defaults { window_is_optional: true, qkv_bias: true, context: 32_768, end_token: None, ..MISTRAL };
+const PHI3: Defaults = Defaults {
+    has_window: true,
+    rotary_fraction: Some(1.0),
+    epsilon: 1e-5,
+    context: 4096,
+    end_token: Some(32_000),
+    ..Defaults::USUAL
+};
 /// IPEX-LLM pads a Qwen2's MLP with zeros to a multiple of this as it loads, and leaves the config as it was.
 const MLP_PADDING: usize = 256;
 
@@ -69,11 +77,11 @@ impl Family for Llama {
         let (kind, mut names) = (model_type(checkpoint), Names::usual(checkpoint));
         // Many types have the same names and other maths, so an unknown one is never taken for a Llama.
         let (title, defaults) = match kind {
-            Some("llama") => ("Llama", Defaults::USUAL),
+            Some("llama") => ("Llama", LLAMA),
             Some("mistral") => ("Mistral", MISTRAL),
             Some("qwen2") => ("Qwen2", QWEN2),
             Some("phi3") => ("Phi-3", PHI3),
-            None if names.finds(checkpoint, names.down) => ("named like a Llama", Defaults::USUAL),
+            None if names.finds(checkpoint, names.down) => ("named like a Llama", LLAMA),
             _ => return None,
         };
         names.interleaved = kind == Some("llama") && checkpoint.settings.header.is_some();

@@ -86,6 +86,8 @@ const GGUF: Names = Names { mlp_norm: "", gate: "", fused_gate_up: "", norms_hav
 const DEFAULTS: Defaults = Defaults {
     activation: Activation::GeluTanh,
     epsilon: 1e-5,
+    epsilon_keys: &["layer_norm_eps", "layer_norm_epsilon"],
+    switches: &["qk_layernorm"],
     rotary_fraction: Some(0.5),
     qkv_bias: true,
     other_biases: true,

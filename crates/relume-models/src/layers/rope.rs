@@ -12,6 +12,9 @@ use crate::contract::{SettingsFile, check, decimal};
 /// GGUF's tensors that are really settings.
 pub const FACTOR_TENSORS: [&str; 3] = ["rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight"];
 
+/// As large as any size of a config may be. A larger one is refused later, and must not be allocated for.
+const MOST_TURNED: usize = 1 << 24;
+
 /// What each frequency is divided by.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
@@ -68,7 +71,13 @@ impl Scaling {
         })
     }
 
-    pub fn from_gguf(header: SettingsFile<'_>, checkpoint: &Checkpoint) -> Result<Option<Self>> {
+    /// `size` is how much of a head is turned.
+    pub fn from_gguf(
+        header: SettingsFile<'_>,
+        checkpoint: &Checkpoint,
+        size: usize,
+        context: usize,
+    ) -> Result<Option<Self>> {
         let [factors, short, long] = FACTOR_TENSORS.map(|name| {
             let tensor = checkpoint.get(name).map(|tensor| tensor.read());
             tensor.transpose().map(|tensor| tensor.map(|tensor| tensor.to_f32()))
@@ -80,7 +89,14 @@ impl Scaling {
             Some("none" | "longrope") => None,
             Some(other) => return Err(refusal(header.name, other)),
         };
+        let magnitude = header.get("rope.scaling.attn_factor")?.unwrap_or(1.0);
         match (factor, factors?, short?, long?) {
+            // llama.cpp multiplies by it under any scaling, which longrope with equal factors can state.
+            (factor, factors, None, None) if magnitude != 1.0 && size <= MOST_TURNED => {
+                let mut short = factors.unwrap_or_else(|| vec![1.0; size / 2]);
+                short.iter_mut().for_each(|divisor| *divisor *= factor.unwrap_or(1.0) as f32);
+                Ok(Some(Self::Longrope { long: short.clone(), short, original_context: context, magnitude }))
+            }
             (None, None, None, None) => Ok(None),
             (Some(factor), None, None, None) => Ok(Some(Self::Linear { factor })),
             (None, Some(factors), None, None) => Ok(Some(Self::Factors { factors })),
@@ -88,7 +104,7 @@ impl Scaling {
                 short,
                 long,
                 original_context: header.need("rope.scaling.original_context_length")?,
-                magnitude: header.get("rope.scaling.attn_factor")?.unwrap_or(1.0),
+                magnitude,
             })),
             _ => Err("the file's rope factors are incomplete, or combine kinds of scaling".into()),
         }

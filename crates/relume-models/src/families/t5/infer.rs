@@ -7,7 +7,7 @@ use relume_formats::Checkpoint;
 use super::config::Side;
 use super::gin;
 use super::naming::{Key, Origin};
-use crate::contract::{ConfigBuilder, SettingsFile};
+use crate::contract::{ConfigBuilder, SettingsFile, check_causal};
 use crate::layers::activation::Named;
 
 /// Relative positions set no limit of their own. This one keeps a stray file from attending for hours.
@@ -127,12 +127,17 @@ fn read_json(
     // transformers 5 writes `tie_word_embeddings: true` for every T5, and says the rest in a key of its own.
     let tie = json.get::<bool>("tie_word_embeddings")?;
     if has_decoder {
+        check_causal(json)?;
         let layers = json.any::<usize>(&["num_decoder_layers", "num_layers"])?;
         builder.compare("decoder_layers", json.name, "num_decoder_layers", layers);
         builder.set("tied", lacks_head && tie != Some(false));
     }
-    let scale = json.get("scale_decoder_outputs")?.or(tie).unwrap_or(true);
-    builder.set("scale_output", scale && model_type != "mt5");
+    let scale = match &*model_type {
+        // transformers 4 scales a tied mT5, as it does a T5. Version 5 calls every mT5 tied, and scales none.
+        "mt5" => tie == Some(true) && !is_from_transformers_5(json)?,
+        _ => json.get("scale_decoder_outputs")?.or(tie).unwrap_or(true),
+    };
+    builder.set("scale_output", scale);
     if let Some(distance) = json.get::<usize>("relative_attention_max_distance")? {
         builder.set("max_distance", distance);
     }
@@ -151,8 +156,14 @@ fn read_json(
     let default = if model_type == "t5" { "relu" } else { "gated-gelu" };
     let projection: String = json.get("feed_forward_proj")?.unwrap_or_else(|| default.into());
     let gate = projection.strip_prefix("gated-");
+    let is_gated = json.get("is_gated_act")?.unwrap_or(gate.is_some());
     let implied = if projection == "gated-gelu" { "gelu_new" } else { gate.unwrap_or(&projection) };
     let name: String = json.get("dense_act_fn")?.unwrap_or_else(|| implied.into());
     let first = Named::parse(&name, Activation::GeluErf, json.name);
-    Ok(Some(first.map(|first| [first].into_iter().chain(gate.map(|_| Named(Activation::Identity))).collect())))
+    Ok(Some(first.map(|first| [first].into_iter().chain(is_gated.then_some(Named(Activation::Identity))).collect())))
+}
+
+fn is_from_transformers_5(json: SettingsFile<'_>) -> Result<bool> {
+    let version = json.get::<String>("transformers_version")?.unwrap_or_default();
+    Ok(version.split('.').next().and_then(|major| major.parse::<u32>().ok()).is_some_and(|major| major >= 5))
 }

@@ -5,7 +5,7 @@ use relume_diagnostic::{Diagnostic, Result};
 use relume_formats::Checkpoint;
 
 use super::naming::Names;
-use crate::contract::{ConfigBuilder, SettingsFile, check, decimal, model_type, shape_of};
+use crate::contract::{ConfigBuilder, SettingsFile, check, check_causal, decimal, model_type, shape_of};
 use crate::layers::activation::Named;
 use crate::layers::rope::Scaling;
 
@@ -14,6 +14,11 @@ use crate::layers::rope::Scaling;
 pub struct Defaults {
     pub activation: Activation,
     pub epsilon: f64,
+    /// The keys that can give it. Another type's key is ignored, as transformers ignores it.
+    pub epsilon_keys: &'static [&'static str],
+    /// The switches that the type has, of `attention_bias`, `mlp_bias` and `qk_layernorm`.
+    pub switches: &'static [&'static str],
+    pub end_token: Option<u32>,
     pub context: usize,
     /// With `None` it is `width / heads`.
     pub head_size: Option<usize>,
@@ -37,6 +42,9 @@ impl Defaults {
     pub const USUAL: Self = Self {
         activation: Activation::Silu,
         epsilon: 1e-6,
+        epsilon_keys: &["rms_norm_eps"],
+        switches: &[],
+        end_token: None,
         context: 2048,
         head_size: None,
         rotary_fraction: None,
@@ -91,24 +99,25 @@ pub fn infer(
 
     let json = SettingsFile::config_json(checkpoint);
     let has = |module: &str, leaf: &str| checkpoint.get(&names.in_layer(0, module, leaf)).is_some();
-    let attention_bias = json.get("attention_bias")? == Some(true) || defaults.other_biases;
+    let is_on = |key| Ok::<_, Diagnostic>(defaults.switches.contains(&key) && json.get(key)? == Some(true));
+    let attention_bias = is_on("attention_bias")? || defaults.other_biases;
     let has_qkv_bias = has(names.qkv[0], "bias") || has(names.fused_qkv, "bias");
     builder.set("qkv_bias", defaults.qkv_bias || attention_bias || has_qkv_bias);
     builder.set("out_bias", attention_bias || has(names.out, "bias"));
-    builder.set("mlp_bias", defaults.other_biases || json.get("mlp_bias")? == Some(true) || has(names.down, "bias"));
+    builder.set("mlp_bias", defaults.other_biases || is_on("mlp_bias")? || has(names.down, "bias"));
     let has_head = |leaf: &str| checkpoint.get(&names.last(names.head, layers, leaf)).is_some();
     builder.set("head_bias", defaults.other_biases || has_head("bias"));
-    builder.set("head_norms", defaults.head_norms || json.get("qk_layernorm")? == Some(true));
+    builder.set("head_norms", defaults.head_norms || is_on("qk_layernorm")?);
     builder.set("tied", stated.tied && !has_head("weight"));
     Ok(())
 }
 
 fn read_json(defaults: Defaults, checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Result<Stated> {
     let json = SettingsFile::config_json(checkpoint);
-    let is_scaled =
-        json.raw("rope_scaling").and_then(|scaling| scaling.as_object()).is_some_and(|keys| !keys.is_empty());
-    let rope = json.section(if is_scaled { "rope_scaling" } else { "rope_parameters" });
-    let anywhere = |key| Ok::<_, Diagnostic>(json.section("rope_parameters").get::<f64>(key)?.or(json.get(key)?));
+    check_causal(json)?;
+    // The older key replaces the newer one whole, and what is inside either outranks the top level.
+    let rope = json.section(if json.section("rope_scaling").has_keys() { "rope_scaling" } else { "rope_parameters" });
+    let anywhere = |key| Ok::<_, Diagnostic>(rope.get::<f64>(key)?.or(json.get(key)?));
     let width = json.any::<usize>(&["hidden_size", "n_embd"])?;
     let heads = json.any::<usize>(&["num_attention_heads", "n_head"])?;
     let head_size = json
@@ -131,10 +140,7 @@ fn read_json(defaults: Defaults, checkpoint: &Checkpoint, builder: &mut ConfigBu
         None => Ok(Named(defaults.activation)),
     };
     builder.accept("activation", activation);
-    builder.set(
-        "epsilon",
-        json.any(&["rms_norm_eps", "layer_norm_eps", "layer_norm_epsilon"])?.unwrap_or(defaults.epsilon),
-    );
+    builder.set("epsilon", json.any(defaults.epsilon_keys)?.unwrap_or(defaults.epsilon));
     let rotary_size = rotary_size.or(head_size.map(|size| (size as f64 * fraction) as usize));
     if fraction == 1.0 {
         builder.set("rotary_size", rotary_size)
@@ -146,7 +152,9 @@ fn read_json(defaults: Defaults, checkpoint: &Checkpoint, builder: &mut ConfigBu
     read_window(json, defaults, builder)?;
     builder.set("context", context);
     let generation = SettingsFile::new("generation_config.json", checkpoint.settings.generation.as_ref());
-    builder.set("end_tokens", generation.tokens("eos_token_id")?.or(json.tokens("eos_token_id")?).unwrap_or_default());
+    let ends = generation.tokens("eos_token_id")?.or(json.tokens("eos_token_id")?);
+    let usual_end = defaults.end_token.filter(|_| json.exists() && json.raw("eos_token_id").is_none());
+    builder.set("end_tokens", ends.unwrap_or(Vec::from_iter(usual_end)));
 
     for field in ["activation", "epsilon", "rope_theta", "context"].into_iter().filter(|_| !json.exists()) {
         builder.assume(field, builder.fields[field].clone(), "the usual value; there is no config.json");
@@ -184,6 +192,8 @@ fn read_gguf(defaults: Defaults, checkpoint: &Checkpoint, builder: &mut ConfigBu
     let whole = SettingsFile::new("the GGUF header", checkpoint.settings.header.as_ref());
     let prefix = format!("{}.", model_type(checkpoint).unwrap_or_default());
     let header = whole.with_prefix(&prefix);
+    check_causal(header)?;
+    check_gguf_attention(header)?;
     let (width, heads) = (header.need::<usize>("embedding_length")?, header.need::<usize>("attention.head_count")?);
     let head_size = header.get("attention.key_length")?.or(width.checked_div(heads));
     let epsilon = header.any::<f32>(&["attention.layer_norm_rms_epsilon", "attention.layer_norm_epsilon"])?;
@@ -193,13 +203,28 @@ fn read_gguf(defaults: Defaults, checkpoint: &Checkpoint, builder: &mut ConfigBu
     builder.set("head_size", head_size);
     builder.set("activation", Named(defaults.activation));
     builder.set("epsilon", epsilon.map_or(defaults.epsilon, decimal));
-    builder.set("rotary_size", header.get("rope.dimension_count")?.or(head_size));
+    let rotary_size = header.get("rope.dimension_count")?.or(head_size);
+    let context = header.get("context_length")?.unwrap_or(defaults.context);
+    builder.set("rotary_size", rotary_size);
     builder.set("rope_theta", header.get("rope.freq_base")?.unwrap_or(10_000.0));
-    builder.accept("rope_scaling", Scaling::from_gguf(header, checkpoint));
+    builder.accept("rope_scaling", Scaling::from_gguf(header, checkpoint, rotary_size.unwrap_or(0), context));
     builder.set("window", header.get::<usize>("attention.sliding_window")?.filter(|&window| window > 0));
     builder.set("window_from_layer", 0);
-    builder.set("context", header.get("context_length")?.unwrap_or(defaults.context));
+    builder.set("context", context);
     builder.set("end_tokens", whole.tokens("tokenizer.ggml.eos_token_id")?.unwrap_or_default());
     let (layers, hidden) = (header.get("block_count")?, header.get("feed_forward_length")?);
     Ok(Stated { width: Some(width), layers, hidden, vocabulary: None, tied: true })
+}
+
+/// Refuses the keys with which llama.cpp's attention would differ from ours.
+fn check_gguf_attention(header: SettingsFile<'_>) -> Result<()> {
+    for key in ["attention.max_alibi_bias", "attention.clamp_kqv", "attention.scale", "expert_count"] {
+        let value = header.get::<f64>(key)?.unwrap_or(0.0);
+        check(value == 0.0, format!("{} sets {key} = {value}, which relume does not implement", header.name))?;
+    }
+    let sizes = header.get::<usize>("attention.key_length")?.zip(header.get::<usize>("attention.value_length")?);
+    check(
+        sizes.is_none_or(|(keys, values)| keys == values),
+        "its keys and values differ in size, which relume does not implement",
+    )
 }
