@@ -3,6 +3,7 @@
 pub mod llama;
 pub mod octo;
 pub mod phi;
+pub mod qwen3;
 mod rwkv;
 pub mod rwkv6;
 pub mod t5;
@@ -16,6 +17,7 @@ macro_rules! with_families {
             t5::Config,
             phi::Phi,
             llama::Llama,
+            qwen3::Qwen3,
         }
     };
 }
