@@ -19,6 +19,7 @@ FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
 FLOAT = 1e-4
 # The same for tools that round activations to eight bits.
 INT8 = 5e-2
+QWEN3_AND_GEMMA = ["qwen3", "gemma-1", "gemma-2", "gemma-3-vision", "gemma-1-orbax-lora", "gemma-3-kauldron-lora"]
 
 
 def relume(*words: object) -> str:
@@ -34,6 +35,10 @@ def read(path: Path) -> Arrays:
 
 def model(case: str) -> Path:
     return FIXTURES / case / "model"
+
+
+def arguments(case: str) -> list[str]:
+    return list(json.loads((FIXTURES / case / "case.json").read_text())["args"])
 
 
 def inputs(case: str) -> Arrays:

@@ -10,7 +10,7 @@ import sentencepiece
 import transformers
 from numpy.typing import NDArray
 
-from support import INT8, Case, expected, inputs, model, relume
+from support import INT8, QWEN3_AND_GEMMA, Case, arguments, expected, inputs, model, relume
 
 # llama.cpp keeps its attention cache in f16.
 HALF = 5e-3
@@ -27,6 +27,12 @@ class LlamaCpp(Case):
         for case in ["llama-3-tied", "llama-phi3-longrope", "llama-gguf-q8-0", "phi-gguf-fused"]:
             with self.subTest(case):
                 path = self.convert(self.convert(model(case), "hf", "--dtype", "f32"), "gguf")
+                self.assert_close(logits(path, inputs(case)["input_ids"].tolist()), expected(case)["logits"], HALF)
+
+    def test_qwen3_and_gemma(self) -> None:
+        for case in QWEN3_AND_GEMMA:
+            with self.subTest(case):
+                path = self.convert(model(case), "gguf", "--dtype", "f32", *arguments(case))
                 self.assert_close(logits(path, inputs(case)["input_ids"].tolist()), expected(case)["logits"], HALF)
 
     def test_low_bit_blocks(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import transformers
 
-from support import FLOAT, Case, expected, inputs, model
+from support import FLOAT, QWEN3_AND_GEMMA, Case, arguments, expected, inputs, model
 
 TEXT = "It's 12345 o'clock  in Zürich!\n\n1. 你好"
 
@@ -14,7 +14,7 @@ TEXT = "It's 12345 o'clock  in Zürich!\n\n1. 你好"
 class Transformers(Case):
     def load(self, kind: str, folder: Path) -> Any:  # noqa: ANN401
         loaded, info = getattr(transformers, kind).from_pretrained(
-            folder, dtype=torch.float32, output_loading_info=True
+            folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
         )
         self.assertFalse(any(info.values()), info)
         return loaded
@@ -40,6 +40,13 @@ class Transformers(Case):
             for source in [model(case), self.convert(model(case), "gguf")]:
                 with self.subTest(case, source=source):
                     self.assert_computes("AutoModelForCausalLM", self.convert(source, "hf"), case)
+
+    def test_qwen3_and_gemma(self) -> None:
+        for case in QWEN3_AND_GEMMA:
+            folder = self.convert(model(case), "hf", *arguments(case))
+            for way, source in [("straight", folder), ("through GGUF", self.convert(self.convert(folder, "gguf"), "hf"))]:
+                with self.subTest(case, way=way):
+                    self.assert_computes("AutoModelForCausalLM", source, case)
 
     def test_torch_loads_a_pth(self) -> None:
         (original,) = model("rwkv6-pth").glob("*.pth")

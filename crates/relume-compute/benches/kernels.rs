@@ -124,7 +124,7 @@ impl Bench {
             (|rows| [Span { rows, position: 0, slot: 0, keys }], self.buffer(keys, 2 * heads * head_size));
         (0..layers).for_each(|layer| self.cpu.append_kv(&remembered, &span(keys), &mut cache, layer));
 
-        let attention = Attention { heads, scale: 0.125, mask: Mask::None, bias: None, dropout: None };
+        let attention = Attention { heads, scale: 0.125, soft_cap: None, mask: Mask::None, bias: None, dropout: None };
         let (x, mut out) = (self.buffer(rows, heads * head_size), Buffer::default());
         self.report(&name, layers, |layer| self.cpu.attend(&attention, &x, &span(rows), &cache, layer, &mut out));
     }

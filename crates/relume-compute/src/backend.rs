@@ -96,6 +96,12 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn activate(&self, activation: Activation, x: &mut Self::Buffer);
     /// `x *= factor`.
     fn scale(&self, factor: f32, x: &mut Self::Buffer);
+    /// `x = cap · tanh(x / cap)`.
+    fn soft_cap(&self, cap: f32, x: &mut Self::Buffer) {
+        self.scale(cap.recip(), x);
+        self.activate(Activation::Tanh, x);
+        self.scale(cap, x);
+    }
     /// Normalises each row.
     fn norm(&self, norm: &Norm<Self>, x: &Self::Buffer, out: &mut Self::Buffer);
     /// Normalises, in place, each head that lies in `columns`. A head is as wide as the norm.

@@ -213,12 +213,14 @@ pub struct PositionBias<B: Backend> {
     pub reach: usize,
 }
 
-/// `softmax(scale · q·kᵀ + bias) · v`. Consecutive query heads share a head of the cache.
+/// `softmax(soft_cap(scale · q·kᵀ) + bias) · v`. Consecutive query heads share a head of the cache.
 pub struct Attention<'a, B: Backend> {
     /// The heads of the queries.
     pub heads: usize,
     /// Multiplies the scores.
     pub scale: f32,
+    /// The bound of [`Backend::soft_cap`], if the scores have one.
+    pub soft_cap: Option<f32>,
     /// Which keys count.
     pub mask: Mask,
     /// Added to the scores.

@@ -218,7 +218,8 @@ impl Backend for Reference {
                     bias.table[head * (2 * bias.reach + 1) + distance]
                 });
                 let product = dot(&row[head * head_size..][..head_size], &entries[j][key..][..head_size]);
-                f64::from(with.scale) * product + f64::from(bias)
+                let score = f64::from(with.scale) * product;
+                with.soft_cap.map(f64::from).map_or(score, |cap| cap * (score / cap).tanh()) + f64::from(bias)
             };
             let most = visible.clone().map(score).fold(f64::NEG_INFINITY, f64::max);
             let weights: Vec<f64> = visible.clone().map(|j| (score(j) - most).exp()).collect();

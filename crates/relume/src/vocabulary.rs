@@ -86,6 +86,7 @@ impl Checkpoint {
     /// How the family chats where the checkpoint has no template.
     fn chat_format(&self) -> Option<ChatFormat> {
         match self.vocabulary() {
+            Vocabulary::Gemma => Some(ChatFormat::GEMMA),
             Vocabulary::Rwkv => Some(ChatFormat::RWKV_WORLD),
             _ => None,
         }

@@ -22,7 +22,7 @@ pub fn with_keys(name: &str, keys: Value) -> TempDir {
 }
 
 pub fn config_of(model: impl AsRef<Path>) -> Value {
-    let mut report = relume("inspect", model, &["--json"]).json();
+    let mut report = relume("inspect", &model, &["--json"]).json();
     assert_eq!(report["problems"], json!([]));
     report["config"].take()
 }
@@ -94,7 +94,8 @@ fn gguf_with(key: &str, value: Value) -> TempDir {
 #[test]
 fn the_keys_of_a_gguf_are_obeyed_or_refused() {
     for (key, value) in [("attention.causal", json!(false)), ("attention.max_alibi_bias", json!(8.5))] {
-        relume("run", gguf_with(key, value), &["--tokens", "1,2"]).refuses(&[key, "does not implement"]);
+        let file = gguf_with(key, value);
+        relume("run", &file, &["--tokens", "1,2"]).refuses(&[key, "does not implement"]);
     }
     let scaled = config_of(gguf_with("rope.scaling.attn_factor", json!(1.5)));
     assert_eq!(scaled["rope_scaling"]["magnitude"], 1.5);

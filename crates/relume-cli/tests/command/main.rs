@@ -12,6 +12,7 @@ mod convert;
 mod device;
 mod diff;
 mod faults;
+mod gemma;
 mod graph;
 mod help;
 #[cfg(target_os = "linux")]

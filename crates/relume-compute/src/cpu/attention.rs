@@ -9,10 +9,11 @@ use super::cache::{Cache, Cached};
 use super::float::FloatProduct;
 use super::memory::Buffer;
 use super::pool::Disjoint;
+use super::simd::math::activate;
 use super::simd::{LANES, Simd, inlined, kernel};
 use super::tiles::{Pass, Sums, multiply};
 use super::{Cpu, Engine, Local, rows};
-use crate::{Attention, CacheShape, PositionBias, Span};
+use crate::{Activation, Attention, CacheShape, PositionBias, Span};
 
 /// The queries of a task, counting each head that shares its keys.
 const TILE_QUERIES: usize = 12;
@@ -74,7 +75,8 @@ impl Layer<'_> {
         outputs: impl Iterator<Item = &'a mut [f32]>,
         local: &mut Local,
     ) {
-        let (&Attention { scale, mask, bias, .. }, Span { rows, position, slot, keys }) = (self.attention, tile.span);
+        let (&Attention { scale, soft_cap, mask, bias, .. }, Span { rows, position, slot, keys }) =
+            (self.attention, tile.span);
         let (head_size, group) = (self.cache.shape.head_size, self.attention.heads / self.cache.shape.heads);
         let (count, head) = (rows * group, self.cache.head::<E>(slot, self.layer, tile.head));
         let seen = mask.visible(position, keys).start..mask.visible(position + rows - 1, keys).end;
@@ -103,6 +105,10 @@ impl Layer<'_> {
                 let (position, flat) = (position + query / group, scores.as_flattened_mut());
                 let visible = mask.visible(position, keys);
                 let within = visible.start - first_key..visible.end - first_key;
+                if let Some(cap) = soft_cap {
+                    let (cap, inverse) = (s.splat(cap), s.splat(cap.recip()));
+                    s.update(flat, [], inlined!(|x, _| s.mul(cap, activate(s, Activation::Tanh, s.mul(x, inverse)))));
+                }
                 if let Some(bias) = bias {
                     add_bias(s, bias, tile.head * group + query % group, position, visible, &mut flat[within.clone()]);
                 }

@@ -14,6 +14,7 @@ struct Sequences {
     mask: Mask,
     reach: Option<usize>,
     scale: f32,
+    soft_cap: Option<f32>,
 }
 
 impl Scenario for Sequences {
@@ -21,7 +22,14 @@ impl Scenario for Sequences {
         let (heads, size) = (self.group * self.shape.heads, self.shape.head_size);
         let (width, count) = ((heads + 2 * self.shape.heads) * size, self.lengths.len());
         let bias = self.reach.map(|reach| PositionBias { table: b.vector(noise(7, heads * (2 * reach + 1))), reach });
-        let attention = Attention { heads, scale: self.scale, mask: self.mask, bias: bias.as_ref(), dropout: None };
+        let attention = Attention {
+            heads,
+            scale: self.scale,
+            soft_cap: self.soft_cap,
+            mask: self.mask,
+            bias: bias.as_ref(),
+            dropout: None,
+        };
         let (mut cache, mut out, mut results) = (b.cache(self.shape), B::Buffer::default(), vec![Vec::new(); count]);
 
         for (turn, position) in (0..*self.lengths.iter().max().unwrap()).step_by(self.step).enumerate() {
@@ -51,9 +59,25 @@ fn sequences(masks: impl Strategy<Value = Mask>) -> impl Strategy<Value = Sequen
     let shape = (1..3usize, select(&[2usize, 8, 24, 64, 80][..]), any::<bool>());
     let shape = shape.prop_map(|(heads, head_size, compact)| CacheShape { layers: 2, heads, head_size, compact });
     let lengths = prop::collection::vec(1..70usize, 1..4);
-    (lengths, 1..70usize, shape, select(&[1usize, 3, 14][..]), masks, prop::option::of(1..40usize)).prop_map(
-        |(lengths, step, shape, group, mask, reach)| Sequences { lengths, step, shape, group, mask, reach, scale: 0.7 },
+    (
+        lengths,
+        1..70usize,
+        shape,
+        select(&[1usize, 3, 14][..]),
+        masks,
+        prop::option::of(1..40usize),
+        prop::option::of(0.5..4f32),
     )
+        .prop_map(|(lengths, step, shape, group, mask, reach, soft_cap)| Sequences {
+            lengths,
+            step,
+            shape,
+            group,
+            mask,
+            reach,
+            scale: 0.7,
+            soft_cap,
+        })
 }
 
 fn causal() -> impl Strategy<Value = Mask> {
@@ -81,7 +105,15 @@ proptest! {
 #[test]
 fn scores_beyond_f16_do_not_overflow() {
     let shape = CacheShape { layers: 2, heads: 1, head_size: 80, compact: true };
-    let scenario =
-        Sequences { lengths: vec![9], step: 9, shape, group: 1, mask: Mask::Causal, reach: None, scale: 1e6 };
+    let scenario = Sequences {
+        lengths: vec![9],
+        step: 9,
+        shape,
+        group: 1,
+        mask: Mask::Causal,
+        reach: None,
+        scale: 1e6,
+        soft_cap: None,
+    };
     agree(&scenario, false, 1e-3);
 }

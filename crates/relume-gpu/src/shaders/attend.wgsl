@@ -16,6 +16,8 @@ struct Attend {
     // The query heads for each of the cache's.
     sharing: u32,
     scale: f32,
+    // Zero for none.
+    soft_cap: f32,
     is_causal: u32,
     window: u32,
     // Of the position bias, or NONE.
@@ -87,7 +89,11 @@ fn weigh(tile: Tile, first_head: u32, key: u32, block: u32, thread: u32) {
     let biases = position_bias(first_head + indices % p.sharing, key, positions);
     let is_recent = (vec4(key) <= positions) & (positions - key < vec4(p.window));
     let is_seen = vec4(key < tile.keys) & (is_recent | vec4(p.is_causal == 0u));
-    let own = select(vec4(LOWEST), fma(scores[block], vec4(p.scale), biases), is_seen);
+    var scaled = scores[block] * p.scale;
+    if p.soft_cap > 0.0 {
+        scaled = p.soft_cap * hyperbolic_tangent(scaled / p.soft_cap);
+    }
+    let own = select(vec4(LOWEST), scaled + biases, is_seen);
     let highest = max(most[block], workgroup_max(thread, own));
     let kept = fade(highest - most[block]);
     let weight = select(vec4(0.0), fade(highest - own), is_seen);

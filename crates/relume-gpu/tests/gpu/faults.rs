@@ -9,7 +9,8 @@ use crate::support::*;
 
 const MIB: usize = 1 << 20;
 const SHAPE: CacheShape = CacheShape { layers: 1, heads: 1, head_size: 64, compact: true };
-const PLAIN: Attention<'static, Gpu> = Attention { heads: 1, scale: 1.0, mask: Mask::None, bias: None, dropout: None };
+const PLAIN: Attention<'static, Gpu> =
+    Attention { heads: 1, scale: 1.0, soft_cap: None, mask: Mask::None, bias: None, dropout: None };
 
 /// With 2 MiB beside the 8 that any backend takes.
 fn cramped() -> Option<Gpu> {

@@ -55,6 +55,8 @@ pub enum Vocabulary {
     T5,
     /// Whatever its tokenizer's file says.
     Causal,
+    /// The same, with Gemma's turns in a chat if the file has no template.
+    Gemma,
     /// A list of byte strings.
     Rwkv,
 }

@@ -24,6 +24,37 @@ pub enum Step {
     Rows(Range<usize>),
     /// Separates the halves of heads of this size, whose rows alternate.
     Deinterleave(usize),
+    /// Transposes each of a stack of matrices.
+    SwapLastAxes,
+    /// Takes this from every value.
+    Subtract(f32),
+}
+
+/// LoRA's factors, whose product is added to a matrix.
+#[derive(Clone, Debug)]
+pub struct LowRank {
+    /// Gives `[inputs, rank]`.
+    pub a: Stored,
+    /// Gives `[rank, outputs]`.
+    pub b: Stored,
+    pub rank: usize,
+}
+
+impl LowRank {
+    /// `weights + a · b` in f32, the way round that `weights` is: `[inputs, outputs]` if it is `transposed`.
+    pub fn merged(&self, weights: &Tensor, transposed: bool, [a, b]: [Tensor; 2]) -> Tensor {
+        let &[rows, columns] = weights.shape() else { panic!("only a matrix has factors") };
+        let (inputs, outputs) = if transposed { (rows, columns) } else { (columns, rows) };
+        let (a, b) = (self.a.extract(&a, &[inputs, self.rank]), self.b.extract(&b, &[self.rank, outputs]));
+        let [left, right] = if transposed { [a, b] } else { [b.turned(), a.turned()] }.map(|factor| factor.to_f32());
+        let mut values = weights.to_f32();
+        for (row, factors) in values.chunks_mut(columns).zip(left.chunks(self.rank)) {
+            for (factor, other) in factors.iter().zip(right.chunks(columns)) {
+                row.iter_mut().zip(other).for_each(|(value, other)| *value += factor * other);
+            }
+        }
+        Tensor::from_f32(vec![rows, columns], values)
+    }
 }
 
 impl Stored {
@@ -79,7 +110,7 @@ impl Stored {
 
     /// Undoes [`extract`](Self::extract), up to joining the parts. Only the first step may take a part.
     pub fn restore(&self, parameter: Tensor) -> Tensor {
-        self.steps.iter().rev().fold(parameter, |tensor, step| step.undo(tensor))
+        self.steps.iter().rev().fold(parameter, |tensor, step| step.undo(tensor, &self.shape))
     }
 }
 
@@ -88,13 +119,21 @@ impl Step {
         match self {
             &Self::Select { axis, index } => tensor.select(axis, index),
             Self::Rows(rows) => tensor.rows(rows.clone()),
+            Self::SwapLastAxes => swap_last_axes(tensor),
+            &Self::Subtract(offset) => shifted(tensor, -offset),
             &Self::Deinterleave(size) => reorder(tensor, size, |row| 2 * (row % (size / 2)) + row / (size / 2)),
         }
     }
 
-    fn undo(&self, tensor: Tensor) -> Tensor {
+    fn undo(&self, tensor: Tensor, stored_shape: &[usize]) -> Tensor {
         match *self {
             Self::Select { .. } | Self::Rows(_) => tensor,
+            Self::SwapLastAxes => {
+                let [.., rows, columns] = *stored_shape else { panic!("only matrices have axes to swap") };
+                let stack = tensor.reshape(&[tensor.elements() / (rows * columns), columns, rows]);
+                swap_last_axes(&stack.expect("a naming's shapes agree"))
+            }
+            Self::Subtract(offset) => shifted(&tensor, offset),
             Self::Deinterleave(size) => reorder(&tensor, size, |row| row % 2 * (size / 2) + row / 2),
         }
     }
@@ -103,4 +142,14 @@ impl Step {
 /// Reorders the rows within each head.
 fn reorder(tensor: &Tensor, head_size: usize, source: impl Fn(usize) -> usize) -> Tensor {
     tensor.gather_rows((0..tensor.shape()[0]).map(|row| row - row % head_size + source(row % head_size)))
+}
+
+fn swap_last_axes(stack: &Tensor) -> Tensor {
+    let &[count, rows, columns] = stack.shape() else { panic!("it is a stack of matrices") };
+    let turned: Vec<_> = (0..count).map(|index| stack.select(0, index).turned()).collect();
+    Tensor::joined(&turned, 0, &[count, columns, rows])
+}
+
+fn shifted(tensor: &Tensor, offset: f32) -> Tensor {
+    Tensor::from_f32(tensor.shape().to_vec(), tensor.to_f32().into_iter().map(|value| value + offset).collect())
 }

@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use relume_diagnostic::{Diagnostic, Result, message};
 use relume_formats::{Checkpoint, StoredTensor};
+use relume_tensor::Tensor;
 
-use super::layout::{Step, Stored};
+use super::layout::{LowRank, Step, Stored};
 
 /// What a backend makes of a parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +30,33 @@ pub struct Parameter {
     pub shape: Vec<usize>,
     pub role: Role,
     pub stored: Stored,
+    /// A fine-tune's update, which is merged as the parameter is read.
+    pub low_rank: Option<LowRank>,
+}
+
+impl Parameter {
+    /// The stored tensors that it is made from.
+    pub fn tensors(&self) -> impl Iterator<Item = &Stored> {
+        [&self.stored].into_iter().chain(self.low_rank.iter().flat_map(|factors| [&factors.a, &factors.b]))
+    }
+
+    /// Whether its values are worked out in f32, and not only picked from the stored ones.
+    pub fn is_computed(&self) -> bool {
+        self.low_rank.is_some() || self.stored.steps.iter().any(|step| matches!(step, Step::Subtract(_)))
+    }
+
+    /// Makes it from the `whole` of its stored tensor. It is left transposed if it was stored so.
+    pub fn extract(&self, whole: &Tensor, checkpoint: &Checkpoint) -> Result<Tensor> {
+        let weights = self.stored.extract(whole, &self.shape);
+        let Some(factors) = &self.low_rank else { return Ok(weights) };
+        let read = |Stored { name, shape, .. }: &Stored| {
+            let found = checkpoint.get(name).filter(|tensor| tensor.shape.as_ref() == Some(shape));
+            found
+                .ok_or_else(|| Diagnostic::at(&checkpoint.path, format!("the factor {name} {shape:?} is missing")))?
+                .read()
+        };
+        Ok(factors.merged(&weights, self.stored.transposed, [read(&factors.a)?, read(&factors.b)?]))
+    }
 }
 
 /// Every parameter of one config, as one origin stores them.
@@ -40,8 +68,9 @@ pub struct Naming {
 }
 
 impl Naming {
-    pub fn add(&mut self, name: impl Into<String>, shape: &[usize], role: Role, stored: Stored) {
-        self.parameters.push(Parameter { name: name.into(), shape: shape.to_vec(), role, stored });
+    pub fn add(&mut self, name: impl Into<String>, shape: &[usize], role: Role, stored: Stored) -> &mut Parameter {
+        self.parameters.push(Parameter { name: name.into(), shape: shape.to_vec(), role, stored, low_rank: None });
+        self.parameters.last_mut().expect("it was just added")
     }
 
     /// Gives unshaped tensors their shapes, and says what is missing, misshapen or unexplained.
@@ -49,7 +78,7 @@ impl Naming {
         let mut tensors: HashMap<String, &mut StoredTensor> =
             checkpoint.tensors.iter_mut().filter(|t| !t.is_state).map(|t| (t.name.clone(), t)).collect();
         let (mut missing, mut misfits, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-        for Parameter { stored, .. } in &self.parameters {
+        for stored in self.parameters.iter().flat_map(Parameter::tensors) {
             if seen.insert(&stored.name) {
                 match tensors.get_mut(&stored.name) {
                     Some(tensor) => misfits.extend(fit(tensor, stored).err()),

@@ -14,6 +14,8 @@ use super::naming::{Naming, Parameter};
 #[derive(Clone, Debug)]
 pub(crate) enum Change {
     Scaled(f32),
+    /// The same for weights that stand for one more than their value.
+    ScaledAboveOne(f32),
     /// Each row goes through the layer norm that has this name and epsilon.
     Normalised(&'static str, f32),
 }
@@ -63,7 +65,8 @@ impl<'a> ParameterReader<'a> {
         let is_folded = |name: &str| matches!(self.changes.get("embedding"), Some(Change::Normalised(norm, _)) if name.starts_with(norm));
         let Naming { parameters, unused } = &self.naming;
         let own = parameters.iter().filter(move |p| self.tensors.contains_key(&*p.stored.name) && !is_folded(&p.name));
-        let placed: HashSet<_> = parameters.iter().map(|parameter| &parameter.stored.name).chain(unused).collect();
+        let placed: HashSet<_> =
+            parameters.iter().flat_map(Parameter::tensors).map(|stored| &stored.name).chain(unused).collect();
         let strays = self.source.parameters().map(|tensor| &tensor.name).filter(move |name| !placed.contains(name));
         own.map(|parameter| &parameter.name).chain(strays).map(String::as_str)
     }
@@ -95,7 +98,10 @@ impl<'a> ParameterReader<'a> {
     /// The type that [`shaped`](Self::shaped) gives for another naming's parameter.
     pub(super) fn dtype(&self, wanted: &Parameter) -> DType {
         let own = self.parameter(&wanted.name);
-        let is_stored = !self.is_fresh() && !self.changes.contains_key(&own.name) && own.shape == wanted.shape;
+        let is_stored = !self.is_fresh()
+            && !own.is_computed()
+            && !self.changes.contains_key(&own.name)
+            && own.shape == wanted.shape;
         match self.tensors.get(&*own.stored.name).and_then(|tensor| tensor.dtype).filter(|_| is_stored) {
             Some(DType::Blocks(_)) if own.stored.transposed != wanted.stored.transposed => DType::F32,
             dtype => dtype.unwrap_or(DType::F32),
@@ -112,6 +118,9 @@ impl<'a> ParameterReader<'a> {
             let width = parameter.shape[parameter.shape.len() - 1];
             match change {
                 Some(&Change::Scaled(factor)) => values.iter_mut().for_each(|value| *value *= factor),
+                Some(&Change::ScaledAboveOne(factor)) => {
+                    values.iter_mut().for_each(|value| *value = (1.0 + *value) * factor - 1.0)
+                }
                 Some(&Change::Normalised(norm, epsilon)) => {
                     let (scale, bias) = (self.get(norm)?.to_f32(), self.get(&format!("{norm}.bias"))?.to_f32());
                     values.chunks_mut(width).for_each(|row| normalise(row, &scale, &bias, epsilon));
@@ -145,7 +154,7 @@ impl<'a> ParameterReader<'a> {
             none => none.insert((stored.name.clone(), self.tensors[&*stored.name].read()?)),
         };
         Ok(match whole.shape() {
-            shape if shape == stored.shape => (stored.extract(whole, &parameter.shape), stored.transposed),
+            shape if shape == stored.shape => (parameter.extract(whole, self.source)?, stored.transposed),
             misshapen => (whole.clone(), stored.transposed && misshapen.len() == 2),
         })
     }

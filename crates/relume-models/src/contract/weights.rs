@@ -76,7 +76,7 @@ impl<B: Backend> Weights<B> {
         let work = || {
             let mut loaded = Vec::new();
             while let Some((tensor, parameters)) = next() {
-                let outcome = load_tensor(&*backend, tensor, parameters, options, &mut loaded);
+                let outcome = load_tensor(&*backend, checkpoint, tensor, parameters, options, &mut loaded);
                 outcome.inspect_err(|_| while next().is_some() {})?;
             }
             Ok::<_, Diagnostic>(loaded)
@@ -176,6 +176,7 @@ impl<B: Backend> Weights<B> {
 
 fn load_tensor<B: Backend>(
     backend: &B,
+    checkpoint: &Checkpoint,
     stored: &StoredTensor,
     parameters: &[&Parameter],
     options: &LoadOptions,
@@ -186,7 +187,7 @@ fn load_tensor<B: Backend>(
         whole.bytes().prefetch();
     }
     for parameter in parameters {
-        let (tensor, transposed) = (parameter.stored.extract(&whole, &parameter.shape), parameter.stored.transposed);
+        let (tensor, transposed) = (parameter.extract(&whole, checkpoint)?, parameter.stored.transposed);
         let upright = || if transposed { tensor.transposed() } else { tensor.clone() };
         let loaded = match parameter.role {
             Role::Values => Loaded::Values(upright().to_f32()),

@@ -26,7 +26,7 @@ impl<B: Backend> causal::Layer<B> for Layer<B> {
     fn bind(c: &Config, w: &mut Weights<B>, index: usize) -> Self {
         Self {
             norm: Self::bind_norm(c, w, &format!("{index}.norm")),
-            attention: SelfAttention::bind::<Self>(c, w, index),
+            attention: SelfAttention::bind(c, w, index, Self::bind_norm),
             mlp_norm: Self::bind_norm(c, w, &format!("{index}.mlp_norm")),
             mlp: GatedMlp::bind(c, w, index),
         }

@@ -1,5 +1,6 @@
 //! A module for each family, and the one list of them.
 
+pub mod gemma;
 pub mod llama;
 pub mod octo;
 pub mod phi;
@@ -18,6 +19,7 @@ macro_rules! with_families {
             phi::Phi,
             llama::Llama,
             qwen3::Qwen3,
+            gemma::Gemma,
         }
     };
 }

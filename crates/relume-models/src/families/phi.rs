@@ -26,7 +26,7 @@ impl<B: Backend> causal::Layer<B> for Layer<B> {
         let scope = format!("{index}.");
         Self {
             norm: Self::bind_norm(c, w, &format!("{scope}norm")),
-            attention: SelfAttention::bind::<Self>(c, w, index),
+            attention: SelfAttention::bind(c, w, index, Self::bind_norm),
             up: w.linear(&scope, &["up"]),
             activation: [c.activation.0],
             down: w.linear(&scope, &["down"]),

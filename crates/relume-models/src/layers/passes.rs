@@ -90,19 +90,29 @@ impl Sink<'_> {
         head: &Linear<B>,
         x: &B::Buffer,
         vocabulary: usize,
-        (logits, values): &mut Logits<B>,
+        logits: &mut Logits<B>,
     ) -> Result<()> {
         match self {
             Self::Head(Output::Best(ids)) => b.argmax(head, x, ids),
             Self::Head(Output::Logits(take)) => {
-                b.linear(head, x, Epilogue::Store(logits));
-                values.clear();
-                b.read(logits, values)?;
-                values.chunks_exact(vocabulary).for_each(take);
-                Ok(())
+                b.linear(head, x, Epilogue::Store(&mut logits.0));
+                read_rows(b, logits, vocabulary, take)
             }
             Self::HiddenStates(states) => b.read(x, states),
             Self::Nowhere => Ok(()),
         }
     }
+}
+
+/// Brings the logits to the host, and hands them over row by row.
+pub fn read_rows<B: Backend>(
+    b: &B,
+    (logits, values): &mut Logits<B>,
+    vocabulary: usize,
+    take: impl FnMut(&[f32]),
+) -> Result<()> {
+    values.clear();
+    b.read(logits, values)?;
+    values.chunks_exact(vocabulary).for_each(take);
+    Ok(())
 }

@@ -50,8 +50,8 @@ pub struct Scratch<B: Backend> {
     pub qkv: B::Buffer,
     pub attended: B::Buffer,
     pub hidden: B::Buffer,
-    /// The rotary cosines and sines of each row, and where they are worked out.
-    pub angles: (B::Buffer, Vec<f32>),
+    /// The rotary cosines and sines of each row, and where they are worked out: for up to two kinds of layer.
+    pub angles: [(B::Buffer, Vec<f32>); 2],
 }
 
 impl<B: Backend> Default for Scratch<B> {

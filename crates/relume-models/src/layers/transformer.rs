@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use relume_compute::{Backend, CacheShape, Capacity, Linear, Result, Span};
+use relume_compute::{Backend, CacheShape, Capacity, Epilogue, Linear, Result, Span};
 
-use super::passes::{Chunk, Logits, PASS_ROWS, Rows, Sink, chunks, whole};
+use super::passes::{Chunk, Logits, PASS_ROWS, Rows, Sink, chunks, read_rows, whole};
 use super::stack::{Decoder, Encoder, Pass, Scratch};
 use crate::contract::{Facts, Feed, LanguageModel, Output, Sequence, Session, Watch};
 
@@ -18,6 +18,7 @@ pub struct Transformer<B: Backend> {
     pub encoder: Option<Box<dyn Encoder<B>>>,
     /// With the matrix that scores the vocabulary.
     pub decoder: Option<(Box<dyn Decoder<B>>, Linear<B>)>,
+    pub logit_cap: Option<f32>,
 }
 
 impl<B: Backend> LanguageModel for Transformer<B> {
@@ -223,7 +224,15 @@ impl<'m, B: Backend> TransformerSession<'m, B> {
         decoder.forward(b, &mut Pass { spans, is_long, cache, source_spans, sources, wanted }, s);
         spans.iter().for_each(|span| states[span.slot].length = span.keys);
         batch.clear();
-        sink.deliver(b, head, &s.normed, model.facts.vocabulary, logits)
+        match (sink, model.logit_cap) {
+            // A soft cap keeps the order of the logits, so the argmax does without it.
+            (Sink::Head(Output::Logits(take)), Some(cap)) => {
+                b.linear(head, &s.normed, Epilogue::Store(&mut logits.0));
+                b.soft_cap(cap, &mut logits.0);
+                read_rows(b, logits, model.facts.vocabulary, take)
+            }
+            (sink, _) => sink.deliver(b, head, &s.normed, model.facts.vocabulary, logits),
+        }
     }
 }
 

@@ -108,8 +108,9 @@ impl Backend for Tape {
         layer: usize,
         out: &mut Value,
     ) {
-        let (&Attention { heads, scale, mask, bias, dropout }, (memory, keys)) = (attention, &cache.layers[layer]);
-        assert!(scale == 1.0 && matches!(mask, Mask::None | Mask::Causal));
+        let (&Attention { heads, scale, soft_cap, mask, bias, dropout }, (memory, keys)) =
+            (attention, &cache.layers[layer]);
+        assert!(scale == 1.0 && soft_cap.is_none() && matches!(mask, Mask::None | Mask::Causal));
         let sequences: Vec<_> =
             rows(spans).zip(keys.clone()).map(|(queries, keys)| QueryKeyRanges { queries, keys }).collect();
         let mut tape = self.lock();

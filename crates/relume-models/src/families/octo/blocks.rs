@@ -65,7 +65,14 @@ impl<B: Backend> SelfAttention<B> {
 
     /// From the queries' input in `s.normed` to `s.attended`. The cache holds the shared keys.
     pub fn attend(&self, b: &B, plan: &Plan, keys: &mut Keys<B>, s: &mut Scratch<B>) {
-        let attention = Attention { heads: self.heads, scale: self.scale, mask: Mask::None, bias: None, dropout: None };
+        let attention = Attention {
+            heads: self.heads,
+            scale: self.scale,
+            soft_cap: None,
+            mask: Mask::None,
+            bias: None,
+            dropout: None,
+        };
         b.linear(&self.query, &s.normed, Store(&mut s.qkv));
         b.attend(&attention, &s.qkv, &plan.spans, &keys.cache, 0, &mut s.attended);
         let ([taken, attended], rows) = (&mut keys.aside, plan.spans.iter().map(|span| span.rows).sum());

@@ -27,6 +27,7 @@ pub fn bind<B: Backend>(c: &Config, mut w: Weights<B>) -> Transformer<B> {
         },
         encoder: Some(Box::new(EncoderStack::bind(c, &mut w))),
         decoder: has_decoder.then(|| (Box::new(DecoderStack::bind(c, &mut w)) as _, w.linear("", &["head"]))),
+        logit_cap: None,
         backend: w.backend,
     }
 }
@@ -112,7 +113,7 @@ impl<B: Backend> Decoder<B> for DecoderStack<B> {
 }
 
 fn unscaled<B: Backend>(heads: usize, mask: Mask, bias: Option<&PositionBias<B>>) -> Attention<'_, B> {
-    Attention { heads, scale: 1.0, mask, bias, dropout: Some(Site::AttentionWeights) }
+    Attention { heads, scale: 1.0, soft_cap: None, mask, bias, dropout: Some(Site::AttentionWeights) }
 }
 
 struct SelfAttention<B: Backend> {

@@ -214,7 +214,7 @@ pub fn mlp_inputs(activations: usize) -> &'static [&'static str] {
 pub fn parameters(origin: Origin, c: &Config) -> Naming {
     let mut naming = Naming::default();
     let mut add =
-        |name: String, key, shape: &[usize], role| naming.add(name, shape, role, origin.stored(key, shape, c));
+        |name: String, key, shape: &[usize], role| _ = naming.add(name, shape, role, origin.stored(key, shape, c));
     let joined = c.heads * c.head_size;
 
     add("embedding".into(), Key::Embedding, &[c.vocabulary, c.width], Role::Embedding);

@@ -32,6 +32,7 @@ pub struct Config {
     pub rope_scaling: Option<Scaling>,
     /// How many positions a layer sees, from `window_from_layer` on.
     pub window: Option<usize>,
+    #[serde(default)]
     pub window_from_layer: usize,
     pub qkv_bias: bool,
     pub out_bias: bool,

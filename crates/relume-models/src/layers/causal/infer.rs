@@ -73,6 +73,17 @@ pub fn infer(
     checkpoint: &Checkpoint,
     builder: &mut ConfigBuilder<'_>,
 ) -> Result<()> {
+    infer_from(SettingsFile::config_json(checkpoint), names, defaults, checkpoint, builder)
+}
+
+/// The same, with `json` in the place of the checkpoint's `config.json`.
+pub fn infer_from(
+    json: SettingsFile<'_>,
+    names: &Names,
+    defaults: Defaults,
+    checkpoint: &Checkpoint,
+    builder: &mut ConfigBuilder<'_>,
+) -> Result<()> {
     if let Some(order) = checkpoint.parameters().find(|tensor| tensor.name.ends_with(".g_idx_map")) {
         return Err(format!(
             "{} reorders a GPTQ layer's inputs (act-order), which relume does not implement",
@@ -84,7 +95,7 @@ pub fn infer(
     ["vocabulary", "width", "layers", "hidden"].into_iter().for_each(|field| builder.set(field, ()));
     let stated = match &checkpoint.settings.header {
         Some(_) => read_gguf(defaults, checkpoint, builder)?,
-        None => read_json(defaults, checkpoint, builder)?,
+        None => read_json(json, defaults, checkpoint, builder)?,
     };
 
     let embedding = shape_of(checkpoint, &[&names.embedding(checkpoint)]).filter(|shape| shape.len() == 2);
@@ -97,7 +108,6 @@ pub fn infer(
     builder.set("layers", stated.layers.unwrap_or(layers));
     builder.require("hidden", hidden);
 
-    let json = SettingsFile::config_json(checkpoint);
     let has = |module: &str, leaf: &str| checkpoint.get(&names.in_layer(0, module, leaf)).is_some();
     let is_on = |key| Ok::<_, Diagnostic>(defaults.switches.contains(&key) && json.get(key)? == Some(true));
     let attention_bias = is_on("attention_bias")? || defaults.other_biases;
@@ -112,8 +122,12 @@ pub fn infer(
     Ok(())
 }
 
-fn read_json(defaults: Defaults, checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Result<Stated> {
-    let json = SettingsFile::config_json(checkpoint);
+fn read_json(
+    json: SettingsFile<'_>,
+    defaults: Defaults,
+    checkpoint: &Checkpoint,
+    builder: &mut ConfigBuilder<'_>,
+) -> Result<Stated> {
     check_causal(json)?;
     // The older key replaces the newer one whole, and what is inside either outranks the top level.
     let rope = json.section(if json.section("rope_scaling").has_keys() { "rope_scaling" } else { "rope_parameters" });

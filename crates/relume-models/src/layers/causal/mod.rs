@@ -7,6 +7,6 @@ mod model;
 mod naming;
 
 pub use self::config::Config;
-pub use self::infer::{Defaults, infer};
-pub use self::model::{GatedMlp, Layer, SelfAttention, bind};
+pub use self::infer::{Defaults, infer, infer_from};
+pub use self::model::{GatedMlp, Layer, SelfAttention, bind, with_stack};
 pub use self::naming::Names;
