@@ -35,8 +35,8 @@ def train(
 ) -> list[TrainStep]:
     """Trains a T5 on the file `data`, into the T5X folder `out`, and returns the steps that it made.
 
-    If `out` holds the same run, it goes on from there. `on_step` is given each step. If that raises, or on Ctrl-C, SIGHUP or
-    SIGTERM, the present step is finished and saved first; a second Ctrl-C does not wait.
+    If `out` holds the same run, it goes on from there. `on_step` is given each step. If that raises, or on Ctrl-C,
+    SIGHUP or SIGTERM, the present step is finished and saved first; a second Ctrl-C does not wait.
     """
     steps: list[TrainStep] = []
     with closing(start(model, data, out, (0, 1), options)) as run:
