@@ -8,6 +8,7 @@ use pyo3::types::PyDict;
 
 use crate::arrays::Array;
 use crate::failure::Outcome;
+use crate::wording::AsKeywords;
 use crate::work::{self, Cancellation, Notes};
 use crate::{json, options};
 
@@ -39,7 +40,7 @@ impl Checkpoint {
     }
 
     fn report(&self, py: Python<'_>) -> PyResult<String> {
-        self.run(py, |checkpoint, _| Ok(json(&checkpoint.report())))
+        self.run(py, |checkpoint, _| Ok(json(&checkpoint.report_in(&AsKeywords))))
     }
 
     fn tensors(&self, py: Python<'_>) -> PyResult<String> {

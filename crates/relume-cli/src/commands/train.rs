@@ -106,7 +106,7 @@ impl Args {
             terminal::say(&format!("{} is already at step {}; raise --steps to go on", self.out.display(), plan.step));
             return Ok(());
         }
-        self.introduce(&plan).iter().for_each(|line| terminal::note(line));
+        self.introduce(&plan).iter().for_each(terminal::note);
         interrupt::catch();
         interrupt::acknowledge("stopping after this step, to save it; Ctrl-C again stops at once");
         if let Some(evaluation) = training.evaluate()? {
