@@ -12,9 +12,6 @@ use crate::files::paths::is_present;
 use crate::gin::Gin;
 use crate::{Checkpoint, StoredTensor, check_side_file, read_text};
 
-pub(crate) const EXAMPLE_BATCH: &str = "example_batch.msgpack";
-pub(crate) const STATISTICS: &str = "dataset_statistics.json";
-
 /// The model's settings, as far as the checkpoint records them.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -26,10 +23,6 @@ pub struct Settings {
     pub gin: Option<Gin>,
     /// The key-value header of a GGUF file.
     pub header: Option<Map<String, Value>>,
-    /// `dataset_statistics.json`, and where it is.
-    pub statistics: Option<(PathBuf, Map<String, Value>)>,
-    /// The tensors of `example_batch.msgpack`, which show the shapes of a model's inputs.
-    pub example_batch: Option<Vec<StoredTensor>>,
 }
 
 impl Checkpoint {
@@ -52,12 +45,6 @@ impl Checkpoint {
     pub(crate) fn load_json_settings(&mut self) {
         self.settings.config = self.load_side_file("config.json", json::read_object);
         self.settings.generation = self.load_side_file("generation_config.json", json::read_object);
-    }
-
-    pub(crate) fn load_dataset_settings(&mut self) {
-        self.settings.statistics = self.load_side_file(STATISTICS, |path| Ok((path.into(), json::read_object(path)?)));
-        self.settings.example_batch =
-            self.load_side_file(EXAMPLE_BATCH, |path| MappedFile::open(path)?.parse(flax::shapes));
     }
 
     pub(crate) fn load_gin_settings(&mut self) {

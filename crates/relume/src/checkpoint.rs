@@ -159,14 +159,7 @@ impl Checkpoint {
             self.stored.describe_absent_chunks(true).filter(|_| !self.options.allow_absent_chunks).map(|absent| {
                 absent.remedy(message!("copy it again, or pass {} if they are zeros", setting("allow_absent_chunks")))
             });
-        self.stored
-            .problems
-            .iter()
-            .cloned()
-            .chain(absent)
-            .chain(located)
-            .chain(self.statistics_problem().map(Error::from))
-            .collect()
+        self.stored.problems.iter().cloned().chain(absent).chain(located).chain(self.statistics_problem()).collect()
     }
 
     /// A note for each field of the config that had to be guessed.

@@ -63,8 +63,7 @@ impl Checkpoint {
     ) -> Result<Outputs> {
         let given = relume_formats::read_safetensors(file).map_err(Error::file)?;
         let results = if is_policy {
-            let policy = self.load_policy(load)?;
-            policy.run_batch(&given, &policy.units(options.dataset.as_deref())?)
+            self.load_policy(load)?.run_batch(&given, options.dataset.as_deref())
         } else {
             self.load(load)?.run(&given)
         };

@@ -51,7 +51,7 @@ impl Checkpoint {
         }
         // Only on the hub: as a path, the name is another machine's, and could lead anywhere on this one.
         let original = self.original_model().filter(|_| may_download);
-        match original.and_then(|name| Some((name, locate::hub_tokenizer(name, &self.options)?))) {
+        match original.as_deref().and_then(|name| Some((name, locate::hub_tokenizer(name, &self.options)?))) {
             Some((name, fetched)) => {
                 let path =
                     fetched.map_err(|error| Error::file(message!("{} ({})", self.missing_tokenizer(), error)))?;
@@ -124,13 +124,13 @@ impl Checkpoint {
         self.gin_binding(overrides).map(|_| overrides)
     }
 
-    /// Octo names its tokenizer. IPEX-LLM saves none, but only quantises, so that of the model it loaded is still right.
-    fn original_model(&self) -> Option<&str> {
-        if let Some(policy) = self.recognised.as_ref().filter(|model| model.info.is_policy) {
-            return policy.config.get("language")?.get("tokenizer")?.as_str();
+    /// A policy may name its tokenizer. IPEX-LLM saves none, but only quantises, so that of the model it loaded is still right.
+    fn original_model(&self) -> Option<String> {
+        if let Some(policy) = self.policy_facts() {
+            return policy.tokenizer;
         }
         let config = self.stored.settings.config.as_ref().filter(|_| self.stored.format == Format::IpexLowBit)?;
-        config.get("_name_or_path")?.as_str().filter(|name| !name.is_empty())
+        config.get("_name_or_path")?.as_str().filter(|name| !name.is_empty()).map(String::from)
     }
 
     fn missing_tokenizer(&self) -> Error {

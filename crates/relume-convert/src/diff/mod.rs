@@ -171,22 +171,22 @@ impl<'a> Side<'a> {
         let mut others = shown.unwrap_or_default();
         others.retain(|field, _| matches!(&**field, "context" | "end_tokens"));
         let mut settings = [parameters.maths(), others];
-        if let Some((_, statistics)) = &stored.settings.statistics {
-            add_statistics("dataset_statistics", statistics, &mut settings);
+        if let Some(Ok(statistics)) = recognised.and_then(|model| Some(model.policy()?.statistics)) {
+            add_statistics("", &statistics, &mut settings);
         }
         settings
     }
 }
 
 /// A policy's statistics give its actions their units, so each array is a setting. The counts beside them play no part.
-fn add_statistics(path: &str, statistics: &Map<String, Value>, settings: &mut [Map<String, Value>; 2]) {
+fn add_statistics(prefix: &str, statistics: &Map<String, Value>, settings: &mut [Map<String, Value>; 2]) {
     // 1 and 1.0 are the same number.
     let number = |value: &Value| value.as_f64().map_or_else(|| value.clone(), Value::from);
     for (key, value) in statistics {
-        let (field, is_count) = (format!("{path}.{key}"), matches!(&**key, "num_transitions" | "num_trajectories"));
+        let (field, is_count) = (format!("{prefix}{key}"), value.is_number());
         let value = match value {
             Value::Object(inner) => {
-                add_statistics(&field, inner, settings);
+                add_statistics(&format!("{field}."), inner, settings);
                 continue;
             }
             Value::Array(values) => values.iter().map(number).collect(),

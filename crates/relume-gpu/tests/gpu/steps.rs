@@ -7,9 +7,9 @@ use std::thread;
 use relume_compute::{Backend, Epilogue};
 use relume_formats::Checkpoint;
 use relume_gpu::{Gpu, GpuOptions, Traffic};
-use relume_models::policy::{Frame, Key, Noise, Task};
+use relume_models::policy::{Image, Key, Observation, RolloutOptions, Task};
 use relume_models::{Feed, LanguageModel, LoadOptions, Network, Output, Recognised, Watch};
-use relume_tensor::{DType, Tensor};
+use relume_tensor::DType;
 
 use crate::subjects::{SMALL_PIECES, device};
 use crate::support::*;
@@ -87,24 +87,18 @@ fn a_control_step_is_one_submission_and_reads_back_only_the_actions() {
     let Ok(Network::Policy(policy)) = relume_models::load(&recognised, &stored, gpu.clone(), &LOADING) else {
         panic!("it does not load")
     };
-    let (facts, mut rollout) = (recognised.policy().unwrap(), policy.rollout());
+    let (dataset, encode) =
+        (Some("bridge_dataset".into()), Box::new(|_: &str| unreachable!("there is no instruction")));
+    let mut rollout = policy.rollout(RolloutOptions { dataset, crop: false, encode, tell: Box::new(drop) }).unwrap();
+    let facts = recognised.policy().unwrap().interface;
     rollout.begin(&Task::default()).unwrap();
-    let frame = || {
-        let grey = |shape: &Vec<usize>| Tensor::from_f32(shape.clone(), vec![90.0; shape.iter().product()]);
-        let inputs = facts.observations.iter().map(|input| (input.name.clone(), grey(&input.shape))).collect();
-        Arc::new(Frame { inputs, is_real: true, masked: Default::default() })
-    };
-    let frames = [(); 8].map(|()| frame());
-    let step = |window| {
-        cost(&gpu, || {
-            rollout.look(window, None).unwrap();
-            rollout.sample(Noise { key: Key::new(0, false), row: 0, rows: 1 }, facts.action_dim).unwrap();
-        })
-    };
-    let costs = Vec::from_iter(frames.windows(facts.window).map(step));
+    let grey = Image { width: 1, height: 1, rgb: &[90; 3] };
+    let observation = Observation { images: [("primary", grey), ("wrist", grey)].into(), ..Observation::default() };
+    let step = |_| cost(&gpu, || drop(rollout.step(observation.clone(), Some(Key::new(0, false))).unwrap()));
+    let costs = Vec::from_iter((0..7).map(step));
     assert!(costs.iter().all(|cost| cost[..2] == [1, 4 * (facts.horizon * facts.action_dim) as u64]), "{costs:?}");
     assert_eq!(costs.last().unwrap()[2], 0, "a steady step allocates");
-    assert_eq!(cost(&gpu, || rollout.prepare(&frames[7..]).unwrap())[..2], [1, 0]);
+    assert_eq!(cost(&gpu, || rollout.prepare().unwrap())[..2], [1, 0]);
 }
 
 #[test]

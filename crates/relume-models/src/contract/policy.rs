@@ -1,152 +1,161 @@
-//! A model that turns observations into actions, whatever its backend. All numbers here are normalised.
+//! What a robot policy provides. Observations and actions are in the robot's own terms: how pictures are fitted, how
+//! frames make a history and how numbers are scaled is each family's business.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use relume_diagnostic::Result;
+use relume_diagnostic::{Diagnostic, Result};
 use relume_tensor::Tensor;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
+use super::config::Fields;
 pub use super::random::Key;
 
 /// Loaded weights: immutable, and shared by any number of rollouts.
 pub trait PolicyModel: Send + Sync {
-    /// Working memory, with no task yet.
-    fn rollout(self: Arc<Self>) -> Box<dyn Rollout>;
+    /// The state of one robot, with no task yet.
+    fn rollout(self: Arc<Self>, options: RolloutOptions) -> Result<Box<dyn Rollout>>;
+
+    /// One pass over a batch whose tensors are named and prepared as the family's framework has them.
+    fn forward(
+        &self,
+        batch: &Tensors,
+        dataset: Option<&str>,
+        tell: &dyn Fn(Diagnostic),
+    ) -> Result<Vec<(String, Tensor)>>;
 }
 
-/// What survives from one control step to the next.
+/// By name.
+pub type Tensors = [(String, Tensor)];
+/// The actions of the next steps, in the robot's units. No number is NaN or infinite.
+pub type Chunk = Vec<Vec<f32>>;
+/// Gives the ids of a text, with no start or end token.
+pub type Encode = Box<dyn Fn(&str) -> Result<Vec<u32>> + Send>;
+
+/// What a rollout is given once.
+pub struct RolloutOptions {
+    /// Whose statistics give the units.
+    pub dataset: Option<String>,
+    /// Whether pictures get their [`Camera::crop`].
+    pub crop: bool,
+    /// The model's tokenizer.
+    pub encode: Encode,
+    /// Takes warnings.
+    pub tell: Box<dyn Fn(Diagnostic) + Send>,
+}
+
+/// What survives from one control step to the next. Its inputs suit the [`PolicyInterface`], and a call that fails
+/// changes nothing.
 pub trait Rollout: Send {
-    /// Sets the task, and forgets all frames.
-    fn begin(&mut self, task: &Task) -> Result<()>;
+    /// Sets the task, and clears the history.
+    fn begin(&mut self, task: &Task<'_>) -> Result<()>;
 
-    /// Reads a window, oldest frame first. A frame that was also in the last one is not encoded again.
-    /// `readouts` is given `[window, readout tokens, width]`, which is more work than the actions need.
-    fn look(&mut self, window: &[Arc<Frame>], readouts: Option<&mut Vec<f32>>) -> Result<()>;
+    /// A chunk for exactly these frames, oldest first. The history plays no part.
+    fn predict(&mut self, window: &[Observation<'_>], key: Key) -> Result<Chunk>;
 
-    /// Does the work that the next window needs for its first frames, if it starts with these and has one more.
-    fn prepare(&mut self, frames: &[Arc<Frame>]) -> Result<()>;
+    /// Adds a frame to the history, if the family keeps one. With a key for its noise, it also samples a chunk.
+    fn step(&mut self, observation: Observation<'_>, key: Option<Key>) -> Result<Option<Chunk>> {
+        key.map(|key| self.predict(&[observation], key)).transpose()
+    }
 
-    /// `[horizon, action_dim]` for the last window, of whose dimensions the first `live` are in use.
-    fn sample(&mut self, noise: Noise, live: usize) -> Result<Vec<f32>>;
-}
+    /// Makes the next step like a first.
+    fn clear_history(&mut self) {}
 
-/// What a caller needs to know to drive a policy.
-#[derive(Clone, Debug)]
-pub struct Facts {
-    /// What it observes. Any may be left out, unless it is stacked with one that is given.
-    pub observations: Vec<Input>,
-    /// The goal images that it can be given.
-    pub goals: Vec<Input>,
-    /// How it reads an instruction, if it can.
-    pub language: Option<Language>,
-    /// The frames that it was trained to see at once.
-    pub window: usize,
-    /// The actions in a chunk.
-    pub horizon: usize,
-    /// The numbers in an action.
-    pub action_dim: usize,
-    /// The tokens and the width of a frame's readout, if it has one.
-    pub readout: Option<[usize; 2]>,
-    /// How its training data was scaled.
-    pub normalization: Normalization,
-    /// Whether `bounds` are the 1st and 99th percentiles, or else the extremes.
-    pub percentile_bounds: bool,
-    /// The arrays that training left in the robot's units.
-    pub unnormalized: Vec<String>,
-    /// Whether training padded proprioception beyond a dataset's own numbers.
-    pub pads_proprio: bool,
-    /// By camera.
-    pub crops: BTreeMap<String, Crop>,
-    /// Whether keys are split as current JAX does by default.
-    pub partitionable: bool,
-}
-
-/// The middle of a picture, which is enlarged to the whole.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Crop {
-    /// Its share of the area.
-    pub scale: f32,
-    /// Its share of the width over its share of the height.
-    pub ratio: f32,
-}
-
-impl Crop {
-    /// The average in Octo's own training.
-    pub const USUAL: Self = Self { scale: 0.9, ratio: 1.0 };
-
-    /// Its shares of the height and of the width.
-    pub fn sides(self) -> [f32; 2] {
-        [self.scale / self.ratio, self.scale * self.ratio].map(|area| area.sqrt().min(1.0))
+    /// Does ahead what the next step needs of the history.
+    fn prepare(&mut self) -> Result<()> {
+        Ok(())
     }
 }
 
-/// One array of a frame or of a goal.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Input {
-    /// Such as `image_primary` or `proprio`.
-    pub name: String,
-    /// `[height, width, channels]`, or `[numbers]`.
-    pub shape: Vec<usize>,
-}
-
-/// How an instruction becomes ids.
+/// What is known of a policy without its weights.
 #[derive(Clone, Debug)]
-pub struct Language {
-    /// The ids of an instruction, padding included.
-    pub tokens: usize,
-    /// The hub name of the tokenizer, if the config has it.
+pub struct Facts {
+    /// What it takes and gives.
+    pub interface: PolicyInterface,
+    /// The hub name of its tokenizer, if the checkpoint has only that.
     pub tokenizer: Option<String>,
+    /// JAX's `jax_threefry_partitionable`, for its keys.
+    pub partitionable: bool,
+    /// What gives its actions their units, or why they have none. Its lists change results, and its other values do not.
+    pub statistics: Result<Fields>,
 }
 
-/// How actions and proprioception were scaled for training.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Normalization {
-    /// To a mean of 0 and a deviation of 1.
-    Normal,
-    /// From the 1st and 99th percentiles to -1 and 1.
-    Bounds,
+/// What a policy takes and gives.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PolicyInterface {
+    /// An observation needs at least one of them.
+    pub cameras: Vec<Camera>,
+    /// The numbers of proprioception in an observation. May be 0.
+    pub proprio: usize,
+    /// The tokens that an instruction is cut to, if it reads one.
+    pub instruction_tokens: Option<usize>,
+    /// The frames that it sees at once.
+    pub window: usize,
+    /// The actions in a chunk.
+    pub horizon: usize,
+    /// The numbers in an action. A dataset may use fewer.
+    pub action_dim: usize,
+    /// Those that it has statistics of. The one dataset of a fine-tune has no name.
+    pub datasets: Vec<String>,
+}
+
+/// A camera that a policy was trained with. Pictures of any size are resized to its.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Camera {
+    /// Such as `primary` or `wrist`.
+    pub name: String,
+    /// In pixels.
+    pub width: usize,
+    /// In pixels.
+    pub height: usize,
+    /// Whether a picture of the goal can be given for it.
+    pub takes_goal: bool,
+    /// The share of a picture's area, around its middle, that the policy is shown, if that is not all.
+    pub crop: Option<f32>,
+}
+
+impl PolicyInterface {
+    /// The camera of this name. The error lists those that there are.
+    pub fn camera(&self, name: &str) -> Result<&Camera> {
+        self.cameras.iter().find(|camera| camera.name == name).ok_or_else(|| {
+            let names: Vec<_> = self.cameras.iter().map(|camera| &*camera.name).collect();
+            let names = if names.is_empty() { "none".into() } else { names.join(", ") };
+            Diagnostic::input(format!("the policy has no camera {name:?}; it has {names}"))
+        })
+    }
+}
+
+/// A picture of any size.
+#[derive(Clone, Copy, Debug)]
+pub struct Image<'a> {
+    /// In pixels.
+    pub width: usize,
+    /// In pixels.
+    pub height: usize,
+    /// `[height, width, 3]`.
+    pub rgb: &'a [u8],
 }
 
 /// What the robot is to do.
 #[derive(Clone, Debug, Default)]
-pub struct Task {
-    /// Without one, there are no language tokens.
-    pub instruction: Option<Instruction>,
-    /// By name. One that is absent is black.
-    pub goals: BTreeMap<String, Tensor>,
+pub struct Task<'a> {
+    /// As the user wrote it.
+    pub instruction: Option<&'a str>,
+    /// By camera.
+    pub goals: BTreeMap<&'a str, Image<'a>>,
 }
 
-/// An instruction's ids, padded to the model's length.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Instruction {
-    /// With the end token and the padding.
-    pub ids: Vec<u32>,
-    /// How many come before the padding.
-    pub length: usize,
-    /// False if it only stands in for an instruction.
-    pub is_real: bool,
-}
-
-/// The observations of one moment.
-#[derive(Clone, Debug)]
-pub struct Frame {
-    /// By name. Pixels are from 0 to 255.
-    pub inputs: BTreeMap<String, Tensor>,
-    /// False if it only fills the window.
-    pub is_real: bool,
-    /// The images that are to be ignored.
-    pub masked: BTreeSet<String>,
-}
-
-/// The random numbers of a sample. JAX draws them for a whole batch, so they depend on the place in it.
-#[derive(Clone, Copy, Debug)]
-pub struct Noise {
-    /// What `sample_actions` is given as `rng`.
-    pub key: Key,
-    /// The row of the batch.
-    pub row: usize,
-    /// The size of the batch.
-    pub rows: usize,
+/// What the robot senses at one moment.
+#[derive(Clone, Debug, Default)]
+pub struct Observation<'a> {
+    /// By camera.
+    pub images: BTreeMap<&'a str, Image<'a>>,
+    /// In the robot's units.
+    pub proprio: &'a [f32],
+    /// Whether it only fills a window.
+    pub is_padding: bool,
+    /// The cameras whose pictures are to be ignored.
+    pub masked: BTreeSet<&'a str>,
 }

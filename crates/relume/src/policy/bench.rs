@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use relume_models::policy;
 
-use super::{Episode, EpisodeOptions, Observation, Policy, prepare};
+use super::{Episode, EpisodeOptions, Observation, Policy};
 use crate::bench::{Clock, milliseconds};
 use crate::{Picture, Result, Timings};
 
@@ -12,9 +12,10 @@ impl Policy {
     pub(crate) fn bench(&self, clock: Clock<'_>) -> Result<Timings> {
         let (loaded, interface) = (clock.loaded("one control step".into(), &self.0.engine), self.interface());
         let options = EpisodeOptions { dataset: interface.datasets.first().cloned(), ..EpisodeOptions::default() };
-        let mut episode = Episode::new(self, &options)?;
-        let instruction = interface.instruction_tokens.map(|tokens| prepare::instruction(vec![0; tokens], tokens));
-        episode.rollout.begin(&policy::Task { instruction, ..Default::default() })?;
+        // Any ids take the same time, so no tokenizer is needed.
+        let ids = vec![0; interface.instruction_tokens.map_or(0, |tokens| tokens / 2).max(1)];
+        let mut episode = Episode::new(self, &options, Box::new(move |_| Ok(ids.clone())))?;
+        episode.rollout.begin(&policy::Task { instruction: Some(""), ..Default::default() })?;
 
         let mut step = 0;
         let mut time = |is_prepared: bool| {

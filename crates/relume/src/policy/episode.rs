@@ -1,14 +1,12 @@
-//! One attempt at a task: the history of frames, the random key, and the chunks that are being carried out.
+//! One attempt at a task: the random key, and the chunks that are being carried out.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
-use relume_models::policy::{Frame, Key, Noise, Rollout};
+use relume_models::policy::{Encode, Key, Rollout, RolloutOptions};
 
 use super::Policy;
-use super::datasets::Scale;
-use super::prepare::{Observation, Task, lists};
-use crate::{Error, Result};
+use super::inputs::{Observation, Task};
+use crate::{Error, Result, setting};
 
 /// How an episode is run.
 #[derive(Clone, Debug)]
@@ -46,8 +44,6 @@ pub struct Actions {
 pub struct Episode {
     policy: Policy,
     options: EpisodeOptions,
-    action: Scale,
-    proprio: Vec<Scale>,
     pub(super) rollout: Box<dyn Rollout>,
     progress: Progress,
 }
@@ -55,7 +51,6 @@ pub struct Episode {
 /// What a step changes.
 #[derive(Clone)]
 struct Progress {
-    window: Vec<Arc<Frame>>,
     key: Key,
     /// What is left of each chunk, oldest first.
     chunks: Vec<VecDeque<Vec<f32>>>,
@@ -65,40 +60,41 @@ struct Progress {
 
 impl Progress {
     fn new(policy: &Policy, options: &EpisodeOptions) -> Self {
-        Self {
-            window: Vec::new(),
-            key: Key::new(options.seed, policy.0.facts.partitionable),
-            chunks: Vec::new(),
-            waits: 0,
-        }
+        Self { key: Key::new(options.seed, policy.0.facts.partitionable), chunks: Vec::new(), waits: 0 }
     }
 }
 
 impl Policy {
     /// Starts an episode. The instruction is read now, once.
     pub fn episode(&self, task: &Task, options: &EpisodeOptions) -> Result<Episode> {
-        let mut episode = Episode::new(self, options)?;
+        let policy = self.clone();
+        let encode = move |text: &str| {
+            let text = relume_text::enough_for(text, policy.interface().instruction_tokens.unwrap_or(0));
+            policy.0.tokenizer.as_ref().map_err(Error::clone)?.encode_bare(text).map_err(Error::input)
+        };
+        let mut episode = Episode::new(self, options, Box::new(encode))?;
         episode.reset(task).map(|()| episode)
     }
 }
 
 impl Episode {
     /// Without a task yet.
-    pub(super) fn new(policy: &Policy, options: &EpisodeOptions) -> Result<Self> {
-        let (facts, dataset) = (&policy.0.facts, policy.0.datasets.choose(options.dataset.as_deref())?);
-        if !(1..=facts.horizon).contains(&options.execute) {
-            let (execute, horizon) = (options.execute, facts.horizon);
-            return Err(Error::input(format!(
-                "cannot execute {execute} actions of a chunk; choose from 1 to {horizon}"
-            )));
+    pub(super) fn new(policy: &Policy, options: &EpisodeOptions, encode: Encode) -> Result<Self> {
+        let horizon = policy.interface().horizon;
+        if !(1..=horizon).contains(&options.execute) {
+            return Err(Error::of_setting(
+                setting("execute"),
+                format!("must be from 1 to {horizon}, the actions in a chunk"),
+            ));
         }
         if options.ensemble.is_some_and(|decay| !decay.is_finite()) {
-            return Err(Error::input("the ensemble's decay must be a finite number"));
+            return Err(Error::of_setting(setting("ensemble"), "must be a finite number"));
         }
+        let teller = policy.clone();
+        let tell = Box::new(move |note| teller.tell(&note));
+        let rollout = RolloutOptions { dataset: options.dataset.clone(), crop: options.crop, encode, tell };
         Ok(Self {
-            action: dataset.action()?,
-            proprio: lists(facts).map(|(name, length)| dataset.scale(name, length)).collect::<Result<_>>()?,
-            rollout: policy.0.network.clone().rollout(),
+            rollout: policy.0.network.clone().rollout(rollout)?,
             progress: Progress::new(policy, options),
             policy: policy.clone(),
             options: options.clone(),
@@ -107,14 +103,15 @@ impl Episode {
 
     /// Starts again as a new episode would. An unchanged instruction is not read again.
     pub fn reset(&mut self, task: &Task) -> Result<()> {
-        self.rollout.begin(&self.policy.0.task(task, self.options.crop)?)?;
+        self.rollout.begin(&task.checked(self.policy.interface())?)?;
         self.progress = Progress::new(&self.policy, &self.options);
         Ok(())
     }
 
     /// Forgets the frames and the chunks, so that the next step is like a first. The task stays, and the noise goes on.
     pub fn clear_history(&mut self) {
-        self.progress = Progress { key: self.progress.key, ..Progress::new(&self.policy, &self.options) };
+        self.rollout.clear_history();
+        self.progress = Progress { key: self.progress.key, chunks: Vec::new(), waits: 0 };
     }
 
     /// Draws its noise from here on as an episode with this seed would from its start. The history stays.
@@ -125,16 +122,9 @@ impl Episode {
 
     /// One control step: adds the observation to the history, and says what to do. A step that fails changes nothing.
     pub fn step(&mut self, observation: &Observation) -> Result<Actions> {
-        observation.check_newest()?;
-        let (frame, mut progress) = (self.frame(observation)?, self.progress.clone());
-        if progress.window.is_empty() {
-            let padding = Arc::new(Frame { is_real: false, ..Frame::clone(&frame) });
-            progress.window = vec![padding; self.policy.0.facts.window];
-        }
-        progress.window.remove(0);
-        progress.window.push(frame);
-        if progress.waits == 0 {
-            progress.chunks.push(self.sample(&progress.window, progress.key.split())?.into());
+        let (observation, mut progress) = (observation.checked(self.policy.interface(), true)?, self.progress.clone());
+        if let Some(chunk) = self.rollout.step(observation, (progress.waits == 0).then(|| progress.key.split()))? {
+            progress.chunks.push(chunk.into());
             progress.waits = self.options.execute;
         }
         progress.waits -= 1;
@@ -150,35 +140,23 @@ impl Episode {
     /// Does now what the next step needs of the frames that are known already, which is about half of its work.
     /// Call it while the robot moves. It is optional, and changes no action.
     pub fn prepare(&mut self) -> Result<()> {
-        match &self.progress {
-            Progress { window, waits: 0, .. } if !window.is_empty() => self.rollout.prepare(&window[1..]),
-            _ => Ok(()),
-        }
+        if self.progress.waits == 0 { self.rollout.prepare() } else { Ok(()) }
     }
 
-    /// A chunk for exactly these frames, oldest first, as Octo's `sample_actions` gives it for the seed's own key.
+    /// A chunk for exactly these frames, oldest first, as the policy's framework samples it with the seed's own key.
     /// It is for callers that keep their own history, and leaves the episode's alone.
     pub fn predict(&mut self, window: &[Observation]) -> Result<Actions> {
-        let (count, most) = (window.len(), self.policy.0.facts.window);
+        let (count, most) = (window.len(), self.policy.interface().window);
         if !(1..=most).contains(&count) {
             return Err(Error::input(format!(
                 "the policy was trained on up to {most} frames at once, and was given {count}"
             )));
         }
-        window[count - 1].check_newest()?;
-        let window = window.iter().map(|observation| self.frame(observation)).collect::<Result<Vec<_>>>()?;
-        let chunk = self.sample(&window, Progress::new(&self.policy, &self.options).key)?;
+        let checked =
+            window.iter().zip(1..).map(|(frame, number)| frame.checked(self.policy.interface(), number == count));
+        let key = Progress::new(&self.policy, &self.options).key;
+        let chunk = self.rollout.predict(&checked.collect::<Result<Vec<_>>>()?, key)?;
         Ok(Actions { next: chunk[0].clone(), chunk })
-    }
-
-    fn frame(&self, observation: &Observation) -> Result<Arc<Frame>> {
-        self.policy.0.frame(observation, &self.proprio, self.options.crop).map(Arc::new)
-    }
-
-    fn sample(&mut self, window: &[Arc<Frame>], key: Key) -> Result<Vec<Vec<f32>>> {
-        self.rollout.look(window, None)?;
-        let chunk = self.rollout.sample(Noise { key, row: 0, rows: 1 }, self.action.length())?;
-        self.action.restore(&chunk, self.policy.0.facts.action_dim)
     }
 }
 

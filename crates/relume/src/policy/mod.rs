@@ -1,23 +1,23 @@
 //! Robot policies: from pictures and an instruction to actions in the robot's units.
 
 mod bench;
-mod datasets;
 mod episode;
-mod forward;
-mod prepare;
-mod resize;
+mod inputs;
 
 use std::sync::Arc;
 
-use relume_models::policy::{self, Facts, PolicyModel};
+pub use relume_models::policy::{Camera, PolicyInterface};
+use relume_models::policy::{Facts, PolicyModel, Tensors};
 use relume_text::Tokenizer;
-use serde::Serialize;
 
-use self::datasets::Datasets;
 pub use self::episode::{Actions, Episode, EpisodeOptions};
-pub use self::prepare::{Observation, Task};
+pub use self::inputs::{Observation, Task};
 use crate::engine::Engine;
-use crate::{Checkpoint, Error, LoadOptions, OpenOptions, Quantize, Result, TokenizerUse};
+use crate::tensor::{Outputs, unwrapped};
+use crate::{
+    Checkpoint, Error, Event, LoadOptions, OpenOptions, Quantize, Result, Tensor, TokenizerUse, command, message,
+    setting,
+};
 
 /// A loaded policy. Its weights never change, and clones share them; all that does change is in an [`Episode`].
 ///
@@ -47,80 +47,10 @@ pub struct Policy(Arc<Shared>);
 struct Shared {
     network: Arc<dyn PolicyModel>,
     facts: Facts,
-    interface: PolicyInterface,
-    datasets: Datasets,
     /// Or why there is none.
     tokenizer: Result<Tokenizer>,
     engine: Engine,
     opened_with: OpenOptions,
-}
-
-/// What a policy takes and gives.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct PolicyInterface {
-    /// An observation needs at least one of them.
-    pub cameras: Vec<Camera>,
-    /// The numbers of proprioception in an observation. May be 0.
-    pub proprio: usize,
-    /// The tokens that an instruction is cut to, if it reads one.
-    pub instruction_tokens: Option<usize>,
-    /// The frames that it sees at once.
-    pub window: usize,
-    /// The actions in a chunk.
-    pub horizon: usize,
-    /// The numbers in an action. A dataset may use fewer.
-    pub action_dim: usize,
-    /// Those that it has statistics of. The one dataset of a fine-tune has no name.
-    pub datasets: Vec<String>,
-}
-
-/// A camera that a policy was trained with. Pictures of any size are resized to its.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Camera {
-    /// Such as `primary` or `wrist`.
-    pub name: String,
-    /// In pixels.
-    pub width: usize,
-    /// In pixels.
-    pub height: usize,
-    /// Whether a picture of the goal can be given for it.
-    pub takes_goal: bool,
-    /// The share of a picture's area, around its middle, that the policy is shown, if that is not all.
-    pub crop: Option<f32>,
-}
-
-/// Starts the name of a camera's array.
-const IMAGE: &str = "image_";
-
-impl PolicyInterface {
-    fn new(facts: &Facts, datasets: Option<&Datasets>) -> Self {
-        let camera = |input: &policy::Input| {
-            let [height, width, 3] = input.shape[..] else { return None };
-            let name: String = input.name.strip_prefix(IMAGE)?.into();
-            let crop = facts.crops.get(&name).map(|crop| crop.scale.min(1.0));
-            Some(Camera { name, width, height, takes_goal: facts.goals.contains(input), crop })
-        };
-        Self {
-            cameras: facts.observations.iter().filter_map(camera).collect(),
-            proprio: prepare::lists(facts).map(|(_, length)| length).sum(),
-            instruction_tokens: facts.language.as_ref().map(|language| language.tokens),
-            window: facts.window,
-            horizon: facts.horizon,
-            action_dim: facts.action_dim,
-            datasets: datasets.iter().flat_map(|datasets| datasets.names()).map(String::from).collect(),
-        }
-    }
-
-    /// The camera of this name. The error lists those that there are.
-    pub fn camera(&self, name: &str) -> Result<&Camera> {
-        self.cameras.iter().find(|camera| camera.name == name).ok_or_else(|| {
-            let names: Vec<_> = self.cameras.iter().map(|camera| &*camera.name).collect();
-            let names = if names.is_empty() { "none".into() } else { names.join(", ") };
-            Error::input(format!("the policy has no camera {name:?}; it has {names}"))
-        })
-    }
 }
 
 impl Checkpoint {
@@ -130,11 +60,12 @@ impl Checkpoint {
             return Err(Error::file(problem));
         }
         let Some(facts) = self.policy_facts() else {
-            return Err(Error::input(self.about("it is not a robot policy; `relume inspect` says what it is")));
+            return Err(Error::input(self.about("it is not a robot policy"))
+                .remedy(message!("{} says what it is", command("inspect"))));
         };
         let source = match options.tokenizer {
             TokenizerUse::Never => Err(Error::input("this policy was loaded without its tokenizer")),
-            _ if facts.language.is_none() => Err(Error::input("this policy reads no instruction")),
+            _ if facts.interface.instruction_tokens.is_none() => Err(Error::input("this policy reads no instruction")),
             TokenizerUse::Required => Ok(self.find_tokenizer(true)?),
             TokenizerUse::IfPresent => self.find_tokenizer(true),
         };
@@ -148,11 +79,10 @@ impl Checkpoint {
         let tokenizer =
             if was_found && options.tokenizer == TokenizerUse::Required { Ok(tokenizer?) } else { tokenizer };
         if options.quantize == Some(Quantize::Q4) {
-            self.options.warn("--quantize q4 changes a policy's actions a lot, and q8 is as fast");
+            self.options
+                .warn(message!("{} changes a policy's actions a lot, and q8 is as fast", setting("quantize").to("q4")));
         }
-        let datasets = Datasets::of(self, &facts)?;
-        let (interface, opened_with) = (PolicyInterface::new(&facts, Some(&datasets)), self.options.clone());
-        Ok(Policy(Arc::new(Shared { network, facts, interface, datasets, tokenizer, engine, opened_with })))
+        Ok(Policy(Arc::new(Shared { network, facts, tokenizer, engine, opened_with: self.options.clone() })))
     }
 
     pub(crate) fn policy_facts(&self) -> Option<Facts> {
@@ -161,18 +91,34 @@ impl Checkpoint {
 
     /// What it takes and gives, if it is a policy whose config is whole. No weights are read.
     pub fn policy_interface(&self) -> Option<PolicyInterface> {
-        self.policy_facts().map(|facts| PolicyInterface::new(&facts, Datasets::of(self, &facts).ok().as_ref()))
+        self.policy_facts().map(|facts| facts.interface)
     }
 
-    pub(crate) fn statistics_problem(&self) -> Option<String> {
-        Datasets::of(self, &self.policy_facts()?).err().map(|error| error.to_string())
+    pub(crate) fn statistics_problem(&self) -> Option<Error> {
+        self.policy_facts()?.statistics.err().map(|problem| self.about(problem))
     }
 }
 
 impl Policy {
     /// What it takes and gives.
     pub fn interface(&self) -> &PolicyInterface {
-        &self.0.interface
+        &self.0.facts.interface
+    }
+
+    /// One pass over a batch as the policy's own framework has it, with no resizing and no scaling of the inputs.
+    /// `observation/…`, `task/…` and `seed` give `actions`, and what else the family reports. Those in a robot's units
+    /// are in the units of `dataset`, which must be named if there are several. The outputs are f32.
+    pub fn forward(&self, inputs: &[(&str, Tensor)], dataset: Option<&str>) -> Result<Vec<(String, Tensor)>> {
+        self.run_batch(&unwrapped(inputs)?, dataset)
+    }
+
+    pub(crate) fn run_batch(&self, batch: &Tensors, dataset: Option<&str>) -> Result<Outputs> {
+        let outputs = self.0.network.forward(batch, dataset, &|note| self.tell(&note))?;
+        Ok(outputs.into_iter().map(|(name, tensor)| (name, Tensor(tensor))).collect())
+    }
+
+    fn tell(&self, note: &Error) {
+        self.0.opened_with.tell(Event::Note(note));
     }
 
     /// Fails if its GPU was lost, after which nothing runs until it is loaded again.

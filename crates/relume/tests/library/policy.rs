@@ -1,10 +1,12 @@
-//! Episodes, against passes that start from nothing. The command's tests hold such passes to JAX's outputs.
+//! Episodes, against the plain pass, which keeps nothing. The command's tests hold that to JAX's outputs.
 
+use std::collections::BTreeMap;
 use std::fs;
+use std::sync::Arc;
 
 use relume::{Checkpoint, Episode, EpisodeOptions, LoadOptions, Observation, OpenOptions, Picture, Policy, Task};
-use relume_models::policy::{Frame, Instruction, Key, Noise};
-use relume_tensor::Tensor;
+use relume_models::policy::{self, Image, Key, PolicyModel, RolloutOptions};
+use relume_tensor::{Bytes, DType, Tensor};
 use serde_json::Value;
 
 use crate::support::fixture;
@@ -70,71 +72,130 @@ fn assert_close(got: &[f32], expected: &[f32]) {
     assert!(is_close && got.len() == expected.len(), "{got:?} is not {expected:?}");
 }
 
-fn tensor(picture: &Picture) -> Tensor {
-    Tensor::from_f32(
-        vec![picture.height(), picture.width(), 3],
-        picture.rgb().iter().map(|&byte| byte.into()).collect(),
-    )
-}
-
-/// One step on the reference backend, from a rollout that has seen nothing before. Actions are still normalised.
-fn recompute(name: &str, goals: &Task, window: &[(&Observation, bool)], key: Key, live: usize) -> Vec<f32> {
+fn network<B: relume_compute::Backend>(name: &str, backend: B, overrides: &[(String, String)]) -> Arc<dyn PolicyModel> {
     let mut stored = relume_formats::open(&fixture(name).join("model"), &Default::default()).unwrap();
-    let loading = relume_models::LoadOptions { quantize: None, threads: 1, keep_mapped: false };
-    let recognised = relume_models::recognise(&mut stored, &[]).unwrap();
-    let loaded = relume_models::load(&recognised, &stored, relume_compute::Reference.into(), &loading);
-    let Ok(relume_models::Network::Policy(policy)) = loaded else { panic!("{name} does not load") };
-    let mut rollout = policy.rollout();
-    let images = |pictures: &std::collections::BTreeMap<String, Picture>| {
-        pictures.iter().map(|(camera, picture)| (format!("image_{camera}"), tensor(picture))).collect()
-    };
-    let instruction = goals.instruction.as_ref().map(|text| {
-        let options = relume_text::TokenizerOptions::new(relume_text::Style::T5);
-        let mut ids = relume_text::Tokenizer::open(&fixture("spiece.model"), &options).unwrap().encode(text).unwrap();
-        let length = ids.len();
-        ids.resize(16, 0);
-        Instruction { ids, length, is_real: true }
-    });
-    rollout.begin(&relume_models::policy::Task { instruction, goals: images(&goals.goals) }).unwrap();
-    let frame = |&(observation, is_real): &(&Observation, bool)| {
-        let mut frame = Frame { inputs: images(&observation.images), is_real, masked: Default::default() };
-        let proprio = &observation.proprio;
-        frame.inputs.insert("proprio".into(), Tensor::from_f32(vec![proprio.len()], proprio.clone()));
-        frame.into()
-    };
-    rollout.look(&window.iter().map(frame).collect::<Vec<_>>(), Some(&mut Vec::new())).unwrap();
-    rollout.sample(Noise { key, row: 0, rows: 1 }, live).unwrap()
+    let recognised = relume_models::recognise(&mut stored, overrides).unwrap();
+    match relume_models::load(
+        &recognised,
+        &stored,
+        backend.into(),
+        &relume_models::LoadOptions { quantize: None, threads: 1, keep_mapped: false },
+    )
+    .unwrap()
+    {
+        relume_models::Network::Policy(network) => network,
+        _ => panic!("{name} is no policy"),
+    }
 }
 
-/// `a · std + mean` under the mask, for each row of `width`.
-fn restored(actions: &[f32], width: usize, statistics: &Value) -> Vec<f32> {
-    let (mean, std) = (numbers(&statistics["mean"]), numbers(&statistics["std"]));
-    let number =
-        |row: &[f32], i: usize| if statistics["mask"][i] == false { row[i] } else { row[i] * std[i] + mean[i] };
-    actions.chunks(width).flat_map(|row| (0..mean.len()).map(|i| number(row, i)).collect::<Vec<_>>()).collect()
+fn ids(text: &str) -> Vec<u32> {
+    text.bytes().map(|byte| 2 + u32::from(byte) % 20).take(4).collect()
+}
+
+fn images(pictures: &BTreeMap<String, Picture>) -> BTreeMap<&str, Image<'_>> {
+    let image = |it| Image { width: Picture::width(it), height: it.height(), rgb: it.rgb() };
+    pictures.iter().map(|(camera, picture)| (&**camera, image(picture))).collect()
+}
+
+fn sensed(observation: &Observation) -> policy::Observation<'_> {
+    let masked = observation.masked.iter().map(String::as_str).collect();
+    policy::Observation {
+        images: images(&observation.images),
+        proprio: &observation.proprio,
+        is_padding: false,
+        masked,
+    }
+}
+
+/// The actions of the plain pass, for a window that is a batch of one.
+fn plain_pass(network: &dyn PolicyModel, policy: &Policy, task: &Task, window: &[Observation], seed: u64) -> Vec<f32> {
+    let (interface, frames, mut batch) = (policy.interface(), window.len(), Vec::new());
+    let mut add = |name: &str, shape: &[usize], values: Vec<f32>| {
+        batch.push((name.to_owned(), Tensor::from_f32([&[1], shape].concat(), values)));
+    };
+    let pixels = |picture: &Picture| Vec::from_iter(picture.rgb().iter().map(|&byte| f32::from(byte)));
+    let mask = |is_real: &dyn Fn(&Observation) -> bool| window.iter().map(|frame| f32::from(is_real(frame))).collect();
+    add("observation/timestep_pad_mask", &[frames], mask(&|frame| !frame.is_padding));
+    for relume::Camera { name, width, height, .. } in &interface.cameras {
+        let all = window.iter().flat_map(|frame| pixels(&frame.images[name])).collect();
+        add(&format!("observation/image_{name}"), &[frames, *height, *width, 3], all);
+        add(&format!("observation/pad_mask_dict/image_{name}"), &[frames], mask(&|frame| !frame.masked.contains(name)));
+        task.goals
+            .get(name)
+            .into_iter()
+            .for_each(|goal| add(&format!("task/image_{name}"), &[*height, *width, 3], pixels(goal)));
+    }
+    add(
+        "observation/proprio",
+        &[frames, interface.proprio],
+        window.iter().flat_map(|frame| frame.proprio.clone()).collect(),
+    );
+    let integers = |shape: Vec<usize>, values: Vec<i64>| {
+        Tensor::new(DType::I64, shape, Bytes::new(Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes()))))
+            .unwrap()
+    };
+    if let Some(tokens) = interface.instruction_tokens {
+        let mut ids =
+            Vec::from_iter(ids(task.instruction.as_deref().unwrap_or("")).into_iter().map(i64::from).chain([1]));
+        ids.resize(tokens, 0);
+        add("task/language_instruction/attention_mask", &[tokens], ids.iter().map(|&id| f32::from(id > 0)).collect());
+        add("task/pad_mask_dict/language_instruction", &[], vec![f32::from(task.instruction.is_some())]);
+        batch.push(("task/language_instruction/input_ids".into(), integers(vec![1, tokens], ids)));
+    }
+    batch.push(("seed".into(), integers(vec![1], vec![seed as i64])));
+    let outputs = network.forward(&batch, interface.datasets.last().map(String::as_str), &drop).unwrap();
+    outputs.iter().find(|(name, _)| name == "actions_unnormalized").unwrap().1.to_f32()
+}
+
+fn rollout(network: Arc<dyn PolicyModel>, policy: &Policy) -> Box<dyn policy::Rollout> {
+    let (dataset, encode) = (policy.interface().datasets.last().cloned(), Box::new(|text: &str| Ok(ids(text))));
+    network.rollout(RolloutOptions { dataset, crop: false, encode, tell: Box::new(drop) }).unwrap()
 }
 
 #[test]
-fn a_cached_episode_equals_recomputing_each_step() {
-    let policy = load(DIFFUSION);
-    let mut both = shown(&policy, 70);
-    both.instruction = Some("the cat".into());
-    let mut episode = policy.episode(&told("a dog"), &options(|_| {})).unwrap();
-    // Each task changes one more thing that was cached.
-    for task in [told("the cat"), both, shown(&policy, 71)] {
-        episode.reset(&task).unwrap();
-        let mut key = Key::new(5, false);
-        let mut frames: Vec<_> = (0..4).map(|step| observation(&policy, step)).collect();
-        frames[2].images.remove("wrist");
-        for (step, frame) in frames.iter().enumerate() {
-            let window = [(&frames[step.saturating_sub(1)], step > 0), (frame, true)];
-            let expected = restored(
-                &recompute(DIFFUSION, &task, &window, key.split(), 5),
-                7,
-                &statistics(DIFFUSION)["short_arm"]["action"],
-            );
-            assert_close(&episode.step(frame).unwrap().chunk.concat(), &expected);
+fn the_cache_gives_what_the_plain_pass_does() {
+    for name in [DIFFUSION, PROPRIO, "octo-mean-of-obs", "octo-old-readouts"] {
+        let (policy, raw_state) = (load(name), [("unnormalized".into(), r#"["proprio"]"#.into())]);
+        let (interface, cpu) = (policy.interface(), relume_compute::Cpu::new(Default::default()).unwrap());
+        let plain = network(name, relume_compute::Reference, &raw_state);
+        let mut cached = rollout(network(name, cpu, &raw_state), &policy);
+        // Each task changes one more thing that was cached.
+        for (instruction, goal) in
+            [(Some("a dog"), None), (Some("the cat"), None), (Some("the cat"), Some(70)), (None, Some(71))]
+        {
+            let mut task = goal.map(|seed| shown(&policy, seed)).unwrap_or_default();
+            task.goals.retain(|camera, _| interface.camera(camera).unwrap().takes_goal);
+            task.instruction = instruction.map(String::from);
+            cached.begin(&policy::Task { instruction, goals: images(&task.goals) }).unwrap();
+            let mut frames = vec![observation(&policy, 0); interface.window - 1];
+            frames.iter_mut().for_each(|frame| frame.is_padding = true);
+            for step in 0..4 {
+                let mut frame = observation(&policy, step);
+                frame
+                    .masked
+                    .extend(interface.cameras.iter().skip(1).filter(|_| step == 1).map(|camera| camera.name.clone()));
+                if step % 2 == 1 {
+                    cached.prepare().unwrap();
+                }
+                let chunk = cached.step(sensed(&frame), Some(Key::new(step as u64, false))).unwrap().unwrap();
+                frames.push(frame);
+                assert_close(&chunk.concat(), &plain_pass(&*plain, &policy, &task, &frames[step..], step as u64));
+            }
         }
+    }
+}
+
+#[test]
+fn each_step_splits_a_key_off_the_seeds() {
+    let policy = load(DIFFUSION);
+    let (task, mut key) = (shown(&policy, 70), Key::new(5, false));
+    let options = options(|options| options.dataset = policy.interface().datasets.last().cloned());
+    let mut episode = policy.episode(&task, &options).unwrap();
+    let mut reference = rollout(network(DIFFUSION, relume_compute::Reference, &[]), &policy);
+    reference.begin(&policy::Task { instruction: None, goals: images(&task.goals) }).unwrap();
+    for frame in (0..3).map(|step| observation(&policy, step)) {
+        let expected = reference.step(sensed(&frame), Some(key.split())).unwrap().unwrap();
+        assert_close(&episode.step(&frame).unwrap().chunk.concat(), &expected.concat());
     }
 }
 
@@ -154,9 +215,9 @@ fn proprio_is_normalised_and_a_given_window_is_not_padded() {
     let (mean, std) = (numbers(&statistics["proprio"]["mean"]), numbers(&statistics["proprio"]["std"]));
     let mut normalised = frame.clone();
     normalised.proprio = (0..14).map(|i| (frame.proprio[i] - mean[i]) / std[i]).collect();
-    let expected = recompute(PROPRIO, &task, &[(&normalised, true)], Key::new(0, false), 14);
+    let expected = plain_pass(&*network(PROPRIO, relume_compute::Reference, &[]), &policy, &task, &[normalised], 0);
     let mut episode = policy.episode(&task, &options(|options| options.dataset = None)).unwrap();
-    assert_close(&episode.predict(&[frame]).unwrap().chunk.concat(), &restored(&expected, 14, &statistics["action"]));
+    assert_close(&episode.predict(&[frame]).unwrap().chunk.concat(), &expected);
 }
 
 #[test]

@@ -94,7 +94,6 @@ fn describe(checkpoint: &mut Checkpoint) -> bool {
         }
     }
     checkpoint.load_json_settings();
-    checkpoint.load_dataset_settings();
     false
 }
 

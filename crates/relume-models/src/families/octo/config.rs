@@ -5,14 +5,17 @@ use std::collections::BTreeMap;
 use relume_diagnostic::Result;
 use serde::{Deserialize, Serialize};
 
-use super::tokenizer::Tokenizer;
-use crate::contract::policy::{self, Crop, Facts, Input, Normalization};
-use crate::contract::{MOST_LAYERS, check, check_sizes};
+use super::resize::Crop;
+use super::statistics::{Scale, Scheme, Statistics};
+use super::tokenizer::{Input, Tokenizer};
+use crate::contract::MOST_LAYERS;
+use crate::contract::policy::{Camera, Facts, PolicyInterface};
+use crate::contract::{Fields, check, check_sizes};
 use crate::families::t5;
 
 pub const POOLING_HEADS: usize = 8;
-/// The readout that `forward` reports.
-pub const REPORTED_READOUT: &str = "action";
+/// Starts the name of a camera's array.
+pub const IMAGE: &str = "image_";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Config {
@@ -21,8 +24,9 @@ pub struct Config {
     pub heads: usize,
     /// The width of the MLP.
     pub hidden: usize,
-    /// The frames that it was trained to see at once, and the most that it has positions for.
+    /// The frames that it was trained to see at once.
     pub window: usize,
+    /// The most frames that it has positions for.
     pub max_window: usize,
     pub repeat_task_tokens: bool,
     /// False in Octo 1.0, where a group's first token attends and is attended to as one of the group before.
@@ -50,6 +54,16 @@ pub struct Config {
     /// By camera.
     pub crops: BTreeMap<String, Crop>,
     pub threefry_partitionable: bool,
+    #[serde(skip)]
+    pub statistics: Statistics,
+}
+
+/// Octo's `action_proprio_normalization_type`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Normalization {
+    Normal,
+    Bounds,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -76,7 +90,7 @@ pub struct Diffusion {
 }
 
 /// A group of the tokens that each frame has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Group {
     Observed(usize),
     TaskCopy,
@@ -146,27 +160,83 @@ impl Config {
         self.readout_key == self.name(group) || (self.readout_key == "obs" && !matches!(group, Group::Readout(_)))
     }
 
-    pub fn facts(&self) -> Facts {
-        let distinct = |of: fn(&Tokenizer) -> &Vec<Input>| {
-            let all: Vec<_> = self.observations.iter().flat_map(of).collect();
-            (0..all.len()).filter(|&i| !all[..i].contains(&all[i])).map(|i| all[i].clone()).collect()
+    /// What it observes. Any may be left out, unless it is stacked with one that is given.
+    pub fn inputs(&self) -> Vec<&Input> {
+        distinct(self.observations.iter().flat_map(|tokenizer| &tokenizer.inputs))
+    }
+
+    pub fn goals(&self) -> Vec<&Input> {
+        distinct(self.observations.iter().flat_map(|tokenizer| &tokenizer.goals))
+    }
+
+    pub fn input_names(&self) -> String {
+        Vec::from_iter(self.inputs().iter().map(|input| &*input.name)).join(", ")
+    }
+
+    /// Their names, heights and widths.
+    pub fn cameras(&self) -> impl Iterator<Item = (&str, [usize; 2])> {
+        self.inputs().into_iter().filter_map(|input| match input.shape[..] {
+            [height, width, 3] => Some((input.name.strip_prefix(IMAGE)?, [height, width])),
+            _ => None,
+        })
+    }
+
+    pub fn crop_of(&self, camera: &str) -> Option<Crop> {
+        self.crops.get(camera).copied().filter(|_| self.crop)
+    }
+
+    /// The inputs that make up the proprioception, in its order, and their lengths.
+    pub fn proprio_inputs(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.inputs().into_iter().filter(|input| input.shape.len() == 1).map(|input| (&*input.name, input.shape[0]))
+    }
+
+    pub fn action_scale(&self, dataset: Option<&str>) -> Result<Scale> {
+        self.scale(dataset, "action", self.action_dim)
+    }
+
+    /// That of an array for which the model has room for `length` numbers.
+    pub fn scale(&self, dataset: Option<&str>, array: &str, length: usize) -> Result<Scale> {
+        let scheme = match self.normalization {
+            _ if self.unnormalized.iter().any(|name| name == array) => Scheme::None,
+            Normalization::Normal => Scheme::Normal,
+            Normalization::Bounds if self.percentile_bounds => Scheme::Bounds(["p01", "p99"]),
+            Normalization::Bounds => Scheme::Bounds(["min", "max"]),
         };
-        let language = |own: &Language| policy::Language { tokens: own.tokens, tokenizer: own.tokenizer.clone() };
-        let readout = self.readouts.iter().find(|readout| readout.name == REPORTED_READOUT);
-        Facts {
-            observations: distinct(|tokenizer| &tokenizer.inputs),
-            goals: distinct(|tokenizer| &tokenizer.goals),
-            language: self.language.as_ref().map(language),
+        self.statistics.entry(dataset, array)?.scale(scheme, length, array == "action" || self.pads_proprio)
+    }
+
+    pub fn facts(&self) -> Facts {
+        let camera = |(name, [height, width]): (&str, [usize; 2])| Camera {
+            name: name.into(),
+            width,
+            height,
+            takes_goal: self
+                .goals()
+                .contains(&&Input { name: format!("{IMAGE}{name}"), shape: vec![height, width, 3] }),
+            crop: self.crop_of(name).map(|crop| crop.scale.min(1.0)),
+        };
+        let interface = PolicyInterface {
+            cameras: self.cameras().map(camera).collect(),
+            proprio: self.proprio_inputs().map(|(_, length)| length).sum(),
+            instruction_tokens: self.language.as_ref().map(|language| language.tokens),
             window: self.window,
             horizon: self.horizon,
             action_dim: self.action_dim,
-            readout: readout.map(|readout| [readout.tokens, self.width]),
-            normalization: self.normalization,
-            percentile_bounds: self.percentile_bounds,
-            unnormalized: self.unnormalized.clone(),
-            pads_proprio: self.pads_proprio,
-            crops: if self.crop { self.crops.clone() } else { BTreeMap::new() },
-            partitionable: self.threefry_partitionable,
-        }
+            datasets: self.statistics.datasets().into_iter().map(String::from).collect(),
+        };
+        let statistics = self.statistics.0.clone().and_then(|(_, all)| {
+            // Of several datasets, only the one that is chosen need be sound.
+            if interface.datasets.len() <= 1 {
+                self.action_scale(None)?;
+            }
+            Ok(Fields::from_iter([("dataset_statistics".into(), all.into())]))
+        });
+        let tokenizer = self.language.as_ref().and_then(|language| language.tokenizer.clone());
+        Facts { interface, tokenizer, partitionable: self.threefry_partitionable, statistics }
     }
+}
+
+fn distinct<'a>(inputs: impl Iterator<Item = &'a Input>) -> Vec<&'a Input> {
+    let all: Vec<_> = inputs.collect();
+    (0..all.len()).filter(|&i| !all[..i].contains(&all[i])).map(|i| all[i]).collect()
 }

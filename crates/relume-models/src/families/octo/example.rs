@@ -8,6 +8,8 @@ use serde_json::Value;
 
 use super::training::Training;
 
+pub const EXAMPLE_BATCH: &str = "example_batch.msgpack";
+
 /// Shapes by name, without the axes of the batch and the window.
 pub type Shapes = BTreeMap<String, Vec<usize>>;
 

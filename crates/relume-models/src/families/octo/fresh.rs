@@ -7,10 +7,10 @@ use serde_json::{Map, Value, json};
 
 use super::config::Config;
 use super::example::Example;
+use super::tokenizer::Input;
 use super::training::Training;
 use super::{infer, naming};
 use crate::contract::Initialiser::{self, Constant, Normal, TruncatedNormal, Uniform};
-use crate::contract::policy::Input;
 use crate::contract::{ConfigBuilder, Naming, Parameter, check};
 use crate::families::t5::EncoderSizes;
 
@@ -77,33 +77,31 @@ pub fn identity_statistics(c: &Config) -> Value {
         json!({"mean": all(0.0), "std": all(1.0), "min": all(-1.0), "max": all(1.0), "p01": all(-1.0), "p99": all(1.0)})
     };
     let mut statistics = json!({"action": identity(c.action_dim), "num_transitions": 0, "num_trajectories": 0});
-    for Input { name, shape } in c.facts().observations {
-        if let [length] = shape[..] {
-            statistics[name] = identity(length);
-        }
+    for (name, length) in c.proprio_inputs() {
+        statistics[name] = identity(length);
     }
     statistics
 }
 
 /// Octo builds its model by running it on this batch, so it has every input.
 pub fn example_batch(c: &Config) -> Vec<(String, Tensor)> {
-    let (facts, mut batch) = (c.facts(), Vec::new());
+    let mut batch = Vec::new();
     let mut add = |name: String, dtype: DType, shape: &[usize]| {
         let shape = [&[1], shape].concat();
         let bytes = vec![u8::from(dtype == DType::Bool); dtype.byte_count(&shape).expect("the sizes were checked")];
         batch.push((name, Tensor::new(dtype, shape, Bytes::new(bytes)).expect("the bytes fit")));
     };
-    for (side, axes, inputs) in [("observation", &[c.window][..], facts.observations), ("task", &[], facts.goals)] {
+    for (side, axes, inputs) in [("observation", &[c.window][..], c.inputs()), ("task", &[], c.goals())] {
         for Input { name, shape } in inputs {
             add(
                 format!("{side}/{name}"),
                 if shape.len() == 1 { DType::F32 } else { DType::U8 },
-                &[axes, &shape].concat(),
+                &[axes, shape].concat(),
             );
             add(format!("{side}/pad_mask_dict/{name}"), DType::Bool, axes);
         }
     }
-    if let Some(language) = facts.language {
+    if let Some(language) = &c.language {
         add("task/language_instruction/input_ids".into(), DType::I32, &[language.tokens]);
         add("task/language_instruction/attention_mask".into(), DType::I32, &[language.tokens]);
         add("task/pad_mask_dict/language_instruction".into(), DType::Bool, &[]);

@@ -7,11 +7,10 @@ use relume_compute::Epilogue::{AddTo, Apply, Store};
 use relume_compute::{Activation, Backend, Linear, Result};
 use relume_tensor::Tensor;
 
-use super::blocks::{Keys, Mlp, SelfAttention};
 use super::config::{self, Config, POOLING_HEADS};
-use super::sequence::{Plan, span};
+use super::transformer::{KvCache, Mlp, SelfAttention, span};
 use crate::contract::Weights;
-use crate::contract::policy::Noise;
+use crate::contract::policy::Key;
 use crate::layers::stack::Scratch;
 
 /// Makes one vector of several tokens: by a learnt query, or else by their mean.
@@ -25,34 +24,32 @@ impl<B: Backend> Pool<B> {
         }))
     }
 
-    /// From the first `rows` of `s.normed` to `out`.
-    pub fn forward(
-        &self,
-        b: &B,
-        rows: usize,
-        keys: &mut Keys<B>,
-        s: &mut Scratch<B>,
-        out: &mut B::Buffer,
-    ) -> Result<()> {
+    pub fn kv_cache(b: &B, c: &Config) -> KvCache<B> {
+        KvCache::new(b, POOLING_HEADS, c.width / POOLING_HEADS)
+    }
+
+    /// Of the `rows` in `s.normed`.
+    pub fn forward(&self, b: &B, rows: usize, kv: &mut KvCache<B>, s: &mut Scratch<B>) -> Result<B::Buffer> {
+        let mut pooled = B::Buffer::default();
         let Some((probe, attention, mlp)) = &self.0 else {
-            b.select(&s.normed, &[0], out);
+            b.select(&s.normed, &[0], &mut pooled);
             for row in 1..rows as u32 {
                 b.select(&s.normed, &[row], &mut s.hidden);
-                b.add(1.0, &s.hidden, out);
+                b.add(1.0, &s.hidden, &mut pooled);
             }
-            b.scale((rows as f32).recip(), out);
-            return Ok(());
+            b.scale((rows as f32).recip(), &mut pooled);
+            return Ok(pooled);
         };
-        keys.reserve(b, rows)?;
-        b.select(&s.normed, &Vec::from_iter(0..rows as u32), &mut s.hidden);
-        b.linear(&attention.key_value, &s.hidden, Store(&mut keys.rows));
-        b.append_kv(&keys.rows, &[span(rows, 0, rows)], &mut keys.cache, 0);
+        kv.reserve(b, rows)?;
+        b.linear(&attention.key_value, &s.normed, Store(&mut kv.rows));
+        b.append_kv(&kv.rows, &[span(rows, 0, rows)], &mut kv.cache, 0);
         b.gather(probe, &[0], &mut s.normed);
-        attention.attend(b, &Plan { spans: vec![span(1, 0, rows)], asides: Vec::new() }, keys, s);
+        b.linear(&attention.query, &s.normed, Store(&mut s.qkv));
+        attention.attend(b, &s.qkv, &[span(1, 0, rows)], &kv.cache, &mut s.attended);
         b.linear(&attention.out, &s.attended, Store(&mut s.stream));
         mlp.forward(b, s);
-        b.select(&s.stream, &[0], out);
-        Ok(())
+        b.select(&s.stream, &[0], &mut pooled);
+        Ok(pooled)
     }
 }
 
@@ -69,8 +66,16 @@ impl<B: Backend> Head<B> {
         })
     }
 
-    /// `[horizon, action_dim]`, from the `pooled` outputs of the last of `window` frames.
-    pub fn sample(&self, b: &B, c: &Config, pooled: &B::Buffer, draw: Draw, s: &mut Scratch<B>) -> Result<Vec<f32>> {
+    /// `[horizon, action_dim]`, from the `pooled` outputs of the last frame.
+    pub fn sample(
+        &self,
+        b: &B,
+        c: &Config,
+        pooled: &B::Buffer,
+        noise: Noise,
+        embedding: TimeEmbedding,
+        s: &mut Scratch<B>,
+    ) -> Result<Vec<f32>> {
         let mut actions = Vec::new();
         match self {
             Self::Regression(linear) => {
@@ -78,35 +83,68 @@ impl<B: Backend> Head<B> {
                 b.read(&s.hidden, &mut actions)?;
                 actions.iter_mut().for_each(|action| *action = c.max_action * (*action / c.max_action).tanh());
             }
-            Self::Diffusion(diffusion) => b.read(&diffusion.sample(b, c, pooled, draw, s), &mut actions)?,
+            Self::Diffusion(diffusion) => b.read(&diffusion.sample(b, c, pooled, noise, embedding, s), &mut actions)?,
         }
         Ok(actions)
     }
 }
 
-/// What a sample depends on, beside the model's outputs.
+/// The random numbers of a sample. JAX draws them for every row of a batch and every frame of a window.
 #[derive(Clone, Copy)]
-pub struct Draw {
-    pub noise: Noise,
+pub struct Noise {
+    /// What `sample_actions` is given as `rng`.
+    pub key: Key,
+    pub row: usize,
+    pub rows: usize,
     pub window: usize,
     /// The dimensions of an action that are denoised. The others are kept noise, as in training.
     pub live: usize,
 }
 
-impl Draw {
-    /// Noise is drawn for every row and frame, though only the last frame's is used.
+impl Noise {
+    /// Those of this row's last frame.
     fn next(&mut self, count: usize) -> Vec<f32> {
-        let Noise { key, row, rows } = &mut self.noise;
-        let (key, first) = (key.split(), ((*row + 1) * self.window - 1) * count);
-        (first..first + count).map(|index| key.normal(index, *rows * self.window * count)).collect()
+        let (key, first) = (self.key.split(), ((self.row + 1) * self.window - 1) * count);
+        (first..first + count).map(|index| key.normal(index, self.rows * self.window * count)).collect()
+    }
+}
+
+/// Where a diffusion step gets the embedding of its time.
+#[derive(Clone, Copy)]
+pub enum TimeEmbedding {
+    Computed,
+    /// In a table that was made at load.
+    LookedUp,
+}
+
+/// Fourier features, an MLP, and the time's part of the first layer of the noise estimator, with its bias.
+struct TimeEncoder<B: Backend> {
+    frequencies: Vec<f32>,
+    up: Linear<B>,
+    down: Linear<B>,
+    projection: Linear<B>,
+}
+
+impl<B: Backend> TimeEncoder<B> {
+    /// A row of `s.stream` for each time.
+    fn forward(&self, b: &B, times: impl Iterator<Item = usize>, s: &mut Scratch<B>) {
+        let features = |time: usize| {
+            let angles = self.frequencies.iter().map(move |frequency| TAU * time as f32 * frequency);
+            angles.clone().map(f32::cos).chain(angles.map(f32::sin))
+        };
+        b.write(&Vec::from_iter(times.flat_map(features)), 2 * self.frequencies.len(), &mut s.normed);
+        b.linear(&self.up, &s.normed, Apply(&[Activation::Silu], &mut s.hidden));
+        b.linear(&self.down, &s.hidden, Store(&mut s.normed));
+        b.linear(&self.projection, &s.normed, Store(&mut s.stream));
     }
 }
 
 pub struct Diffusion<B: Backend> {
-    /// For each step, β and the product of 1 − β up to it.
+    /// For each step, β and ᾱ, the product of 1 − β up to it.
     schedule: Vec<(f64, f64)>,
-    /// For each step, the time's share of the first layer, with the bias.
-    times: B::Table,
+    time_encoder: TimeEncoder<B>,
+    /// Its output for each step.
+    time_table: B::Table,
     from_readout: Linear<B>,
     from_actions: Linear<B>,
     blocks: Vec<Mlp<B>>,
@@ -115,30 +153,55 @@ pub struct Diffusion<B: Backend> {
 
 impl<B: Backend> Diffusion<B> {
     fn bind(c: config::Diffusion, w: &mut Weights<B>) -> Result<Self> {
+        let [up, down, projection, from_readout, from_actions, out] =
+            ["time.up", "time.down", "from_time", "from_readout", "from_actions", "out"]
+                .map(|name| w.linear("diffusion.", &[name]));
+        let time_encoder = TimeEncoder { frequencies: w.values("diffusion.frequencies"), up, down, projection };
+        let (mut s, mut table) = (Scratch::default(), Vec::new());
+        time_encoder.forward(&w.backend, 0..c.steps, &mut s);
+        w.backend.read(&s.stream, &mut table)?;
         Ok(Self {
             schedule: cosine_schedule(c.steps),
-            times: times(c, w)?,
-            from_readout: w.linear("diffusion.", &["from_readout"]),
-            from_actions: w.linear("diffusion.", &["from_actions"]),
+            time_encoder,
+            time_table: w.backend.table(Tensor::from_f32(vec![c.steps, c.hidden], table)),
+            from_readout,
+            from_actions,
             blocks: (0..c.blocks).map(|i| Mlp::bind(w, &format!("diffusion.blocks.{i}."), Activation::Silu)).collect(),
-            out: w.linear("diffusion.", &["out"]),
+            out,
         })
     }
 
-    fn sample(&self, b: &B, c: &Config, pooled: &B::Buffer, mut draw: Draw, s: &mut Scratch<B>) -> B::Buffer {
-        let [mut x, mut condition, mut low, mut high] = <[B::Buffer; 4]>::default();
-        let (count, live) = (c.horizon * c.action_dim, draw.live);
-        b.linear(&self.from_readout, pooled, Store(&mut condition));
-        b.write(&draw.next(count), count, &mut x);
-        for (time, &(beta, kept)) in self.schedule.iter().enumerate().rev() {
-            b.gather(&self.times, &[time as u32], &mut s.stream);
-            b.add(1.0, &condition, &mut s.stream);
-            b.linear(&self.from_actions, &x, AddTo(&mut s.stream));
-            self.blocks.iter().for_each(|block| block.forward(b, s));
-            b.activate(Activation::Silu, &mut s.stream);
-            b.linear(&self.out, &s.stream, Store(&mut s.hidden));
+    /// The noise in the actions `x`, into `s.hidden`. `s.stream` has the embedding of the time.
+    fn estimate_noise(&self, b: &B, condition: &B::Buffer, x: &B::Buffer, s: &mut Scratch<B>) {
+        b.add(1.0, condition, &mut s.stream);
+        b.linear(&self.from_actions, x, AddTo(&mut s.stream));
+        self.blocks.iter().for_each(|block| block.forward(b, s));
+        b.activate(Activation::Silu, &mut s.stream);
+        b.linear(&self.out, &s.stream, Store(&mut s.hidden));
+    }
 
-            let (z, spread) = (draw.next(count), (1.0 - kept).sqrt());
+    /// DDPM's ancestral sampling.
+    fn sample(
+        &self,
+        b: &B,
+        c: &Config,
+        pooled: &B::Buffer,
+        mut noise: Noise,
+        embedding: TimeEmbedding,
+        s: &mut Scratch<B>,
+    ) -> B::Buffer {
+        let [mut x, mut condition, mut low, mut high] = <[B::Buffer; 4]>::default();
+        let (count, live) = (c.horizon * c.action_dim, noise.live);
+        b.linear(&self.from_readout, pooled, Store(&mut condition));
+        b.write(&noise.next(count), count, &mut x);
+        for (time, &(beta, alpha_bar)) in self.schedule.iter().enumerate().rev() {
+            match embedding {
+                TimeEmbedding::Computed => self.time_encoder.forward(b, [time].into_iter(), s),
+                TimeEmbedding::LookedUp => b.gather(&self.time_table, &[time as u32], &mut s.stream),
+            }
+            self.estimate_noise(b, &condition, &x, s);
+
+            let (z, spread) = (noise.next(count), (1.0 - alpha_bar).sqrt());
             b.add((-beta / spread) as f32, &s.hidden, &mut x);
             b.scale((1.0 - beta).sqrt().recip() as f32, &mut x);
             if time > 0 {
@@ -159,26 +222,11 @@ impl<B: Backend> Diffusion<B> {
 
 fn cosine_schedule(steps: usize) -> Vec<(f64, f64)> {
     let level = |step: usize| ((step as f64 / steps as f64 + 0.008) / 1.008 * FRAC_PI_2).cos().powi(2);
-    let mut kept = 1.0;
+    let mut alpha_bar = 1.0;
     let mut next = |step| {
         let beta = (1.0 - level(step + 1) / level(step)).min(0.999);
-        kept *= 1.0 - beta;
-        (beta, kept)
+        alpha_bar *= 1.0 - beta;
+        (beta, alpha_bar)
     };
     (0..steps).map(&mut next).collect()
-}
-
-fn times<B: Backend>(c: config::Diffusion, w: &mut Weights<B>) -> Result<B::Table> {
-    let (b, frequencies) = (w.backend.clone(), w.values("diffusion.frequencies"));
-    let features = |time: usize| {
-        let angles = frequencies.iter().map(move |frequency| TAU * time as f32 * frequency);
-        angles.clone().map(f32::cos).chain(angles.map(f32::sin))
-    };
-    let ([mut x, mut y], mut shares) = (<[B::Buffer; 2]>::default(), Vec::new());
-    b.write(&(0..c.steps).flat_map(features).collect::<Vec<_>>(), c.time_dim, &mut x);
-    b.linear(&w.linear("diffusion.", &["time.up"]), &x, Apply(&[Activation::Silu], &mut y));
-    b.linear(&w.linear("diffusion.", &["time.down"]), &y, Store(&mut x));
-    b.linear(&w.linear("diffusion.", &["from_time"]), &x, Store(&mut y));
-    b.read(&y, &mut shares)?;
-    Ok(b.table(Tensor::from_f32(vec![c.steps, c.hidden], shares)))
 }

@@ -5,13 +5,12 @@ use relume_diagnostic::Result;
 use relume_formats::Checkpoint;
 use serde_json::{Map, Value, json};
 
-use super::config::{Diffusion, Language, Readout};
-use super::example::{Example, Shapes};
+use super::config::{Diffusion, IMAGE, Language, Readout};
+use super::example::{EXAMPLE_BATCH, Example, Shapes};
 use super::naming::{BLOCKS, positions_name, t5_scope};
 use super::spec::Spec;
-use super::tokenizer::{Bins, Encoder, Stem, StemLayer, Tokenizer};
+use super::tokenizer::{Bins, Encoder, Input, Stem, StemLayer, Tokenizer};
 use super::training::{FINETUNE_CONFIG, Training};
-use crate::contract::policy::Input;
 use crate::contract::{ConfigBuilder, count_layers, shape_of};
 use crate::families::t5::EncoderSizes;
 
@@ -22,7 +21,7 @@ pub fn from_checkpoint(checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>)
     };
     let finetune = checkpoint.side_json(FINETUNE_CONFIG)?;
     let training = Training { config, finetune: finetune.as_ref().map(|(_, settings)| settings) };
-    let Some(batch) = &checkpoint.settings.example_batch else {
+    let Some(batch) = &checkpoint.side_arrays(EXAMPLE_BATCH)? else {
         let proprio = shape_of(checkpoint, &[&positions_name("obs_proprio")]).and_then(|shape| shape.get(2).copied());
         let example =
             Example::of_config(training, proprio).map_err(|cause| format!("{cause}; restore example_batch.msgpack"))?;
@@ -106,7 +105,7 @@ pub fn read(
     head(&Spec::new("model.heads.action".into(), &arguments["heads"]["action"])?, builder)?;
     let is_1_0 = !correct_attention && !example.is_from_1_5;
     let inputs = observations.iter().flat_map(|tokenizer| &tokenizer.inputs);
-    let cameras: Vec<_> = inputs.filter_map(|input| input.name.strip_prefix("image_")).collect();
+    let cameras: Vec<_> = inputs.filter_map(|input| input.name.strip_prefix(IMAGE)).collect();
     training.read_scaling(is_1_0, builder);
     training.read_crops(&cameras, is_1_0, !correct_attention, builder);
     builder.set("threefry_partitionable", false);

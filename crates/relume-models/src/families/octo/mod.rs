@@ -1,6 +1,10 @@
 //! Octo 1.0 and 1.5: a transformer over an instruction and a window of frames, with a head that gives actions.
+//!
+//! `model` is the maths, from top to bottom. `cache` is the same for a control loop, and `rollout` puts a robot's
+//! pictures, units and history around that.
 
-mod blocks;
+mod batch;
+mod cache;
 mod config;
 mod example;
 mod export;
@@ -8,24 +12,34 @@ mod fresh;
 mod head;
 mod infer;
 mod inputs;
+mod mask;
 mod model;
 mod naming;
 mod outline;
-mod sequence;
+mod resize;
+mod rollout;
 mod spec;
+mod statistics;
 mod tokenizer;
 mod tokens;
 mod training;
+mod transformer;
 
 use std::sync::Arc;
 
 use relume_compute::Backend;
-use relume_diagnostic::Result;
+use relume_diagnostic::{Diagnostic, Result};
 use relume_formats::{Checkpoint, Format};
+use relume_tensor::Tensor;
 
 pub use self::config::Config;
+use self::example::EXAMPLE_BATCH;
+use self::model::Octo;
+use self::rollout::OctoRollout;
+use self::statistics::{STATISTICS, Statistics};
+use self::training::FINETUNE_CONFIG;
 use crate::contract::outline::Outline;
-use crate::contract::policy::Facts;
+use crate::contract::policy::{Facts, PolicyModel, Rollout, RolloutOptions, Tensors};
 use crate::contract::{
     ConfigBuilder, Extras, Family, Fields, Info, Initialiser, Member, Naming, Network, Parameter, ParameterReader,
     Spec, Target, Vocabulary, Weights, fields_of,
@@ -37,14 +51,14 @@ impl Family for Config {
         members: "Octo",
         vocabulary: Vocabulary::T5,
         is_policy: true,
-        side_files: &["finetune_config.json", "dataset_statistics.json", "example_batch.msgpack"],
+        side_files: &[FINETUNE_CONFIG, STATISTICS, EXAMPLE_BATCH],
         formats: &[Format::Orbax],
     };
 
     fn recognise(checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Option<Result<Member<Self>>> {
         checkpoint.parameters().find(|tensor| tensor.name.split('/').next() == Some(naming::ROOT))?;
         Some(infer::from_checkpoint(checkpoint, builder).and_then(|()| {
-            let c: Self = builder.finish()?;
+            let c = Self { statistics: Statistics::of(checkpoint), ..builder.finish()? };
             c.check()?;
             // A model may have been trained with further heads, which nothing reads back from.
             let is_of_other_head =
@@ -63,8 +77,7 @@ impl Family for Config {
     }
 
     fn bind<B: Backend>(&self, weights: Weights<B>) -> Result<Network> {
-        let quantize = weights.quantize;
-        Ok(Network::Policy(Arc::new(model::bind(self, weights, quantize)?)))
+        Ok(Network::Policy(Arc::new(Octo::bind(self, weights)?)))
     }
 }
 
@@ -87,6 +100,21 @@ impl Spec for Config {
 
     fn policy(&self) -> Option<Facts> {
         Some(self.facts())
+    }
+}
+
+impl<B: Backend> PolicyModel for Octo<B> {
+    fn rollout(self: Arc<Self>, options: RolloutOptions) -> Result<Box<dyn Rollout>> {
+        Ok(Box::new(OctoRollout::new(self, options)?))
+    }
+
+    fn forward(
+        &self,
+        batch: &Tensors,
+        dataset: Option<&str>,
+        tell: &dyn Fn(Diagnostic),
+    ) -> Result<Vec<(String, Tensor)>> {
+        batch::forward(self, batch, dataset, tell)
     }
 }
 

@@ -4,12 +4,20 @@ use relume_compute::{Convolution, Slide};
 use relume_diagnostic::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::contract::policy::Input;
 use crate::contract::{check, check_sizes};
 
 /// Of every layer norm and group norm.
 pub const EPSILON: f32 = 1e-6;
 pub const NORM_GROUPS: usize = 32;
+
+/// One array of a frame or of a goal.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Input {
+    /// Such as `image_primary` or `proprio`.
+    pub name: String,
+    /// `[height, width, channels]`, or `[numbers]`.
+    pub shape: Vec<usize>,
+}
 
 /// Makes one group of tokens from a frame.
 #[derive(Clone, Debug, Serialize, Deserialize)]

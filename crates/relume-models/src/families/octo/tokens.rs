@@ -1,22 +1,54 @@
-//! From the task and the frames to tokens of the transformer's width, before their positions are added.
+//! From the task and the frames to tokens of the transformer's width.
 
-use std::collections::BTreeMap;
 use std::f32::consts::SQRT_2;
 
-use relume_compute::Epilogue::Store;
+use relume_compute::Epilogue::{AddTo, Store};
 use relume_compute::{Activation, Backend, Convolution, Linear, Norm, Part, Result};
-use relume_tensor::{Quantization, Tensor};
+use relume_tensor::Tensor;
 
-use super::tokenizer::{self, Bins, EPSILON, NORM_GROUPS, Tokenizer, depth};
+use super::config::Language;
+use super::inputs::{Arrays, Instruction};
+use super::tokenizer::{self, Bins, EPSILON, Input, NORM_GROUPS, Tokenizer, depth};
+use super::transformer::{KvCache, span};
 use crate::contract::Weights;
-use crate::contract::policy::Input;
 use crate::contract::random::inverse_erf;
-use crate::layers::stack::Scratch;
+use crate::families::t5;
+use crate::layers::stack::{Encoder as _, Scratch};
 
-/// Arrays by name, known to have the shapes of the config.
-pub type Arrays = BTreeMap<String, Tensor>;
+pub struct LanguageTokenizer<B: Backend> {
+    sizes: t5::EncoderSizes,
+    embedding: B::Table,
+    encoder: t5::EncoderStack<B>,
+    projection: Linear<B>,
+    positions: B::Table,
+}
 
-pub struct Observer<B: Backend> {
+impl<B: Backend> LanguageTokenizer<B> {
+    pub fn bind(c: &Language, w: &mut Weights<B>) -> Self {
+        let scope = format!("task_{}.", c.name);
+        Self {
+            sizes: c.encoder,
+            embedding: w.table("embedding"),
+            encoder: t5::EncoderStack::bind(&c.encoder.config(), w),
+            projection: w.linear(&scope, &["projection"]),
+            positions: w.table(&format!("{scope}positions")),
+        }
+    }
+
+    /// With their positions. Padding is hidden from T5, but its outputs are tokens like the others.
+    pub fn forward(&self, b: &B, instruction: &Instruction, s: &mut Scratch<B>) -> Result<B::Buffer> {
+        let (count, mut tokens) = (instruction.ids.len(), B::Buffer::default());
+        let mut kv = KvCache::new(b, self.sizes.heads, self.sizes.head_size);
+        kv.reserve(b, count)?;
+        b.gather(&self.embedding, &instruction.ids, &mut s.stream);
+        self.encoder.forward(b, &[span(count, 0, instruction.length)], &mut kv.cache, s);
+        b.gather(&self.positions, &Vec::from_iter(0..count as u32), &mut tokens);
+        b.linear(&self.projection, &s.normed, AddTo(&mut tokens));
+        Ok(tokens)
+    }
+}
+
+pub struct ObservationTokenizer<B: Backend> {
     config: Tokenizer,
     encoder: Encoder<B>,
     projection: Linear<B>,
@@ -28,38 +60,38 @@ enum Encoder<B: Backend> {
     Numbers(Option<(Bins, Vec<f32>)>),
 }
 
-/// The first layer's kernel is cut in two, because the goal's share of its output outlives a frame.
+/// The first layer's kernel is cut in two, because what the goal's channels add to its output outlives a frame.
 struct Stem<B: Backend> {
     layers: Vec<(Convolution, Linear<B>, Norm<B>)>,
     from_goal: Option<Linear<B>>,
     embedding: (Convolution, Linear<B>),
 }
 
-impl<B: Backend> Observer<B> {
-    pub fn bind(c: &Tokenizer, group: &str, w: &mut Weights<B>, quantize: Option<Quantization>) -> Result<Self> {
+impl<B: Backend> ObservationTokenizer<B> {
+    pub fn bind(c: &Tokenizer, w: &mut Weights<B>) -> Result<Self> {
+        let group = &format!("obs_{}", c.name);
         let encoder = match &c.encoder {
-            tokenizer::Encoder::Stem(stem) => {
-                Encoder::Stem(Stem::bind(c, stem, &format!("{group}.stem."), w, quantize)?)
-            }
+            tokenizer::Encoder::Stem(stem) => Encoder::Stem(Stem::bind(c, stem, &format!("{group}.stem."), w)?),
             tokenizer::Encoder::Numbers { bins } => Encoder::Numbers(bins.map(|bins| (bins, edges(bins)))),
         };
         Ok(Self { config: c.clone(), encoder, projection: w.linear(group, &[".projection"]) })
     }
 
     /// What the goals add to the first layer of the stem, if it reads any.
-    pub fn goal_share(&self, b: &B, goals: &Arrays, s: &mut Scratch<B>) -> Option<B::Buffer> {
+    pub fn goal_features(&self, b: &B, goals: &Arrays, s: &mut Scratch<B>) -> Option<B::Buffer> {
         let Encoder::Stem(Stem { layers, from_goal: Some(from_goal), .. }) = &self.encoder else { return None };
-        let mut share = B::Buffer::default();
+        let mut features = B::Buffer::default();
         b.write(&pixels(&self.config.goals, goals), depth(&self.config.goals), &mut s.normed);
-        b.convolve(&layers[0].0, from_goal, &s.normed, Store(&mut share));
-        Some(share)
+        b.convolve(&layers[0].0, from_goal, &s.normed, Store(&mut features));
+        Some(features)
     }
 
+    /// Without their positions.
     pub fn forward(
         &self,
         b: &B,
         frame: &Arrays,
-        goal_share: Option<&B::Buffer>,
+        goal_features: Option<&B::Buffer>,
         s: &mut Scratch<B>,
         out: &mut B::Buffer,
     ) {
@@ -67,7 +99,7 @@ impl<B: Backend> Observer<B> {
         match &self.encoder {
             Encoder::Stem(stem) => {
                 b.write(&pixels(inputs, frame), depth(inputs), &mut s.normed);
-                stem.forward(b, goal_share, s);
+                stem.forward(b, goal_features, s);
             }
             Encoder::Numbers(bins) => {
                 let numbers = inputs.iter().flat_map(|input| frame[&input.name].to_f32());
@@ -83,13 +115,7 @@ impl<B: Backend> Observer<B> {
 }
 
 impl<B: Backend> Stem<B> {
-    fn bind(
-        c: &Tokenizer,
-        stem: &tokenizer::Stem,
-        scope: &str,
-        w: &mut Weights<B>,
-        quantize: Option<Quantization>,
-    ) -> Result<Self> {
+    fn bind(c: &Tokenizer, stem: &tokenizer::Stem, scope: &str, w: &mut Weights<B>) -> Result<Self> {
         let mut convolutions = stem.convolutions(&c.inputs[0]);
         let embedding = (convolutions.pop().expect("there is the plain one"), w.linear(scope, &["embedding"]));
         let (mut layers, mut from_goal) = (Vec::new(), None);
@@ -105,7 +131,7 @@ impl<B: Backend> Stem<B> {
                 let matrix = w.backend.matrix(&relume_compute::Weights {
                     tensor,
                     transposed: true,
-                    quantize,
+                    quantize: w.quantize,
                     is_head: false,
                 })?;
                 let part = Part { name: name.clone(), matrix, bias: bias.map(|bias| w.backend.vector(bias)) };
@@ -122,11 +148,11 @@ impl<B: Backend> Stem<B> {
     }
 
     /// From pixels in `s.normed` to features in `s.attended`.
-    fn forward(&self, b: &B, mut goal_share: Option<&B::Buffer>, s: &mut Scratch<B>) {
+    fn forward(&self, b: &B, mut goal_features: Option<&B::Buffer>, s: &mut Scratch<B>) {
         for (convolution, linear, norm) in &self.layers {
             b.convolve(convolution, linear, &s.normed, Store(&mut s.hidden));
-            if let Some(share) = goal_share.take() {
-                b.add(1.0, share, &mut s.hidden);
+            if let Some(features) = goal_features.take() {
+                b.add(1.0, features, &mut s.hidden);
             }
             b.norm_groups(norm, NORM_GROUPS, Activation::Relu, &mut s.hidden);
             std::mem::swap(&mut s.normed, &mut s.hidden);

@@ -6,8 +6,8 @@ use relume_diagnostic::{Diagnostic, Result, config_field, message};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::resize::Crop;
 use super::spec::{search, search_all};
-use crate::contract::policy::Crop;
 use crate::contract::{ConfigBuilder, Fields};
 
 pub const FINETUNE_CONFIG: &str = "finetune_config.json";

@@ -2,24 +2,43 @@
 
 use std::f32::consts::PI;
 
-use relume_models::policy::Crop;
+use serde::{Deserialize, Serialize};
 
-use crate::Picture;
+use crate::contract::policy::Image;
+
+/// The middle of a picture, which is enlarged to the whole.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Crop {
+    /// Its share of the area.
+    pub scale: f32,
+    /// Its share of the width over its share of the height.
+    pub ratio: f32,
+}
+
+impl Crop {
+    /// The average in Octo's own training.
+    pub const USUAL: Self = Self { scale: 0.9, ratio: 1.0 };
+
+    /// Its shares of the height and of the width.
+    fn sides(self) -> [f32; 2] {
+        [self.scale / self.ratio, self.scale * self.ratio].map(|area| area.sqrt().min(1.0))
+    }
+}
 
 /// For each output along one axis, the first input that it reads and the weights from there on.
 type Taps = Vec<(usize, Vec<f32>)>;
 
 /// `[height, width, 3]`. With `crop`, it is then zoomed to the middle.
-pub fn resize(picture: &Picture, [height, width]: [usize; 2], crop: Option<Crop>) -> Vec<u8> {
+pub fn resize(picture: Image<'_>, [height, width]: [usize; 2], crop: Option<Crop>) -> Vec<u8> {
     let cropping = crop.map(Crop::sides).map(|[down, across]| [zoom(height, down), zoom(width, across)]);
-    let values = if [picture.height(), picture.width()] != [height, width] {
-        let taps = [lanczos(picture.height(), height), lanczos(picture.width(), width)];
-        let resized = filter(picture.rgb(), picture.width(), &taps);
+    let values = if [picture.height, picture.width] != [height, width] {
+        let taps = [lanczos(picture.height, height), lanczos(picture.width, width)];
+        let resized = filter(picture.rgb, picture.width, &taps);
         if let Some(taps) = &cropping { filter(&resized, width, taps) } else { resized }
     } else if let Some(taps) = &cropping {
-        filter(picture.rgb(), width, taps)
+        filter(picture.rgb, width, taps)
     } else {
-        return picture.rgb().to_vec();
+        return picture.rgb.to_vec();
     };
     // Adding this rounds half to even, and leaves the result in the low bits.
     values.into_iter().map(|value| (value.clamp(0.0, 255.0) + 12_582_912.0).to_bits() as u8).collect()
@@ -75,10 +94,10 @@ mod tests {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/octo-resize.safetensors");
         let images =
             std::collections::HashMap::<_, _>::from_iter(relume_formats::read_safetensors(path.as_ref()).unwrap());
-        let frame = Picture::new(120, 90, images["frame"].bytes().to_vec()).unwrap();
+        let frame = Image { width: 120, height: 90, rgb: images["frame"].bytes() };
         for (name, crop) in [("plain", false), ("cropped", true), ("plain_enlarged", false)] {
             let (shape, expected) = (images[name].shape(), images[name].bytes());
-            let got = resize(&frame, [shape[0], shape[1]], crop.then_some(Crop::USUAL));
+            let got = resize(frame, [shape[0], shape[1]], crop.then_some(Crop::USUAL));
             let errors: Vec<_> = got.iter().zip(&**expected).map(|(a, &b)| a.abs_diff(b)).filter(|&e| e > 0).collect();
             assert!(
                 got.len() == expected.len() && errors.len() <= 8 && errors.iter().all(|&e| e == 1),

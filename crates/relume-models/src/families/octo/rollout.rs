@@ -1,0 +1,118 @@
+//! A robot's side of the model, as Octo's Gym wrappers have it: resizing, scaling, and the history of frames.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use relume_compute::Backend;
+use relume_diagnostic::{Diagnostic, Result};
+use relume_tensor::{Bytes, DType, Tensor};
+
+use super::cache::Cache;
+use super::config::{Config, IMAGE};
+use super::head::Noise;
+use super::inputs::{self, Arrays, Frame, Instruction};
+use super::model::Octo;
+use super::resize::resize;
+use super::statistics::Scale;
+use crate::contract::policy::{Chunk, Image, Key, Observation, Rollout, RolloutOptions, Task};
+
+/// T5's end token, after which an instruction is padded with zeros.
+const END: u32 = 1;
+
+pub struct OctoRollout<B: Backend> {
+    model: Arc<Octo<B>>,
+    options: RolloutOptions,
+    action: Scale,
+    /// For each of the config's `proprio_inputs`.
+    proprio: Vec<Scale>,
+    /// The last window, oldest frame first. It is empty before the first step.
+    history: Vec<Arc<Frame>>,
+    cache: Cache<B>,
+}
+
+impl<B: Backend> OctoRollout<B> {
+    pub fn new(model: Arc<Octo<B>>, options: RolloutOptions) -> Result<Self> {
+        let (c, dataset) = (&model.config, options.dataset.as_deref());
+        let action = c.action_scale(dataset)?;
+        let proprio = c.proprio_inputs().map(|(name, length)| c.scale(dataset, name, length)).collect::<Result<_>>()?;
+        Ok(Self { action, proprio, history: Vec::new(), cache: Cache::new(model.clone()), model, options })
+    }
+
+    /// Without a text, it only stands in for an instruction, as in training.
+    fn instruction(&self, text: Option<&str>, tokens: usize) -> Result<Instruction> {
+        let (mut ids, most) = (text.map_or(Ok(Vec::new()), &self.options.encode)?, tokens - 1);
+        if text.is_some() && ids.is_empty() {
+            return Err(Diagnostic::input("the instruction is empty").remedy("write one, or leave it out"));
+        }
+        if ids.len() > most {
+            let warning = format!("the instruction is too long, and the policy reads its first {most} tokens");
+            (self.options.tell)(Diagnostic::warning(warning));
+        }
+        ids.truncate(most);
+        ids.push(END);
+        let length = ids.len();
+        ids.resize(tokens, 0);
+        Ok(Instruction { ids, length, is_real: text.is_some() })
+    }
+
+    fn images(&self, by_camera: &BTreeMap<&str, Image<'_>>) -> Arrays {
+        let c = &self.model.config;
+        let fitted = c.cameras().filter_map(|(camera, [height, width])| {
+            let rgb = resize(*by_camera.get(camera)?, [height, width], c.crop_of(camera).filter(|_| self.options.crop));
+            let tensor = Tensor::new(DType::U8, vec![height, width, 3], Bytes::new(rgb));
+            Some((format!("{IMAGE}{camera}"), tensor.expect("it was resized to this shape")))
+        });
+        fitted.collect()
+    }
+
+    fn frame(&self, observation: &Observation<'_>) -> Arc<Frame> {
+        let (mut inputs, mut rest) = (self.images(&observation.images), observation.proprio);
+        for ((name, length), scale) in self.model.config.proprio_inputs().zip(&self.proprio) {
+            let values = rest.split_off(..length).expect("the lengths add up to the interface's");
+            inputs.insert(name.into(), Tensor::from_f32(vec![length], scale.normalise(values)));
+        }
+        let masked = observation.masked.iter().map(|camera| format!("{IMAGE}{camera}")).collect();
+        Arc::new(Frame { inputs, is_real: !observation.is_padding, masked })
+    }
+
+    fn sample(&mut self, window: &[Arc<Frame>], key: Key) -> Result<Chunk> {
+        let noise = Noise { key, row: 0, rows: 1, window: window.len(), live: self.action.length() };
+        self.action.unnormalise(&self.cache.sample(window, noise)?, self.model.config.action_dim)
+    }
+}
+
+impl<B: Backend> Rollout for OctoRollout<B> {
+    fn begin(&mut self, task: &Task<'_>) -> Result<()> {
+        let language = self.model.config.language.as_ref();
+        let instruction = language.map(|language| self.instruction(task.instruction, language.tokens)).transpose()?;
+        self.cache.begin(inputs::Task { instruction, goals: self.images(&task.goals) })?;
+        self.clear_history();
+        Ok(())
+    }
+
+    fn predict(&mut self, window: &[Observation<'_>], key: Key) -> Result<Chunk> {
+        self.sample(&Vec::from_iter(window.iter().map(|observation| self.frame(observation))), key)
+    }
+
+    /// The first frame also fills the slots before it, masked. That is not the same as a shorter window.
+    fn step(&mut self, observation: Observation<'_>, key: Option<Key>) -> Result<Option<Chunk>> {
+        let (frame, c): (_, &Config) = (self.frame(&observation), &self.model.config);
+        inputs::check_window(c, [&*frame].into_iter())?;
+        let mut window = match self.history.split_first() {
+            Some((_, newer)) => newer.to_vec(),
+            None => vec![Arc::new(Frame { is_real: false, ..Frame::clone(&frame) }); c.window - 1],
+        };
+        window.push(frame);
+        let chunk = key.map(|key| self.sample(&window, key)).transpose()?;
+        self.history = window;
+        Ok(chunk)
+    }
+
+    fn clear_history(&mut self) {
+        self.history.clear();
+    }
+
+    fn prepare(&mut self) -> Result<()> {
+        self.cache.prepare(self.history.get(1..).unwrap_or_default())
+    }
+}

@@ -1,0 +1,81 @@
+//! What a robot gives a policy, and whether that suits the policy's interface.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use relume_models::policy::{self, Image, PolicyInterface};
+
+use crate::{Error, Picture, Result};
+
+/// What the robot is to do: an instruction, pictures of the goal, or both.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Task {
+    /// Such as "pick up the spoon".
+    pub instruction: Option<String>,
+    /// By camera.
+    pub goals: BTreeMap<String, Picture>,
+}
+
+/// What the robot senses at one moment.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Observation {
+    /// By camera, at any size.
+    pub images: BTreeMap<String, Picture>,
+    /// In the dataset's units. Empty for a policy that takes none.
+    pub proprio: Vec<f32>,
+    /// Whether it only fills a window that is given to [`Episode::predict`](crate::Episode::predict), and is to be
+    /// ignored: a false in `timestep_pad_mask`.
+    pub is_padding: bool,
+    /// The cameras whose pictures are to be ignored: a false in `pad_mask_dict`.
+    pub masked: BTreeSet<String>,
+}
+
+impl Task {
+    pub(super) fn checked(&self, interface: &PolicyInterface) -> Result<policy::Task<'_>> {
+        for name in self.goals.keys() {
+            if !interface.camera(name)?.takes_goal {
+                return Err(Error::input(format!("the policy takes no goal image for the camera {name}")));
+            }
+        }
+        let reads_text = interface.instruction_tokens.is_some();
+        let takes_task = reads_text || interface.cameras.iter().any(|camera| camera.takes_goal);
+        match self.instruction.as_deref() {
+            Some(_) if !reads_text => Err(Error::input("the policy reads no instruction").remedy("leave it out")),
+            None if takes_task && self.goals.is_empty() => {
+                Err(Error::input("the policy needs a task").remedy("give an instruction or a goal image"))
+            }
+            instruction => Ok(policy::Task { instruction, goals: images(&self.goals) }),
+        }
+    }
+}
+
+impl Observation {
+    /// Actions are for the newest frame of a window, which must therefore show something.
+    pub(super) fn checked(&self, interface: &PolicyInterface, is_newest: bool) -> Result<policy::Observation<'_>> {
+        let Self { images: pictures, proprio, is_padding, masked } = self;
+        if let Some(camera) = interface.cameras.first().filter(|_| pictures.is_empty()) {
+            return Err(Error::input(format!("the observation has no image; give one for the camera {}", camera.name)));
+        }
+        pictures.keys().chain(masked).try_for_each(|name| interface.camera(name).map(drop))?;
+        if proprio.len() != interface.proprio {
+            let (given, wanted) = (proprio.len(), interface.proprio);
+            return Err(Error::input(format!("the policy takes {wanted} numbers of proprio, and was given {given}")));
+        }
+        if !proprio.iter().all(|value| value.is_finite()) {
+            return Err(Error::input("the proprio holds NaN or infinity"));
+        }
+        let is_blind = !pictures.is_empty() && pictures.keys().all(|camera| masked.contains(camera));
+        if is_newest && (*is_padding || is_blind) {
+            let remedy = "give the frames oldest first, with true for a real one";
+            return Err(Error::input("the newest frame is masked").remedy(remedy));
+        }
+        let masked = masked.iter().map(String::as_str).collect();
+        Ok(policy::Observation { images: images(pictures), proprio, is_padding: *is_padding, masked })
+    }
+}
+
+fn images(pictures: &BTreeMap<String, Picture>) -> BTreeMap<&str, Image<'_>> {
+    let image = |it| Image { width: Picture::width(it), height: it.height(), rgb: it.rgb() };
+    pictures.iter().map(|(camera, picture)| (&**camera, image(picture))).collect()
+}
