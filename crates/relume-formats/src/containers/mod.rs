@@ -7,6 +7,7 @@ mod ipex;
 pub mod ncnn;
 pub mod orbax;
 pub mod pytorch;
+mod run;
 pub mod safetensors;
 mod shards;
 mod t5x;

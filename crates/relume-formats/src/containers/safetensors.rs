@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use relume_diagnostic::{At, Diagnostic, Result};
+use relume_diagnostic::{At, Result};
 use relume_tensor::{DType, Tensor};
 use safetensors::tensor::{Dtype, Metadata};
 use serde_json::{Map, json};
@@ -15,7 +15,7 @@ use crate::error::Parsed;
 use crate::files::folder::{FileHeader, Folder};
 use crate::files::map::MappedFile;
 use crate::stored::Source;
-use crate::{AtomicFile, Format, StoredTensor};
+use crate::{AtomicFile, Format, StoredTensor, write};
 
 pub(super) const CONTAINER: Container = Container {
     format: Format::Safetensors,
@@ -108,18 +108,7 @@ pub fn write_safetensors(
     let header = header(layout).at(path)?;
     let mut file = AtomicFile::create(path, force)?;
     file.write_all(&header).at(path)?;
-    for (index, (name, dtype, shape)) in layout.iter().enumerate() {
-        let tensor = next(index)?;
-        if (tensor.dtype(), tensor.shape()) != (*dtype, shape) {
-            let found = format!("{} {:?}", tensor.dtype(), tensor.shape());
-            return Err(Diagnostic::at(
-                path,
-                format!("tensor {name:?} is {found}, but was announced as {dtype} {shape:?}"),
-            ));
-        }
-        file.write_all(tensor.bytes()).at(path)?;
-        tensor.bytes().release();
-    }
+    layout.iter().enumerate().try_for_each(|(index, entry)| write::put(&mut file, next(index)?, entry, path))?;
     file.commit()
 }
 

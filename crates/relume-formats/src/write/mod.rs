@@ -59,7 +59,7 @@ fn announced(tensor: Tensor, name: &str, dtype: DType, shape: &[usize], path: &P
 }
 
 /// Writes the bytes of the tensor that `entry` announced.
-fn put(out: &mut impl Write, tensor: Tensor, (name, dtype, shape): &Entry, path: &Path) -> Result<()> {
+pub(crate) fn put(out: &mut impl Write, tensor: Tensor, (name, dtype, shape): &Entry, path: &Path) -> Result<()> {
     let tensor = announced(tensor, name, *dtype, shape, path)?;
     out.write_all(tensor.bytes()).at(path)?;
     tensor.bytes().release();

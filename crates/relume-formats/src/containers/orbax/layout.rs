@@ -1,11 +1,11 @@
 //! The folders around a tree: a run holds steps, a step holds items, and any of these levels may be absent.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use relume_diagnostic::{Diagnostic, Result};
 
-use super::{AGGREGATE, commit, metadata};
+use super::{AGGREGATE, metadata};
+use crate::containers::run::{NEVER_FINISHED, Run};
 use crate::containers::{t5x, unsupported};
 use crate::encodings::{ocdbt, zarr};
 use crate::files::folder::{FileHeader, entries};
@@ -71,30 +71,19 @@ fn number(folder: &Path) -> Option<u64> {
     digits.parse().ok().filter(|_| !name.starts_with(PROCESS_PREFIX) && !is_unfinished(folder))
 }
 
-/// The finished steps, and the names of those that are not.
-fn steps(run: &Path) -> (BTreeMap<u64, PathBuf>, Vec<String>) {
-    let (mut finished, mut unfinished) = (BTreeMap::new(), Vec::new());
-    for folder in subfolders(run) {
+fn list_run(path: &Path) -> Run {
+    let mut run = Run::default();
+    for folder in subfolders(path) {
         let name = paths::name(&folder).escape_debug().to_string();
         match number(&folder) {
             Some(step) if is_tree(&folder) || items(&folder).iter().any(|item| !is_unfinished(item)) => {
-                finished.insert(step, folder);
+                run.finished.insert(step, folder);
             }
-            Some(_) => unfinished.push(format!("{name} (no tree in it)")),
-            None => unfinished.extend(is_unfinished(&folder).then_some(name)),
+            Some(_) => run.unfinished.push(format!("{name} (no tree in it)")),
+            None => run.unfinished.extend(is_unfinished(&folder).then_some(name)),
         }
     }
-    let uncommitted = commit::remove_uncommitted(&mut finished, |_| true);
-    unfinished.extend(uncommitted.iter().map(|step| format!("{} (no {})", paths::name(step), commit::MARK)));
-    (finished, unfinished)
-}
-
-/// Whether a step lacks the mark that the steps before it have.
-fn is_uncommitted(folder: &Path) -> bool {
-    number(folder).is_some_and(|step| {
-        let (finished, _) = steps(&paths::parent(folder));
-        !finished.contains_key(&step) && finished.range(..step).next().is_some()
-    })
+    run.require_commits(|step| Some(items(step)))
 }
 
 /// A checkpoint without tensors yet, for the tree that `folder` and `wanted` mean.
@@ -102,19 +91,15 @@ pub fn choose(folder: &Path, wanted: Option<u64>) -> Result<Checkpoint> {
     let mut notes = Vec::new();
     let mut tree = named(folder);
     if !is_tree(&tree) && is_run(&tree) {
-        tree = choose_step(&tree, wanted, &mut notes)?;
+        tree = list_run(&tree).choose(&tree, wanted, &mut notes)?.1.to_owned();
     }
     if !is_tree(&tree) {
         tree = choose_item(&tree, &mut notes)?;
     }
     let parent = named(&paths::parent(&tree));
     let step = [&tree, &parent].into_iter().find(|folder| number(folder).is_some());
-    let unfinished = [&tree, &parent].into_iter().find(|folder| is_unfinished(folder));
-    if let Some(unfinished) = unfinished.or(step.filter(|step| is_uncommitted(step))) {
-        return Err(Diagnostic::at(
-            unfinished,
-            "this save was never finished; give the run's folder for its newest whole one",
-        ));
+    if let Some(unfinished) = [&tree, &parent].into_iter().find(|folder| is_unfinished(folder)) {
+        return Err(Diagnostic::at(unfinished, NEVER_FINISHED));
     }
 
     let mut checkpoint = Checkpoint::new(&tree, Format::Orbax, vec![tree.clone()]);
@@ -124,7 +109,13 @@ pub fn choose(folder: &Path, wanted: Option<u64>) -> Result<Checkpoint> {
     }
     if let Some(step) = step {
         let run = paths::parent(step);
-        (checkpoint.step, checkpoint.steps) = (number(step), steps(&run).0.into_keys().collect());
+        (checkpoint.step, checkpoint.steps) = (number(step), list_run(&run).steps());
+        if checkpoint
+            .step
+            .is_some_and(|own| !checkpoint.steps.contains(&own) && checkpoint.steps.iter().any(|&other| other < own))
+        {
+            return Err(Diagnostic::at(step, NEVER_FINISHED));
+        }
         checkpoint.folders.extend((*step == parent).then_some(run));
     }
     checkpoint.notes = notes;
@@ -134,22 +125,6 @@ pub fn choose(folder: &Path, wanted: Option<u64>) -> Result<Checkpoint> {
 /// The folder under a name, which the likes of `.` lack.
 fn named(folder: &Path) -> PathBuf {
     folder.canonicalize().ok().filter(|_| folder.file_name().is_none()).unwrap_or_else(|| folder.to_owned())
-}
-
-fn choose_step(run: &Path, wanted: Option<u64>, notes: &mut Vec<Diagnostic>) -> Result<PathBuf> {
-    let (finished, unfinished) = steps(run);
-    if wanted.is_none() && !unfinished.is_empty() {
-        notes.push(Diagnostic::note(format!("Skipped the unfinished {}.", unfinished.join(", "))));
-    }
-    let chosen = wanted.map_or(finished.values().next_back(), |step| finished.get(&step));
-    chosen.cloned().ok_or_else(|| {
-        let step = wanted.map_or("finished step".into(), |step| format!("step {step}"));
-        let others = match finished.keys().map(u64::to_string).collect::<Vec<_>>().join(", ") {
-            steps if steps.is_empty() => format!("it has only the unfinished {}", unfinished.join(", ")),
-            steps => format!("its finished steps are {steps}"),
-        };
-        Diagnostic::at(run, format!("this run has no {step}; {others}"))
-    })
 }
 
 fn choose_item(step: &Path, notes: &mut Vec<Diagnostic>) -> Result<PathBuf> {

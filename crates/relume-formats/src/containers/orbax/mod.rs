@@ -1,6 +1,5 @@
 //! Orbax: a tree whose leaves are aggregated into one MessagePack file, or are zarr arrays in folders or in OCDBT.
 
-pub mod commit;
 pub mod layout;
 mod leaves;
 mod metadata;
@@ -13,7 +12,7 @@ use std::sync::Arc;
 use relume_diagnostic::{At, Diagnostic, Result};
 
 use self::metadata::{Kind, Metadata};
-use super::{Container, Manifest, t5x};
+use super::{Container, Manifest, run, t5x};
 use crate::encodings::{ocdbt, tree};
 use crate::files::folder::FileHeader;
 use crate::files::paths;
@@ -45,7 +44,7 @@ fn is_checkpoint(folder: &Path) -> bool {
 /// The files that stand for the checkpoint that they lie in.
 fn claims(file: &FileHeader) -> bool {
     const OF_TREE: [&str; 5] = [AGGREGATE, metadata::NAME, ocdbt::MANIFEST, "_sharding", "_strings.json"];
-    const AROUND: [&str; 2] = ["_CHECKPOINT_METADATA", commit::MARK];
+    const AROUND: [&str; 2] = ["_CHECKPOINT_METADATA", run::MARK];
     let (name, folder) = (&&*file.name, paths::parent(&file.path));
     (OF_TREE.contains(name) && layout::is_tree(&folder)) || (AROUND.contains(name) && is_checkpoint(&folder))
 }

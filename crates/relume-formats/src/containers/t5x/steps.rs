@@ -1,13 +1,12 @@
 //! Which step of a training run to open.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use relume_diagnostic::{Diagnostic, Result};
 
 use super::{ORBAX_ITEM, TREE};
-use crate::containers::orbax::commit;
-use crate::containers::orbax::layout::{holds_tree, is_tree};
+use crate::containers::orbax::layout::{holds_tree, is_tree, items};
+use crate::containers::run::{NEVER_FINISHED, Run};
 use crate::files::folder::{Folder, entries};
 use crate::files::paths::{self, is_present};
 use crate::{Checkpoint, Format};
@@ -43,60 +42,29 @@ pub fn is_run(folder: &Folder) -> bool {
     steps.clone().next().is_some() && steps.all(|step| is_through_orbax(step) || !holds_tree(step))
 }
 
-#[derive(Default)]
-struct Run {
-    finished: BTreeMap<u64, PathBuf>,
-    unfinished: Vec<String>,
-}
-
-impl Run {
-    fn list(folder: &Path) -> Result<Self> {
-        let mut run = Self::default();
-        for entry in entries(folder)? {
-            match name_of(&entry).filter(|_| entry.is_dir()) {
-                Some(Name::Step(step)) if is_finished(&entry) => drop(run.finished.insert(step, entry)),
-                Some(Name::Step(_)) => run.unfinished.push(format!("{} (no `{TREE}` file)", paths::name(&entry))),
-                Some(Name::Temporary) => run.unfinished.push(paths::name(&entry).escape_debug().to_string()),
-                None => {}
-            }
-        }
-        let uncommitted = commit::remove_uncommitted(&mut run.finished, |step| !is_present(&step.join(TREE)));
-        run.unfinished.extend(uncommitted.iter().map(|step| format!("{} (no {})", paths::name(step), commit::MARK)));
-        Ok(run)
-    }
-
-    fn steps(&self) -> Vec<u64> {
-        self.finished.keys().copied().collect()
-    }
-
-    fn describe(&self) -> String {
-        match self.finished.keys().map(u64::to_string).collect::<Vec<_>>().join(", ") {
-            steps if steps.is_empty() => format!("it has only the unfinished {}", self.unfinished.join(", ")),
-            steps => format!("its finished steps are {steps}"),
+fn list_run(folder: &Path) -> Result<Run> {
+    let mut run = Run::default();
+    for entry in entries(folder)? {
+        match name_of(&entry).filter(|_| entry.is_dir()) {
+            Some(Name::Step(step)) if is_finished(&entry) => drop(run.finished.insert(step, entry)),
+            Some(Name::Step(_)) => run.unfinished.push(format!("{} (no `{TREE}` file)", paths::name(&entry))),
+            Some(Name::Temporary) => run.unfinished.push(paths::name(&entry).escape_debug().to_string()),
+            None => {}
         }
     }
+    Ok(run.require_commits(|step| (!is_present(&step.join(TREE))).then(|| items(step))))
 }
 
 /// A checkpoint without tensors yet, for the step that `folder`, a run or a step, and `wanted` mean.
 pub fn choose(folder: &Path, wanted: Option<u64>) -> Result<Checkpoint> {
-    let run = Run::list(folder)?;
+    let run = list_run(folder)?;
     if run.finished.is_empty() && (run.unfinished.is_empty() || folder.join(TREE).is_file()) {
         return given(folder);
     }
-    let chosen = match wanted {
-        Some(step) => run.finished.get_key_value(&step),
-        None => run.finished.last_key_value(),
-    };
-    let Some((&step, path)) = chosen else {
-        let step = wanted.map_or("finished step".into(), |step| format!("step {step}"));
-        return Err(Diagnostic::at(folder, format!("this run has no {step}; {}", run.describe())));
-    };
-    let mut checkpoint = Checkpoint::new(path, Format::T5x, vec![path.clone(), folder.to_owned()]);
-    (checkpoint.step, checkpoint.steps) = (Some(step), run.steps());
-    if wanted.is_none() && !run.unfinished.is_empty() {
-        checkpoint.notes.push(Diagnostic::note(format!("Skipped the unfinished {}.", run.unfinished.join(", "))));
-    }
-    Ok(checkpoint)
+    let mut notes = Vec::new();
+    let (step, path) = run.choose(folder, wanted, &mut notes)?;
+    let checkpoint = Checkpoint::new(path, Format::T5x, vec![path.to_owned(), folder.to_owned()]);
+    Ok(Checkpoint { step: Some(step), steps: run.steps(), notes, ..checkpoint })
 }
 
 /// A step's own folder, which may have been renamed, or be given as `.` or through a link.
@@ -106,15 +74,13 @@ fn given(folder: &Path) -> Result<Checkpoint> {
     let folder = resolved.as_deref().unwrap_or(folder);
     let parent = paths::parent(folder);
     let mut checkpoint = Checkpoint::new(folder, Format::T5x, vec![folder.to_owned(), parent.clone()]);
-    let unfinished =
-        || Diagnostic::at(folder, "this step was never finished; give the run's folder for its newest whole one");
     match name_of(folder) {
-        Some(Name::Temporary) => return Err(unfinished()),
+        Some(Name::Temporary) => return Err(Diagnostic::at(folder, NEVER_FINISHED)),
         Some(Name::Step(step)) => {
             checkpoint.step = Some(step);
-            checkpoint.steps = Run::list(&parent).map_or(vec![step], |run| run.steps());
+            checkpoint.steps = list_run(&parent).map_or(vec![step], |run| run.steps());
             if is_finished(folder) && !checkpoint.steps.contains(&step) {
-                return Err(unfinished());
+                return Err(Diagnostic::at(folder, NEVER_FINISHED));
             }
         }
         None => {}
