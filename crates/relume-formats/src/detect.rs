@@ -34,9 +34,13 @@ pub fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
     } else if is_folder || options.side_files.contains(&&*paths::name(path)) {
         let listed = options.list(&folder)?;
         // A tree that is merely kept below a folder counts only if that folder was named, and has nothing of its own.
-        let is_bare = candidates(&listed).is_empty() && listed.file("config.json").is_none();
-        if is_bare && orbax::layout::holds_tree(&folder) {
+        let is_bare = candidates(&listed).is_empty();
+        // Kauldron and other trainers keep their run here, beside a config of their own.
+        let run = folder.join("checkpoints");
+        if is_bare && listed.file("config.json").is_none() && orbax::layout::holds_tree(&folder) {
             (orbax::CONTAINER.open)(&folder, options)?
+        } else if is_bare && orbax::layout::is_run(&run) {
+            open_folder(&options.list(&run)?, options)?
         } else {
             open_folder(&listed, options)?
         }

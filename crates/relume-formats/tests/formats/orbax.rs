@@ -263,3 +263,19 @@ fn a_step_needs_its_commit_mark_only_after_one_that_has_it() {
         }
     }
 }
+
+#[test]
+fn a_trainers_work_folder_means_its_run() {
+    let work = Scratch::new();
+    work.write("config.json", "{}");
+    for step in [10, 30] {
+        let tree = json!({"collections": {"cache": 1}, "params": {"w": 2}, "step": step});
+        work.write(format!("checkpoints/ckpt_{step}/default/checkpoint"), build::msgpack(&tree));
+    }
+    let newest = open(work.root());
+    assert_eq!(
+        (newest.step, names(&newest)),
+        (Some(30), vec![("collections/cache", true), ("params/w", false), ("step", true)])
+    );
+    assert_eq!(relume_formats::open(work.root(), &at(10)).unwrap().step, Some(10));
+}

@@ -89,7 +89,7 @@ fn describe(checkpoint: &mut Checkpoint) -> bool {
     // Flax's `TrainState`, and those modelled on it.
     if has("params") || has("model") {
         for tensor in &mut checkpoint.tensors {
-            tensor.is_state = matches!(&*top(tensor), "step" | "opt_state");
+            tensor.is_state = matches!(&*top(tensor), "step" | "opt_state" | "collections");
         }
     }
     checkpoint.load_json_settings();
