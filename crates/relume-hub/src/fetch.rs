@@ -88,10 +88,10 @@ impl Hub {
         }
         let request = Request { repo, file, revision, want, cache: Cache::new(&self.settings.cache, repo) };
         let cached = request.cached();
-        if let Some(Cached { snapshot, is_certain: true, .. }) = cached.clone().filter(|_| !refresh) {
+        if let Some(Cached { snapshot, is_certain: true }) = cached.clone().filter(|_| !refresh) {
             return Ok(snapshot);
         }
-        let (commit, cached) = cached.map(|cached| (cached.commit, cached.snapshot)).unzip();
+        let cached = cached.map(|cached| cached.snapshot);
         if self.settings.offline {
             return cached.ok_or_else(|| {
                 Failure::other(message!(
@@ -103,7 +103,8 @@ impl Hub {
         }
         let remote = Remote::new(Client::new(&self.settings, self.notes.clone())?, repo);
         // A copy is completed at its own commit: the branch may have moved on to other weights.
-        let wanted = commit.as_deref().filter(|_| !refresh).unwrap_or(revision);
+        let begun = request.begun_commit().filter(|_| !refresh);
+        let wanted = begun.as_deref().unwrap_or(revision);
         let opened = request.open(remote, wanted, progress).and_then(|snapshot| {
             // Only now is there an old copy to fall back on.
             if cached.is_some() { snapshot.try_download(progress).map(|()| snapshot) } else { Ok(snapshot) }
@@ -129,7 +130,6 @@ struct Request<'a> {
 #[derive(Clone)]
 struct Cached {
     snapshot: Snapshot,
-    commit: String,
     /// Whether the repository's names and sizes are on record, which another client may not have kept.
     is_certain: bool,
 }
@@ -147,7 +147,14 @@ impl Request<'_> {
             self.holds(&commit, &files, &sizes).then_some((weights, files))
         })?;
         let is_certain = is_listed && files.iter().all(|file| sizes.contains_key(file));
-        Some(Cached { snapshot: Snapshot::new(self.cache.snapshot(&commit), weights, None), commit, is_certain })
+        Some(Cached { snapshot: Snapshot::new(self.cache.snapshot(&commit), weights, None), is_certain })
+    }
+
+    /// The cached commit, if some of its weights are here.
+    fn begun_commit(&self) -> Option<String> {
+        let commit = self.cache.commit(self.revision)?;
+        let candidates = self.candidates(&self.cache.present(&commit)).ok()?;
+        candidates.iter().any(|weights| weights.are_begun(&self.cache.snapshot(&commit))).then_some(commit)
     }
 
     fn holds(&self, commit: &str, files: &[String], sizes: &Sizes) -> bool {
@@ -166,11 +173,8 @@ impl Request<'_> {
         let (names, folder) = (listing.names(), self.cache.snapshot(&listing.commit));
         let mut candidates = self.candidates(&names)?;
         // Weights that are here, if only in part, are completed before others are begun.
-        let is_begun = |weights: &Weights| {
-            let files = weights.files(&folder).unwrap_or_default();
-            files.iter().any(|file| folder.join(file).is_file())
-        };
-        let weights = candidates.swap_remove(candidates.iter().position(is_begun).unwrap_or(0));
+        let weights =
+            candidates.swap_remove(candidates.iter().position(|weights| weights.are_begun(&folder)).unwrap_or(0));
         let side_files: Vec<_> = weights.side_files(&names, self.want).into_iter().map(String::from).collect();
         let mut source = Source::new(remote, self.cache.clone(), listing, self.revision);
         source.add(side_files)?;

@@ -86,6 +86,11 @@ impl Weights {
         all.into_iter().flatten().collect::<BTreeSet<_>>().into_iter().collect()
     }
 
+    /// Whether `snapshot` has any of them.
+    pub(crate) fn are_begun(&self, snapshot: &Path) -> bool {
+        self.files(snapshot).unwrap_or_default().iter().any(|file| snapshot.join(file).is_file())
+    }
+
     /// The files that hold the tensors. The side files must be in `snapshot`.
     pub(crate) fn files(&self, snapshot: &Path) -> Outcome<Vec<String>> {
         Ok(match self {

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
+use crate::build;
 use crate::support::*;
 
 const MODEL: &str = "google/flan-t5-small";
@@ -117,6 +118,16 @@ fn inspect_leaves_the_weights_on_the_hub_and_reading_fetches_them() {
         assert!(hub.has_sent(weights), "{name}");
         assert_eq!(hub.relume("inspect", &["--json"]).env("HF_HUB_OFFLINE", "1").json()["runnable"], true);
     }
+}
+
+#[test]
+fn a_file_from_before_torch_1_6_is_listed_in_parts() {
+    let (folder, state) =
+        (TempDir::new().unwrap(), build::pickle::dict(&[("w", build::pickle::tensor(0, &[99_999], &[1]))]));
+    fs::write(folder.path().join("pytorch_model.bin"), build::legacy_torch(&state, &vec![1.0; 99_999])).unwrap();
+    let hub = Hub::of(folder.path());
+    assert_eq!(hub.relume("inspect", &["--json"]).json()["parameters"], 99_999);
+    assert!(!hub.has_sent("pytorch_model.bin"));
 }
 
 #[test]

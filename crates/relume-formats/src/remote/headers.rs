@@ -11,7 +11,9 @@ use zip::ZipArchive;
 
 use super::Remote;
 use crate::containers::{gguf, pytorch, safetensors};
+use crate::encodings::cursor::Cursor;
 use crate::encodings::{msgpack, ocdbt, zarr};
+use crate::error::Parsed;
 use crate::files::impostor::CUT_SHORT;
 use crate::files::map::MappedFile;
 use crate::files::paths::{name, parent};
@@ -44,16 +46,23 @@ pub fn fetch(remote: &dyn Remote, file: &str, path: &Path) -> Result<()> {
 fn of_weights(sparse: &mut Sparse<'_>, path: &Path) -> io::Result<()> {
     let start = sparse.start(BLOCK)?;
     if start.starts_with(gguf::MAGIC) {
-        // Nothing states the length of its header.
-        let mut length = BLOCK;
-        while length < sparse.size {
-            let file = MappedFile { path: path.into(), bytes: Bytes::new(sparse.start(length)?) };
-            if gguf::Contents::parse(&file).err().as_deref() != Some(CUT_SHORT) {
-                return Ok(());
-            }
-            length *= 2;
-        }
-        sparse.start(length).map(drop)
+        let parse =
+            |bytes: &[u8]| gguf::Contents::parse(&MappedFile { path: path.into(), bytes: Bytes::new(bytes.to_vec()) });
+        sparse.header(parse).map(drop)
+    } else if pytorch::legacy::has_signature(&start) {
+        let found = sparse.header(|bytes| {
+            let mut cursor = Cursor(bytes);
+            let sizes = Vec::from_iter(pytorch::legacy::pickles(&mut cursor)?.1.into_iter().map(|(_, size)| size));
+            Ok(((bytes.len() - cursor.0.len()) as u64, sizes))
+        })?;
+        let (mut start, element_sizes) = found.unwrap_or_default();
+        element_sizes.into_iter().try_for_each(|size| {
+            let mut count = [0; 8];
+            sparse.position = start;
+            sparse.read_exact(&mut count)?;
+            start = sparse.position.saturating_add(u64::from_le_bytes(count).saturating_mul(size));
+            Ok(())
+        })
     } else if safetensors::has_signature(&start) {
         sparse.start(8 + u64::from_le_bytes(*start.first_chunk().expect("the signature is longer"))).map(drop)
     } else if start.starts_with(pytorch::ZIP) {
@@ -64,11 +73,12 @@ fn of_weights(sparse: &mut Sparse<'_>, path: &Path) -> io::Result<()> {
             let is_storage = entry.name_raw().split(|&byte| byte == b'/').nth(1) == Some(b"data");
             if is_storage { Ok(()) } else { io::copy(&mut entry, &mut io::sink()).map(drop) }
         })
-    } else if let [0x81..=0x8f | 0xde, ..] = start[..] {
+    } else if let [0x80..=0x9f | 0xdc..=0xdf, ..] = start[..] {
         sparse.rewind()?;
         of_msgpack(sparse)
     } else {
-        Err(io::ErrorKind::Unsupported.into())
+        // Its start is enough to say what is wrong with it.
+        Ok(())
     }
 }
 
@@ -93,6 +103,17 @@ struct Sparse<'a> {
 }
 
 impl Sparse<'_> {
+    /// Parses ever more of the start, where nothing states the header's length. `None` if it is damaged.
+    fn header<T>(&mut self, parse: impl Fn(&[u8]) -> Parsed<T>) -> io::Result<Option<T>> {
+        let mut length = BLOCK;
+        loop {
+            match parse(&self.start(length)?) {
+                Err(cause) if cause == CUT_SHORT && length < self.size => length *= 2,
+                parsed => return Ok(parsed.ok()),
+            }
+        }
+    }
+
     /// Up to `length` bytes from the start.
     fn start(&mut self, length: u64) -> io::Result<Vec<u8>> {
         let length = Some(length.min(self.size)).filter(|&length| length <= MOST_BYTES);

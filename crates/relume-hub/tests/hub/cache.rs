@@ -71,7 +71,9 @@ fn a_cut_file_is_completed_whoever_fetched_it() {
             assert_says(mock.fetch(), &["no complete copy"]);
             mock.settings.offline = false;
         }
+        mock.requests();
         assert_eq!(files_in(&mock.fetch().unwrap()), SMALL);
+        assert!(mock.requests().iter().all(|request| request.contains(COMMIT)));
     }
 }
 

@@ -55,3 +55,15 @@ fn a_policy_outlives_its_files() {
     let [cut, whole] = policies.map(|policy| policy.forward(&inputs, Some("bridge_dataset")).unwrap()[1].1.to_f32());
     assert_eq!(cut, whole);
 }
+
+#[test]
+fn a_training_run_outlives_its_source() {
+    let (folder, mut options) = (TempDir::new().unwrap(), relume::TrainOptions::default());
+    options.steps = 1.try_into().ok();
+    let (batch, runs) = (fixture("t5-train-v11/batch.safetensors"), std::cell::Cell::new(0));
+    let trainings = outliving("t5-train-v11", |checkpoint| {
+        checkpoint.train(&batch, folder.path().join(runs.replace(1).to_string()), &options).unwrap()
+    });
+    let [cut, whole] = trainings.map(|mut training| training.step().unwrap().unwrap().loss);
+    assert_eq!(cut, whole);
+}

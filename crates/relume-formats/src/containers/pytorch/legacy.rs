@@ -19,21 +19,27 @@ pub fn has_signature(start: &[u8]) -> bool {
 }
 
 pub fn parse(bytes: &[u8]) -> Parsed<(Pickle<'_>, Storages<'_>)> {
-    let mut cursor = Cursor(bytes);
-    let mut next = || Pickle::parse(&mut cursor);
+    let (mut cursor, mut storages) = (Cursor(bytes), Storages::new());
+    let (saved, order) = pickles(&mut cursor)?;
+    for (key, element_bytes) in order {
+        let size = cursor.little(8)?.saturating_mul(element_bytes);
+        storages.insert(key.into(), cursor.take(size)?);
+    }
+    Ok((saved, storages))
+}
+
+/// The saved object, and the key and the size of an element of each storage that follows.
+pub fn pickles<'a>(cursor: &mut Cursor<'a>) -> Parsed<(Pickle<'a>, Vec<(&'a str, u64)>)> {
+    let mut next = || Pickle::parse(cursor);
     let (_magic, _version, system, saved, keys) = (next()?, next()?, next()?, next()?, next()?);
     if system.get(system.root, "little_endian").is_some_and(|flag| matches!(system[flag], Object::Bool(false))) {
         return Err(BIG_ENDIAN.into());
     }
-    let mut types = HashMap::new();
+    let mut sizes = HashMap::new();
     for storage in saved.objects.iter().filter_map(|object| StorageId::parse(&saved, object)) {
-        types.insert(storage.key, storage.dtype()?);
+        sizes.insert(storage.key, storage.dtype()?.unit().1 as u64);
     }
-    let mut storages = Storages::new();
-    for &key in keys.sequence(keys.root).ok_or(DAMAGED)? {
-        let (&key, dtype) = keys.text(key).and_then(|key| types.get_key_value(key)).ok_or(DAMAGED)?;
-        let size = cursor.little(8)?.saturating_mul(dtype.unit().1 as u64);
-        storages.insert(key.into(), cursor.take(size)?);
-    }
-    Ok((saved, storages))
+    let storage = |&key| keys.text(key).and_then(|key| Some((key, *sizes.get(key)?)));
+    let order = keys.sequence(keys.root).and_then(|keys| keys.iter().map(storage).collect());
+    Ok((saved, order.ok_or(DAMAGED)?))
 }

@@ -1,7 +1,7 @@
 //! PyTorch: a pickled state dict, whose tensors are views of storages that lie beside the pickle.
 
 mod archive;
-mod legacy;
+pub mod legacy;
 mod state_dict;
 mod view;
 
@@ -28,7 +28,7 @@ pub const ZIP: &[u8] = b"PK\x03\x04";
 const BIG_ENDIAN: &str = "it was saved on a big-endian machine, which is not supported";
 
 /// The bytes of each storage, by its key.
-type Storages<'a> = HashMap<String, &'a [u8]>;
+pub type Storages<'a> = HashMap<String, &'a [u8]>;
 
 fn has_signature(file: &FileHeader) -> bool {
     let is_archive = file.start.starts_with(ZIP) && (file.mentions(b"/data.pkl") || file.mentions(b"/version"));
