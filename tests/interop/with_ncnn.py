@@ -31,7 +31,7 @@ def run(folder: Path, ids: list[int]) -> NDArray[Any]:
 
 class Ncnn(Case):
     def test_exact_conversions(self) -> None:
-        for case in ["rwkv6-pth", "rwkv6-ncnn-kclamp-fp16"]:
+        for case in ["rwkv6-pth", "rwkv6-ncnn-kclamp-fp16", "rwkv7-pth", "rwkv7-ncnn"]:
             with self.subTest(case):
                 got = run(self.convert(model(case), "ncnn"), inputs(case)["input_ids"].tolist())
                 self.assert_close(got, expected(case)["logits"], FLOAT)

@@ -6,7 +6,7 @@ use relume_tensor::Tensor;
 use crate::Convolution;
 use crate::operands::{
     Activation, Attention, CacheShape, Capacity, Epilogue, FeedForward, LerpWeights, Linear, Norm, Site, Span, Weights,
-    Wkv6,
+    Wkv6, Wkv7, Wkv7Inputs,
 };
 
 /// What can go wrong on a backend.
@@ -146,13 +146,22 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn shift(&self, x: &Self::Buffer, spans: &[Span], carried: &mut Self::Buffer, out: &mut Self::Buffer);
     /// `out = from + (to - from) · shares`. If `shares` is several times as wide, so is `out`.
     fn lerp(&self, from: &Self::Buffer, to: &Self::Buffer, shares: LerpWeights<'_, Self>, out: &mut Self::Buffer);
-    /// Runs the recurrence over each span. A row of `x` ends with all keys, then values, receptances and gates.
+    /// Runs RWKV-6's WKV over each span. A row of `x` ends with `k`, `v`, `r` and `g`, and `decay` is `w`.
     /// `state` has a row for each slot, `[heads, keys, values]`, which counts as zeros at position 0.
     fn wkv6(
         &self,
-        recurrence: &Wkv6<Self>,
+        with: &Wkv6<Self>,
         x: &Self::Buffer,
         decay: &Self::Buffer,
+        spans: &[Span],
+        state: &mut Self::Buffer,
+        out: &mut Self::Buffer,
+    );
+    /// Runs RWKV-7's WKV over each span, with a `state` as for [`Backend::wkv6`].
+    fn wkv7(
+        &self,
+        with: &Wkv7<Self>,
+        x: Wkv7Inputs<'_, Self>,
         spans: &[Span],
         state: &mut Self::Buffer,
         out: &mut Self::Buffer,

@@ -237,19 +237,57 @@ pub enum LerpWeights<'a, B: Backend> {
     Rows(&'a B::Buffer),
 }
 
-/// RWKV-6's time mixing. For each head, with its keys `k`, values `v`, receptance `r`, gate `g` and decay `z`:
+/// RWKV-6's WKV. For each head, with its keys `k`, values `v`, receptance `r`, gate `g` and decay `w`:
 ///
 /// ```text
 /// out = norm(r · (S + diag(bonus) kᵀv)) · g
-/// S = diag(exp(-exp z)) S + kᵀv
+/// S = diag(exp(-exp w)) S + kᵀv
 /// ```
 pub struct Wkv6<B: Backend> {
     /// The width of a head.
     pub head_size: usize,
     /// One for each key of each head.
     pub bonus: B::Vector,
-    /// Whether `k` is first multiplied by `exp(min(z, 0))`.
+    /// Whether `k` is first multiplied by `exp(min(w, 0))`.
     pub clamps_keys: bool,
     /// As wide as all heads, and applied to each on its own.
     pub norm: Norm<B>,
+}
+
+/// RWKV-7's WKV, a generalised delta rule. For each head, with `*` for a product element by element:
+///
+/// ```text
+/// c = k * k_k / max(|k * k_k|, key_epsilon)           the removal key
+/// k = k * (1 + (a - 1) * k_a)                         the replacement key
+/// S = diag(exp(-MAX_DECAY_RATE w)) S - (c * a)ᵀ (c · S) + kᵀv
+/// out = (norm(r · S) + (r · (k * r_k)) v) * g
+/// ```
+pub struct Wkv7<B: Backend> {
+    /// The width of a head.
+    pub head_size: usize,
+    /// One for each key of each head.
+    pub k_k: B::Vector,
+    /// One for each key of each head.
+    pub k_a: B::Vector,
+    /// One for each key of each head.
+    pub r_k: B::Vector,
+    /// Keeps the removal key's length from zero.
+    pub key_epsilon: f32,
+    /// As wide as all heads, and applied to each on its own.
+    pub norm: Norm<B>,
+}
+
+impl<B: Backend> Wkv7<B> {
+    /// `exp(-½)`, to the digits that RWKV's own code has.
+    pub const MAX_DECAY_RATE: f32 = 0.606531;
+}
+
+/// What each token gives [`Backend::wkv7`]. Each vector is as wide as all heads.
+pub struct Wkv7Inputs<'a, B: Backend> {
+    /// A row ends with the receptance `r` and the key `k`.
+    pub rk: &'a B::Buffer,
+    /// The value.
+    pub v: &'a B::Buffer,
+    /// The decay's exponent `w` and the in-context learning rate `a`, both from 0 to 1, then the gate `g`.
+    pub wag: &'a B::Buffer,
 }

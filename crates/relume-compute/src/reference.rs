@@ -7,7 +7,7 @@ use relume_tensor::{DType, Tensor};
 
 use crate::{
     Activation, Attention, Backend, CacheShape, Capacity, Convolution, Epilogue, Error, LerpWeights, Linear, Norm,
-    Part, Result, Span, Weights, Wkv6,
+    Part, Result, Span, Weights, Wkv6, Wkv7, Wkv7Inputs,
 };
 
 /// The slow, obvious backend that the others are tested against.
@@ -270,6 +270,40 @@ impl Backend for Reference {
             }
             sums.chunks_mut(size).enumerate().for_each(|(index, head)| normalise(&with.norm, index * size, head));
             out.push(sums.iter().zip(g).map(|(sum, gate)| sum * gate).collect());
+        }
+    }
+
+    fn wkv7(&self, with: &Wkv7<Self>, x: Wkv7Inputs<'_, Self>, spans: &[Span], state: &mut Rows, out: &mut Rows) {
+        out.clear();
+        for (row, (span, position)) in positions(spans).enumerate() {
+            let (size, width, state) = (with.head_size, x.v[row].len(), &mut state[span.slot]);
+            if position == 0 {
+                state.fill(0.0);
+            }
+            let head = |(index, state): (usize, &mut [f32])| {
+                let first = index * size;
+                let [r, k] = [2, 1].map(|from_end| &x.rk[row][x.rk[row].len() - from_end * width + first..][..size]);
+                let [w, a, g] = [0, 1, 2].map(|part| &x.wag[row][part * width + first..][..size]);
+                let [v, k_k, k_a, r_k] = [&x.v[row], &with.k_k, &with.k_a, &with.r_k].map(|all| &all[first..][..size]);
+                let each = |f: &dyn Fn(usize) -> f32| (0..size).map(f).collect::<Vec<_>>();
+
+                let c = each(&|p| k[p] * k_k[p]);
+                let c = each(&|p| c[p] / (dot(&c, &c).sqrt() as f32).max(with.key_epsilon));
+                let k = each(&|p| k[p] * (1.0 + (a[p] - 1.0) * k_a[p]));
+                let mut o = Vec::new();
+                for q in 0..size {
+                    let t = dot(&c, &each(&|p| state[p * size + q])) as f32;
+                    for p in 0..size {
+                        let decay = (-Wkv7::<Self>::MAX_DECAY_RATE * w[p]).exp();
+                        state[p * size + q] = decay * state[p * size + q] - c[p] * a[p] * t + k[p] * v[q];
+                    }
+                    o.push(dot(r, &each(&|p| state[p * size + q])) as f32);
+                }
+                normalise(&with.norm, first, &mut o);
+                let bonus = dot(r, &each(&|p| k[p] * r_k[p])) as f32;
+                each(&|q| (o[q] + bonus * v[q]) * g[q])
+            };
+            out.push(state.chunks_mut(size * size).enumerate().flat_map(head).collect());
         }
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use relume_compute::{
     Activation, Attention, Backend, CacheShape, Capacity, Convolution, Epilogue, LerpWeights, Linear, Norm, Result,
-    Span, Weights, Wkv6,
+    Span, Weights, Wkv6, Wkv7, Wkv7Inputs,
 };
 use relume_tensor::Tensor;
 
@@ -173,6 +173,13 @@ impl Backend for Gpu {
         self.reshape(out, decay.shape());
         if self.can_carry(&[x, decay], spans, state, out) {
             self.run_wkv6(with, [x, decay], spans, state, out);
+        }
+    }
+
+    fn wkv7(&self, with: &Wkv7<Self>, x: Wkv7Inputs<'_, Self>, spans: &[Span], state: &mut Buffer, out: &mut Buffer) {
+        self.reshape(out, x.v.shape());
+        if self.can_carry(&[x.rk, x.v, x.wag], spans, state, out) {
+            self.run_wkv7(with, x, spans, state, out);
         }
     }
 

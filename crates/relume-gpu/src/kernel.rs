@@ -42,6 +42,12 @@ pub enum Kernel {
     Wkv6 {
         head_size: usize,
     },
+    Wkv7 {
+        head_size: usize,
+    },
+    Wkv7Output {
+        head_size: usize,
+    },
     AppendKv(Entries),
     Rope,
     Shift,
@@ -146,7 +152,9 @@ impl Source {
 impl Kernel {
     fn threads(self) -> usize {
         match self {
-            Self::Wkv6 { head_size } => head_size.next_power_of_two().max(32),
+            Self::Wkv6 { head_size } | Self::Wkv7 { head_size } | Self::Wkv7Output { head_size } => {
+                head_size.next_power_of_two().max(32)
+            }
             Self::Tiles { threads, .. } => threads,
             _ => THREADS,
         }
@@ -178,6 +186,12 @@ impl Kernel {
             }
             Self::Wkv6 { head_size } => {
                 s.number("HEAD_SIZE", head_size).code(reductions).code(files!("activation", "wkv6"))
+            }
+            Self::Wkv7 { head_size } => {
+                s.number("HEAD_SIZE", head_size).code(reductions).code(files!("wkv7_common", "wkv7"))
+            }
+            Self::Wkv7Output { head_size } => {
+                s.number("HEAD_SIZE", head_size).code(reductions).code(files!("wkv7_common", "wkv7_output"))
             }
             Self::AppendKv(entries) => s.cache(entries).code(files!("append_kv")),
             Self::Rope => s.code(files!("rope")),

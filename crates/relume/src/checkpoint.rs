@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use relume_formats::{Format, StoredTensor};
@@ -46,6 +46,8 @@ pub struct OpenOptions {
     /// Whether a matrix of an old Orbax tree may lack chunks, which then read as zeros. Such a tree does not tell a lost
     /// chunk from one of zeros.
     pub allow_absent_chunks: bool,
+    /// A file with a tuned first state for a recurrent model: its `time_state` tensors, which replace any of the model's.
+    pub time_state: Option<PathBuf>,
     /// The path or hub name of the tokenizer, if not the checkpoint's own.
     pub tokenizer: Option<String>,
     /// Is told of downloads and notes, now and while loading.
@@ -109,6 +111,9 @@ impl Checkpoint {
         let options = OpenOptions { format: format.map(|format| format.name().into()), ..options.clone() };
         let which = relume_formats::OpenOptions { step: options.step, format, side_files: relume_models::side_files() };
         let mut stored = locate::open(model, &which, &options)?;
+        if let Some(path) = &options.time_state {
+            add_time_state(&mut stored, path)?;
+        }
         stored.notes.iter().for_each(|note| options.tell(Event::Note(note)));
         let recognised = match (options.interpret, &stored.graph) {
             (false, _) => relume_models::recognise(&mut stored, &options.overrides),
@@ -178,4 +183,21 @@ impl Checkpoint {
 fn unknown_family(start: &str) -> Diagnostic {
     Diagnostic::file(format!("{start} which relume cannot run (it runs {})", relume_models::members()))
         .remedy(message!("{} with {} still exports the tensors", command("convert"), setting("raw")))
+}
+
+fn add_time_state(model: &mut relume_formats::Checkpoint, path: &Path) -> Result<()> {
+    if model.graph.is_some() {
+        let error = Error::at(&model.path, message!("a graph takes no {}", setting("time_state")));
+        return Err(Error::input(error).remedy("use the model's .pth"));
+    }
+    let state = relume_formats::open(path, &Default::default())?;
+    if let Some(problem) = state.problems.first() {
+        return Err(problem.clone());
+    }
+    if state.tensors.is_empty() || !state.tensors.iter().all(|tensor| tensor.name.ends_with(".time_state")) {
+        return Err(Error::at(path, "it is not a tuned state, which holds only tensors named time_state"));
+    }
+    model.tensors.retain(|tensor| !tensor.name.ends_with(".time_state"));
+    model.tensors.extend(state.tensors);
+    Ok(())
 }

@@ -18,6 +18,7 @@ fn decoding_allocates_nothing() {
         ("phi-lowbit-asym-int5", 0.8),
         ("llama-gguf-q8-0", 0.0),
         ("rwkv6-pth", 0.0),
+        ("rwkv7-time-state", 0.0),
         ("rwkv6-ncnn-edited-op", 0.0),
     ] {
         let mut open = OpenOptions::default();

@@ -34,6 +34,9 @@ pub struct Source {
     /// Load an old Orbax tree whose matrices lack chunks, and take those for zeros
     #[arg(long, help_heading = "Checkpoint")]
     allow_absent_chunks: bool,
+    /// Start an RWKV from the tuned state in this file
+    #[arg(long, value_name = "FILE", help_heading = "Checkpoint")]
+    time_state: Option<PathBuf>,
     /// A tokenizer.json, a SentencePiece model, a folder or a hub name [default: the checkpoint's own]
     #[arg(long, value_name = "PATH_OR_NAME", help_heading = "Checkpoint")]
     tokenizer: Option<String>,
@@ -54,6 +57,7 @@ impl Source {
         options.overrides.clone_from(&self.set);
         options.interpret = self.interpret;
         options.allow_absent_chunks = self.allow_absent_chunks;
+        options.time_state.clone_from(&self.time_state);
         options.tokenizer.clone_from(&self.tokenizer);
         options.observer = Some(terminal::observer());
         Ok(Checkpoint::open(&self.model, &options)?)

@@ -66,6 +66,9 @@ fn chains_of_lossless_conversions_keep_tensors_and_outputs() {
         ("llama-lowbit-qwen2-sym-int8", "ipex-low-bit hf gguf"),
         ("rwkv6-pth", "hf pytorch ncnn ncnn"),
         ("rwkv6-ncnn-kclamp-fp16", "ncnn"),
+        ("rwkv6-time-state", "hf pytorch"),
+        ("rwkv7-pth", "pytorch ncnn ncnn"),
+        ("rwkv7-time-state", "pytorch"),
         ("octo-15-wrist-goal-padded", "orbax"),
     ];
     for (case, formats) in chains {
@@ -145,7 +148,7 @@ fn the_vocabulary_and_its_sentinels_go_along() {
 #[test]
 fn what_a_format_cannot_hold_is_refused() {
     let scratch = TempDir::new().unwrap();
-    let refusals: [(&str, &str, &[&str]); 12] = [
+    let refusals: [(&str, &str, &[&str]); 14] = [
         ("t5-mt5", "--to gguf", &["t5x, hf, orbax", "phi: hf, gguf, ipex-low-bit"]),
         ("rwkv6-pth", "--to pytorch --tokenizer vocab.txt", &["leave out --tokenizer"]),
         ("t5-mt5", "--to t5x --dtype f16", &["f32, bf16"]),
@@ -157,6 +160,8 @@ fn what_a_format_cannot_hold_is_refused() {
         ("llama-3-tied", "--to gguf --set activation=relu", &["activation", "relu"]),
         ("llama-3-tied", "--to gguf --quantize sym_int4", &["q4_0"]),
         ("rwkv6-ncnn-kclamp-fp16", "--to pytorch", &["ln0"]),
+        ("rwkv7-ncnn", "--to pytorch", &["ln0"]),
+        ("rwkv7-time-state", "--to ncnn", &["time_state", "--to pytorch"]),
         ("rwkv6-pth", "--to hf --set key_clamp=true", &["key clamp", "--to ncnn"]),
     ];
     for (case, flags, words) in refusals {

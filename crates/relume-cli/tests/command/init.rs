@@ -142,3 +142,29 @@ fn fields_can_be_set() {
         relume("init", &config, &["--set", "bogus=1"]).arg(out.path().join("x")).refuses(&["no such field"]);
     }
 }
+
+#[test]
+fn rwkv7_starts_as_its_trainer_starts_it() {
+    let (scratch, config) = (
+        TempDir::new().unwrap(),
+        json!({
+            "model_type": "rwkv7", "hidden_size": 64, "head_dim": 32, "num_hidden_layers": 3, "vocab_size": 20,
+        }),
+    );
+    let [path, out] = ["config.json", "fresh.pth"].map(|name| scratch.path().join(name));
+    fs::write(&path, config.to_string()).unwrap();
+    relume("init", &path, &[]).arg(&out).text();
+    let report = relume("inspect", &out, &["--json"]).json();
+    let sizes = ["hidden", "decay_rank", "value_rank", "gate_rank"].map(|field| report["config"][field].as_u64());
+    assert_eq!((report["runnable"].as_bool(), sizes), (Some(true), [256, 32, 32, 32].map(Some)));
+
+    let statistic = statistics(&out);
+    let ranges = [("w0", -8.0, 3.0), ("a0", -0.69, 0.31), ("v0", 0.53, 0.93), ("k_k", 0.66, 0.76), ("w1", 0.0, 0.0)];
+    for (name, least, most) in ranges {
+        let [min, max] = ["min", "max"].map(|key| statistic(&format!("blocks.1.att.{name}"), key));
+        assert!((min - least).abs() < 1e-5 && (max - most).abs() < 1e-5, "{name}: {min} to {max}");
+    }
+    // The trainer's model has this one too, though nothing reads it.
+    assert_eq!(statistic("blocks.0.att.v1", "max"), 0.0);
+    relume("diff", &out, &[]).arg(init(&path, &["--to", "ncnn"]).path()).text();
+}

@@ -11,10 +11,10 @@ use super::matrix::Matrix;
 use super::memory::Buffer;
 use super::profile::Work;
 use super::simd::{Simd, inlined, kernel, math};
-use super::{Cpu, Engine, attention, best, convolution, feed_forward, groups, linear, pack, recurrence, rows};
+use super::{Cpu, Engine, attention, best, convolution, feed_forward, groups, linear, pack, rows, wkv};
 use crate::{
     Activation, Attention, Backend, CacheShape, Capacity, Convolution, Epilogue, Error, FeedForward, LerpWeights,
-    Linear, Norm, Part, Result, Span, Weights, Wkv6,
+    Linear, Norm, Part, Result, Span, Weights, Wkv6, Wkv7, Wkv7Inputs,
 };
 
 fn operand(part: &Part<Cpu>) -> linear::Part<'_> {
@@ -228,9 +228,15 @@ impl Backend for Cpu {
         state: &mut Buffer,
         out: &mut Buffer,
     ) {
-        let _timer = self.time(|| Work::recurrence(with, spans, decay.width));
+        let _timer = self.time(|| Work::wkv(3, spans, state.width));
         let workers = &mut self.engine().workers;
-        dispatch!(self.kernels, s => recurrence::wkv6(s, workers, with, (x, decay), spans, (state, out)));
+        dispatch!(self.kernels, s => wkv::wkv6(s, workers, with, (x, decay), spans, (state, out)));
+    }
+
+    fn wkv7(&self, with: &Wkv7<Self>, x: Wkv7Inputs<'_, Self>, spans: &[Span], state: &mut Buffer, out: &mut Buffer) {
+        let _timer = self.time(|| Work::wkv(5, spans, state.width));
+        let workers = &mut self.engine().workers;
+        dispatch!(self.kernels, s => wkv::wkv7(s, workers, with, x, spans, (state, out)));
     }
 
     fn read(&self, x: &Buffer, out: &mut Vec<f32>) -> Result<()> {

@@ -27,10 +27,10 @@ mod pairs;
 mod patch;
 mod pool;
 pub mod profile;
-mod recurrence;
 mod rows;
 mod simd;
 mod tiles;
+mod wkv;
 
 use std::num::NonZeroUsize;
 use std::sync::{Mutex, MutexGuard};

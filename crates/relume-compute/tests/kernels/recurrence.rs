@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 use proptest::sample::select;
-use relume_compute::{Activation, Backend, LerpWeights, Norm, Span, Weights, Wkv6};
+use relume_compute::{Activation, Backend, LerpWeights, Norm, Span, Weights, Wkv6, Wkv7, Wkv7Inputs};
 use relume_tensor::{DType, Quantization};
 
 use crate::support::*;
@@ -52,6 +52,49 @@ impl Scenario for Sequences {
     }
 }
 
+/// RWKV-7's WKV over sequences that are fed `step` rows at a time, into slots that hold leftovers.
+#[derive(Clone, Debug)]
+struct DeltaRule {
+    lengths: Vec<usize>,
+    step: usize,
+    head_size: usize,
+    /// Of the keys, whose length divides them. It may be zero.
+    magnitude: f32,
+}
+
+impl Scenario for DeltaRule {
+    fn run<B: Backend>(&self, b: &B) -> Vec<f32> {
+        let (&Self { step, head_size, .. }, slots, width) = (self, 2 * self.lengths.len(), 3 * self.head_size);
+        let [scale, bias, k_k, k_a, r_k] = [1, 2, 3, 4, 5].map(|seed| b.vector(noise(seed, width)));
+        let norm = Norm { scale, bias: Some(bias), centred: true, epsilon: 0.01 };
+        let with = Wkv7 { head_size, k_k, k_a, r_k, key_epsilon: 1e-12, norm };
+        let mut state = buffer(b, &noise(6, slots * width * head_size), width * head_size);
+        let (mut out, mut results) = (B::Buffer::default(), vec![Vec::new(); self.lengths.len()]);
+
+        for (turn, position) in (0..*self.lengths.iter().max().unwrap()).step_by(step).enumerate() {
+            let (mut spans, mut rk, mut v, mut wag) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+            for (sequence, &length) in self.lengths.iter().enumerate().filter(|&(_, &length)| length > position) {
+                let (slot, keys) = (2 * sequence + turn % 2, length.min(position + step));
+                b.copy_row(slot ^ 1, slot, &mut state);
+                spans.push(Span { rows: keys - position, position, slot, keys });
+                for seed in (position..keys).map(|token| 1000 * sequence as u64 + 10 * token as u64) {
+                    rk.extend(noise(seed, 5 + width));
+                    rk.extend(noise(seed + 1, width).iter().map(|k| k * self.magnitude));
+                    v.extend(noise(seed + 2, width));
+                    wag.extend(noise(seed + 3, 2 * width).iter().map(|x| 1.0 / (1.0 + (-4.0 * x).exp())));
+                    wag.extend(noise(seed + 4, width));
+                }
+            }
+            let [rk, v, wag] =
+                [(rk, 5 + 2 * width), (v, width), (wag, 3 * width)].map(|(x, width)| buffer(b, &x, width));
+            b.wkv7(&with, Wkv7Inputs { rk: &rk, v: &v, wag: &wag }, &spans, &mut state, &mut out);
+            let mut rows = values(b, &out).into_iter();
+            spans.iter().for_each(|span| results[span.slot / 2].extend(rows.by_ref().take(span.rows * width)));
+        }
+        results.concat()
+    }
+}
+
 /// Parts of these `[outputs, inputs]`, which are quantised where they can be.
 #[derive(Debug)]
 struct Apart(Vec<[usize; 2]>, usize, Option<Quantization>);
@@ -82,7 +125,20 @@ proptest! {
         agree(&scenario, false, 2e-5);
         for [cpu, _] in processors(false) {
             let stepped = Sequences { step: 1, ..scenario.clone() };
- prop_assert!(scenario.run(cpu) == stepped.run(cpu));
+            prop_assert!(scenario.run(cpu) == stepped.run(cpu));
+        }
+    }
+
+    #[test]
+    fn the_delta_rule_in_any_steps(
+        (lengths, step) in (prop::collection::vec(1..20usize, 1..4), 1..20usize),
+        (head_size, magnitude) in (select(&[5usize, 32, 64, 117][..]), select(&[0.0f32, 1e-3, 1.0, 50.0][..])),
+    ) {
+        let scenario = DeltaRule { lengths, step, head_size, magnitude };
+        agree(&scenario, false, 2e-5);
+        for [cpu, _] in processors(false) {
+            let stepped = DeltaRule { step: 1, ..scenario.clone() };
+            prop_assert!(scenario.run(cpu) == stepped.run(cpu));
         }
     }
 

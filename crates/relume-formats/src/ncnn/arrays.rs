@@ -62,6 +62,7 @@ pub fn of(kind: &str, p: &Parameters) -> Parsed<Option<Vec<Array>>> {
             list.raw(bias_if(p.flag(1, false)?), p.count(0, 0)?);
         }
         "LayerNorm" | "InstanceNorm" if p.flag(2, true)? => list.raw(&["scale", "bias"], p.count(0, 0)?),
+        "Normalize" => list.raw(&["scale"], p.count(3, 0)?),
         "RMSNorm" if p.flag(2, true)? => list.raw(&["scale"], p.count(0, 0)?),
         "GroupNorm" if p.flag(3, true)? => list.raw(&["scale", "bias"], p.count(1, 0)?),
         "Padding" if p.size(6, 0)? > 0 => list.raw(&["values"], p.size(6, 0)?),

@@ -21,6 +21,7 @@ const TYPES: &[(i32, &str, &[u8])] = &[
     (30, "Sigmoid", &[]), (31, "Slice", &[]), (32, "Softmax", &[]), (33, "Split", &[]), (35, "TanH", &[]),
     (37, "Tile", &[]), (38, "RNN", &[]), (39, "LSTM", &[]), (40, "BinaryOp", &[2]), (41, "UnaryOp", &[]),
     (42, "ConvolutionDepthWise", &[10, 18]), (43, "Padding", &[5]), (44, "Squeeze", &[]), (45, "ExpandDims", &[]),
+    (46, "Normalize", &[2]),
     (47, "Permute", &[]), (50, "Interp", &[1, 2]), (51, "DeconvolutionDepthWise", &[10]), (52, "ShuffleChannel", &[]),
     (53, "InstanceNorm", &[1]), (54, "Clip", &[0, 1]), (55, "Reorg", &[]), (65, "HardSigmoid", &[0, 1]),
     (67, "HardSwish", &[0, 1]), (68, "Noop", &[]), (69, "PixelShuffle", &[]), (71, "Mish", &[]), (73, "Swish", &[]),

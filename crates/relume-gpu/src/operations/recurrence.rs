@@ -1,9 +1,9 @@
-//! RWKV's two operations that carry a state from row to row.
+//! RWKV's operations that carry a state from row to row.
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use relume_compute::{Span, Wkv6};
+use relume_compute::{Span, Wkv6, Wkv7, Wkv7Inputs};
 
 use super::spans_within;
 use crate::Gpu;
@@ -33,6 +33,23 @@ struct Wkv6Parameters {
     has_bias: u32,
     is_centred: u32,
     epsilon: f32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Wkv7Parameters {
+    rk: [u32; 2],
+    v: [u32; 2],
+    wag: [u32; 2],
+    out: [u32; 2],
+    count: u32,
+    width: u32,
+    max_decay_rate: f32,
+    key_epsilon: f32,
+    has_bias: u32,
+    is_centred: u32,
+    epsilon: f32,
+    padding: u32,
 }
 
 impl Gpu {
@@ -102,6 +119,64 @@ impl Gpu {
                     epsilon: norm.epsilon,
                 });
             }
+        }
+    }
+
+    /// `out` has its shape. One kernel could not bind all the operands, so a second finishes the output.
+    pub(crate) fn run_wkv7(
+        &self,
+        with: &Wkv7<Self>,
+        x: Wkv7Inputs<'_, Self>,
+        spans: &[Span],
+        state: &Buffer,
+        out: &Buffer,
+    ) {
+        let (&Wkv7 { head_size, key_epsilon, ref norm, .. }, width) = (with, x.v.width);
+        if head_size > THREADS {
+            return self.device.fail(format!("takes RWKV heads up to {THREADS} wide, not {head_size}"));
+        }
+        assert_eq!(state.width, width * head_size);
+        for rows in runs([x.rk, x.v, x.wag, out]) {
+            let rk = x.rk.view(rows.start).skip(x.rk.width - 2 * width);
+            let [v, wag, out] = [x.v, x.wag, out].map(|buffer| buffer.view(rows.start));
+            let parameters = |count: u32| Wkv7Parameters {
+                rk: rk.at,
+                v: v.at,
+                wag: wag.at,
+                out: out.at,
+                count,
+                width: width as u32,
+                max_decay_rate: Wkv7::<Self>::MAX_DECAY_RATE,
+                key_epsilon,
+                has_bias: norm.bias.is_some().into(),
+                is_centred: norm.centred.into(),
+                epsilon: norm.epsilon,
+                padding: 0,
+            };
+            for (state, listed) in by_piece(spans, rows.clone(), state) {
+                let launch = Launch {
+                    kernel: Kernel::Wkv7 { head_size },
+                    reads: &[rk.memory, v.memory, wag.memory, &with.k_a.memory, &with.k_k.memory, &self.lists],
+                    writes: &[state, out.memory],
+                    grid: [width / head_size, listed.len()],
+                };
+                self.run_with(listed.as_flattened(), launch, parameters);
+            }
+            let launch = Launch {
+                kernel: Kernel::Wkv7Output { head_size },
+                reads: &[
+                    rk.memory,
+                    v.memory,
+                    wag.memory,
+                    &with.k_a.memory,
+                    &with.r_k.memory,
+                    &norm.scale.memory,
+                    self.or_blank(&norm.bias),
+                ],
+                writes: &[out.memory],
+                grid: [width / head_size, striding(rows.len() * THREADS)],
+            };
+            self.run(launch, parameters(rows.len() as u32));
         }
     }
 }

@@ -123,6 +123,7 @@ fn read(layer: &Layer, takes_int8: bool) -> Option<Checked<Rule>> {
         "Scale" => norm::scale(p),
         "LayerNorm" | "RMSNorm" => norm::inner(kind, p),
         "GroupNorm" | "InstanceNorm" => norm::group(kind, p),
+        "Normalize" => norm::unit_length(p),
         "Softmax" => norm::softmax(p),
         "Reduction" => reduction::reduction(p),
         "Reshape" => reshape::reshape(p, bottoms),

@@ -1,10 +1,11 @@
 //! Normalisations, and scaling by channel.
 
-use relume_compute::array::{Function, Normalisation, Operator};
+use relume_compute::array::{Fold, Function, Normalisation, Operator};
 use relume_formats::ncnn::Parameters;
 
-use super::Rule;
 use super::axes::{self, UNSET};
+use super::elementwise::SQRT;
+use super::{Rule, choose};
 use crate::Checked;
 use crate::plan::{Plan, Value};
 
@@ -67,6 +68,39 @@ pub fn group(kind: &str, p: &Parameters) -> Checked<Rule> {
         }
         let normalised = plan.normalise(x, x.elements() / groups, Normalisation::Standard(epsilon))?;
         scale_channels(plan, normalised, weights)
+    })
+}
+
+/// Normalize, which divides by the L2 norm over the pixels, the channels or both, and then scales.
+pub fn unit_length(p: &Parameters) -> Checked<Rule> {
+    let (over_pixels, over_channels, is_shared) = (p.flag(0, false)?, p.flag(4, true)?, p.flag(1, false)?);
+    let epsilon = p.float(2, 1e-4)?;
+    let at_least = Function::Clamp(epsilon, f32::INFINITY);
+    // How Caffe, PyTorch and TensorFlow keep the norm from zero.
+    let root = choose(p, 9, &[[Function::Affine(1.0, epsilon), SQRT], [SQRT, at_least], [at_least, SQRT]])?;
+    Rule::single(move |plan, x, weights| {
+        let channels = match *x.shape() {
+            [channels, _, _] => channels,
+            [_] | [_, _] => 1,
+            _ => return Err("it wants up to 3 axes".into()),
+        };
+        let (pixels, scales) = (x.elements() / channels, if is_shared { 1 } else { channels });
+        if weights[0].elements() != scales {
+            return Err(format!("it has {} scales, and needs {scales}", weights[0].elements()));
+        }
+        let planes = plan.reshape(x, &[channels, pixels])?;
+        let (rows, norms_shape) = match (over_pixels, over_channels) {
+            (true, true) => (plan.reshape(planes, &[1, x.elements()])?, [1, 1]),
+            (true, false) => (planes, [channels, 1]),
+            (false, true) => (planes.permuted(&[1, 0]), [1, pixels]),
+            (false, false) => return Ok(x),
+        };
+        let squares = plan.map(rows, &[Function::Square])?;
+        let sums = plan.fold(squares, Fold::Sum)?;
+        let norms = plan.apply(sums, &root)?;
+        let unit = plan.combine(Operator::Divide, planes, norms.viewed(&norms_shape))?;
+        let scaled = plan.combine(Operator::Multiply, unit, weights[0].viewed(&[scales, 1]))?;
+        plan.reshape(scaled, x.shape())
     })
 }
 

@@ -4,4 +4,5 @@ mod convolution;
 mod faults;
 mod fusion;
 mod int8;
+mod normalize;
 mod support;

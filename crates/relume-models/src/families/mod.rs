@@ -7,6 +7,7 @@ pub mod phi;
 pub mod qwen3;
 mod rwkv;
 pub mod rwkv6;
+pub mod rwkv7;
 pub mod t5;
 
 /// Hands every family to another macro, in the order in which they try a checkpoint.
@@ -14,6 +15,7 @@ macro_rules! with_families {
     ($then:ident) => {
         $then! {
             octo::Config,
+            rwkv7::Config,
             rwkv6::Config,
             t5::Config,
             phi::Phi,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use relume_compute::learn::QueryKeyRanges;
 use relume_compute::{
     Activation, Attention, Backend, CacheShape, Capacity, Convolution, Epilogue, LerpWeights, Linear, Mask, Norm,
-    Result, Site, Span, Weights, Wkv6,
+    Result, Site, Span, Weights, Wkv6, Wkv7, Wkv7Inputs,
 };
 use relume_models::ParameterStore;
 use relume_tensor::Tensor;
@@ -147,6 +147,7 @@ impl Backend for Tape {
         shift(&Value, &[Span], &mut Value, &mut Value);
         lerp(&Value, &Value, LerpWeights<'_, Self>, &mut Value);
         wkv6(&Wkv6<Self>, &Value, &Value, &[Span], &mut Value, &mut Value);
+        wkv7(&Wkv7<Self>, Wkv7Inputs<'_, Self>, &[Span], &mut Value, &mut Value);
         read(&Value, &mut Vec<f32>) -> Result<()>;
         argmax(&Linear<Self>, &Value, &mut Vec<u32>) -> Result<()>;
     }

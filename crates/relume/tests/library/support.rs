@@ -29,13 +29,14 @@ pub fn options(max_tokens: usize, adjust: impl FnOnce(&mut GenerateOptions)) -> 
 }
 
 /// One fixture for each way in which a sequence is kept.
-pub const FAMILIES: [&str; 7] = [
+pub const FAMILIES: [&str; 8] = [
     "t5-hf-v10-bin",
     "phi-lowbit-asym-int5",
     "llama-gguf-q8-0",
     "llama-phi3-longrope",
     "llama-mistral-window",
     "rwkv6-pth",
+    "rwkv7-time-state",
     "rwkv6-ncnn-edited-op",
 ];
 

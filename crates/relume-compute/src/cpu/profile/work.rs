@@ -5,7 +5,7 @@ use std::ops::Add;
 use crate::cpu::Cpu;
 use crate::cpu::best::MOST_ROWS;
 use crate::cpu::matrix::{Matrix, Packed};
-use crate::{Attention, CacheShape, Convolution, Linear, Part, Span, Wkv6};
+use crate::{Attention, CacheShape, Convolution, Linear, Part, Span};
 
 /// Calls that are counted together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -105,9 +105,10 @@ impl Work {
         Self { cost, ..Self::rows("attention", rows_of(spans)) }
     }
 
-    pub fn recurrence(recurrence: &Wkv6<Cpu>, spans: &[Span], width: usize) -> Self {
-        let (rows, state) = (rows_of(spans), width * recurrence.head_size);
-        Self { cost: Cost::floats(3 * rows * state, 4 * spans.len() * state), ..Self::rows("recurrence", rows) }
+    /// Each token takes so many `products` for each element of a `state`.
+    pub fn wkv(products: usize, spans: &[Span], state: usize) -> Self {
+        let rows = rows_of(spans);
+        Self { cost: Cost::floats(products * rows * state, 4 * spans.len() * state), ..Self::rows("wkv", rows) }
     }
 }
 

@@ -1,6 +1,6 @@
 //! What writing any version involves: a graph has ln0 folded into its embedding, and other containers do not.
 
-use relume_diagnostic::{Result, message, setting};
+use relume_diagnostic::{Diagnostic, Result, config_field, message, setting};
 use relume_formats::ncnn::Graph;
 use relume_tensor::Tensor;
 
@@ -23,6 +23,15 @@ pub fn check_unfolded(stack: Stack) -> Result<()> {
 
 /// Adds a lowered graph to an output, with its constants, and returns where that graph keeps the parameters.
 pub fn add_graph(version: usize, stack: Stack, lowered: String, extras: &mut Extras) -> Result<Origin> {
+    let remedy = message!(
+        "use {}, or leave the state out with {}",
+        setting("to").to("pytorch"),
+        config_field("time_state", false)
+    );
+    check(
+        !stack.time_state,
+        Diagnostic::file("a graph starts from zeros, and cannot hold the tuned time_state").remedy(remedy),
+    )?;
     let lifted = Lifted::of(&Graph::parse(&lowered)?, &lowered).expect("a graph equals itself");
     let facts = [version, stack.layers, stack.heads(), stack.head_size, stack.vocabulary].map(|fact| fact as f32);
     let name = lifted.tensor("model_info", 0).expect("every lowering has it");

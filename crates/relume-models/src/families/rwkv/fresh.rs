@@ -20,6 +20,7 @@ pub fn stack(json: SettingsFile<'_>, hidden: impl Fn(usize) -> usize) -> Result<
             .get::<f64>("head_size_divisor")?
             .map_or(HEAD_EPSILON, |divisor| (1e-5 * divisor * divisor) as f32),
         context: CONTEXT,
+        time_state: false,
     })
 }
 

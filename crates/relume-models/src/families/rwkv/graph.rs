@@ -58,6 +58,7 @@ pub fn stack(graph: &Graph, hidden: usize, head_epsilon: f32) -> Option<Stack> {
         embedding_norm: false,
         head_epsilon,
         context: CONTEXT,
+        time_state: false,
     })
 }
 

@@ -60,6 +60,8 @@ pub struct Rwkv<B: Backend, L> {
     embedding: B::Table,
     embedding_norm: Option<Norm<B>>,
     blocks: Vec<L>,
+    /// The first state of each layer's WKV, if it was tuned.
+    pub(super) tuned_states: Option<Vec<Vec<f32>>>,
     norm: Norm<B>,
     pub(super) head: Linear<B>,
 }
@@ -95,13 +97,18 @@ impl<B: Backend, L: Block<B>> Rwkv<B, L> {
             embedding: w.table("embedding"),
             embedding_norm: stack.embedding_norm.then(|| w.layer_norm("embedding_norm", EPSILON)),
             blocks: (0..stack.layers).map(|index| block(&mut w, index)).collect(),
+            tuned_states: stack.time_state.then(|| {
+                (0..stack.layers)
+                    .map(|index| keys_first(&w.values(&format!("{index}.time.state")), head_size))
+                    .collect()
+            }),
             norm: w.layer_norm("norm", EPSILON),
             head: w.linear("", &["head"]),
             backend: w.backend,
         }
     }
 
-    /// That of each layer, with one slot.
+    /// That of each layer, with one slot, as it is before the first token.
     pub(super) fn states(&self) -> Vec<State<B>> {
         let row = |values: &[f32]| {
             let mut row = B::Buffer::default();
@@ -109,8 +116,11 @@ impl<B: Backend, L: Block<B>> Rwkv<B, L> {
             row
         };
         let (width, zeros) = (self.facts.width, vec![0.0; self.facts.width * self.head_size]);
-        let state =
-            |_| State { time_shift: row(&zeros[..width]), wkv: row(&zeros), channel_shift: row(&zeros[..width]) };
+        let state = |index: usize| State {
+            time_shift: row(&zeros[..width]),
+            wkv: row(self.tuned_states.as_ref().map_or(&zeros, |states| &states[index])),
+            channel_shift: row(&zeros[..width]),
+        };
         (0..self.blocks.len()).map(state).collect()
     }
 
@@ -138,4 +148,10 @@ impl<B: Backend, L: Block<B>> Rwkv<B, L> {
         }
         b.norm(&self.norm, &s.x, &mut s.normed);
     }
+}
+
+/// Transposes each head of a stored state, which has the value's index first in every version.
+fn keys_first(stored: &[f32], size: usize) -> Vec<f32> {
+    let heads = stored.chunks_exact(size * size);
+    heads.flat_map(|head| (0..size * size).map(move |place| head[place % size * size + place / size])).collect()
 }

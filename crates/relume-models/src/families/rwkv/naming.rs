@@ -1,11 +1,14 @@
 //! Where the trainer, transformers and the ncnn converter keep an RWKV's parameters.
 
-use relume_diagnostic::Result;
+use relume_diagnostic::{Diagnostic, Result, message, setting};
 use relume_formats::{Checkpoint, Format, Settings};
 
 use super::graph::Lifted;
 use super::stack::{CONTEXT, HEAD_EPSILON, Stack};
 use crate::contract::{Naming, Role, Step, Stored, count_layers, shape_of};
+
+/// What state tuning trains: the first state of a layer's WKV, as `[heads, values, keys]`.
+const TIME_STATE: &str = "time_state";
 
 /// The modules whose names differ between checkpoints of tensors.
 #[derive(Clone, Copy)]
@@ -63,8 +66,17 @@ impl Names {
             embedding_norm: true,
             head_epsilon: HEAD_EPSILON,
             context: CONTEXT,
+            time_state: checkpoint.parameters().any(|tensor| tensor.name.ends_with(TIME_STATE)),
         })
     }
+}
+
+/// The error for a checkpoint that holds a tuned state and nothing else.
+pub fn refuse_lone_state(checkpoint: &Checkpoint) -> Option<Diagnostic> {
+    Names::having(checkpoint, &[TIME_STATE])?;
+    let remedy = message!("open the model that it was tuned for, and give this file as {}", setting("time_state"));
+    let is_alone = checkpoint.parameters().all(|tensor| tensor.name.ends_with(TIME_STATE));
+    is_alone.then(|| Diagnostic::file("it is a tuned state of an RWKV, and not a model").remedy(remedy))
 }
 
 fn sides(checkpoint: &Checkpoint, name: &str) -> Result<[usize; 2]> {
@@ -181,6 +193,15 @@ pub fn enumerate(
         time_mixing(&mut table, index);
         table.matrix("output", ["output.weight", "x_out"], [width; 2], Role::Matrix);
         table.norm("head_norm", ["ln_x", "x_gn"], width);
+        // A state that comes as a file of its own has the trainer's names, whatever the model's are.
+        if checkpoint.get(&TRAINER.time_tensor(index, TIME_STATE)).is_some() {
+            table.scopes[1] = TRAINER.time_tensor(index, "");
+        }
+        if stack.time_state {
+            table.values("state", [TIME_STATE; 2], &[stack.heads(), stack.head_size, stack.head_size]);
+        } else {
+            table.unused([TIME_STATE; 2]);
+        }
 
         table.scopes = [format!("{index}.channel."), block.clone(), format!("ffn_{index}_")];
         table.norm("norm", ["ln2", "xx"], width);

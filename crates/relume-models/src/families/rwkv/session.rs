@@ -19,7 +19,7 @@ impl<B: Backend, L: Block<B>> LanguageModel for Rwkv<B, L> {
 struct RwkvSession<'m, B: Backend, L: Block<B>> {
     model: &'m Rwkv<B, L>,
     watch: Watch,
-    /// For each slot, the tokens of its sequence, if it has one.
+    /// For each slot, the tokens of its sequence, if it has one. A tuned state stays in the first slot, to be copied.
     lengths: Vec<Option<usize>>,
     states: Vec<State<B>>,
     rows: Rows,
@@ -30,7 +30,15 @@ struct RwkvSession<'m, B: Backend, L: Block<B>> {
 impl<'m, B: Backend, L: Block<B>> RwkvSession<'m, B, L> {
     fn new(model: &'m Rwkv<B, L>, watch: Watch) -> Self {
         let (rows, scratch, logits) = Default::default();
-        Self { model, watch, lengths: vec![None], states: model.states(), rows, scratch, logits }
+        Self {
+            model,
+            watch,
+            lengths: vec![model.tuned_states.as_ref().map(|_| 0)],
+            states: model.states(),
+            rows,
+            scratch,
+            logits,
+        }
     }
 
     fn take_slot(&mut self, length: usize) -> Sequence {
@@ -47,13 +55,23 @@ impl<'m, B: Backend, L: Block<B>> RwkvSession<'m, B, L> {
         Sequence(slot)
     }
 
+    fn copy_slot(&mut self, from: usize, to: usize) {
+        for state in self.states.iter_mut().flat_map(State::buffers) {
+            self.model.backend.copy_row(from, to, state);
+        }
+    }
+
     fn run<'t>(&mut self, chunks: impl Iterator<Item = Chunk<'t>>, sink: &mut Sink<'_>) -> Result<()> {
         self.rows.clear();
         for mut chunk in chunks {
             while !chunk.tokens.is_empty() {
                 let length = self.lengths[chunk.slot].as_mut().expect("the sequence is live");
-                let Span { keys, .. } = self.rows.take(&mut chunk, *length, sink);
-                *length = keys;
+                // A backend zeroes the state at position 0, so a tuned state counts as one position.
+                let is_tuned = self.model.tuned_states.is_some();
+                let Span { rows, .. } = self.rows.take(&mut chunk, *length + usize::from(is_tuned), sink);
+                if std::mem::replace(length, *length + rows) == 0 && is_tuned {
+                    self.copy_slot(0, chunk.slot);
+                }
                 if self.rows.is_full(sink) {
                     self.pass(sink)?;
                 }
@@ -82,9 +100,7 @@ impl<B: Backend, L: Block<B>> Session for RwkvSession<'_, B, L> {
 
     fn fork(&mut self, sequence: Sequence, _: usize) -> Result<Sequence> {
         let copy = self.take_slot(self.lengths[sequence.0].expect("the sequence is live"));
-        for state in self.states.iter_mut().flat_map(State::buffers) {
-            self.model.backend.copy_row(sequence.0, copy.0, state);
-        }
+        self.copy_slot(sequence.0, copy.0);
         Ok(copy)
     }
 

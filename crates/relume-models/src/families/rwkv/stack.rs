@@ -24,6 +24,8 @@ pub struct Stack {
     pub embedding_norm: bool,
     pub head_epsilon: f32,
     pub context: usize,
+    /// Whether a sequence starts from a tuned state, and not from zeros.
+    pub time_state: bool,
 }
 
 impl Stack {

@@ -26,11 +26,13 @@ pub struct Config {
     pub head_epsilon: f32,
     pub context: usize,
     pub end_tokens: Vec<u32>,
+    pub time_state: bool,
 }
 
 impl Config {
     pub(super) fn new(stack: Stack, mix_rank: usize, decay_rank: usize, key_clamp: bool) -> Self {
-        let Stack { vocabulary, width, layers, head_size, hidden, embedding_norm, head_epsilon, context } = stack;
+        let Stack { vocabulary, width, layers, head_size, hidden, embedding_norm, head_epsilon, context, time_state } =
+            stack;
         Self {
             vocabulary,
             width,
@@ -43,13 +45,25 @@ impl Config {
             embedding_norm,
             head_epsilon,
             context,
+            time_state,
             end_tokens: vec![0],
         }
     }
 
     pub(super) fn stack(&self) -> Stack {
-        let Self { vocabulary, width, layers, head_size, hidden, embedding_norm, head_epsilon, context, .. } = *self;
-        Stack { vocabulary, width, layers, head_size, hidden, embedding_norm, head_epsilon, context }
+        let Self {
+            vocabulary,
+            width,
+            layers,
+            head_size,
+            hidden,
+            embedding_norm,
+            head_epsilon,
+            context,
+            time_state,
+            ..
+        } = *self;
+        Stack { vocabulary, width, layers, head_size, hidden, embedding_norm, head_epsilon, context, time_state }
     }
 
     pub(super) fn finish(builder: &mut ConfigBuilder<'_>) -> Result<Self> {

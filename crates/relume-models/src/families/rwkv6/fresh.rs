@@ -19,9 +19,8 @@ pub fn initialiser(c: &Config, name: &str) -> Initialiser {
     let place = Place::of(c.stack(), name);
     let (depth, remaining) = (place.depth(), place.remaining());
     match place.name {
-        "time.mu_x" | "time.mix_up.w.bias" | "time.mix_up.k.bias" | "channel.mu_k" | "channel.mu_r" => {
-            place.lerp(remaining, 0.0)
-        }
+        "time.mu_x" | "time.mix_up.w.bias" | "time.mix_up.k.bias" => place.lerp(remaining, 0.0),
+        "channel.mu_k" | "channel.mu_r" => place.lerp(remaining.powi(3), 0.0),
         "time.mix_up.v.bias" => place.lerp(remaining, 0.3 * depth),
         "time.mix_up.r.bias" | "time.mix_up.g.bias" => place.lerp(0.5 * remaining, 0.0),
         "time.decay_up.bias" => place.per_channel(|_, t| -6.0 + 5.0 * t.powf(0.7 + 1.3 * depth)),

@@ -9,13 +9,11 @@ use crate::families::rwkv::naming::Names;
 use crate::families::rwkv::stack::EPSILON;
 
 pub fn from_shapes(names: &Names, checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Result<()> {
-    for (leaf, version) in [("r_k", "RWKV-7"), ("time_mix_k", "RWKV-4 or RWKV-5")] {
-        let marker = names.time_tensor(0, leaf);
-        check(
-            checkpoint.get(&marker).is_none(),
-            format!("it has {marker}, so it is {version}; relume runs only RWKV-6"),
-        )?;
-    }
+    let marker = names.time_tensor(0, "time_mix_k");
+    check(
+        checkpoint.get(&marker).is_none(),
+        format!("it has {marker}, so it is RWKV-4 or RWKV-5; relume runs RWKV-6 and RWKV-7"),
+    )?;
     let stack = names.stack(checkpoint, "time_faaaa")?;
     let rank = |leaf: &str| names.time_sides(checkpoint, 0, leaf).map(|[rank, _]| rank);
     builder.set_all(&Config::new(stack, rank("time_maa_w2")?, rank("time_decay_w2")?, false));

@@ -17,7 +17,7 @@ use relume_formats::{Checkpoint, Format};
 pub use self::config::Config;
 use self::model::Layer;
 use super::rwkv::model::Rwkv;
-use super::rwkv::naming::{Names, Origin, TRAINER, no_tensors};
+use super::rwkv::naming::{Names, Origin, TRAINER, no_tensors, refuse_lone_state};
 use super::rwkv::outline;
 use super::rwkv::stack::HEAD_EPSILON;
 use crate::contract::outline::Outline;
@@ -40,6 +40,8 @@ impl Family for Config {
             let (config, lifted) = lowering::lift(graph)?;
             builder.set_all(&config);
             (Origin::Graph(lifted), Ok(()))
+        } else if let Some(refusal) = refuse_lone_state(checkpoint) {
+            return Some(Err(refusal));
         } else {
             // Any RWKV has a receptance, so that earlier versions can be refused by name.
             let names = Names::having(checkpoint, &["receptance.weight", "time_maa_x"])?;
