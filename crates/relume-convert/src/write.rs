@@ -78,7 +78,7 @@ impl Plan<'_> {
         let mut stored =
             relume_formats::open(path, &OpenOptions { side_files: relume_models::side_files(), ..Default::default() })?;
         stored.problems.first().map_or(Ok(()), |problem| Err(fault(problem.clone())))?;
-        self.export.iter().try_for_each(|export| export.check(&mut stored)).map_err(|cause| fault(cause))?;
+        self.export.iter().try_for_each(|export| export.check(&mut stored)).map_err(fault)?;
         let tensors: HashMap<_, _> = stored.tensors.iter().map(|tensor| (&tensor.name, tensor)).collect();
         for ((name, dtype, shape), &sum) in self.layout.iter().zip(sums) {
             advance()?;

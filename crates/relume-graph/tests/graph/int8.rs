@@ -25,6 +25,6 @@ fn sums_beyond_the_whole_numbers_of_f32_are_exact() {
     let expected: Vec<_> = weights.chunks(TERMS).map(sum).collect();
     for layer in ["Convolution c 1 1 x y 0=8 1=3 6=36864 8=1", "InnerProduct p 1 1 x y 0=8 2=36864 8=1"] {
         let net = Net::new(&[layer], &[words(&weights), vec![1.0; 9]].concat());
-        assert_eq!(outputs(&net.compile(&[512, 3, 3]), &x), [expected.clone()], "{layer}");
+        assert_eq!(outputs::<1>(&net.compile(&[512, 3, 3]), &x)[0], expected, "{layer}");
     }
 }

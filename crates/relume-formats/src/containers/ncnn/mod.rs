@@ -2,6 +2,7 @@
 
 pub mod weights;
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use relume_diagnostic::{At, Diagnostic, Result};
@@ -10,7 +11,7 @@ use super::{Container, Manifest, claims};
 use crate::files::folder::{FileHeader, Folder};
 use crate::files::map::MappedFile;
 use crate::files::paths::{self, is_present};
-use crate::files::text::read_any_text;
+use crate::files::text::{open_text, read_any_text};
 use crate::ncnn::{self, BINARY_MAGIC, Graph, MAGIC};
 use crate::{Checkpoint, Format, OpenOptions};
 
@@ -20,13 +21,14 @@ pub(super) const CONTAINER: Container = Container {
     claims: |file| claims(file, Format::Ncnn, is_graph_name),
     find,
     open,
-    manifest: Some(Manifest { name: "model.ncnn.param", is_in: ncnn::is_in, open: open_text }),
+    manifest: Some(Manifest { name: "model.ncnn.param", is_in: ncnn::is_in, open: open_pasted }),
 };
 
 const BINARY_SUFFIX: &str = ".param.bin";
 
 fn is_graph(file: &FileHeader) -> bool {
-    let text = file.start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file.start);
+    let mut text = Vec::new();
+    open_text(&file.start[..]).read_to_end(&mut text).expect("a slice can be read");
     text.trim_ascii_start().starts_with(MAGIC.as_bytes()) || file.start.starts_with(&BINARY_MAGIC)
 }
 
@@ -71,7 +73,7 @@ fn open(path: &Path, _: &OpenOptions) -> Result<Checkpoint> {
     }
 }
 
-fn open_text(path: &Path, text: &str) -> Result<Checkpoint> {
+fn open_pasted(path: &Path, text: &str) -> Result<Checkpoint> {
     Ok(checkpoint(path, Graph::parse(text).at(path)?))
 }
 
