@@ -12,7 +12,7 @@ use relume_tensor::Quantization;
 use relume_text::Tokenizer;
 
 use crate::engine::Engine;
-use crate::{Checkpoint, Device, Error, ErrorKind, Event, Result};
+use crate::{Checkpoint, Device, Error, ErrorKind, Event, Result, message, setting};
 
 /// What matrices are turned into as they are loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +64,11 @@ impl LoadOptions {
         let isa =
             isa.map(|name| name.parse()).transpose().map_err(|error| Error::input(format!("RELUME_ISA: {error}")))?;
         if self.exact && self.bf16 {
-            return Err(Error::input("--exact keeps activations in f32, and --bf16 rounds them; choose one"));
+            return Err(Error::input(message!(
+                "{} keeps activations in f32, and {} rounds them; choose one",
+                setting("exact"),
+                setting("bf16")
+            )));
         }
         Cpu::new(CpuOptions { threads: self.threads, isa, exact: self.exact, bf16: self.bf16 })
             .map(Arc::new)
@@ -144,12 +148,14 @@ impl Checkpoint {
         let blocks = self.stored.parameters().filter_map(|tensor| Some(tensor.dtype?.unit())).filter(|unit| unit.0 > 1);
         let fewest_bits = blocks.map(|(weights, bytes)| 8 * bytes / weights).min();
         if quantize.is_some() && fewest_bits.is_some() {
-            warnings.push(Error::note(
-                "the model is quantised already, so --quantize changes only matrices that have more bits",
-            ));
+            warnings.push(Error::note(message!(
+                "the model is quantised already, so {} changes only matrices that have more bits",
+                setting("quantize")
+            )));
         }
         if bf16 && (quantize.is_some() || fewest_bits.is_some()) {
-            warnings.push(Error::note("--bf16 changes only the matrices that are not quantised"));
+            warnings
+                .push(Error::note(message!("{} changes only the matrices that are not quantised", setting("bf16"))));
         }
         if quantize == Some(Quantize::Q4)
             && fewest_bits.is_none_or(|bits| bits > 4)
@@ -157,7 +163,10 @@ impl Checkpoint {
         {
             let harm =
                 if kind == Kind::Decoder { "makes a model this small much worse" } else { "ruins a T5 this small" };
-            warnings.push(Error::warning(format!("--quantize q4 {harm}; q8 stays close to the original")));
+            warnings.push(Error::warning(message!(
+                "{} {harm}; q8 stays close to the original",
+                setting("quantize").to("q4")
+            )));
         }
         if quantize.is_some() && float_matrices > 0 {
             warnings.push(Error::note(format!(

@@ -6,7 +6,7 @@ use relume_gpu::{AdapterKind, Gpu, GpuOptions};
 
 use super::{Device, DeviceInfo};
 use crate::engine::Engine;
-use crate::{Checkpoint, Error, ErrorKind, LoadOptions, Result};
+use crate::{Checkpoint, Error, ErrorKind, LoadOptions, Result, command, message, setting};
 
 pub(super) fn list() -> Vec<DeviceInfo> {
     let describe = |(number, adapter): (usize, relume_gpu::Adapter)| {
@@ -23,20 +23,23 @@ pub(super) fn list() -> Vec<DeviceInfo> {
 }
 
 pub(crate) fn start(checkpoint: &Checkpoint, number: usize, options: &LoadOptions) -> Result<Engine> {
+    let cpu = || setting("device").to("cpu");
     if options.bf16 {
-        return Err(Error::input("--bf16 is for the CPU; leave it out, or use --device cpu"));
+        return Err(Error::input(message!("{} is for the CPU; leave it out, or use {}", setting("bf16"), cpu())));
     }
     let adapters = relume_gpu::adapters();
     let adapter = adapters.get(number).ok_or_else(|| match adapters.len() {
         0 => Error::new(
             ErrorKind::Compute,
-            "no GPU was found; install its driver for Vulkan, Metal or Direct3D 12, or use --device cpu",
+            message!("no GPU was found; install its driver for Vulkan, Metal or Direct3D 12, or use {}", cpu()),
         ),
-        count => Error::input(format!("there is no gpu:{number}; `relume devices` lists the {count} that were found")),
+        count => {
+            Error::input(message!("there is no gpu:{number}; {} lists the {count} that were found", command("devices")))
+        }
     })?;
     if adapter.kind == AdapterKind::Software {
         let name = &adapter.name;
-        let note = format!("{name} is no GPU but a software driver, which is far slower than --device cpu");
+        let note = message!("{name} is no GPU but a software driver, which is far slower than {}", cpu());
         checkpoint.options.warn(note);
     }
     let is_set = |name, to: &str| std::env::var_os(name).is_some_and(|value| value == to);

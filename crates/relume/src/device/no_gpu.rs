@@ -2,12 +2,13 @@
 
 use super::DeviceInfo;
 use crate::engine::Engine;
-use crate::{Checkpoint, Error, LoadOptions, Result};
+use crate::{Checkpoint, Error, LoadOptions, Result, message, setting};
 
 pub(super) fn list() -> Vec<DeviceInfo> {
     Vec::new()
 }
 
 pub(crate) fn start(_: &Checkpoint, _: usize, _: &LoadOptions) -> Result<Engine> {
-    Err(Error::input("this relume was built without GPUs; install it with `--features gpu`, or use --device cpu"))
+    let remedy = message!("install it with `--features gpu`, or use {}", setting("device").to("cpu"));
+    Err(Error::input("this relume was built without GPUs").remedy(remedy))
 }

@@ -55,13 +55,13 @@ impl<B: Backend> Pool<B> {
 
 pub enum Head<B: Backend> {
     Regression(Linear<B>),
-    Diffusion(Diffusion<B>),
+    Diffusion(Box<Diffusion<B>>),
 }
 
 impl<B: Backend> Head<B> {
     pub fn bind(c: &Config, w: &mut Weights<B>) -> Result<Self> {
         Ok(match c.diffusion {
-            Some(diffusion) => Self::Diffusion(Diffusion::bind(diffusion, w)?),
+            Some(diffusion) => Self::Diffusion(Box::new(Diffusion::bind(diffusion, w)?)),
             None => Self::Regression(w.linear("", &["regression"])),
         })
     }

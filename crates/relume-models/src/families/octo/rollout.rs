@@ -8,7 +8,7 @@ use relume_diagnostic::{Diagnostic, Result};
 use relume_tensor::{Bytes, DType, Tensor};
 
 use super::cache::Cache;
-use super::config::{Config, IMAGE};
+use super::config::IMAGE;
 use super::head::Noise;
 use super::inputs::{self, Arrays, Frame, Instruction};
 use super::model::Octo;
@@ -96,11 +96,13 @@ impl<B: Backend> Rollout for OctoRollout<B> {
 
     /// The first frame also fills the slots before it, masked. That is not the same as a shorter window.
     fn step(&mut self, observation: Observation<'_>, key: Option<Key>) -> Result<Option<Chunk>> {
-        let (frame, c): (_, &Config) = (self.frame(&observation), &self.model.config);
+        let (frame, c) = (self.frame(&observation), &self.model.config);
         inputs::check_window(c, [&*frame].into_iter())?;
         let mut window = match self.history.split_first() {
             Some((_, newer)) => newer.to_vec(),
-            None => vec![Arc::new(Frame { is_real: false, ..Frame::clone(&frame) }); c.window - 1],
+            None => {
+                std::iter::repeat_n(Arc::new(Frame { is_real: false, ..Frame::clone(&frame) }), c.window - 1).collect()
+            }
         };
         window.push(frame);
         let chunk = key.map(|key| self.sample(&window, key)).transpose()?;
