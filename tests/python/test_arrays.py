@@ -18,8 +18,10 @@ from cases import arrays, having, path_of, read_json
 @pytest.mark.parametrize("case", having("expected.safetensors"))
 def test_a_pass_gives_what_the_framework_computed(case: str) -> None:
     facts = read_json(case)
-    dataset = facts["args"][1] if facts.get("args") else None
-    outputs = relume.load(path_of(case), tokenizer=False).forward(arrays(case, "inputs.safetensors"), dataset=dataset)
+    flags = list(zip(facts.get("args", [])[::2], facts.get("args", [])[1::2], strict=True))
+    overrides = dict(value.split("=") for flag, value in flags if flag == "--set")
+    model = relume.load(path_of(case), tokenizer=False, overrides=overrides)
+    outputs = model.forward(arrays(case, "inputs.safetensors"), dataset=dict(flags).get("--dataset"))
     for name, expected in arrays(case, "expected.safetensors").items():
         limit = facts["tolerance"] * max(1, np.abs(expected).max())
         np.testing.assert_allclose(outputs[name], expected, rtol=0, atol=limit, strict=True)
@@ -82,3 +84,13 @@ def test_proprioception_reaches_the_policy() -> None:
     assert not np.allclose(still, moved)
     with pytest.raises(relume.InputError, match="proprio"):
         policy.act(picture(0), goal=picture(1))
+
+
+def test_a_frame_that_is_padding_is_not_seen() -> None:
+    old, other, new = np.random.default_rng(0).integers(0, 256, (3, 20, 20, 3), np.uint8)
+    episode = relume.load(path_of("octo-15-wrist-goal-padded"), tokenizer=False).episode(goal=new, dataset="short_arm")
+    masked, also_masked = (episode.predict([first, new], timestep_pad_mask=[False, True]) for first in (old, other))
+    np.testing.assert_array_equal(masked.chunk, also_masked.chunk)
+    assert not np.array_equal(masked.chunk, episode.predict([old, new]).chunk)
+    with pytest.raises(relume.InputError, match="the newest frame is masked"):
+        episode.predict([old, new], timestep_pad_mask=[True, False])

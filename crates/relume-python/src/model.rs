@@ -18,7 +18,7 @@ use crate::{json, options};
 
 #[derive(Clone)]
 enum Loaded {
-    Language(relume::Model),
+    Language(Box<relume::Model>),
     Policy(relume::Policy),
     Graph(Arc<relume::Graph>),
 }
@@ -33,9 +33,9 @@ impl Loaded {
             (Some(_), true) => {
                 return Err(Failure::input("guesses come from a draft or from lookup; give one of them"));
             }
-            (Some(draft), false) => Self::Language(checkpoint.load(&options)?.with_draft(&draft, &options)?),
-            (None, true) => Self::Language(checkpoint.load(&options)?.with_lookup()),
-            (None, false) => Self::Language(checkpoint.load(&options)?),
+            (Some(draft), false) => Self::Language(checkpoint.load(&options)?.with_draft(&draft, &options)?.into()),
+            (None, true) => Self::Language(checkpoint.load(&options)?.with_lookup().into()),
+            (None, false) => Self::Language(checkpoint.load(&options)?.into()),
         })
     }
 }
