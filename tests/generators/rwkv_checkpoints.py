@@ -1,4 +1,7 @@
-"""Writes the fixtures rwkv7-pth, rwkv7-time-state and rwkv6-time-state: random weights, run by the `rwkv` package."""
+"""Writes the fixtures rwkv7-pth, rwkv7-time-state and rwkv6-time-state: random weights, run by the `rwkv` package.
+
+It needs torch, safetensors and rwkv 0.8.32.
+"""
 
 import importlib.metadata
 import json

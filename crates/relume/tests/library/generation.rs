@@ -122,7 +122,11 @@ fn a_stop_string_may_spell_a_special_token() {
         let mut options = options(6, |o| (o.ignore_eos, o.stop, o.frequency_penalty) = (true, vec![stop], 200.0));
         options.logit_bias = vec![(48, 9100.0), (0, 9000.0)];
         let mut streamed = String::new();
-        let answer = model.stream(&[5], &options, |delta| Continue(streamed.push_str(delta.text))).unwrap();
+        let show = |delta: relume::Delta| {
+            streamed.push_str(delta.text);
+            Continue(())
+        };
+        let answer = model.stream(&[5], &options, show).unwrap();
         assert_eq!(answer.text.as_ref(), Some(&streamed));
         (answer.tokens.len(), streamed)
     };

@@ -55,7 +55,10 @@ fn each_rule_applies_as_in_transformers_alone_in_batches_and_with_speculation() 
         for model in [model.with_lookup(), model] {
             assert_eq!(model.generate(&prompts[0], &options).unwrap().tokens, answers[0], "{name}, {file}: {rules}");
             let mut together = Vec::new();
-            let keep = |answer: relume::Completion| Continue(together.push(answer.tokens));
+            let keep = |answer: relume::Completion| {
+                together.push(answer.tokens);
+                Continue(())
+            };
             model.generate_all(&prompts, &options, 8.try_into().unwrap(), keep).unwrap();
             assert_eq!(together, answers, "{name}, {file}: {rules}");
         }
@@ -75,7 +78,8 @@ fn forced_decoder_ids_come_at_their_positions() {
 #[test]
 fn an_option_that_is_set_overrules_the_checkpoint_even_at_its_neutral_value() {
     let plain = with_text(T5, json!({ "eos_token_id": 83 }));
-    let overruling: [(Value, fn(&mut GenerateOptions)); 8] = [
+    type Overrule = fn(&mut GenerateOptions);
+    let overruling: [(Value, Overrule); 8] = [
         (json!({ "num_beams": 4 }), |o| o.beams = 1),
         (json!({ "num_beams": 4 }), |o| (o.top_k, o.seed) = (Some(1), Some(0))),
         (json!({ "repetition_penalty": 3.0 }), |o| o.repetition_penalty = 1.0),
