@@ -24,6 +24,8 @@ class OpenOptions(TypedDict, total=False):
     """Fields of the report's `config`, and the values to use for them. The command calls it `--set`."""
     tokenizer: Path | Literal[False] | None
     """The path or hub name of a tokenizer, if not the checkpoint's own. With False, `load` looks for none."""
+    adapter: Path | None
+    """The path or hub name of a LoRA adapter to apply."""
     time_state: Path | None
     """A file with a tuned state, from which an RWKV then starts."""
     interpret: bool

@@ -29,7 +29,7 @@ class Report:
     """The container."""
     variant: str
     family: str | None
-    """One of "t5", "phi", "llama", "rwkv6", "octo" and "graph", if it is known."""
+    """Such as "t5", "llama" or "octo", or "graph" for an ncnn graph that is interpreted, if it is known."""
     member: str
     tensors: int
     """How many there are, without optimizer state."""
@@ -44,6 +44,8 @@ class Report:
     """An ncnn graph's inputs, outputs and layers."""
     policy: dict[str, Any] | None
     """A robot policy's cameras, window, horizon and datasets."""
+    adapter: dict[str, Any] | None
+    """A LoRA adapter's ranks and modules."""
     step: int | None
     steps: list[int]
     """Every finished step of the run."""

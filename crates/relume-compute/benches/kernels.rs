@@ -100,7 +100,10 @@ impl Bench {
         };
         let layer = |_| {
             let matrix = self.cpu.matrix(&Weights { tensor: &tensor, transposed: false, quantize, is_head: false });
-            Linear { parts: vec![Part { name: String::new(), matrix: matrix.unwrap(), bias: None }], dropout: None }
+            Linear {
+                parts: vec![Part { name: String::new(), low_rank: None, matrix: matrix.unwrap(), bias: None }],
+                dropout: None,
+            }
         };
         let layers = Vec::from_iter((0..(8 * CYCLE_BYTES).div_ceil(bits * inputs * outputs)).map(layer));
         for (name, rows) in cases.iter().filter(|(name, _)| self.wants(name)) {

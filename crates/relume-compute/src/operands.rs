@@ -47,6 +47,8 @@ pub struct Part<B: Backend> {
     pub matrix: B::Matrix,
     /// One value for each output.
     pub bias: Option<B::Vector>,
+    /// LoRA's A and B, with its scale in B: the product gains `x · Aᵀ · Bᵀ`. Convolutions and fused MLPs take none.
+    pub low_rank: Option<[B::Matrix; 2]>,
 }
 
 /// Matrices that share an input. Their outputs stand side by side.

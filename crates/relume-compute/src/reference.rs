@@ -334,7 +334,9 @@ fn dot(a: &[f32], b: &[f32]) -> f64 {
 
 fn product(part: &Part<Reference>, x: &[f32]) -> Vec<f32> {
     let bias = |i: usize| part.bias.as_ref().map_or(0.0, |bias| bias[i]);
-    part.matrix.iter().enumerate().map(|(i, row)| dot(row, x) as f32 + bias(i)).collect()
+    let reduced: Vec<_> = part.low_rank.iter().flat_map(|[a, _]| a).map(|row| dot(row, x) as f32).collect();
+    let update = |i: usize| part.low_rank.as_ref().map_or(0.0, |[_, b]| dot(&b[i], &reduced));
+    part.matrix.iter().enumerate().map(|(i, row)| (dot(row, x) + update(i)) as f32 + bias(i)).collect()
 }
 
 fn products(linear: &Linear<Reference>, x: &[f32]) -> Rows {

@@ -18,7 +18,7 @@ fn cpu(isa: Isa, threads: usize, bf16: bool) -> Cpu {
 }
 
 fn product<B: Backend>(b: &B, weights: Weights<'_>, x: &[f32]) -> Vec<f32> {
-    let part = Part { name: String::new(), matrix: b.matrix(&weights).unwrap(), bias: None };
+    let part = Part { name: String::new(), low_rank: None, matrix: b.matrix(&weights).unwrap(), bias: None };
     let ([mut input, mut output], mut values) = (<[B::Buffer; 2]>::default(), Vec::new());
     b.write(x, weights.shape()[1], &mut input);
     b.linear(&Linear { parts: vec![part], dropout: None }, &input, Epilogue::Store(&mut output));

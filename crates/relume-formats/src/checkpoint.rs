@@ -8,7 +8,7 @@ use relume_diagnostic::{Diagnostic, Result, message};
 
 use crate::files::links;
 use crate::ncnn::Graph;
-use crate::{Format, Settings, StoredTensor};
+use crate::{Adapter, Format, Settings, StoredTensor};
 
 /// Named tensors and their side files. Opening one reads metadata only.
 #[derive(Clone, Debug)]
@@ -25,6 +25,8 @@ pub struct Checkpoint {
     pub graph: Option<Graph>,
     /// What the side files and the header say about the model.
     pub settings: Settings,
+    /// The LoRA adapter that changes it.
+    pub adapter: Option<Adapter>,
     /// Where to look for side files such as a vocabulary, nearest first.
     pub folders: Vec<PathBuf>,
     /// The training step of these tensors.
@@ -68,6 +70,7 @@ impl Checkpoint {
             variant: String::new(),
             tensors: Vec::new(),
             graph: None,
+            adapter: None,
             settings: Settings::default(),
             folders,
             step: None,

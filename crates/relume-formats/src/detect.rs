@@ -137,8 +137,8 @@ fn open_without_weights(folder: &Folder, options: &OpenOptions, unwanted: Vec<Fo
     let message = if let Some(wanted) = options.format.filter(|_| !unwanted.is_empty()) {
         let names: Vec<_> = unwanted.into_iter().map(Format::name).collect();
         format!("it holds no {wanted} checkpoint, only {}", names.join(", "))
-    } else if let Some(refusal) = adapter::alone(&folder.path) {
-        return Err(Diagnostic::at(&folder.path, refusal));
+    } else if let Some(adapter) = adapter::in_folder(&folder.path) {
+        return adapter;
     } else if let Some(refusal) = unsupported::in_folder(folder) {
         refusal.into()
     } else if folder.file("config.json").is_some() {

@@ -20,6 +20,7 @@ mod stored;
 pub mod write;
 
 pub use checkpoint::{AbsentChunks, Checkpoint};
+pub use containers::adapter::Adapter;
 pub use containers::orbax::write::{write_flax, write_orbax};
 pub use containers::safetensors::{read_safetensors, write_safetensors};
 pub use detect::{OpenOptions, open};

@@ -16,6 +16,7 @@ use crate::orbax;
 pub(crate) type Names = BTreeSet<String>;
 
 const ADAPTER: &str = "adapter_config.json";
+const ADAPTER_WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
 const MODEL_SETTINGS: [&str; 5] =
     ["config.json", "generation_config.json", "bigdl_config.json", "load_keys.json", ADAPTER];
 const RUN_SETTINGS: [&str; 2] = ["config.gin", "model-info.txt"];
@@ -82,7 +83,10 @@ impl Weights {
                 names.iter().map(String::as_str).filter(|name| name.ends_with(".model") && !name.contains('/')),
             );
         }
-        let all = [settings, among(want.side_files()), among(&TOKENIZER_SETTINGS), vocabulary];
+        // An adapter is small, and nothing can be said of the model without it.
+        let has_adapter = settings.contains(&ADAPTER);
+        let adapter = among(&ADAPTER_WEIGHTS).into_iter().take(has_adapter.into()).collect();
+        let all = [settings, adapter, among(want.side_files()), among(&TOKENIZER_SETTINGS), vocabulary];
         all.into_iter().flatten().collect::<BTreeSet<_>>().into_iter().collect()
     }
 
@@ -145,6 +149,9 @@ pub(crate) fn candidates(repo: &str, names: &Names, want: &Want) -> Outcome<Vec<
         }
     }
     found.extend(run);
+    if found.is_empty() && names.contains(ADAPTER) {
+        found.extend(ADAPTER_WEIGHTS.into_iter().find(|file| names.contains(*file)).map(Weights::Single));
+    }
     if !found.is_empty() {
         return Ok(found);
     }
@@ -164,9 +171,6 @@ pub(crate) fn candidates(repo: &str, names: &Names, want: &Want) -> Outcome<Vec<
         (_, _, Some(format)) => {
             message!("no {format} weights were found in the repository; leave out {}", setting("format"))
         }
-        _ if names.contains(ADAPTER) => message!(
-            "it holds a PEFT adapter, which relume does not apply; merge it into its base with PEFT's merge_and_unload()"
-        ),
         _ => message!(
             "no safetensors, PyTorch, Flax, T5X, Orbax or GGUF weights were found in the repository; check its name, \
              or download it and give the path of the checkpoint"

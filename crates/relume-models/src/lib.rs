@@ -16,6 +16,7 @@ mod families;
 mod layers;
 mod registry;
 
+pub use contract::adapt::AdapterReport;
 pub use contract::recognised::Recognised;
 pub use contract::{
     Facts, Feed, Info, Kind, LanguageModel, LoadOptions, Network, Output, ParameterStore, Sequence, Session,

@@ -22,6 +22,7 @@ pub fn open(given: &Bound<'_, PyDict>) -> PyResult<OpenOptions> {
         keywords.set("revision", &mut options.revision)?;
         keywords.set("overrides", &mut options.overrides)?;
         keywords.set("allow_absent_chunks", &mut options.allow_absent_chunks)?;
+        keywords.set("adapter", &mut options.adapter)?;
         keywords.set("time_state", &mut options.time_state)?;
         keywords.set("interpret", &mut options.interpret)?;
         keywords.set("optimizer_state", &mut options.optimizer_state)?;

@@ -48,6 +48,8 @@ pub struct OpenOptions {
     pub allow_absent_chunks: bool,
     /// A file with a tuned first state for a recurrent model: its `time_state` tensors, which replace any of the model's.
     pub time_state: Option<PathBuf>,
+    /// The path or hub name of a LoRA adapter to apply: a PEFT folder, or a GGUF of llama.cpp's.
+    pub adapter: Option<PathBuf>,
     /// The path or hub name of the tokenizer, if not the checkpoint's own.
     pub tokenizer: Option<String>,
     /// Is told of downloads and notes, now and while loading.
@@ -110,12 +112,13 @@ impl Checkpoint {
         }
         let options = OpenOptions { format: format.map(|format| format.name().into()), ..options.clone() };
         let which = relume_formats::OpenOptions { step: options.step, format, side_files: relume_models::side_files() };
-        let mut stored = locate::open(model, &which, &options)?;
+        let mut stored = locate::with_adapter(model, &which, &options)?;
         if let Some(path) = &options.time_state {
             add_time_state(&mut stored, path)?;
         }
         stored.notes.iter().for_each(|note| options.tell(Event::Note(note)));
         let recognised = match (options.interpret, &stored.graph) {
+            (false, _) if stored.is_adapter() => None,
             (false, _) => relume_models::recognise(&mut stored, &options.overrides),
             (true, Some(_)) => None,
             (true, None) => {
@@ -156,6 +159,7 @@ impl Checkpoint {
             (None, _) if self.stored.graph.is_some() => {
                 self.interpreted().iter().flat_map(Interpreted::problems).collect()
             }
+            (None, _) if self.stored.is_adapter() => Vec::new(),
             (None, Some(name)) => vec![unknown_family(&format!("it is a {name:?} model,"))],
             (None, None) => vec![unknown_family("its tensors are those of a family")],
         };

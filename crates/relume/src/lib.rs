@@ -77,6 +77,7 @@ pub use relume_generate::{
     Completion, Delta, EarlyStopping, FinishReason, GenerateOptions, Logprob, Progress, Scheduler, SchedulerOptions,
     Ticket, Workload,
 };
+pub use relume_models::AdapterReport;
 pub use relume_report::{Optimizer, Statistics, TensorInfo};
 #[doc(hidden)]
 pub use relume_text::list_characters;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use relume_formats::{Checkpoint as Stored, OpenOptions as Which};
 
 pub use self::hub::tokenizer as hub_tokenizer;
-use crate::{Error, OpenOptions, Result};
+use crate::{Error, OpenOptions, Result, message, setting};
 
 /// What exists locally wins over a hub model of the same name.
 pub fn tokenizer(name: &Path, options: &OpenOptions) -> Result<PathBuf> {
@@ -15,8 +15,38 @@ pub fn tokenizer(name: &Path, options: &OpenOptions) -> Result<PathBuf> {
     name.to_str().and_then(|name| hub_tokenizer(name, options)).unwrap_or_else(|| Err(absent(name)))
 }
 
-/// The same for a checkpoint. A hub model's weights come when they are first read.
-pub fn open(name: &Path, which: &Which, options: &OpenOptions) -> Result<Stored> {
+/// A checkpoint with the adapter that is asked for. An adapter's own folder brings its base.
+pub fn with_adapter(name: &Path, which: &Which, options: &OpenOptions) -> Result<Stored> {
+    // A step, a format or a revision is the named checkpoint's alone.
+    let other = |name: &Path| {
+        let which = Which { side_files: which.side_files.clone(), ..Which::default() };
+        open(name, &which, &OpenOptions { observer: options.observer.clone(), ..OpenOptions::default() })
+    };
+    let mut stored = open(name, which, options)?;
+    if let Some(adapter) = stored.adapter.as_ref().filter(|_| stored.is_adapter()) {
+        let base =
+            adapter.base().ok_or_else(|| Error::file("it does not name one")).and_then(|base| other(base.as_ref()));
+        match base.and_then(|mut base| base.attach(stored.clone()).map(|()| base)) {
+            Ok(whole) => stored = whole,
+            Err(cause) => stored.problems.push(
+                Error::at(&stored.path, message!("this adapter needs its base model ({})", cause))
+                    .remedy(message!("give the base as the model, and this with {}", setting("adapter"))),
+            ),
+        }
+    }
+    if let Some(adapter) = &options.adapter {
+        if stored.graph.is_some() {
+            return Err(
+                Error::input(Error::at(name, "a graph takes no adapter")).remedy("use the model that it was made from")
+            );
+        }
+        stored.attach(other(adapter)?)?;
+    }
+    Ok(stored)
+}
+
+/// What exists locally wins here too. A hub model's weights come when they are first read.
+fn open(name: &Path, which: &Which, options: &OpenOptions) -> Result<Stored> {
     if name.symlink_metadata().is_ok() {
         return relume_formats::open(name, which);
     }

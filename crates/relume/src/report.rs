@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
+use relume_models::AdapterReport;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -40,6 +41,8 @@ pub struct Report {
     pub graph: Option<GraphReport>,
     /// What it takes and gives, if it is a robot policy.
     pub policy: Option<PolicyInterface>,
+    /// The LoRA adapter that changes it.
+    pub adapter: Option<AdapterReport>,
     /// The training step of these weights.
     pub step: Option<u64>,
     /// Every finished step of the run.
@@ -91,6 +94,7 @@ impl Checkpoint {
             assumptions: recognised.iter().flat_map(|model| &model.assumptions).map(|it| it.worded(wording)).collect(),
             graph: GraphReport::of(stored, recognised.is_none()),
             policy,
+            adapter: AdapterReport::of(stored),
             step: stored.step,
             steps: stored.steps.clone(),
             optimizer: relume_report::optimizer(stored),

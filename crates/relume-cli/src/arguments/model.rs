@@ -37,6 +37,9 @@ pub struct Source {
     /// Start an RWKV from the tuned state in this file
     #[arg(long, value_name = "FILE", help_heading = "Checkpoint")]
     time_state: Option<PathBuf>,
+    /// A LoRA adapter to apply: a PEFT folder, a hub name, or a GGUF of llama.cpp's
+    #[arg(long, value_name = "PATH_OR_NAME", help_heading = "Checkpoint")]
+    adapter: Option<PathBuf>,
     /// A tokenizer.json, a SentencePiece model, a folder or a hub name [default: the checkpoint's own]
     #[arg(long, value_name = "PATH_OR_NAME", help_heading = "Checkpoint")]
     tokenizer: Option<String>,
@@ -58,6 +61,7 @@ impl Source {
         options.interpret = self.interpret;
         options.allow_absent_chunks = self.allow_absent_chunks;
         options.time_state.clone_from(&self.time_state);
+        options.adapter.clone_from(&self.adapter);
         options.tokenizer.clone_from(&self.tokenizer);
         options.observer = Some(terminal::observer());
         Ok(Checkpoint::open(&self.model, &options)?)

@@ -31,7 +31,9 @@ impl Case {
 
     fn command(&self, command: &str, flags: &[&str]) -> Command {
         let mut process = relume(command, self.model(), flags);
-        process.args(self.facts["args"].as_array().into_iter().flatten().map(|flag| flag.as_str().unwrap()));
+        process
+            .current_dir(&self.folder)
+            .args(self.facts["args"].as_array().into_iter().flatten().map(|flag| flag.as_str().unwrap()));
         process
     }
 

@@ -59,7 +59,7 @@ fn options_that_change_the_maths() {
         |model| edit(&model.join("config.json"), "\"llama3\"", "\"yarn\""),
         &["config.json", "yarn"],
     );
-    damaged("llama-3-tied", |model| edit(&model.join("config.json"), "\"llama\"", "\"gemma\""), &["gemma"]);
+    damaged("llama-3-tied", |model| edit(&model.join("config.json"), "\"llama\"", "\"olmo\""), &["olmo"]);
     let rebuild = |model: &Path| edit(&model.join("config.gin"), "@network.Transformer()", "@my.ScaledTransformer()");
     damaged("t5-x-scanned", rebuild, &["config.gin", "ScaledTransformer"]);
     let retype = |model: &Path| edit(&model.join("config.json"), "asym_int5", "gguf_iq2_xxs");

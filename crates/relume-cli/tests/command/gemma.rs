@@ -14,7 +14,7 @@ const KAULDRON: &str = "gemma-3-kauldron-lora";
 
 /// Holds what `model` computes against what the fixture's framework did.
 #[track_caller]
-fn assert_computes(model: &Path, name: &str, flags: &[&str]) {
+pub fn assert_computes(model: &Path, name: &str, flags: &[&str]) {
     let scratch = TempDir::new().unwrap();
     let (inputs, out) = (fixture(name).join("inputs.safetensors"), scratch.path().join("out"));
     relume("forward", model, flags).arg("--inputs").arg(inputs).arg("--outputs").arg(&out).text();

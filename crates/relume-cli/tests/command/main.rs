@@ -1,6 +1,7 @@
 //! The real binary, as a user meets it.
 
 mod act;
+mod adapters;
 mod as_saved;
 mod bench;
 #[allow(dead_code, reason = "the containers' own tests use the rest")]

@@ -52,13 +52,13 @@ fn a_name_that_promises_something_else_is_refused() {
 }
 
 #[test]
-fn an_adapter_beside_the_weights_is_refused() {
+fn half_an_adapter_beside_the_weights_is_refused() {
     for (name, file) in [("llama-3-tied", "adapter_config.json"), ("t5-hf-v10-bin", "adapter_model.bin")] {
         let copy = copy_of(name);
         fs::write(copy.path().join(file), "{}").unwrap();
         for (command, flags) in [("run", &["--tokens", "5"][..]), ("convert", &["out"]), ("convert", &["out", "--raw"])]
         {
-            relume(command, copy.path(), flags).current_dir(&copy).refuses(&[file, "PEFT adapter"]);
+            relume(command, copy.path(), flags).current_dir(&copy).refuses(&["adapter_"]);
         }
     }
 }

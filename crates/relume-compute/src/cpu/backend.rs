@@ -18,7 +18,7 @@ use crate::{
 };
 
 fn operand(part: &Part<Cpu>) -> linear::Part<'_> {
-    (&part.matrix, part.bias.as_deref())
+    (&part.matrix, part.bias.as_deref(), part.low_rank.as_ref())
 }
 
 impl Backend for Cpu {

@@ -80,7 +80,7 @@ impl Screen {
         scores: &mut [f32],
         scratch: &mut Scratch,
     ) -> Option<usize> {
-        let (matrix, bias) = head;
+        let (matrix, bias, _) = head;
         let (ceilings, remainders) = scores.split_at_mut(matrix.outputs);
         let length = x.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt() as f32;
         let scores = &mut *ceilings;
@@ -148,7 +148,7 @@ fn round_block<S: Simd, E: Element>(s: S, weights: &[[E; LANES]; GROUP], block: 
 }
 
 pub fn argmax<S: Simd>(s: S, engine: &mut Engine, head: Part<'_>, x: &Buffer, out: &mut Vec<u32>) -> Result<()> {
-    if let Some(screen) = head.0.screen.as_deref().filter(|_| x.rows <= MOST_ROWS) {
+    if let Some(screen) = head.0.screen.as_deref().filter(|_| x.rows <= MOST_ROWS && head.2.is_none()) {
         // An input rounded to int8 is too coarse for T5's outliers, so what rounding loses is scored as well.
         let Engine { workers, rounded, scores, terms, .. } = engine;
         let Some(Rounding::Blocks(layout)) = screen.matrix.rounding() else { unreachable!("a screen is quantised") };
@@ -157,7 +157,7 @@ pub fn argmax<S: Simd>(s: S, engine: &mut Engine, head: Part<'_>, x: &Buffer, ou
             whole.copy_from_slice(x.row(row));
             activations::rounding_errors(s, layout, whole, lost);
         }
-        linear(s, workers, rounded, std::iter::once((&screen.matrix, None)), terms, Epilogue::Store(scores));
+        linear(s, workers, rounded, std::iter::once((&screen.matrix, None, None)), terms, Epilogue::Store(scores));
         if choose(engine, x.rows, out, |row, scores, scratch| screen.confirm(s, head, x.row(row), scores, scratch)) {
             return Ok(());
         }

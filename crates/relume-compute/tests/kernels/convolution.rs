@@ -30,7 +30,12 @@ impl Scenario for Case {
             };
             let quantize = (self.precision == 2).then_some(Quantization::Q8);
             let matrix = b.matrix(&Weights { tensor, transposed: false, quantize, is_head: false }).unwrap();
-            Part { name: String::new(), matrix, bias: (seed == 0).then(|| b.vector(noise(5, self.outputs))) }
+            Part {
+                name: String::new(),
+                low_rank: None,
+                matrix,
+                bias: (seed == 0).then(|| b.vector(noise(5, self.outputs))),
+            }
         };
         let linear = Linear { parts: (0..self.parts as u64).map(part).collect(), dropout: None };
         let (mut x, mut out, mut values) = (B::Buffer::default(), B::Buffer::default(), Vec::new());
@@ -82,7 +87,8 @@ proptest! {
 fn the_reference_slides_as_documented() {
     let tensor = &Tensor::from_f32(vec![1, 4], vec![1.0, 10.0, 100.0, 1000.0]);
     let matrix = Reference.matrix(&Weights { tensor, transposed: false, quantize: None, is_head: false }).unwrap();
-    let linear = Linear { parts: vec![Part { name: String::new(), matrix, bias: None }], dropout: None };
+    let linear =
+        Linear { parts: vec![Part { name: String::new(), low_rank: None, matrix, bias: None }], dropout: None };
     let across = Slide { padding: [1, 0], ..Slide::new(2, 2, 0) };
     let convolution = Convolution { size: [2, 3], slides: [Slide::new(2, 1, 0), across] };
     let (mut x, mut out) = (Vec::new(), Vec::new());

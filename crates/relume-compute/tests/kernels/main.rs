@@ -8,6 +8,7 @@ mod convolution;
 mod elements;
 mod feed_forward;
 mod linear;
+mod low_rank;
 mod recurrence;
 mod rows;
 mod subjects;

@@ -77,6 +77,7 @@ pub fn plain(tensor: &Tensor) -> Weights<'_> {
 pub fn linear<B: Backend>(b: &B, parts: &[Weights<'_>], bias: Option<u64>) -> Linear<B> {
     let part = |weights: &Weights<'_>| Part {
         name: String::new(),
+        low_rank: None,
         matrix: b.matrix(weights).unwrap(),
         bias: bias.map(|seed| b.vector(noise(seed, weights.shape()[0]))),
     };

@@ -107,8 +107,8 @@ pub fn open(path: &Path, format: Format, list: List) -> Result<Checkpoint> {
         checkpoint.tensors = MappedFile::open(path)?.parse(list)?;
         checkpoint.problems.extend(first_absence(&checkpoint.tensors));
     }
-    checkpoint.problems.extend(super::adapter::beside(path, &paths::parent(path)));
     checkpoint.load_json_settings();
+    super::adapter::attach_beside(&mut checkpoint, path);
     Ok(checkpoint)
 }
 

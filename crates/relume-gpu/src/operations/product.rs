@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use relume_compute::{Activation, Convolution, Epilogue, Linear, Part, Slide};
+use relume_compute::{Activation, Backend, Convolution, Epilogue, Linear, Part, Slide};
 use relume_tensor::GROUP;
 
 use crate::Gpu;
 use crate::buffer::{Buffer, View, offset_runs};
 use crate::gpu::Launch;
 use crate::kernel::{Ending, Kernel, NONE, THREADS, TILE_OUTPUTS};
-use crate::weights::{Encoding, PANEL};
+use crate::weights::{Encoding, Matrix, PANEL};
 
 /// The slices of a row: see `product.wgsl`.
 const SLICES: usize = THREADS / PANEL;
@@ -31,6 +31,7 @@ struct Product {
     outputs: u32,
     slice: u32,
     bias: u32,
+    bias_stride: u32,
     ending: u32,
     activation: u32,
     kernel_width: u32,
@@ -44,6 +45,14 @@ enum Input<'a> {
     Rows(&'a Buffer, usize),
     /// The buffer is in one piece, and holds the pixels of the images from this one onwards.
     Patches(&'a Convolution, &'a Buffer, usize),
+}
+
+/// What is added to a product before its activation.
+#[derive(Clone, Copy)]
+enum Bias<'a> {
+    None,
+    Columns(&'a <Gpu as Backend>::Vector),
+    Rows(&'a Buffer),
 }
 
 /// Where the result of one part goes.
@@ -137,9 +146,25 @@ impl Gpu {
     }
 
     fn product(&self, part: &Part<Self>, input: Input<'_>, rows: Range<usize>, target: Target<'_>) {
-        let (Target { out, column, gate, ending, activation }, inputs) = (target, part.matrix.shape[1]);
+        let bias = part.bias.as_ref().map_or(Bias::None, Bias::Columns);
+        let Some([a, b]) = &part.low_rank else { return self.dispatch(&part.matrix, bias, input, rows, target) };
+        // LoRA's update joins the bias, which then differs from row to row.
+        let [mut reduced, mut update] = [Buffer::default(), Buffer::default()];
+        self.reshape(&mut reduced, [rows.end, a.shape[0]]);
+        self.reshape(&mut update, [rows.end, b.shape[0]]);
+        let into = |out| Target { out, column: 0, gate: None, ending: Ending::Store, activation: Activation::Identity };
+        self.dispatch(a, Bias::None, input, rows.clone(), into(&reduced));
+        self.dispatch(b, bias, Input::Rows(&reduced, 0), rows.clone(), into(&update));
+        self.dispatch(&part.matrix, Bias::Rows(&update), input, rows, target);
+    }
+
+    fn dispatch(&self, matrix: &Matrix, bias: Bias<'_>, input: Input<'_>, rows: Range<usize>, target: Target<'_>) {
+        let (Target { out, column, gate, ending, activation }, inputs) = (target, matrix.shape[1]);
         let by_row = if let Input::Rows(x, _) = input { x } else { out };
-        for run in offset_runs(rows.len(), [by_row, out, gate.unwrap_or(out)].map(|buffer| (buffer, rows.start))) {
+        let addend = if let Bias::Rows(addend) = bias { addend } else { out };
+        for run in
+            offset_runs(rows.len(), [by_row, out, gate.unwrap_or(out), addend].map(|buffer| (buffer, rows.start)))
+        {
             let first = rows.start + run.start;
             let (x, convolution) = match input {
                 Input::Rows(x, column) => (x.view(first).skip(column), None),
@@ -149,13 +174,18 @@ impl Gpu {
                 }
             };
             let is_aligned = x.at.iter().all(|words| words % 4 == 0) && (convolution.is_some() || inputs % GROUP == 0);
-            for piece in &part.matrix.pieces {
+            for piece in &matrix.pieces {
                 let shape = [run.len(), piece.rows.len()];
-                let (kernel, grid) = choose(part.matrix.encoding, is_aligned, convolution.is_some(), shape);
+                let (kernel, grid) = choose(matrix.encoding, is_aligned, convolution.is_some(), shape);
                 let [gate, out] = [gate, Some(out)].map(|buffer| match buffer {
                     Some(buffer) => buffer.view(first).skip(column + piece.rows.start),
                     None => View::new(&self.blank, 0, 0),
                 });
+                let bias = match bias {
+                    Bias::None => View::new(&self.blank, NONE as usize, 0),
+                    Bias::Columns(vector) => View::new(&vector.memory, piece.rows.start, 0),
+                    Bias::Rows(addend) => addend.view(first).skip(piece.rows.start),
+                };
                 let parameters = Product {
                     matrix: piece.layout,
                     x: x.at,
@@ -166,14 +196,15 @@ impl Gpu {
                     inputs: inputs as u32,
                     outputs: shape[1] as u32,
                     slice: inputs.div_ceil(GROUP * SLICES) as u32,
-                    bias: if part.bias.is_some() { piece.rows.start as u32 } else { NONE },
+                    bias: bias.at[0],
+                    bias_stride: bias.at[1],
                     ending: ending as u32,
                     activation: activation as u32,
                     kernel_width: convolution.map_or(0, |convolution| convolution.slides[1].kernel as u32),
                     first_patch: first as u32,
                 };
                 self.queue().foresee(shape[0] as u64 * shape[1] as u64 * inputs as u64);
-                let reads = &[&piece.memory, &piece.memory, x.memory, self.or_blank(&part.bias), gate.memory];
+                let reads = &[&piece.memory, &piece.memory, x.memory, bias.memory, gate.memory];
                 self.run(Launch { kernel, reads, writes: &[out.memory], grid }, parameters);
             }
         }

@@ -41,6 +41,6 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
             total += fours[row * THREADS / 4u + i * PANEL + thread % PANEL];
         }
         let own = workgroup.y * PANEL + thread % PANEL;
-        deliver(first_row + row, own, activate(p.activation, vec4(total + bias_of(own))).x);
+        deliver(first_row + row, own, activate(p.activation, vec4(total + bias_of(first_row + row, own))).x);
     }
 }

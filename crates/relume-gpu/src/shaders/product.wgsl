@@ -20,7 +20,9 @@ struct Product {
     inputs: u32,
     outputs: u32,
     slice: u32,
+    // Where the bias starts, or NONE; and how far apart those of two rows are, or zero.
     bias: u32,
+    bias_stride: u32,
     ending: u32,
     activation: u32,
     kernel_width: u32,
@@ -79,9 +81,9 @@ fn deliver(row: u32, output: u32, y: f32) {
     }
 }
 
-fn bias_of(output: u32) -> f32 {
+fn bias_of(row: u32, output: u32) -> f32 {
     if p.bias == NONE {
         return 0.0;
     }
-    return bias[p.bias + min(output, p.outputs - 1u)];
+    return bias[p.bias + min(row, p.rows - 1u) * p.bias_stride + min(output, p.outputs - 1u)];
 }

@@ -79,11 +79,11 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     }
 
     let outputs = corner.y + across;
-    let biases = vec4(bias_of(outputs.x), bias_of(outputs.y), bias_of(outputs.z), bias_of(outputs.w));
     for (var i = 0u; i < ROWS; i++) {
         let row = corner.x + down + i * DOWN;
         if row < p.rows {
-            let y = activate(p.activation, total[i] + biases);
+            let first = vec2(bias_of(row, outputs.x), bias_of(row, outputs.y));
+            let y = activate(p.activation, total[i] + vec4(first, bias_of(row, outputs.z), bias_of(row, outputs.w)));
             for (var j = 0u; j < 4u; j++) {
                 deliver(row, outputs[j], y[j]);
             }

@@ -12,6 +12,8 @@ mod elements;
 mod feed_forward;
 #[path = "../../../relume-compute/tests/kernels/linear.rs"]
 mod linear;
+#[path = "../../../relume-compute/tests/kernels/low_rank.rs"]
+mod low_rank;
 #[path = "../../../relume-compute/tests/kernels/recurrence.rs"]
 mod recurrence;
 #[path = "../../../relume-compute/tests/kernels/rows.rs"]

@@ -174,7 +174,7 @@ impl Compiler<'_> {
         let quantize = self.quantize.filter(|_| tensor.dtype().is_real());
         let matrix = self.cpu.matrix(&Weights { tensor, transposed, quantize, is_head: false })?;
         tensor.bytes().release();
-        let parts = vec![Part { name: String::new(), matrix, bias: self.bias(&packed)? }];
+        let parts = vec![Part { name: String::new(), low_rank: None, matrix, bias: self.bias(&packed)? }];
         Ok(self.linears.entry(packed).or_insert(Arc::new(Linear { parts, dropout: None })).clone())
     }
 }

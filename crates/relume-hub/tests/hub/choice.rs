@@ -139,8 +139,8 @@ fn a_step_that_was_never_committed_is_passed_over() {
 #[test]
 fn an_adapter_is_not_overlooked() {
     let names = ["adapter_config.json", "adapter_model.safetensors", "model.safetensors"];
-    assert_eq!(chosen(&names, &MODEL), [names[0], names[2]]);
-    assert_says(Mock::new(&names[..2]).fetch(), &["PEFT adapter"]);
+    assert_eq!(chosen(&names, &MODEL), names);
+    assert_eq!(chosen(&names[..2], &MODEL), names[..2]);
 }
 
 #[test]

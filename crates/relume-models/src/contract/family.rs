@@ -109,6 +109,14 @@ pub trait Spec: Any + Debug + DynClone + Send + Sync {
     /// Takes the form that the `other` of this family has, so that their parameters can be compared.
     fn align(&mut self, _own: &mut ParameterReader<'_>, _other: &dyn Any, _its: &ParameterReader<'_>) {}
 
+    /// The ways in which an adapter for transformers, or for GGUF, may name the parameters. None if it takes no adapter.
+    fn adapter_namings(&self, _format: Format, _source: &Checkpoint) -> Vec<Naming> {
+        Vec::new()
+    }
+
+    /// Gives the head weights of its own, as an adapter has made it differ from the embedding.
+    fn untie(&mut self) {}
+
     /// How its framework draws a parameter.
     fn initialiser(&self, source: &Checkpoint, parameter: &Parameter) -> Initialiser;
 

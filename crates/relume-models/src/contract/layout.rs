@@ -30,31 +30,15 @@ pub enum Step {
     Subtract(f32),
 }
 
-/// LoRA's factors, whose product is added to a matrix.
+/// LoRA's factors: a matrix gains `scale · b · a`.
 #[derive(Clone, Debug)]
 pub struct LowRank {
-    /// Gives `[inputs, rank]`.
+    /// Gives `[rank, inputs]`.
     pub a: Stored,
-    /// Gives `[rank, outputs]`.
+    /// Gives `[outputs, rank]`.
     pub b: Stored,
     pub rank: usize,
-}
-
-impl LowRank {
-    /// `weights + a · b` in f32, the way round that `weights` is: `[inputs, outputs]` if it is `transposed`.
-    pub fn merged(&self, weights: &Tensor, transposed: bool, [a, b]: [Tensor; 2]) -> Tensor {
-        let &[rows, columns] = weights.shape() else { panic!("only a matrix has factors") };
-        let (inputs, outputs) = if transposed { (rows, columns) } else { (columns, rows) };
-        let (a, b) = (self.a.extract(&a, &[inputs, self.rank]), self.b.extract(&b, &[self.rank, outputs]));
-        let [left, right] = if transposed { [a, b] } else { [b.turned(), a.turned()] }.map(|factor| factor.to_f32());
-        let mut values = weights.to_f32();
-        for (row, factors) in values.chunks_mut(columns).zip(left.chunks(self.rank)) {
-            for (factor, other) in factors.iter().zip(right.chunks(columns)) {
-                row.iter_mut().zip(other).for_each(|(value, other)| *value += factor * other);
-            }
-        }
-        Tensor::from_f32(vec![rows, columns], values)
-    }
+    pub scale: f32,
 }
 
 impl Stored {

@@ -1,11 +1,13 @@
 //! What a family provides, and what the library does with any family. Nothing here names one.
 
+pub mod adapt;
 mod config;
 pub mod export;
 mod family;
 mod initialiser;
 mod language;
 mod layout;
+mod lora;
 mod naming;
 pub mod outline;
 mod output;

@@ -30,7 +30,7 @@ pub struct Parameter {
     pub shape: Vec<usize>,
     pub role: Role,
     pub stored: Stored,
-    /// A fine-tune's update, which is merged as the parameter is read.
+    /// A fine-tune's update.
     pub low_rank: Option<LowRank>,
 }
 
@@ -45,17 +45,32 @@ impl Parameter {
         self.low_rank.is_some() || self.stored.steps.iter().any(|step| matches!(step, Step::Subtract(_)))
     }
 
-    /// Makes it from the `whole` of its stored tensor. It is left transposed if it was stored so.
-    pub fn extract(&self, whole: &Tensor, checkpoint: &Checkpoint) -> Result<Tensor> {
-        let weights = self.stored.extract(whole, &self.shape);
-        let Some(factors) = &self.low_rank else { return Ok(weights) };
-        let read = |Stored { name, shape, .. }: &Stored| {
-            let found = checkpoint.get(name).filter(|tensor| tensor.shape.as_ref() == Some(shape));
-            found
-                .ok_or_else(|| Diagnostic::at(&checkpoint.path, format!("the factor {name} {shape:?} is missing")))?
-                .read()
+    /// Its factors in f32, `[rank, inputs]` and `[outputs, rank]`, with their scale in the second.
+    pub fn factors(&self, checkpoint: &Checkpoint) -> Result<Option<[Tensor; 2]>> {
+        let Some(LowRank { a, b, rank, scale }) = &self.low_rank else { return Ok(None) };
+        let read = |stored: &Stored, shape: [usize; 2], scale: f32| {
+            let found = checkpoint.get(&stored.name).filter(|tensor| tensor.shape.as_ref() == Some(&stored.shape));
+            let missing = || Diagnostic::at(&checkpoint.path, format!("the factor {} is missing", stored.name));
+            let factor = stored.extract(&found.ok_or_else(missing)?.read()?, &shape);
+            let values = if stored.transposed { factor.turned() } else { factor }.to_f32();
+            Ok::<_, Diagnostic>(Tensor::from_f32(shape.into(), values.into_iter().map(|value| scale * value).collect()))
         };
-        Ok(factors.merged(&weights, self.stored.transposed, [read(&factors.a)?, read(&factors.b)?]))
+        Ok(Some([read(a, [*rank, self.shape[1]], 1.0)?, read(b, [self.shape[0], *rank], *scale)?]))
+    }
+
+    /// Makes it from the `whole` of its stored tensor, with any factors merged. It stays transposed if it was stored so.
+    pub fn merged(&self, whole: &Tensor, checkpoint: &Checkpoint) -> Result<Tensor> {
+        let weights = self.stored.extract(whole, &self.shape);
+        let Some([a, b]) = self.factors(checkpoint)? else { return Ok(weights) };
+        let (rank, columns, mut values) = (a.shape()[0], weights.shape()[1], weights.to_f32());
+        let [left, right] =
+            if self.stored.transposed { [a.turned(), b.turned()] } else { [b, a] }.map(|it| it.to_f32());
+        for (row, factors) in values.chunks_mut(columns).zip(left.chunks(rank)) {
+            for (factor, other) in factors.iter().zip(right.chunks(columns)) {
+                row.iter_mut().zip(other).for_each(|(value, other)| *value += factor * other);
+            }
+        }
+        Ok(Tensor::from_f32(weights.shape().to_vec(), values))
     }
 }
 
@@ -65,6 +80,8 @@ pub struct Naming {
     pub parameters: Vec<Parameter>,
     /// Stored tensors that may be there and play no part: copies, derived data and known leftovers.
     pub unused: Vec<String>,
+    /// A tensor with one of these in its name is of a part that is not run, such as a vision tower.
+    pub ignored_scopes: &'static [&'static str],
 }
 
 impl Naming {

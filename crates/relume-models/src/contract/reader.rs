@@ -63,7 +63,7 @@ impl<'a> ParameterReader<'a> {
     /// The names of those that are stored and not folded into another, then of the tensors that have no place.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let is_folded = |name: &str| matches!(self.changes.get("embedding"), Some(Change::Normalised(norm, _)) if name.starts_with(norm));
-        let Naming { parameters, unused } = &self.naming;
+        let Naming { parameters, unused, .. } = &self.naming;
         let own = parameters.iter().filter(move |p| self.tensors.contains_key(&*p.stored.name) && !is_folded(&p.name));
         let placed: HashSet<_> =
             parameters.iter().flat_map(Parameter::tensors).map(|stored| &stored.name).chain(unused).collect();
@@ -154,7 +154,7 @@ impl<'a> ParameterReader<'a> {
             none => none.insert((stored.name.clone(), self.tensors[&*stored.name].read()?)),
         };
         Ok(match whole.shape() {
-            shape if shape == stored.shape => (parameter.extract(whole, self.source)?, stored.transposed),
+            shape if shape == stored.shape => (parameter.merged(whole, self.source)?, stored.transposed),
             misshapen => (whole.clone(), stored.transposed && misshapen.len() == 2),
         })
     }

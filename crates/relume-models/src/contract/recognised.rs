@@ -4,6 +4,7 @@ use relume_diagnostic::{Diagnostic, Result};
 use relume_formats::Checkpoint;
 use relume_tensor::element_count;
 
+use super::adapt;
 use super::config::{ConfigBuilder, Fields, Overrides, check};
 use super::family::{Family, Info, Member, Spec};
 use super::naming::Naming;
@@ -43,9 +44,17 @@ pub(crate) struct Model {
 impl Recognised {
     /// `None` if the checkpoint is of another family. Unshaped tensors get their shapes.
     pub(crate) fn of<F: Family>(checkpoint: &mut Checkpoint, overrides: &Overrides) -> Option<Self> {
-        let mut config = ConfigBuilder::new(overrides);
+        let grown = adapt::vocabulary(checkpoint).map(|rows| ("vocabulary".to_owned(), rows.to_string()));
+        let overrides = [grown.as_slice(), overrides].concat();
+        let mut config = ConfigBuilder::new(&overrides);
         let member = F::recognise(checkpoint, &mut config)?;
-        Some(match check_loading_keys(checkpoint).and(member) {
+        let member = check_loading_keys(checkpoint).and(member).and_then(|mut member| {
+            if let Some(adapter) = &checkpoint.adapter {
+                adapt::adapt(adapter, checkpoint, &mut member.spec, &mut member.naming)?;
+            }
+            Ok(member)
+        });
+        Some(match member {
             Ok(Member { spec, naming, title }) => {
                 let problems = naming.apply(checkpoint);
                 Self { title, problems, model: Some(Model { spec: Box::new(spec), naming }), ..Self::new::<F>(config) }

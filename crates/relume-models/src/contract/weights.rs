@@ -37,6 +37,7 @@ enum Loaded<B: Backend> {
     /// `is_quantized` is `None` for one that never is.
     Matrix {
         matrix: B::Matrix,
+        low_rank: Option<[B::Matrix; 2]>,
         is_quantized: Option<bool>,
     },
     Table(B::Table),
@@ -114,7 +115,7 @@ impl<B: Backend> Weights<B> {
         let lend = |Parameter { name, role, .. }: &Parameter| match role {
             Role::Values => Loaded::Lent(B::lend_vector),
             Role::Embedding => Loaded::Table(backend.lend_table(name)),
-            _ => Loaded::Matrix { matrix: backend.lend_matrix(name), is_quantized: None },
+            _ => Loaded::Matrix { matrix: backend.lend_matrix(name), low_rank: None, is_quantized: None },
         };
         let loaded = naming.parameters.iter().map(|parameter| (parameter.name.clone(), lend(parameter))).collect();
         Self { backend, quantize: None, quantized_matrices: 0, float_matrices: 0, loaded }
@@ -152,10 +153,10 @@ impl<B: Backend> Weights<B> {
     pub fn linear(&mut self, scope: &str, parts: &[&str]) -> Linear<B> {
         let part = |part: &&str| {
             let name = format!("{scope}{part}");
-            let Some(Loaded::Matrix { matrix, .. }) = self.loaded.remove(&name) else {
+            let Some(Loaded::Matrix { matrix, low_rank, .. }) = self.loaded.remove(&name) else {
                 panic!("{name} is not named as a matrix")
             };
-            Part { bias: self.bias(&name), name, matrix }
+            Part { bias: self.bias(&name), name, matrix, low_rank }
         };
         Linear { parts: parts.iter().map(part).collect(), dropout: None }
     }
@@ -187,7 +188,12 @@ fn load_tensor<B: Backend>(
         whole.bytes().prefetch();
     }
     for parameter in parameters {
-        let (tensor, transposed) = (parameter.extract(&whole, checkpoint)?, parameter.stored.transposed);
+        // A matrix keeps its factors apart, so that it stays in its own type.
+        let tensor = match parameter.role {
+            Role::Embedding => parameter.merged(&whole, checkpoint)?,
+            _ => parameter.stored.extract(&whole, &parameter.shape),
+        };
+        let transposed = parameter.stored.transposed;
         let upright = || if transposed { tensor.transposed() } else { tensor.clone() };
         let loaded = match parameter.role {
             Role::Values => Loaded::Values(upright().to_f32()),
@@ -201,7 +207,21 @@ fn load_tensor<B: Backend>(
                 let quantize = options.quantize.filter(|_| is_wide);
                 let weights = relume_compute::Weights { tensor: &tensor, transposed, quantize, is_head };
                 let is_quantized = weights.quantization().is_some() || matches!(tensor.dtype(), DType::Blocks(_));
-                Loaded::Matrix { matrix: backend.matrix(&weights)?, is_quantized: is_wide.then_some(is_quantized) }
+                let pack = |tensor| {
+                    backend.matrix(&relume_compute::Weights {
+                        tensor,
+                        transposed: false,
+                        quantize: None,
+                        is_head: false,
+                    })
+                };
+                let factors = parameter.factors(checkpoint)?;
+                let low_rank = if let Some([a, b]) = &factors { Some([pack(a)?, pack(b)?]) } else { None };
+                Loaded::Matrix {
+                    matrix: backend.matrix(&weights)?,
+                    low_rank,
+                    is_quantized: is_wide.then_some(is_quantized),
+                }
             }
         };
         out.push((parameter.name.clone(), loaded));

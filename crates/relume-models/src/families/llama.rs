@@ -74,7 +74,7 @@ impl Family for Llama {
     const INFO: Info = Info { name: "llama", members: "Llama, Mistral, Qwen2, Phi-3", ..Info::LANGUAGE_MODEL };
 
     fn recognise(checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Option<Result<Member<Self>>> {
-        let (kind, mut names) = (model_type(checkpoint), Names::usual(checkpoint));
+        let (kind, mut names) = (model_type(checkpoint), Names::usual(checkpoint.format));
         // Many types have the same names and other maths, so an unknown one is never taken for a Llama.
         let (title, defaults) = match kind {
             Some("llama") => ("Llama", LLAMA),
@@ -126,7 +126,7 @@ impl Spec for Llama {
             _ => [kind == "qwen2", false, false, false],
         };
         export::check_biases(c, kind, biases)?;
-        let mut names = if format == Format::Gguf { Names::GGUF } else { Names::TRANSFORMERS };
+        let mut names = Names::usual(format);
         if kind == "phi3" {
             (names.qkv, names.always_fuses_mlp) = ([""; 3], format != Format::IpexLowBit);
         } else {
@@ -159,6 +159,19 @@ impl Spec for Llama {
             }
             self.0.hidden = wide;
         }
+    }
+
+    fn adapter_namings(&self, format: Format, source: &Checkpoint) -> Vec<Naming> {
+        let (kind, mut names) = (model_type(source), Names::usual(format));
+        if format == Format::Gguf {
+            names.interleaved = !matches!(kind, Some("qwen2" | "phi3"));
+            names.always_fuses_mlp = kind == Some("phi3");
+        }
+        export::adapter_namings(&self.0, names, format)
+    }
+
+    fn untie(&mut self) {
+        self.0.tied = false;
     }
 
     fn initialiser(&self, source: &Checkpoint, parameter: &Parameter) -> Initialiser {

@@ -146,6 +146,14 @@ impl Spec for Phi {
         Ok(naming)
     }
 
+    fn adapter_namings(&self, format: Format, _: &Checkpoint) -> Vec<Naming> {
+        export::adapter_namings(&self.0, if format == Format::Gguf { GGUF } else { TRANSFORMERS }, format)
+    }
+
+    fn untie(&mut self) {
+        self.0.tied = false;
+    }
+
     fn initialiser(&self, source: &Checkpoint, parameter: &Parameter) -> Initialiser {
         Config::initialiser(source, parameter)
     }

@@ -31,7 +31,7 @@ impl Family for Qwen3 {
 
     fn recognise(checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Option<Result<Member<Self>>> {
         model_type(checkpoint).filter(|&name| name == "qwen3")?;
-        let (names, title) = (Names::usual(checkpoint), "Qwen3".into());
+        let (names, title) = (Names::usual(checkpoint.format), "Qwen3".into());
         let config = causal::infer(&names, DEFAULTS, checkpoint, builder).and_then(|()| Config::finish(builder));
         Some(config.map(|config| Member { naming: names.enumerate(&config, checkpoint), spec: Self(config), title }))
     }
@@ -62,6 +62,14 @@ impl Spec for Qwen3 {
         export::add_optional_window(c, &mut config);
         add_transformers_files(config, &c.end_tokens, from.source, extras);
         Ok(naming)
+    }
+
+    fn adapter_namings(&self, format: Format, _: &Checkpoint) -> Vec<Naming> {
+        export::adapter_namings(&self.0, Names::usual(format), format)
+    }
+
+    fn untie(&mut self) {
+        self.0.tied = false;
     }
 
     fn initialiser(&self, source: &Checkpoint, parameter: &Parameter) -> Initialiser {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use indicatif::{HumanBytes, HumanCount};
-use relume::{Blob, Camera, GraphReport, Optimizer, PolicyInterface, Report, TensorInfo};
+use relume::{AdapterReport, Blob, Camera, GraphReport, Optimizer, PolicyInterface, Report, TensorInfo};
 use serde_json::Value;
 
 use super::fold::fold;
@@ -32,6 +32,7 @@ pub fn lines(inspection: &Inspection, list_all: bool) -> Vec<String> {
     if let Some(policy) = &report.policy {
         describe_policy(&mut page, policy);
     }
+    field(&mut page, "adapter", report.adapter.iter().flat_map(adapter));
     field(&mut page, "size", [size(report, &parameters)]);
     field(&mut page, "config", config(report));
     field(&mut page, "assumed", report.assumptions.clone());
@@ -225,4 +226,15 @@ fn table(rows: Vec<Vec<String>>) -> Vec<String> {
         cells.map(|(cell, &width)| format!("  {cell:width$}")).collect::<String>().trim_end().to_owned()
     };
     rows.iter().map(line).collect()
+}
+
+fn adapter(adapter: &AdapterReport) -> Vec<String> {
+    let ranks: Vec<_> = adapter.ranks.iter().map(usize::to_string).collect();
+    let modules: Vec<_> = adapter.modules.iter().map(String::as_str).collect();
+    let mut lines = vec![adapter.path.clone()];
+    lines
+        .extend((!ranks.is_empty()).then(|| format!("LoRA of rank {} on {}", ranks.join(" and "), modules.join(", "))));
+    lines.extend((!adapter.replaced.is_empty()).then(|| format!("replaces {}", adapter.replaced.join(", "))));
+    lines.extend(adapter.base.iter().map(|base| format!("trained on {base}")));
+    lines
 }

@@ -41,7 +41,8 @@ fn open(path: &Path) -> Result<Checkpoint> {
             (checkpoint.tensors, checkpoint.settings.header) = (contents.tensors, Some(contents.header));
         }
     }
-    Ok(checkpoint)
+    let of_adapter = checkpoint.settings.header.as_ref().filter(|header| header.contains_key("adapter.type")).cloned();
+    Ok(if let Some(header) = of_adapter { checkpoint.with_own_adapter(header) } else { checkpoint })
 }
 
 /// Only the first split has the settings, and only their names link the splits.

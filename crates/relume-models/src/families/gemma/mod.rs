@@ -20,7 +20,7 @@ use crate::contract::{
     ConfigBuilder, Extras, Family, Fields, Info, Initialiser, Member, Naming, Network, Parameter, ParameterReader,
     Role, Spec, Target, Vocabulary, Weights, fields_of, model_type,
 };
-use crate::layers::causal::Config;
+use crate::layers::causal::{self, Config};
 
 impl Family for Gemma {
     const INFO: Info = Info {
@@ -48,6 +48,7 @@ impl Family for Gemma {
         };
         Some(found.map(|(mut naming, spec)| {
             naming.unused.extend(naming::vision_tensors(checkpoint).map(String::from));
+            naming.ignored_scopes = &naming::VISION;
             let has_vision = naming::vision_tensors(checkpoint).next().is_some();
             let caveat = if has_vision { ", for text only: pictures are not supported" } else { "" };
             Member { naming, title: format!("Gemma {}{caveat}", spec.generation), spec }
@@ -74,6 +75,15 @@ impl Spec for Gemma {
         if its.source.format == Format::Gguf && own.source.format != Format::Gguf {
             export::fold_for_gguf(self, own);
         }
+    }
+
+    fn adapter_namings(&self, format: Format, _: &Checkpoint) -> Vec<Naming> {
+        let scopes = naming::in_each_scope(self.generation, format);
+        scopes.into_iter().flat_map(|names| causal::export::adapter_namings(&self.decoder, names, format)).collect()
+    }
+
+    fn untie(&mut self) {
+        self.decoder.tied = false;
     }
 
     fn initialiser(&self, source: &Checkpoint, parameter: &Parameter) -> Initialiser {

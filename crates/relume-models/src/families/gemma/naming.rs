@@ -7,7 +7,7 @@ use crate::contract::{Naming, Role, Step, Stored};
 use crate::layers::causal::Names;
 
 /// How the names of a vision tower's tensors start, or a part of one that no other has, in any container.
-const VISION: [&str; 5] = ["vision_tower.", "multi_modal_projector.", "vision_encoder/", "SigLiP", "embedder/mm_"];
+pub const VISION: [&str; 5] = ["vision_tower.", "multi_modal_projector.", "vision_encoder/", "SigLiP", "embedder/mm_"];
 
 pub fn vision_tensors(checkpoint: &Checkpoint) -> impl Iterator<Item = &str> {
     checkpoint.parameters().map(|tensor| &*tensor.name).filter(|name| VISION.iter().any(|part| name.contains(part)))
@@ -21,10 +21,16 @@ pub fn names_in(generation: u8, format: Format) -> Names {
     }
 }
 
-/// Beside a vision tower the text model has a scope, which transformers has spelled in two ways.
 pub fn names_of(generation: u8, checkpoint: &Checkpoint) -> Names {
-    let plain = names_in(generation, checkpoint.format);
-    let scoped = [
+    let all = in_each_scope(generation, checkpoint.format);
+    all.into_iter().find(|names| names.finds(checkpoint, names.down)).unwrap_or(all[0])
+}
+
+/// Beside a vision tower the text model has a scope, which transformers has spelled in two ways.
+pub fn in_each_scope(generation: u8, format: Format) -> [Names; 3] {
+    let plain = names_in(generation, format);
+    [
+        plain,
         Names {
             embedding: "language_model.model.embed_tokens",
             layer: "language_model.model.layers.",
@@ -38,8 +44,7 @@ pub fn names_of(generation: u8, checkpoint: &Checkpoint) -> Names {
             final_norm: "model.language_model.norm",
             ..plain
         },
-    ];
-    scoped.into_iter().find(|names| names.finds(checkpoint, names.down)).unwrap_or(plain)
+    ]
 }
 
 pub fn enumerate(names: &Names, c: &Gemma, checkpoint: &Checkpoint) -> Naming {

@@ -175,9 +175,10 @@ impl Layer<'_> {
         let [a, b] = ["a", "b"].map(|factor| format!("{lora}/lora/{factor}"));
         let rank = shape_of(self.tree.checkpoint, &[&self.tree.name(self.index, &a)]).and_then(<[usize]>::last);
         let low_rank = rank.filter(|&&rank| rank > 0).map(|&rank| LowRank {
-            a: self.stored(&a, &[inputs, &[rank]].concat(), None, 0),
-            b: self.stored(&b, &[&[rank], outputs].concat(), fused, 1),
+            a: Stored { transposed: true, ..self.stored(&a, &[inputs, &[rank]].concat(), None, 0) },
+            b: Stored { transposed: true, ..self.stored(&b, &[&[rank], outputs].concat(), fused, 1) },
             rank,
+            scale: 1.0,
         });
         let shape = [outputs.iter().product(), inputs.iter().product()];
         self.naming.add(format!("{}.{ours}", self.index), &shape, Role::Matrix, stored).low_rank = low_rank;

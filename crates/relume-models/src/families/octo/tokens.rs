@@ -134,7 +134,8 @@ impl<B: Backend> Stem<B> {
                     quantize: w.quantize,
                     is_head: false,
                 })?;
-                let part = Part { name: name.clone(), matrix, bias: bias.map(|bias| w.backend.vector(bias)) };
+                let part =
+                    Part { name: name.clone(), low_rank: None, matrix, bias: bias.map(|bias| w.backend.vector(bias)) };
                 Ok(Linear { parts: vec![part], dropout: None })
             };
             if of_goal > 0 {

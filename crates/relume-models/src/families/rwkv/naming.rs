@@ -216,3 +216,8 @@ pub fn enumerate(
     }
     table.naming
 }
+
+/// A model's naming under each of the names that tensors can have.
+pub fn in_tensors(enumerate: impl Fn(&Origin, &Checkpoint) -> Naming) -> Vec<Naming> {
+    [TRAINER, TRANSFORMERS].map(|names| enumerate(&Origin::Tensors(names), &no_tensors())).into()
+}

@@ -17,7 +17,7 @@ use relume_formats::{Checkpoint, Format};
 pub use self::config::Config;
 use self::model::Layer;
 use super::rwkv::model::Rwkv;
-use super::rwkv::naming::{Names, Origin, TRAINER, no_tensors, refuse_lone_state};
+use super::rwkv::naming::{Names, Origin, TRAINER, in_tensors, no_tensors, refuse_lone_state};
 use super::rwkv::outline;
 use super::rwkv::stack::HEAD_EPSILON;
 use crate::contract::outline::Outline;
@@ -91,6 +91,10 @@ impl Spec for Config {
         if other.downcast_ref::<Self>().is_some_and(|its| !its.embedding_norm) {
             export::fold(self, own);
         }
+    }
+
+    fn adapter_namings(&self, _: Format, _: &Checkpoint) -> Vec<Naming> {
+        in_tensors(|origin, blank| naming::enumerate(origin, self, blank))
     }
 
     fn initialiser(&self, _: &Checkpoint, parameter: &Parameter) -> Initialiser {

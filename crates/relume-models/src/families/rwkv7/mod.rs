@@ -18,7 +18,7 @@ pub use self::config::Config;
 use self::config::KEY_EPSILON;
 use self::model::Layer;
 use super::rwkv::model::Rwkv;
-use super::rwkv::naming::{Names, Origin, TRAINER, no_tensors};
+use super::rwkv::naming::{Names, Origin, TRAINER, in_tensors, no_tensors};
 use super::rwkv::outline;
 use crate::contract::outline::Outline;
 use crate::contract::{
@@ -89,6 +89,10 @@ impl Spec for Config {
         if other.downcast_ref::<Self>().is_some_and(|its| !its.embedding_norm) {
             export::fold(self, own);
         }
+    }
+
+    fn adapter_namings(&self, _: Format, _: &Checkpoint) -> Vec<Naming> {
+        in_tensors(|origin, blank| naming::enumerate(origin, self, blank))
     }
 
     fn initialiser(&self, _: &Checkpoint, parameter: &Parameter) -> Initialiser {

@@ -28,9 +28,9 @@ pub fn config(source: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Option<Re
 
 fn of_gin(gin: &relume_formats::gin::Gin) -> Result<Sizes> {
     let size = |option: &str, default: Option<usize>| match gin.get(&format!("T5Config.{option}")) {
-        Some(&Value::Int(size)) => usize::try_from(size).map_err(|_| format!("T5Config.{option} is negative").into()),
+        Some(&Value::Int(size)) => usize::try_from(size).map_err(|_| format!("T5Config.{option} is negative")),
         Some(other) => Err(format!("T5Config.{option} is {other}, and must be a number")),
-        None => default.ok_or_else(|| format!("T5Config.{option} is missing").into()),
+        None => default.ok_or_else(|| format!("T5Config.{option} is missing")),
     };
     // An included file may hold any size, so none has a default then.
     let or = |default| gin.includes().is_empty().then_some(default);

@@ -75,6 +75,17 @@ impl Spec for Config {
         }
     }
 
+    fn adapter_namings(&self, format: Format, _: &Checkpoint) -> Vec<Naming> {
+        let mut untied = self.clone();
+        untied.untie();
+        let naming = naming::parameters(Origin::Torch { embedding: "shared.weight" }, &untied);
+        Vec::from_iter((format != Format::Gguf).then_some(naming))
+    }
+
+    fn untie(&mut self) {
+        self.tied = false;
+    }
+
     fn initialiser(&self, _: &Checkpoint, parameter: &Parameter) -> Initialiser {
         fresh::initialiser(self, parameter)
     }

@@ -94,9 +94,8 @@ impl Config {
     /// The diagram, given the title of the family's norm and what a layer makes of its attention and its MLP.
     pub fn outline(&self, norm: &'static str, mlp: &'static str, layer: impl Fn([Block; 2]) -> Vec<Node>) -> Outline {
         let mut shape = outline::heads(self.heads, self.head_size());
-        shape.extend((self.key_value_heads() != self.heads).then(|| format!(", {} for keys", self.key_value_heads())));
-        shape += ", RoPE";
-        shape.extend(self.window.map(|window| format!(", window {window}")));
+        shape.extend((self.key_value_heads() != self.heads).then(|| format!(", {} KV", self.key_value_heads())));
+        shape += &self.window.map_or(", RoPE".into(), |window| format!(", window {window}"));
         let attention = Block::new(Kind::Attention, "Causal attention", shape, "#.", &["query", "key", "value", "out"]);
         let widths = outline::mlp(self.width, self.hidden, self.activation.title());
         let mlp = Block::new(Kind::Mlp, mlp, widths, "#.", &["gate", "up", "down"]);

@@ -23,6 +23,15 @@ pub fn naming(c: &mut Config, mut names: Names, format: Format) -> Naming {
     naming
 }
 
+/// The parameters under `names` with a head of their own: once with every matrix apart, and once fused.
+pub fn adapter_namings(c: &Config, names: Names, format: Format) -> Vec<Naming> {
+    let mut c = c.clone();
+    c.tied = false;
+    // GGUF has one name for `up` and for the fused pair, so there only attention's inputs can be told apart.
+    let fused = Names { qkv: [""; 3], always_fuses_mlp: format != Format::Gguf && !names.gate.is_empty(), ..names };
+    [names, fused].map(|names| naming(&mut c, names, format)).into()
+}
+
 /// relume runs any mix of options. The other tools have only those of a named model, and would pass over the rest.
 pub fn check_biases(c: &Config, model_type: &str, [qkv, out, mlp, head]: [bool; 4]) -> Result<()> {
     let fits = [c.qkv_bias, c.out_bias, c.mlp_bias, c.head_bias] == [qkv, out, mlp, head];

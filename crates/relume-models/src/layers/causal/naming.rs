@@ -1,6 +1,6 @@
 //! The parameters of a causal transformer, enumerated from a table of one origin's module names.
 
-use relume_formats::Checkpoint;
+use relume_formats::{Checkpoint, Format};
 
 use super::config::Config;
 use crate::contract::{Naming, Role, Step, Stored, count_layers};
@@ -78,9 +78,9 @@ impl Names {
         ..Self::TRANSFORMERS
     };
 
-    /// The usual names of a checkpoint's container.
-    pub fn usual(checkpoint: &Checkpoint) -> Self {
-        if checkpoint.settings.header.is_some() { Self::GGUF } else { Self::TRANSFORMERS }
+    /// The usual names of a container.
+    pub fn usual(format: Format) -> Self {
+        if format == Format::Gguf { Self::GGUF } else { Self::TRANSFORMERS }
     }
 
     pub fn in_layer(&self, layer: usize, module: &str, leaf: &str) -> String {

@@ -1,0 +1,100 @@
+//! LoRA adapters. The fixtures' own outputs, which PEFT computed, are checked with all the others.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::gemma::assert_computes;
+use crate::support::*;
+
+const LLAMA: &str = "lora-llama-tied";
+const PHI: &str = "lora-phi-lowbit";
+
+fn adapter(name: &str) -> String {
+    fixture(name).join("adapter").to_str().unwrap().into()
+}
+
+fn base(name: &str) -> PathBuf {
+    model(if name == LLAMA { "llama-3-tied" } else { name })
+}
+
+fn copy_adapter(name: &str, to: &Path) {
+    for file in fs::read_dir(adapter(name)).unwrap().flatten() {
+        fs::write(to.join(file.file_name()), fs::read(file.path()).unwrap()).unwrap();
+    }
+}
+
+fn adapter_with(name: &str, key: &str, value: serde_json::Value) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    copy_adapter(name, folder.path());
+    let path = folder.path().join("adapter_config.json");
+    let mut config: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    config[key] = value;
+    fs::write(path, config.to_string()).unwrap();
+    folder
+}
+
+#[test]
+fn an_adapter_beside_its_base_applies_by_itself() {
+    let both = copy_of("llama-3-tied");
+    copy_adapter(LLAMA, both.path());
+    assert_computes(both.path(), LLAMA, &[]);
+    relume("run", &both, &["--tokens", "1", "--adapter", &adapter(LLAMA)]).refuses(&["takes only one"]);
+    fs::remove_file(both.path().join("adapter_config.json")).unwrap();
+    relume("run", &both, &["--tokens", "1"]).refuses(&["adapter_config.json", "missing"]);
+}
+
+#[test]
+fn an_adapters_folder_finds_its_base() {
+    let folder = adapter_with(LLAMA, "base_model_name_or_path", json!(base(LLAMA)));
+    assert_computes(folder.path(), LLAMA, &[]);
+    let report = relume("inspect", &folder, &["--json"]).json();
+    assert_eq!((&report["family"], &report["adapter"]["ranks"]), (&json!("llama"), &json!([2, 3])));
+
+    let lost = adapter_with(LLAMA, "base_model_name_or_path", json!("/no/such/model"));
+    relume("run", &lost, &["--tokens", "1"]).refuses(&["/no/such/model", "--adapter"]);
+    assert!(relume("inspect", &lost, &[]).text().contains("q_proj"));
+}
+
+#[test]
+fn it_fits_its_base_in_any_container() {
+    let scratch = TempDir::new().unwrap();
+    let gguf = scratch.path().join("base.gguf");
+    relume("convert", base(LLAMA), &[]).arg(&gguf).text();
+    assert_computes(&gguf, LLAMA, &["--adapter", &adapter(LLAMA)]);
+}
+
+#[test]
+fn convert_merges_it() {
+    for (name, out) in [(LLAMA, "hf"), (LLAMA, "model.gguf"), (PHI, "hf")] {
+        let scratch = TempDir::new().unwrap();
+        let out = scratch.path().join(out);
+        relume("convert", base(name), &["--adapter", &adapter(name)]).arg(&out).text();
+        assert_computes(&out, name, &["--exact"]);
+        assert!(relume("inspect", &out, &["--json"]).json()["adapter"].is_null());
+    }
+}
+
+#[test]
+fn a_variant_is_refused_by_name() {
+    let table = [
+        ("use_dora", json!(true)),
+        ("init_lora_weights", json!("pissa_niter_4")),
+        ("training_mode", json!("qalora")),
+        ("some_new_config", json!({"on": true})),
+    ];
+    for (key, value) in table {
+        let folder = adapter_with(LLAMA, key, value);
+        relume("run", base(LLAMA), &["--tokens", "1", "--adapter"]).arg(folder.path()).refuses(&[key, "not implement"]);
+    }
+}
+
+#[test]
+fn another_models_adapter_is_refused() {
+    let run = |base: PathBuf, adapter: &str| relume("run", base, &["--tokens", "1", "--adapter", adapter]);
+    run(base(LLAMA), &adapter(PHI)).refuses(&["adapter_model.safetensors", "model's"]);
+    run(model("llama-gguf-q8-0"), &adapter(LLAMA)).refuses(&["adapter_model.safetensors"]);
+    run(base(LLAMA), model("qwen3").to_str().unwrap()).refuses(&["no LoRA adapter"]);
+}
