@@ -99,3 +99,17 @@ fn shared_code_imports_no_family() {
         assert_eq!(above, None, "{module:?} imports upwards");
     }
 }
+
+#[test]
+fn no_message_below_the_command_spells_a_flag() {
+    let crates = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().read_dir().unwrap().flatten();
+    let below =
+        crates.filter(|entry| entry.file_name() != "relume-cli").flat_map(|entry| sources(&entry.path().join("src")));
+    let flag = regex_lite::Regex::new(r#"[ ("`]--[a-z]"#).unwrap();
+    for file in below {
+        // Cargo's flag is the same for every front.
+        let text = fs::read_to_string(&file).unwrap().replace("--features", "");
+        let found = text.lines().find(|line| !line.trim_start().starts_with("//") && flag.is_match(line));
+        assert_eq!(found, None, "{}: name the setting with `setting(…)`, which each front spells", file.display());
+    }
+}
