@@ -44,7 +44,10 @@ class Transformers(Case):
     def test_qwen3_and_gemma(self) -> None:
         for case in QWEN3_AND_GEMMA:
             folder = self.convert(model(case), "hf", *arguments(case))
-            for way, source in [("straight", folder), ("through GGUF", self.convert(self.convert(folder, "gguf"), "hf"))]:
+            for way, source in [
+                ("straight", folder),
+                ("through GGUF", self.convert(self.convert(folder, "gguf"), "hf")),
+            ]:
                 with self.subTest(case, way=way):
                     self.assert_computes("AutoModelForCausalLM", source, case)
 

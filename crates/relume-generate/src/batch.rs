@@ -143,7 +143,7 @@ impl<'m> Batch<'m> {
             return session.step(feeds, ids, Output::Logits(&mut take_logits));
         }
         chosen.clear();
-        session.step(feeds, ids, Output::Best(chosen))?;
+        session.step(feeds, ids, Output::Argmax(chosen))?;
         for (row, &next) in rows.zip(&*chosen) {
             if let Row::Token { answer, position, id } = *row
                 && answers[answer].awaits(position, id)

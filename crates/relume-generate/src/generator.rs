@@ -1,7 +1,7 @@
 //! A model as generation sees it.
 
 use relume_diagnostic::{Diagnostic, Result, command, config_field, message};
-use relume_models::{Facts, Kind, LanguageModel, Watch};
+use relume_models::{Cancellation, Facts, Kind, LanguageModel};
 use relume_text::Tokenizer;
 
 use crate::config::GenerationConfig;
@@ -21,7 +21,7 @@ pub struct Generator<'m> {
     /// Where draft tokens come from, if decoding is speculative.
     pub speculation: Option<&'m Speculation>,
     /// Is asked before each pass whether to give up.
-    pub watch: &'m Watch,
+    pub cancellation: &'m Cancellation,
 }
 
 impl Generator<'_> {

@@ -91,7 +91,7 @@ impl<'m> Generator<'m> {
         self.decoder_start()?;
         Ok(Scheduler {
             model: self,
-            session: self.network.session(self.watch.clone()),
+            session: self.network.session(self.cancellation.clone()),
             max_batch: options.batch.get(),
             issued: 0,
             waiting: VecDeque::new(),

@@ -19,8 +19,8 @@ mod registry;
 pub use contract::adapt::AdapterReport;
 pub use contract::recognised::Recognised;
 pub use contract::{
-    Facts, Feed, Info, Kind, LanguageModel, LoadOptions, Network, Output, ParameterStore, Sequence, Session,
-    Vocabulary, Watch, export, model_type, outline, policy,
+    Cancellation, Facts, Feed, Info, Kind, LanguageModel, LoadOptions, Network, Output, ParameterStore, Sequence,
+    Session, Vocabulary, export, model_type, outline, policy,
 };
 pub use families::t5::{state as t5x_state, training};
 pub use layers::causal::export::sort_as_modules;

@@ -7,7 +7,7 @@ use std::thread;
 
 use relume_compute::{Cpu, CpuOptions};
 use relume_generate::{GenerationConfig, Generator, Speculation, StatedRules, check_id, check_ids};
-use relume_models::{Facts, Kind, LanguageModel, Network, Session, Watch};
+use relume_models::{Cancellation, Facts, Kind, LanguageModel, Network, Session};
 use relume_tensor::Quantization;
 use relume_text::Tokenizer;
 
@@ -86,7 +86,7 @@ pub struct Model {
     pub(crate) network: Arc<dyn LanguageModel>,
     /// Or why there is none.
     tokenizer: Result<Arc<Tokenizer>>,
-    watch: Watch,
+    cancellation: Cancellation,
     /// Or why it cannot be obeyed, which keeps a model from generating but not from scoring or embedding.
     generation_config: Result<Arc<GenerationConfig>>,
     pub(crate) speculation: Option<Speculation>,
@@ -137,7 +137,14 @@ impl Checkpoint {
             GenerationConfig::new(&StatedRules::new(&self.stored.settings), network.facts().vocabulary);
         let generation_config = generation_config.map(Arc::new).map_err(|cause| self.about(cause));
         let (network, tokenizer) = (network.into(), tokenizer.map(Arc::new));
-        let model = Model { network, tokenizer, generation_config, watch: Watch::default(), speculation: None, engine };
+        let model = Model {
+            network,
+            tokenizer,
+            generation_config,
+            cancellation: Cancellation::default(),
+            speculation: None,
+            engine,
+        };
         self.warnings(&model, options).iter().for_each(|note| self.options.tell(Event::Note(note)));
         Ok(model)
     }
@@ -256,11 +263,11 @@ impl Model {
     /// # Ok::<(), relume::Error>(())
     /// ```
     pub fn interruptible(&self, gives_up: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        Self { watch: Watch(Some(Arc::new(gives_up))), ..self.clone() }
+        Self { cancellation: Cancellation(Some(Arc::new(gives_up))), ..self.clone() }
     }
 
     pub(crate) fn session(&self) -> Box<dyn Session + '_> {
-        self.network.session(self.watch.clone())
+        self.network.session(self.cancellation.clone())
     }
 
     pub(crate) fn generator(&self) -> Generator<'_> {
@@ -270,7 +277,7 @@ impl Model {
             config: self.generation_config.as_deref(),
             chat_stop: self.chat_stop(),
             speculation: self.speculation.as_ref(),
-            watch: &self.watch,
+            cancellation: &self.cancellation,
         }
     }
 

@@ -11,7 +11,7 @@ use super::matrix::Matrix;
 use super::memory::Buffer;
 use super::profile::Work;
 use super::simd::{Simd, inlined, kernel, math};
-use super::{Cpu, Engine, attention, best, convolution, feed_forward, groups, linear, pack, rows, wkv};
+use super::{Cpu, Engine, argmax, attention, convolution, feed_forward, groups, linear, pack, rows, wkv};
 use crate::{
     Activation, Attention, Backend, CacheShape, Capacity, Convolution, Epilogue, Error, FeedForward, LerpWeights,
     Linear, Norm, Part, Result, Span, Weights, Wkv6, Wkv7, Wkv7Inputs,
@@ -249,6 +249,6 @@ impl Backend for Cpu {
     fn argmax(&self, head: &Linear<Self>, x: &Buffer, out: &mut Vec<u32>) -> Result<()> {
         let _timer = self.time(|| Work::choice(x.rows, head));
         let [part] = &head.parts[..] else { panic!("a head has one part") };
-        dispatch!(self.kernels, s => best::argmax(s, &mut self.engine(), operand(part), x, out))
+        dispatch!(self.kernels, s => argmax::argmax(s, &mut self.engine(), operand(part), x, out))
     }
 }

@@ -7,7 +7,7 @@ use half::{bf16, f16};
 use relume_tensor::{GROUP, Tensor};
 
 use super::activations::{self, Activations};
-use super::best::Screen;
+use super::argmax::Screen;
 use super::fetch::Region;
 use super::float::{Element, FloatProduct};
 use super::integer::Operands;

@@ -4,10 +4,10 @@
 #![allow(clippy::needless_range_loop)]
 
 mod activations;
+mod argmax;
 pub mod array;
 mod attention;
 mod backend;
-mod best;
 mod cache;
 mod convolution;
 mod epilogue;

@@ -7,7 +7,7 @@ use half::{bf16, f16};
 use relume_tensor::{BlockType, Bytes, DType, GROUP, Group, Tensor};
 
 use super::CpuOptions;
-use super::best::Screen;
+use super::argmax::Screen;
 use super::float::Element;
 use super::layout::Packer;
 use super::matrix::{Matrix, Packed};

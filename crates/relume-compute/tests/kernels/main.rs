@@ -2,8 +2,8 @@
 //!
 //! `relume-gpu` runs the same files, so they name no backend but through `subjects`.
 
+mod argmax;
 mod attention;
-mod best;
 mod convolution;
 mod elements;
 mod feed_forward;

@@ -44,7 +44,7 @@ pub struct DraftModel<'m> {
 impl<'m> DraftModel<'m> {
     pub fn new(model: Generator<'_>, draft: &'m dyn LanguageModel) -> Self {
         let (feeds, ids, drafting, chosen) = Default::default();
-        let (session, vocabulary) = (draft.session(model.watch.clone()), model.network.facts().vocabulary);
+        let (session, vocabulary) = (draft.session(model.cancellation.clone()), model.network.facts().vocabulary);
         Self { session, facts: draft.facts(), vocabulary, feeds, ids, drafting, chosen }
     }
 
@@ -94,7 +94,7 @@ impl<'m> DraftModel<'m> {
             self.feeds.push(cursor.feed(ids.len(), is_caught_up.into()));
             self.drafting.extend(is_caught_up.then_some(index));
         }
-        self.session.step(&self.feeds, &self.ids, Output::Best(&mut self.chosen))?;
+        self.session.step(&self.feeds, &self.ids, Output::Argmax(&mut self.chosen))?;
         let proposed = self.drafting.iter().zip(&self.chosen).filter(|&(_, &id)| (id as usize) < self.vocabulary);
         proposed.for_each(|(&index, &id)| answers[index].draft.push(id));
         Ok(())

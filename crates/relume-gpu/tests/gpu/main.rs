@@ -1,9 +1,9 @@
 //! The GPU backend: the tests of every operation, which it shares with the CPU, and those of its own.
 
+#[path = "../../../relume-compute/tests/kernels/argmax.rs"]
+mod argmax;
 #[path = "../../../relume-compute/tests/kernels/attention.rs"]
 mod attention;
-#[path = "../../../relume-compute/tests/kernels/best.rs"]
-mod best;
 #[path = "../../../relume-compute/tests/kernels/convolution.rs"]
 mod convolution;
 #[path = "../../../relume-compute/tests/kernels/elements.rs"]

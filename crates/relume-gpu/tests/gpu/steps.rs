@@ -8,7 +8,7 @@ use relume_compute::{Backend, Epilogue};
 use relume_formats::Checkpoint;
 use relume_gpu::{Gpu, GpuOptions, Traffic};
 use relume_models::policy::{Image, Key, Observation, RolloutOptions, Task};
-use relume_models::{Feed, LanguageModel, LoadOptions, Network, Output, Recognised, Watch};
+use relume_models::{Cancellation, Feed, LanguageModel, LoadOptions, Network, Output, Recognised};
 use relume_tensor::DType;
 
 use crate::subjects::{SMALL_PIECES, device};
@@ -52,7 +52,7 @@ fn cost(gpu: &Gpu, work: impl FnOnce()) -> [u64; 4] {
 /// The logits after each of three prompts.
 fn logits(model: &dyn LanguageModel) -> Vec<f32> {
     let prompts = [40, 3, 17].map(|length| Vec::from_iter((0..length).map(|i| 3 + 7 * i % 60)));
-    let (mut session, mut logits) = (model.session(Watch::default()), Vec::new());
+    let (mut session, mut logits) = (model.session(Cancellation::default()), Vec::new());
     let sequences = session.begin(&prompts.each_ref().map(Vec::as_slice), 0).unwrap();
     let feeds = sequences.iter().zip(&prompts).map(|(&sequence, ids)| Feed { sequence, tokens: ids.len(), outputs: 1 });
     session.step(&Vec::from_iter(feeds), &prompts.concat(), Output::Logits(&mut |row| logits.extend(row))).unwrap();
@@ -64,13 +64,13 @@ fn a_step_is_one_submission_and_reads_back_only_what_was_asked_for() {
     for name in LANGUAGE_MODELS {
         let Some(gpu) = backend(None) else { return };
         let model = load(name, &gpu);
-        let (mut session, mut ids) = (model.session(Watch::default()), Vec::new());
+        let (mut session, mut ids) = (model.session(Cancellation::default()), Vec::new());
         let sequences = session.begin(&[&[5, 6, 7], &[8, 9, 10]], 20).unwrap();
         let feeds = |tokens| Vec::from_iter(sequences.iter().map(|&sequence| Feed { sequence, tokens, outputs: 1 }));
-        let prompt = cost(&gpu, || session.step(&feeds(3), &[5, 6, 7, 8, 9, 10], Output::Best(&mut ids)).unwrap());
+        let prompt = cost(&gpu, || session.step(&feeds(3), &[5, 6, 7, 8, 9, 10], Output::Argmax(&mut ids)).unwrap());
         assert_eq!(prompt[..2], [1, 2 * 4], "{name}");
 
-        let mut step = || cost(&gpu, || session.step(&feeds(1), &[4, 4], Output::Best(&mut ids)).unwrap());
+        let mut step = || cost(&gpu, || session.step(&feeds(1), &[4, 4], Output::Argmax(&mut ids)).unwrap());
         let costs = [(); 6].map(|()| step());
         assert!(costs.iter().all(|cost| cost[..2] == [1, 2 * 4]), "{name}: {costs:?}");
         assert_eq!(costs[5][2..], [0, 0], "{name} makes something anew in a steady step");

@@ -12,14 +12,14 @@ pub trait LanguageModel: Send + Sync {
     fn facts(&self) -> &Facts;
 
     /// Working memory, with no sequences yet.
-    fn session(&self, watch: Watch) -> Box<dyn Session + '_>;
+    fn session(&self, cancellation: Cancellation) -> Box<dyn Session + '_>;
 }
 
-/// Is asked before each pass whether to give up.
+/// Tells a session, before each pass, whether its caller has given up.
 #[derive(Clone, Default)]
-pub struct Watch(pub Option<Arc<dyn Fn() -> bool + Send + Sync>>);
+pub struct Cancellation(pub Option<Arc<dyn Fn() -> bool + Send + Sync>>);
 
-impl Watch {
+impl Cancellation {
     /// Fails if the work is no longer wanted.
     pub fn check(&self) -> Result<()> {
         if self.0.as_ref().is_some_and(|gives_up| gives_up()) { Err(Error::Interrupted) } else { Ok(()) }
@@ -75,7 +75,7 @@ pub struct Feed {
 /// What a step reports, in the order of its tokens.
 pub enum Output<'a> {
     /// Appends the likeliest next id.
-    Best(&'a mut Vec<u32>),
+    Argmax(&'a mut Vec<u32>),
     /// Is called with the logits.
     Logits(&'a mut dyn FnMut(&[f32])),
 }

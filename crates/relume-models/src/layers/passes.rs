@@ -93,7 +93,7 @@ impl Sink<'_> {
         logits: &mut Logits<B>,
     ) -> Result<()> {
         match self {
-            Self::Head(Output::Best(ids)) => b.argmax(head, x, ids),
+            Self::Head(Output::Argmax(ids)) => b.argmax(head, x, ids),
             Self::Head(Output::Logits(take)) => {
                 b.linear(head, x, Epilogue::Store(&mut logits.0));
                 read_rows(b, logits, vocabulary, take)

@@ -7,7 +7,7 @@ use relume_compute::{Backend, CacheShape, Capacity, Epilogue, Linear, Result, Sp
 
 use super::passes::{Chunk, Logits, PASS_ROWS, Rows, Sink, chunks, read_rows, whole};
 use super::stack::{Decoder, Encoder, Pass, Scratch};
-use crate::contract::{Facts, Feed, LanguageModel, Output, Sequence, Session, Watch};
+use crate::contract::{Cancellation, Facts, Feed, LanguageModel, Output, Sequence, Session};
 
 /// A bound model of any transformer family.
 pub struct Transformer<B: Backend> {
@@ -26,8 +26,8 @@ impl<B: Backend> LanguageModel for Transformer<B> {
         &self.facts
     }
 
-    fn session(&self, watch: Watch) -> Box<dyn Session + '_> {
-        Box::new(TransformerSession::new(self, watch))
+    fn session(&self, cancellation: Cancellation) -> Box<dyn Session + '_> {
+        Box::new(TransformerSession::new(self, cancellation))
     }
 }
 
@@ -72,7 +72,7 @@ impl Batch {
 
 struct TransformerSession<'m, B: Backend> {
     model: &'m Transformer<B>,
-    watch: Watch,
+    cancellation: Cancellation,
     states: Vec<State>,
     cache: B::Cache,
     sources: B::Cache,
@@ -85,11 +85,11 @@ struct TransformerSession<'m, B: Backend> {
 }
 
 impl<'m, B: Backend> TransformerSession<'m, B> {
-    fn new(model: &'m Transformer<B>, watch: Watch) -> Self {
+    fn new(model: &'m Transformer<B>, cancellation: Cancellation) -> Self {
         let cache = |shape| model.backend.cache(shape);
         Self {
             model,
-            watch,
+            cancellation,
             states: Vec::new(),
             cache: cache(model.cache),
             sources: cache(model.cache),
@@ -138,7 +138,7 @@ impl<'m, B: Backend> TransformerSession<'m, B> {
             b.gather(&self.model.embedding, &self.batch.rows.ids, &mut self.scratch.stream);
         }
         for index in layers {
-            self.watch.check()?;
+            self.cancellation.check()?;
             encoder.layer(b, index, &self.batch.rows.spans, &mut self.encoder_cache, &mut self.scratch);
         }
         Ok(())
@@ -215,7 +215,7 @@ impl<'m, B: Backend> TransformerSession<'m, B> {
     }
 
     fn pass(&mut self, sink: &mut Sink<'_>) -> Result<()> {
-        self.watch.check()?;
+        self.cancellation.check()?;
         let Self { model, states, cache, sources, batch, scratch: s, logits, .. } = self;
         let (b, (decoder, head)) = (&*model.backend, model.decoder.as_ref().expect("only decoders have sequences"));
         let Batch { rows, is_long, source_spans } = &*batch;

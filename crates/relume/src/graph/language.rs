@@ -3,7 +3,7 @@
 use relume_compute::{Error, Result};
 use relume_formats::ncnn::Graph;
 use relume_graph::{Interpreter, Plan, Program, Run};
-use relume_models::{Facts, Feed, Kind, LanguageModel, Output, Sequence, Session, Watch};
+use relume_models::{Cancellation, Facts, Feed, Kind, LanguageModel, Output, Sequence, Session};
 
 /// The state does not grow, so nothing limits the context but this: an id is passed as an f32.
 const EXACT_IN_F32: usize = 1 << 24;
@@ -77,14 +77,14 @@ impl LanguageModel for GraphModel {
         &self.facts
     }
 
-    fn session(&self, watch: Watch) -> Box<dyn Session + '_> {
-        Box::new(GraphSession { model: self, watch, run: None, slots: Vec::new() })
+    fn session(&self, cancellation: Cancellation) -> Box<dyn Session + '_> {
+        Box::new(GraphSession { model: self, cancellation, run: None, slots: Vec::new() })
     }
 }
 
 struct GraphSession<'m> {
     model: &'m GraphModel,
-    watch: Watch,
+    cancellation: Cancellation,
     /// Made at the first step, which can fail.
     run: Option<Run<'m>>,
     slots: Vec<Slot>,
@@ -141,12 +141,12 @@ impl Session for GraphSession<'_> {
         for feed in feeds {
             for (&token, count) in tokens.split_off(..feed.tokens).expect("the feeds share the tokens").iter().zip(1..)
             {
-                self.watch.check()?;
+                self.cancellation.check()?;
                 let logits = self.advance(feed.sequence.0, token)?;
                 match &mut output {
                     _ if count + feed.outputs <= feed.tokens => {}
                     Output::Logits(take) => take(logits),
-                    Output::Best(ids) => {
+                    Output::Argmax(ids) => {
                         let first_best = |best: usize, id: usize| if logits[id] > logits[best] { id } else { best };
                         ids.push((1..logits.len()).fold(0, first_best) as u32);
                     }

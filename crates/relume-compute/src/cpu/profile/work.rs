@@ -3,7 +3,7 @@
 use std::ops::Add;
 
 use crate::cpu::Cpu;
-use crate::cpu::best::MOST_ROWS;
+use crate::cpu::argmax::MOST_ROWS;
 use crate::cpu::matrix::{Matrix, Packed};
 use crate::{Attention, CacheShape, Convolution, Linear, Part, Span};
 

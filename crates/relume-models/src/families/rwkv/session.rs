@@ -3,7 +3,7 @@
 use relume_compute::{Backend, Result, Span};
 
 use super::model::{Block, Rwkv, Scratch, State};
-use crate::contract::{Facts, Feed, LanguageModel, Output, Sequence, Session, Watch};
+use crate::contract::{Cancellation, Facts, Feed, LanguageModel, Output, Sequence, Session};
 use crate::layers::passes::{Chunk, Logits, Rows, Sink, chunks, whole};
 
 impl<B: Backend, L: Block<B>> LanguageModel for Rwkv<B, L> {
@@ -11,14 +11,14 @@ impl<B: Backend, L: Block<B>> LanguageModel for Rwkv<B, L> {
         &self.facts
     }
 
-    fn session(&self, watch: Watch) -> Box<dyn Session + '_> {
-        Box::new(RwkvSession::new(self, watch))
+    fn session(&self, cancellation: Cancellation) -> Box<dyn Session + '_> {
+        Box::new(RwkvSession::new(self, cancellation))
     }
 }
 
 struct RwkvSession<'m, B: Backend, L: Block<B>> {
     model: &'m Rwkv<B, L>,
-    watch: Watch,
+    cancellation: Cancellation,
     /// For each slot, the tokens of its sequence, if it has one. A tuned state stays in the first slot, to be copied.
     lengths: Vec<Option<usize>>,
     states: Vec<State<B>>,
@@ -28,11 +28,11 @@ struct RwkvSession<'m, B: Backend, L: Block<B>> {
 }
 
 impl<'m, B: Backend, L: Block<B>> RwkvSession<'m, B, L> {
-    fn new(model: &'m Rwkv<B, L>, watch: Watch) -> Self {
+    fn new(model: &'m Rwkv<B, L>, cancellation: Cancellation) -> Self {
         let (rows, scratch, logits) = Default::default();
         Self {
             model,
-            watch,
+            cancellation,
             lengths: vec![model.tuned_states.as_ref().map(|_| 0)],
             states: model.states(),
             rows,
@@ -81,7 +81,7 @@ impl<'m, B: Backend, L: Block<B>> RwkvSession<'m, B, L> {
     }
 
     fn pass(&mut self, sink: &mut Sink<'_>) -> Result<()> {
-        self.watch.check()?;
+        self.cancellation.check()?;
         let Self { model, states, rows, scratch, logits, .. } = self;
         model.forward(&rows.ids, &rows.spans, rows.wanted(), states, scratch);
         rows.clear();
