@@ -8,7 +8,8 @@ use relume_diagnostic::{Diagnostic, Result};
 use relume_formats::Checkpoint;
 
 use crate::contract::recognised::Recognised;
-use crate::contract::{Family, Info, LoadOptions, Network, Overrides, Spec, Weights};
+use crate::contract::training::Trainable;
+use crate::contract::{Family, Info, LanguageModel, LoadOptions, Network, Overrides, ParameterStore, Spec, Weights};
 use crate::families::{self, with_families};
 
 macro_rules! dispatch {
@@ -58,4 +59,15 @@ pub fn load<B: Backend>(
 ) -> Result<Network> {
     let model = recognised.sound().map_err(|problem| Diagnostic::at(&checkpoint.path, problem))?;
     bind(&*model.spec, Weights::load(checkpoint, &model.naming, backend, options)?)
+}
+
+impl Trainable<'_> {
+    /// The model, on a backend that holds its parameters.
+    pub fn bind<B: ParameterStore>(&self, backend: Arc<B>) -> Result<Box<dyn LanguageModel>> {
+        let parameters = self.parameters();
+        match bind(&*parameters.spec, Weights::lent(&parameters.naming, backend))? {
+            Network::Language(model) => Ok(model),
+            Network::Policy(_) => unreachable!("only a language model is made trainable"),
+        }
+    }
 }

@@ -21,7 +21,7 @@ mod schedule;
 mod settings;
 mod share;
 mod start;
-mod tape;
+pub mod tape;
 mod trainer;
 
 pub use data::{Batch, Example, SpanCorruption, is_ready_batch};

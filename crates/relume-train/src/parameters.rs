@@ -1,7 +1,7 @@
-//! The f32 masters, end to end in one run of floats, and their way from and to T5X's arrays.
+//! The f32 masters, end to end in one run of floats, and their way from and to a model's tensors.
 
+use std::collections::HashMap;
 use std::ops::Range;
-use std::path::Path;
 
 use relume_diagnostic::{Diagnostic, Result};
 use relume_formats::write::Entry;
@@ -13,14 +13,16 @@ const ALIGNMENT: usize = 16;
 
 /// Where each master is among the weights, and its gradient among the gradients.
 pub struct Layout {
+    /// Each with its place.
     pub masters: Vec<(Master, Range<usize>)>,
     /// T5X's arrays, each with its masters: one, or one for each layer of a stack.
     pub arrays: Vec<(Entry, Vec<usize>)>,
+    /// The floats in all, with the gaps between masters.
     pub len: usize,
 }
 
 impl Layout {
-    pub fn new(model: &Trainable<'_>) -> Self {
+    pub(crate) fn new(model: &Trainable<'_>) -> Self {
         let mut layout = Self { masters: Vec::new(), arrays: Vec::new(), len: 0 };
         for (index, master) in model.masters().into_iter().enumerate() {
             match layout.arrays.iter_mut().find(|(array, _)| *array == master.array) {
@@ -34,17 +36,32 @@ impl Layout {
         layout
     }
 
-    /// `path` is the model's.
-    pub fn read(&self, model: &Trainable<'_>, path: &Path, weights: &mut [f32]) -> Result<()> {
+    /// Reads each master from the one of its name in `model`.
+    pub(crate) fn read(&self, model: &Trainable<'_>, weights: &mut [f32]) -> Result<()> {
+        let key = |master: &Master| (master.name.clone(), master.shape.clone());
+        let mut stored: HashMap<_, _> = model.masters().into_iter().map(|master| (key(&master), master)).collect();
         for (master, range) in &self.masters {
-            let (tensor, out) = (model.read(master)?, &mut weights[range.clone()]);
+            let missing =
+                || format!("it has no {} of the shape {:?}, so it is another model", master.name, master.shape);
+            let own = stored.remove(&key(master)).ok_or_else(|| Diagnostic::at(model.path(), missing()))?;
+            let tensor = model.read(&Master { transposed: master.transposed, ..own })?;
+            let out = &mut weights[range.clone()];
             tensor.dtype().decode(tensor.bytes(), out);
             if !is_finite(out) {
                 let message = format!("{} holds NaN or infinity; start from an earlier checkpoint", master.array.0);
-                return Err(Diagnostic::at(path, message));
+                return Err(Diagnostic::at(model.path(), message));
             }
         }
         Ok(())
+    }
+
+    /// A master in its family's shape, by its name or that of the head that it is tied to.
+    pub fn named(&self, name: &str, weights: &[f32]) -> Tensor {
+        let found = self.masters.iter().find(|(master, _)| master.name == name || master.tied.as_deref() == Some(name));
+        let (master, range) = found.expect("the name is one of the model's");
+        let tensor = Tensor::from_f32(vec![master.rows, master.columns], weights[range.clone()].to_vec());
+        let upright = if master.transposed { tensor.turned() } else { tensor };
+        upright.reshape(&master.shape).expect("it has as many elements")
     }
 
     /// One of `arrays`.

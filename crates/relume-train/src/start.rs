@@ -76,7 +76,8 @@ impl Start<'_> {
         };
         settings.count_from(position.optimizer_reset_at, trainer.step)?;
         trainer.recipe = settings.recipe.clone();
-        trainer.microbatch_tokens = options.microbatch_tokens.map_or(trainer.microbatch_tokens, NonZeroUsize::get);
+        trainer.model.microbatch_tokens =
+            options.microbatch_tokens.map_or(trainer.model.microbatch_tokens, NonZeroUsize::get);
 
         let text = settings.text().to_owned();
         let Settings { recipe, gin, .. } = settings;
@@ -105,7 +106,7 @@ impl Start<'_> {
             examples: data.examples(),
             batch_size: data.ready_rows().unwrap_or(recipe.batch_size),
             packed: recipe.packs && data.ready_rows().is_none(),
-            memory_bytes: memory(&model, &trainer, &data, held_out.as_ref()),
+            memory_bytes: memory(&trainer, &data, held_out.as_ref())?,
             fingerprint: position.identity.fingerprint(),
         };
         let save_every = options.save_every.map_or(100, NonZeroU64::get);
@@ -222,7 +223,7 @@ fn trainable<'a>(
     checkpoint: &'a Checkpoint,
     pieces: Option<(&str, usize)>,
 ) -> Result<Trainable<'a>> {
-    Parameters::stored(recognised, checkpoint).and_then(|stored| Trainable::new(stored, pieces)).at(&checkpoint.path)
+    Parameters::stored(recognised, checkpoint).and_then(|stored| Trainable::t5x(stored, pieces)).at(&checkpoint.path)
 }
 
 fn identity(model: &Trainable<'_>, model_step: u64, data: &Data, recipe: &Recipe) -> Result<Identity> {
@@ -242,17 +243,14 @@ fn identity(model: &Trainable<'_>, model_step: u64, data: &Data, recipe: &Recipe
 }
 
 /// The weights, their gradients, the optimizer's state, a pass's results, and the copies made in saving an array.
-fn memory(model: &Trainable<'_>, trainer: &Trainer, data: &Data, held_out: Option<&Data>) -> u64 {
+fn memory(trainer: &Trainer, data: &Data, held_out: Option<&Data>) -> Result<u64> {
     const PROGRAM_BYTES: usize = 40 << 20;
     let sizes: Vec<usize> = trainer.variables().iter().map(|variable| variable.shape.iter().product()).collect();
     let gradients: usize = trainer.parameters().map(|(_, range)| range.len()).sum();
-    let pass = |data: &Data, examples: usize| {
-        let ([inputs, targets], [of_input, of_target]) = (data.longest, model.floats_per_token());
-        (trainer.microbatch_tokens / (inputs + targets)).clamp(1, examples) * (inputs * of_input + targets * of_target)
-    };
+    let pass = |data: &Data, examples: usize| trainer.model.memory(data.longest, examples).map(|it| it.activations);
     let rows = if trainer.recipe.packs { usize::MAX } else { trainer.recipe.batch_size };
-    let results =
-        pass(data, data.ready_rows().unwrap_or(rows)).max(held_out.map_or(0, |data| pass(data, data.examples())));
-    let floats = sizes.iter().sum::<usize>() + gradients + results + 3 * sizes.iter().max().unwrap_or(&0);
-    (PROGRAM_BYTES + floats * size_of::<f32>()) as u64
+    let of_held_out = held_out.map_or(Ok(0), |data| pass(data, data.examples()))?;
+    let results = pass(data, data.ready_rows().unwrap_or(rows))?.max(of_held_out);
+    let floats = sizes.iter().sum::<usize>() + gradients + 3 * sizes.iter().max().unwrap_or(&0);
+    Ok((PROGRAM_BYTES + results + floats * size_of::<f32>()) as u64)
 }

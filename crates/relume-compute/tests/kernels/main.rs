@@ -7,6 +7,7 @@ mod attention;
 mod convolution;
 mod elements;
 mod feed_forward;
+mod frozen;
 mod linear;
 mod low_rank;
 mod recurrence;

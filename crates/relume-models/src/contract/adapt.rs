@@ -73,7 +73,7 @@ pub fn adapt(adapter: &Adapter, checkpoint: &Checkpoint, spec: &mut dyn Spec, na
         }
     }
 
-    let was_tied = is_tied(naming);
+    let was_tied = naming.is_tied();
     let mut all = updates(adapter, checkpoint).map_err(fault)?;
     // The embedding first, so that a head of the adapter's own outlasts the one that follows it.
     all.sort_by_key(|update| targets.get(&*update.target).is_none_or(|parts| parts[0].role != Role::Embedding));
@@ -94,15 +94,10 @@ pub fn adapt(adapter: &Adapter, checkpoint: &Checkpoint, spec: &mut dyn Spec, na
         }
     }
     naming.unused.extend(adapter.tensors.iter().cloned());
-    if was_tied && !is_tied(naming) {
+    if was_tied && !naming.is_tied() {
         spec.untie();
     }
     Ok(())
-}
-
-fn is_tied(naming: &Naming) -> bool {
-    let of = |role| naming.parameters.iter().find(|it| it.role == role).filter(|it| it.low_rank.is_none());
-    of(Role::Embedding).zip(of(Role::Head)).is_some_and(|(embedding, head)| embedding.stored.name == head.stored.name)
 }
 
 /// `part` is the parameter as the adapter's framework stores it. Returns the tensor that is replaced, if one is.

@@ -81,6 +81,12 @@ impl<'a> Parameters<'a> {
         fresh
     }
 
+    /// The same model with other values, such as trained ones. They are f32, by the family's own names and shapes.
+    pub fn with_values(mut self, values: impl Fn(&str) -> Tensor + 'a) -> Self {
+        self.reader.given = Some(Box::new(values));
+        self
+    }
+
     fn of(model: &Model, recognised: &Recognised, source: &'a Checkpoint) -> Self {
         Self {
             info: recognised.info,

@@ -120,6 +120,11 @@ pub trait Spec: Any + Debug + DynClone + Send + Sync {
     /// How its framework draws a parameter.
     fn initialiser(&self, source: &Checkpoint, parameter: &Parameter) -> Initialiser;
 
+    /// Fails, with the reason, if this member of a language family cannot be trained.
+    fn check_trainable(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// The diagram of the page.
     fn outline(&self) -> Outline;
 

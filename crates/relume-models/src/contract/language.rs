@@ -13,6 +13,22 @@ pub trait LanguageModel: Send + Sync {
 
     /// Working memory, with no sequences yet.
     fn session(&self, cancellation: Cancellation) -> Box<dyn Session + '_>;
+
+    /// The logits of the wanted rows, from one pass over whole sequences. It is the pass that training differentiates.
+    fn teacher_force(&self, _forced: Forced<'_>) -> Result<Vec<f32>> {
+        Err(Error::Unavailable("this model takes one token at a time".into()))
+    }
+}
+
+/// Sequences whose decoder is fed the right answers, and so takes all their positions at once. None is empty.
+#[derive(Clone, Copy)]
+pub struct Forced<'a> {
+    /// What the encoder reads for each, if there is one.
+    pub sources: &'a [&'a [u32]],
+    /// What the decoder is fed. Their tokens, end to end, are the rows.
+    pub fed: &'a [&'a [u32]],
+    /// The rows whose logits are wanted, in groups. Only one group's are held at a time.
+    pub wanted: &'a [&'a [u32]],
 }
 
 /// Tells a session, before each pass, whether its caller has given up.

@@ -16,6 +16,7 @@ pub mod random;
 mod reader;
 pub mod recognised;
 mod refusals;
+pub mod training;
 mod weights;
 
 pub use self::config::*;

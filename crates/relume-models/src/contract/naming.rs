@@ -90,6 +90,14 @@ impl Naming {
         self.parameters.last_mut().expect("it was just added")
     }
 
+    /// Whether the head is the embedding, and no adapter has made them differ.
+    pub fn is_tied(&self) -> bool {
+        let of = |role| self.parameters.iter().find(|it| it.role == role).filter(|it| it.low_rank.is_none());
+        of(Role::Embedding)
+            .zip(of(Role::Head))
+            .is_some_and(|(embedding, head)| embedding.stored.name == head.stored.name)
+    }
+
     /// Gives unshaped tensors their shapes, and says what is missing, misshapen or unexplained.
     pub fn apply(&self, checkpoint: &mut Checkpoint) -> Vec<Diagnostic> {
         let mut tensors: HashMap<String, &mut StoredTensor> =

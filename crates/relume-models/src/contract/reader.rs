@@ -21,6 +21,7 @@ pub(crate) enum Change {
 }
 
 type Initialisers<'a> = Box<dyn Fn(&Parameter) -> Initialiser + 'a>;
+type Given<'a> = Box<dyn Fn(&str) -> Tensor + 'a>;
 
 /// Fetches each parameter of a naming: from a checkpoint, or freshly drawn.
 pub struct ParameterReader<'a> {
@@ -31,6 +32,8 @@ pub struct ParameterReader<'a> {
     pub(crate) padded: HashMap<String, Vec<usize>>,
     /// With a seed and initialisers, values are drawn and not read.
     fresh: Option<(u64, Initialisers<'a>)>,
+    /// If it is there, values come from it and are not read.
+    pub(super) given: Option<Given<'a>>,
     places: HashMap<String, usize>,
     tensors: HashMap<&'a str, &'a StoredTensor>,
     /// Several parameters in a row often come from one tensor.
@@ -43,6 +46,7 @@ impl<'a> ParameterReader<'a> {
             places: naming.parameters.iter().map(|parameter| parameter.name.clone()).zip(0..).collect(),
             tensors: source.parameters().map(|tensor| (&*tensor.name, tensor)).collect(),
             fresh: None,
+            given: None,
             changes: HashMap::new(),
             padded: HashMap::new(),
             last_read: None.into(),
@@ -99,6 +103,7 @@ impl<'a> ParameterReader<'a> {
     pub(super) fn dtype(&self, wanted: &Parameter) -> DType {
         let own = self.parameter(&wanted.name);
         let is_stored = !self.is_fresh()
+            && self.given.is_none()
             && !own.is_computed()
             && !self.changes.contains_key(&own.name)
             && own.shape == wanted.shape;
@@ -135,6 +140,9 @@ impl<'a> ParameterReader<'a> {
     /// The tensor, and whether it is transposed.
     fn fetch(&self, parameter: &Parameter) -> Result<(Tensor, bool)> {
         let Parameter { stored, .. } = parameter;
+        if let Some(given) = &self.given {
+            return Ok((given(&parameter.name), false));
+        }
         if let Some((seed, initialiser)) = &self.fresh {
             // A tied head is drawn as the embedding is.
             let is_copy = parameter.name == "head" && stored.name == self.stored_name("embedding");

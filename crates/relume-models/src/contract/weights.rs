@@ -25,13 +25,15 @@ pub struct LoadOptions {
 
 /// A backend that holds a model's parameters itself, because it changes them. Names are the family's own.
 pub trait ParameterStore: Backend {
-    /// The values at `places` of a small parameter, or else all of them.
-    fn lend_vector(&self, name: &str, places: Option<&[usize]>) -> Self::Vector;
+    /// Of small parameters end to end, the values at `places` or else all, each plus `offset`.
+    fn lend_vector(&self, names: &[&str], places: Option<&[usize]>, offset: f32) -> Self::Vector;
     /// An embedding.
     fn lend_table(&self, name: &str) -> Self::Table;
     /// The weights of a product.
     fn lend_matrix(&self, name: &str) -> Self::Matrix;
 }
+
+type LendVector<B> = fn(&B, &[&str], Option<&[usize]>, f32) -> <B as Backend>::Vector;
 
 enum Loaded<B: Backend> {
     /// `is_quantized` is `None` for one that never is.
@@ -43,7 +45,7 @@ enum Loaded<B: Backend> {
     Table(B::Table),
     Values(Vec<f32>),
     /// Values that stay with a [`ParameterStore`].
-    Lent(fn(&B, &str, Option<&[usize]>) -> B::Vector),
+    Lent(LendVector<B>),
 }
 
 /// A model's parameters, waiting to be taken. Asking for one that its own naming lacks is a bug, and panics.
@@ -136,12 +138,32 @@ impl<B: Backend> Weights<B> {
 
     /// The values at `places`, or else all of them.
     pub fn picked(&mut self, name: &str, places: Option<&[usize]>) -> B::Vector {
-        if let Some(Loaded::Lent(lend)) = self.loaded.get(name) {
-            return lend(&self.backend, name, places);
+        self.derived(&[name], places, 0.0)
+    }
+
+    /// Several vectors end to end.
+    pub fn joined(&mut self, names: &[&str]) -> B::Vector {
+        self.derived(names, None, 0.0)
+    }
+
+    /// One more than each value.
+    pub fn plus_one(&mut self, name: &str) -> B::Vector {
+        self.derived(&[name], None, 1.0)
+    }
+
+    fn derived(&mut self, names: &[&str], places: Option<&[usize]>, offset: f32) -> B::Vector {
+        if let Some(Loaded::Lent(lend)) = self.loaded.get(names[0]) {
+            return lend(&self.backend, names, places, offset);
         }
-        let values = self.values(name);
+        let values: Vec<_> = names.iter().flat_map(|name| self.values(name)).map(|value| value + offset).collect();
         let picked = places.map(|places| places.iter().map(|&place| values[place]).collect());
         self.backend.vector(picked.unwrap_or(values))
+    }
+
+    /// Without its bias or its factors.
+    pub fn matrix(&mut self, name: &str) -> B::Matrix {
+        let Some(Loaded::Matrix { matrix, .. }) = self.loaded.remove(name) else { panic!("{name} is not a matrix") };
+        matrix
     }
 
     pub fn table(&mut self, name: &str) -> B::Table {

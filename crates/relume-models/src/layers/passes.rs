@@ -116,3 +116,27 @@ pub fn read_rows<B: Backend>(
     values.chunks_exact(vocabulary).for_each(take);
     Ok(())
 }
+
+/// A span for the whole of each sequence, in a slot of its own.
+pub fn whole_spans(sequences: &[&[u32]]) -> Vec<Span> {
+    let span = |(slot, ids): (usize, &&[u32])| Span { rows: ids.len(), position: 0, slot, keys: ids.len() };
+    sequences.iter().enumerate().map(span).collect()
+}
+
+/// The logits of each group of rows of `normed` in turn.
+pub fn logits_of<B: Backend>(
+    b: &B,
+    head: &Linear<B>,
+    soft_cap: Option<f32>,
+    normed: &B::Buffer,
+    groups: &[&[u32]],
+) -> Result<Vec<f32>> {
+    let (mut selected, mut logits, mut all) = Default::default();
+    for rows in groups {
+        b.select(normed, rows, &mut selected);
+        b.linear(head, &selected, Epilogue::Store(&mut logits));
+        soft_cap.iter().for_each(|&cap| b.soft_cap(cap, &mut logits));
+        b.read(&logits, &mut all)?;
+    }
+    Ok(all)
+}

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use relume_compute::{Backend, CacheShape, Capacity, Epilogue, Linear, Result, Span};
 
-use super::passes::{Chunk, Logits, PASS_ROWS, Rows, Sink, chunks, read_rows, whole};
+use super::passes::{Chunk, Logits, PASS_ROWS, Rows, Sink, chunks, logits_of, read_rows, whole, whole_spans};
 use super::stack::{Decoder, Encoder, Pass, Scratch};
-use crate::contract::{Cancellation, Facts, Feed, LanguageModel, Output, Sequence, Session};
+use crate::contract::{Cancellation, Facts, Feed, Forced, LanguageModel, Output, Sequence, Session};
 
 /// A bound model of any transformer family.
 pub struct Transformer<B: Backend> {
@@ -28,6 +28,36 @@ impl<B: Backend> LanguageModel for Transformer<B> {
 
     fn session(&self, cancellation: Cancellation) -> Box<dyn Session + '_> {
         Box::new(TransformerSession::new(self, cancellation))
+    }
+
+    fn teacher_force(&self, Forced { sources, fed, wanted }: Forced<'_>) -> Result<Vec<f32>> {
+        let (b, (decoder, head)) = (&*self.backend, self.decoder.as_ref().expect("only decoders have logits"));
+        let (spans, of_sources, s) = (&whole_spans(fed), whole_spans(sources), &mut Scratch::default());
+        let mut encoded = self.cache_for(self.cache.layers, &of_sources)?;
+        if let Some(encoder) = &self.encoder {
+            b.gather(&self.embedding, &sources.concat(), &mut s.stream);
+            encoder.forward(b, &of_sources, &mut self.cache_for(1, &of_sources)?, s);
+            decoder.read_source(b, &of_sources, &mut encoded, s);
+        }
+        let source_spans: &Vec<_> =
+            &spans.iter().zip(of_sources).map(|(own, of)| Span { keys: of.keys, ..*own }).collect();
+        // A sequence's last token is only a label, but it counts towards the length.
+        let is_long: &Vec<_> =
+            &fed.iter().map(|ids| decoder.long_after().is_some_and(|limit| ids.len() >= limit)).collect();
+        let cache = &mut self.cache_for(self.cache.layers, spans)?;
+        b.gather(&self.embedding, &fed.concat(), &mut s.stream);
+        decoder.forward(b, &mut Pass { spans, is_long, cache, source_spans, sources: &encoded, wanted: None }, s);
+        logits_of(b, head, self.logit_cap, &s.normed, wanted)
+    }
+}
+
+impl<B: Backend> Transformer<B> {
+    fn cache_for(&self, layers: usize, spans: &[Span]) -> Result<B::Cache> {
+        let mut cache = self.backend.cache(CacheShape { layers, ..self.cache });
+        for &Span { slot, rows, .. } in spans {
+            self.backend.reserve(&mut cache, slot, Capacity { held: 0, certain: rows, possible: rows })?;
+        }
+        Ok(cache)
     }
 }
 

@@ -1,143 +1,155 @@
-//! The backward pass: runs the recorded operations in reverse.
+//! From the gradient of each operation's value to those of its inputs and weights.
 
-use std::mem;
-
-use relume_compute::learn::{Activations, Learner};
+use relume_compute::learn::Activations;
 
 use super::dropout::OwnedMasks;
-use super::{Attention, Matrix, Operation, Recording, Value};
+use super::graph::{Attention, Node, Operation, Term, Value};
+use super::machine::{Machine, Values};
+use super::store::Home;
 
-/// The gradients of the results whose operations have not been reached yet.
-struct OutputGradients<'a> {
-    by_value: Vec<Option<Activations>>,
-    free: &'a mut Vec<Activations>,
-    results: &'a [Activations],
-}
-
-impl OutputGradients<'_> {
-    fn take(&mut self, value: Value) -> Activations {
-        self.by_value[value.0].take().expect("every result leads to the loss")
+impl Machine<'_> {
+    pub fn backward(&mut self, value: Value, values: &Values) {
+        let node = &self.nodes[value];
+        let (dy, input) = (self.pending.remove(&value).expect("it leads to a loss"), |index| values.of(node, index));
+        match &node.operation {
+            Operation::Constant(_) | Operation::Loss => {}
+            Operation::Vector(vector) => {
+                vector.places.iter().zip(dy.values()).for_each(|(&at, gradient)| self.gradients[at] += gradient);
+            }
+            Operation::Gather { table, ids } => {
+                if let Home::Trained { start, .. } = table.home {
+                    scatter(&dy, ids, &mut self.gradients[table.range(start)]);
+                }
+            }
+            Operation::Select(rows) => self.add_to(node.inputs[0], |_, dx| scatter(&dy, rows, dx.values_mut())),
+            &Operation::Norm { ref columns, centred, epsilon } => {
+                let (norm, mut dx) = (values.norm(node, 1, centred, epsilon), self.so_far(node.inputs[0]));
+                let sums = self.learner.norm_back(&norm, columns.clone(), input(0), &dy, &mut dx);
+                self.accumulate(node.inputs[0], dx);
+                for (&vector, sums) in node.inputs[1..].iter().zip(sums.chunks_exact(norm.scale.len())) {
+                    self.set(vector, |_, gradient| gradient.values_mut().copy_from_slice(sums));
+                }
+            }
+            Operation::Product { terms, biases } => {
+                terms.iter().for_each(|term| self.term_back(node, term, values, &dy));
+                for (&column, &bias) in biases.iter().zip(&node.inputs[node.inputs.len() - biases.len()..]) {
+                    self.add_to(bias, |machine, sum| {
+                        machine.learner.sum_rows(dy.grid().columns(column..column + sum.width()), sum.values_mut());
+                    });
+                }
+            }
+            Operation::Activate { activations, masks } => self.set(node.inputs[0], |machine, dx| {
+                machine.learner.activate_back(activations, masks.as_ref().map(OwnedMasks::view), input(0), &dy, dx);
+            }),
+            Operation::ActivateApart(runs) => {
+                self.set(node.inputs[0], |machine, dx| machine.learner.activate_apart(runs, input(0), Some(&dy), dx));
+            }
+            Operation::Mix { factor, masks } => {
+                let masks = masks.as_ref().map(OwnedMasks::view);
+                self.set(node.inputs[0], |machine, dx| machine.learner.mix(Some(&dy), *factor, masks, None, dx));
+                if let Some(&addend) = node.inputs.get(1) {
+                    return self.accumulate(addend, dy);
+                }
+            }
+            Operation::Gate => {
+                for own in 0..2 {
+                    self.set(node.inputs[own], |machine, dx| machine.learner.gate(&dy, input(1 - own), dx));
+                }
+            }
+            Operation::Drop { rate, streams, site } => self.set(node.inputs[0], |machine, dx| {
+                machine.learner.drop_out(*rate, |row| streams[row].fork(*site).bits(), &dy, dx);
+            }),
+            Operation::Rope(heads) => {
+                self.set(node.inputs[0], |machine, dx| machine.learner.rope(input(1), *heads, true, &dy, dx));
+            }
+            Operation::Attend(with) => self.attend_back(node, with, values, &dy),
+            Operation::Shift(sequences) => {
+                self.set(node.inputs[0], |machine, dx| machine.learner.shift(sequences, true, &dy, dx));
+            }
+            Operation::Lerp => {
+                let mut gradients = [0, 1, 2].map(|index| self.pool.take(&self.nodes[node.inputs[index]]));
+                self.learner.lerp_back(values.first(node), &dy, gradients.each_mut());
+                node.inputs.iter().zip(gradients).for_each(|(&input, gradient)| self.accumulate(input, gradient));
+            }
+            Operation::Wkv(with) => {
+                let mut gradients: Vec<_> = node.inputs.iter().map(|&input| self.so_far(input)).collect();
+                values.recurrence(node, with, |it| self.learner.wkv_back(it, &with.sequences, &dy, &mut gradients));
+                node.inputs.iter().zip(gradients).for_each(|(&input, gradient)| self.accumulate(input, gradient));
+            }
+        }
+        self.pool.give(node, dy);
     }
 
-    /// Memory for the gradient of `value`. Reusing it at one width keeps a narrow buffer from taking a wide one's room.
-    fn allocate(&mut self, value: Value) -> Activations {
-        let like = &self.results[value.0];
-        let found = self.free.iter().rposition(|buffer| buffer.width() == like.width());
-        let mut buffer = found.map(|at| self.free.remove(at)).unwrap_or_default();
-        buffer.reshape(like.rows(), like.width());
-        buffer
+    /// Takes out the gradient that `value` has so far, or else zeros.
+    fn so_far(&mut self, value: Value) -> Activations {
+        self.pending.remove(&value).unwrap_or_else(|| {
+            let mut zeros = self.pool.take(&self.nodes[value]);
+            self.learner.zero(self.nodes[value].shape, &mut zeros);
+            zeros
+        })
     }
 
-    /// The gradient of `value`, and whether anything has been accumulated in it.
-    fn accumulated(&mut self, value: Value) -> (&mut Activations, bool) {
-        let exists = self.by_value[value.0].is_some();
-        let buffer = if exists { self.take(value) } else { self.allocate(value) };
-        (self.by_value[value.0].insert(buffer), exists)
-    }
-
-    fn set(&mut self, value: Value, gradient: Activations) {
-        assert!(self.by_value[value.0].replace(gradient).is_none(), "only a product or a norm adds to a gradient");
-    }
-}
-
-struct BackwardPass<'a> {
-    learner: &'a mut Learner,
-    weights: &'a [f32],
-    gradients: &'a mut [f32],
-    pending: OutputGradients<'a>,
-}
-
-impl Recording {
-    /// Adds to the weights' `gradients`. The pass must end in a product, whose buffer now holds its gradient.
-    pub fn backward(&mut self, gradients: &mut [f32]) {
-        let Self { learner, weights, results, used, operations, free, .. } = self;
-        let pending = OutputGradients { by_value: (0..*used).map(|_| None).collect(), free, results };
-        let mut pass = BackwardPass { learner, weights, gradients, pending };
-        let Some(Operation::Product { parts, x, out }) = operations.pop() else { panic!("a pass ends with its head") };
-        pass.product(&parts, x, &results[out.0]);
-        for operation in mem::take(operations).into_iter().rev() {
-            pass.propagate(operation);
+    /// If `value` needs a gradient, runs a kernel that writes a part of it.
+    fn set(&mut self, value: Value, kernel: impl FnOnce(&mut Self, &mut Activations)) {
+        if self.nodes[value].needs_gradient {
+            let mut gradient = self.pool.take(&self.nodes[value]);
+            kernel(self, &mut gradient);
+            self.accumulate(value, gradient);
         }
     }
-}
 
-impl BackwardPass<'_> {
-    fn propagate(&mut self, operation: Operation) {
-        let results = self.pending.results;
-        let consumed = match operation {
-            Operation::Gather { table, ids, out } => {
-                let (dy, rows) = (self.pending.take(out), &mut self.gradients[table.range]);
-                for (dy, id) in dy.values().chunks_exact(table.columns).zip(ids) {
-                    rows[id as usize * table.columns..].iter_mut().zip(dy).for_each(|(sum, dy)| *sum += dy);
-                }
-                dy
-            }
-            Operation::Norm { scale, epsilon, x, out } => {
-                let (dy, (dx, exists)) = (self.pending.take(out), self.pending.accumulated(x));
-                if !exists {
-                    dx.values_mut().fill(0.0);
-                }
-                let mut dscale = vec![0.0; dy.width()];
-                self.learner.norm_back((&scale.read(self.weights), epsilon), &results[x.0], &dy, dx, &mut dscale);
-                scale.add_to(self.gradients, &dscale);
-                dy
-            }
-            Operation::Product { parts, x, out } => {
-                let dy = self.pending.take(out);
-                self.product(&parts, x, &dy);
-                dy
-            }
-            Operation::Activate { activations, masks, x, out } => {
-                let (dy, mut dx) = (self.pending.take(out), self.pending.allocate(x));
-                let masks = masks.as_ref().map(OwnedMasks::view);
-                self.learner.activate_back(&activations, masks, &results[x.0], &dy, &mut dx);
-                self.pending.set(x, dx);
-                dy
-            }
-            Operation::Attend { attention, out } => {
-                let dy = self.pending.take(out);
-                self.attend(&attention, &dy);
-                dy
-            }
-            Operation::Mix { factor, masks, addend, x } => {
-                let (dy, mut dx) = (self.pending.take(x), self.pending.allocate(x));
-                self.learner.mix(Some(&dy), factor, masks.as_ref().map(OwnedMasks::view), None, &mut dx);
-                self.pending.set(x, dx);
-                match addend {
-                    Some(addend) => return self.pending.set(addend, dy),
-                    None => dy,
+    /// If `value` needs a gradient, runs a kernel that adds to it.
+    fn add_to(&mut self, value: Value, kernel: impl FnOnce(&mut Self, &mut Activations)) {
+        if self.nodes[value].needs_gradient {
+            let mut gradient = self.so_far(value);
+            kernel(self, &mut gradient);
+            self.accumulate(value, gradient);
+        }
+    }
+
+    fn term_back(&mut self, node: &Node, term: &Term, values: &Values, dy: &Activations) {
+        let (dy, matrix, x) = (dy.grid().columns(term.outputs()), &term.matrix, node.inputs[term.input]);
+        if let Home::Trained { start, is_transposed } = matrix.home {
+            let x = values.of(node, term.input).grid().columns(term.inputs());
+            let (a, b) = if is_transposed { (x, dy) } else { (dy, x) };
+            self.learner.multiply(a.turned(), b, &mut self.gradients[matrix.range(start)], b.shape()[1], true);
+        }
+        let adds = self.pending.contains_key(&x) || matrix.inputs < self.nodes[x].shape[1];
+        let kernel = |Self { learner, frozen, weights, .. }: &mut Self, dx: &mut Activations| {
+            let (stride, dx) = (dx.width(), &mut dx.values_mut()[term.first_input..]);
+            match matrix.home {
+                Home::Frozen(index) => learner.multiply_frozen_back(dy, &frozen.matrices[index], dx, stride, adds),
+                Home::Trained { start, is_transposed } => {
+                    learner.multiply(dy, matrix.view(&weights[matrix.range(start)], is_transposed), dx, stride, adds);
                 }
             }
         };
-        self.pending.free.push(consumed);
+        if adds { self.add_to(x, kernel) } else { self.set(x, kernel) }
     }
 
-    fn product(&mut self, parts: &[Matrix], x: Value, dy: &Activations) {
-        let (input, (dx, exists)) = (self.pending.results[x.0].grid(), self.pending.accumulated(x));
-        let (mut column, width) = (0, dx.width());
-        for part in parts {
-            let dy = dy.grid().columns(column..column + part.outputs());
-            let (a, b) = if part.is_transposed { (dy, input) } else { (input, dy) };
-            self.learner.multiply(a.turned(), b, &mut self.gradients[part.range.clone()], part.columns, true);
-            let adds = exists || column > 0;
-            self.learner.multiply(dy, part.view(self.weights).turned(), dx.values_mut(), width, adds);
-            column += part.outputs();
+    fn attend_back(&mut self, node: &Node, with: &Attention, values: &Values, dy: &Activations) {
+        let (queries, memory) = (node.inputs[0], node.inputs[1]);
+        let mut dqueries = self.pool.take(&self.nodes[queries]);
+        let mut dmemory = (memory != queries).then(|| self.pool.take(&self.nodes[memory]));
+        let bias = node.inputs.get(2).copied().filter(|&bias| self.nodes[bias].needs_gradient);
+        let mut dbias = bias.map(|bias| self.so_far(bias));
+        let attended = values.attended(node, with);
+        self.learner.attend_back(
+            attended,
+            dy,
+            &mut dqueries,
+            dmemory.as_mut(),
+            dbias.as_mut().map(|it| it.values_mut()),
+        );
+        for (&input, gradient) in node.inputs.iter().zip([Some(dqueries), dmemory, dbias]) {
+            gradient.into_iter().for_each(|gradient| self.accumulate(input, gradient));
         }
     }
+}
 
-    fn attend(&mut self, attention: &Attention, dy: &Activations) {
-        let Attention { queries, memory, bias, .. } = attention;
-        let mut dqueries = self.pending.allocate(*queries);
-        let mut dmemory = (memory != queries).then(|| self.pending.allocate(*memory));
-        let mut dbias = bias.as_ref().map(|(_, table)| vec![0.0; table.len()]);
-        let operands = attention.operands(self.pending.results);
-        self.learner.attend_back(operands, dy, &mut dqueries, dmemory.as_mut(), dbias.as_deref_mut());
-        self.pending.set(*queries, dqueries);
-        if let Some(dmemory) = dmemory {
-            self.pending.set(*memory, dmemory);
-        }
-        if let (Some((places, _)), Some(dbias)) = (bias, dbias) {
-            places.add_to(self.gradients, &dbias);
-        }
+/// `sums[rows[i]] += dy[i]`.
+fn scatter(dy: &Activations, rows: &[u32], sums: &mut [f32]) {
+    for (own, &row) in dy.values().chunks_exact(dy.width()).zip(rows) {
+        sums[row as usize * own.len()..].iter_mut().zip(own).for_each(|(sum, dy)| *sum += dy);
     }
 }

@@ -1,6 +1,7 @@
 //! Dropout's masks. Each example has its own stream, so they do not depend on how a batch is divided.
 
 use std::iter::repeat_n;
+use std::sync::Arc;
 
 use relume_compute::Site;
 use relume_compute::learn::{Masks, QueryKeyRanges};
@@ -23,6 +24,11 @@ pub struct OwnedMasks {
 }
 
 impl OwnedMasks {
+    /// The same `factors` for each of so many `rows`.
+    pub fn of_columns(factors: Vec<f32>, rows: usize) -> Self {
+        Self { factors, choice: vec![0; rows] }
+    }
+
     pub fn view(&self) -> Masks<'_> {
         Masks { factors: &self.factors, choice: &self.choice }
     }
@@ -31,6 +37,12 @@ impl OwnedMasks {
 impl Dropout {
     pub fn new(rate: f32, streams: Vec<Random>) -> Self {
         Self { rate, streams, lengths: Vec::new() }
+    }
+
+    /// A stream for each row of the `side` that is running.
+    pub(super) fn of_rows(&self, side: usize) -> Arc<[Random]> {
+        let examples = self.streams.iter().map(|stream| stream.fork(side as u64)).zip(&self.lengths);
+        examples.flat_map(|(stream, &length)| (0..length).map(move |position| stream.fork(position as u64))).collect()
     }
 
     /// As in T5X, all positions of an example share a mask, except after a side's last norm.

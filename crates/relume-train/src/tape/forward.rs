@@ -1,80 +1,79 @@
-//! The forward pass: runs each operation, and records it.
-
-use std::mem;
+//! The value of each operation.
 
 use relume_compute::learn::Activations;
-use relume_compute::{Activation, Site};
 
 use super::dropout::OwnedMasks;
-use super::{Attention, Matrix, Operation, Recording, Value, Vector};
+use super::graph::{Node, Operation, Term};
+use super::machine::{Machine, Values};
+use super::store::{Home, Matrix};
 
-impl Recording {
-    /// A new result, which `fill` writes.
-    fn result(&mut self, fill: impl FnOnce(&mut Self, &mut Activations)) -> Value {
-        if self.used == self.results.len() {
-            self.results.push(Activations::default());
+impl Machine<'_> {
+    pub fn forward(&mut self, node: &Node, values: &Values) -> Activations {
+        let mut result = self.pool.take(node);
+        let (out, learner, input) = (&mut result, &mut *self.learner, |index| values.of(node, index));
+        match &node.operation {
+            Operation::Constant(constant) => out.values_mut().copy_from_slice(constant),
+            Operation::Vector(vector) => {
+                let all = if vector.is_trained { self.weights } else { &self.frozen.values };
+                out.values_mut().iter_mut().zip(&*vector.places).for_each(|(out, &at)| *out = all[at] + vector.offset);
+            }
+            Operation::Gather { table, ids } => self.gather(table, ids, out),
+            Operation::Select(rows) => learner.select(input(0), rows, out),
+            &Operation::Norm { ref columns, centred, epsilon } => {
+                learner.norm(&values.norm(node, 1, centred, epsilon), columns.clone(), input(0), out);
+            }
+            Operation::Product { terms, biases } => {
+                for (index, term) in terms.iter().enumerate() {
+                    let adds = terms[..index].iter().any(|earlier| earlier.first_output == term.first_output);
+                    self.term(term, input(term.input), adds, out);
+                }
+                for (&column, index) in biases.iter().zip(node.inputs.len() - biases.len()..) {
+                    self.learner.add_bias(input(index).values(), column, out);
+                }
+            }
+            Operation::Activate { activations, masks } => {
+                learner.activate(activations, masks.as_ref().map(OwnedMasks::view), input(0), out);
+            }
+            Operation::ActivateApart(runs) => learner.activate_apart(runs, input(0), None, out),
+            Operation::Mix { factor, masks } => {
+                let addend = (node.inputs.len() > 1).then(|| input(1));
+                learner.mix(Some(input(0)), *factor, masks.as_ref().map(OwnedMasks::view), addend, out);
+            }
+            Operation::Gate => learner.gate(input(0), input(1), out),
+            Operation::Drop { rate, streams, site } => {
+                learner.drop_out(*rate, |row| streams[row].fork(*site).bits(), input(0), out);
+            }
+            Operation::Rope(heads) => learner.rope(input(1), *heads, false, input(0), out),
+            Operation::Attend(with) => learner.attend(values.attended(node, with), out),
+            Operation::Shift(sequences) => learner.shift(sequences, false, input(0), out),
+            Operation::Lerp => learner.lerp(values.first(node), out),
+            Operation::Wkv(with) => values.recurrence(node, with, |it| learner.wkv(it, &with.sequences, out)),
+            Operation::Loss => {}
         }
-        let mut buffer = mem::take(&mut self.results[self.used]);
-        fill(self, &mut buffer);
-        self.results[self.used] = buffer;
-        self.used += 1;
-        Value(self.used - 1)
+        result
     }
 
-    pub(super) fn gather(&mut self, table: &Matrix, ids: &[u32]) -> Value {
-        let out = self.result(|tape, out| {
-            let (rows, width) = (&tape.weights[table.range.clone()], table.columns);
-            for (out, &id) in out.reshape(ids.len(), width).chunks_exact_mut(width).zip(ids) {
-                out.copy_from_slice(&rows[id as usize * width..][..width]);
+    fn gather(&self, table: &Matrix, ids: &[u32], out: &mut Activations) {
+        match table.home {
+            Home::Frozen(index) => self.learner.gather_frozen(&self.frozen.tables[index], ids, out),
+            Home::Trained { start, .. } => {
+                let (rows, width) = (&self.weights[table.range(start)], table.inputs);
+                for (out, &id) in out.values_mut().chunks_exact_mut(width).zip(ids) {
+                    out.copy_from_slice(&rows[id as usize * width..][..width]);
+                }
             }
-        });
-        self.operations.push(Operation::Gather { table: table.clone(), ids: ids.to_vec(), out });
-        out
+        }
     }
 
-    pub(super) fn norm(&mut self, scale: &Vector, epsilon: f32, x: Value) -> Value {
-        let out =
-            self.result(|tape, out| tape.learner.norm(&scale.read(&tape.weights), epsilon, &tape.results[x.0], out));
-        self.operations.push(Operation::Norm { scale: scale.clone(), epsilon, x, out });
-        out
-    }
-
-    pub(super) fn product(&mut self, parts: Vec<Matrix>, x: Value) -> Value {
-        let out = self.result(|Self { learner, weights, results, .. }, out| {
-            let width = parts.iter().map(Matrix::outputs).sum();
-            let mut out = out.reshape(results[x.0].rows(), width);
-            for part in &parts {
-                learner.multiply(results[x.0].grid(), part.view(weights), out, width, false);
-                out = &mut out[part.outputs()..];
+    fn term(&mut self, term: &Term, x: &Activations, adds: bool, out: &mut Activations) {
+        let (x, stride, matrix) = (x.grid().columns(term.inputs()), out.width(), &term.matrix);
+        let out = &mut out.values_mut()[term.first_output..];
+        match matrix.home {
+            Home::Frozen(index) => self.learner.multiply_frozen(x, &self.frozen.matrices[index], out, stride, adds),
+            Home::Trained { start, is_transposed } => {
+                let w = matrix.view(&self.weights[matrix.range(start)], is_transposed);
+                self.learner.multiply(x, w.turned(), out, stride, adds);
             }
-        });
-        self.operations.push(Operation::Product { parts, x, out });
-        out
-    }
-
-    pub(super) fn activate(&mut self, activations: &[Activation], site: Option<Site>, x: Value) -> Value {
-        let masks = self.dropout.masks(site, self.results[x.0].width() / activations.len());
-        let out = self.result(|tape, out| {
-            tape.learner.activate(activations, masks.as_ref().map(OwnedMasks::view), &tape.results[x.0], out);
-        });
-        self.operations.push(Operation::Activate { activations: activations.to_vec(), masks, x, out });
-        out
-    }
-
-    pub(super) fn attend(&mut self, attention: Attention) -> Value {
-        let out = self.result(|tape, out| tape.learner.attend(attention.operands(&tape.results), out));
-        self.operations.push(Operation::Attend { attention, out });
-        out
-    }
-
-    pub(super) fn mix(&mut self, factor: f32, site: Option<Site>, addend: Option<Value>, x: Value) {
-        assert_eq!(x.0 + 1, self.used, "only the newest result, which nothing has read, may change");
-        let (earlier, [buffer, ..]) = self.results.split_at_mut(x.0) else { unreachable!("it was just made") };
-        let masks = self.dropout.masks(site, buffer.width());
-        if factor != 1.0 || masks.is_some() || addend.is_some() {
-            let added = addend.map(|addend| &earlier[addend.0]);
-            self.learner.mix(None, factor, masks.as_ref().map(OwnedMasks::view), added, buffer);
-            self.operations.push(Operation::Mix { factor, masks, addend, x });
         }
     }
 }

@@ -5,4 +5,5 @@ mod gradients;
 mod kernels;
 mod optimizer;
 mod recipe;
+mod steps;
 mod support;

@@ -22,7 +22,7 @@ pub fn open(fixture: &str, overrides: &[(&str, &str)]) -> (Checkpoint, Recognise
 }
 
 pub fn trainer_on(cpu: CpuOptions, (checkpoint, recognised): &(Checkpoint, Recognised), gin: &str) -> Trainer {
-    let model = Trainable::new(Parameters::stored(recognised, checkpoint).unwrap(), None).unwrap();
+    let model = Trainable::t5x(Parameters::stored(recognised, checkpoint).unwrap(), None).unwrap();
     Trainer::new(&model, checkpoint, recipe(gin).unwrap(), Cpu::new(cpu).unwrap()).unwrap()
 }
 

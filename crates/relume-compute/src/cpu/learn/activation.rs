@@ -39,6 +39,29 @@ impl Learner {
             dispatch!(self.cpu.kernels, s => back(s, activations, mask, x.0.row(index), dy.0.row(index), dx));
         });
     }
+
+    /// Gives each run of columns, of the width beside it, its own activation. With `dy`, `out` is the gradient.
+    pub fn activate_apart(
+        &self,
+        runs: &[(Activation, usize)],
+        x: &Activations,
+        dy: Option<&Activations>,
+        out: &mut Activations,
+    ) {
+        out.reshape(x.rows(), x.width());
+        self.cpu.each_row(&mut out.0, 8, |index, row| {
+            let mut first = 0;
+            for &(activation, width) in runs {
+                let (x, out) = (&x.0.row(index)[first..][..width], &mut row[first..][..width]);
+                match (activation, dy.map(|dy| &dy.0.row(index)[first..][..width])) {
+                    (Activation::Identity, dy) => out.copy_from_slice(dy.unwrap_or(x)),
+                    (_, None) => dispatch!(self.cpu.kernels, s => forward(s, &[activation], None, x, out)),
+                    (_, Some(dy)) => dispatch!(self.cpu.kernels, s => back(s, &[activation], None, x, dy, out)),
+                }
+                first += width;
+            }
+        });
+    }
 }
 
 fn forward<S: Simd>(s: S, activations: &[Activation], mask: Option<&[f32]>, x: &[f32], out: &mut [f32]) {

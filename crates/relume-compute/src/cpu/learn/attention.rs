@@ -6,13 +6,13 @@
 use std::ops::Range;
 
 use super::product::{Desk, Place};
-use super::{Activations, Learner, MatrixView, share};
-use crate::Mask;
+use super::{Activations, Learner, MatrixView, add_shares, share};
 use crate::cpu::isa::dispatch;
 use crate::cpu::pool::Disjoint;
-use crate::cpu::simd::{LANES, Simd, inlined, kernel};
+use crate::cpu::simd::{LANES, Simd, inlined, kernel, math};
 use crate::cpu::tiles::Sums;
 use crate::cpu::{Local, rows};
+use crate::{Activation, Mask};
 
 /// The queries whose weights are held at once.
 const BLOCK: usize = 96;
@@ -26,7 +26,7 @@ pub struct QueryKeyRanges {
     pub keys: Range<usize>,
 }
 
-/// `(softmax(q·kᵀ + bias) · dropout) · v`, for each head of each sequence.
+/// `(softmax(soft_cap(scale · q·kᵀ) + bias) · dropout) · v`, for each head of each sequence.
 #[derive(Clone, Copy)]
 pub struct Attended<'a> {
     /// Its rows start with the queries.
@@ -35,12 +35,18 @@ pub struct Attended<'a> {
     pub memory: &'a Activations,
     /// Between them they have every row of both.
     pub sequences: &'a [QueryKeyRanges],
-    /// How many.
+    /// Those of the queries.
     pub heads: usize,
+    /// Those of the keys, and of the values. Consecutive heads of the queries share one.
+    pub key_value_heads: usize,
     /// The width of each.
     pub head_size: usize,
-    /// Whether a query sees no key after its own position.
-    pub is_causal: bool,
+    /// Multiplies the scores.
+    pub scale: f32,
+    /// The bound of the scores, if they have one.
+    pub soft_cap: Option<f32>,
+    /// Which keys a query sees.
+    pub mask: Mask,
     /// `[heads, 2 · reach + 1]`, by the key's position minus the query's. Greater distances count as the last.
     pub bias: Option<&'a [f32]>,
     /// `[heads, rows of memory]`: a factor for each key's weight, the same for all queries.
@@ -67,11 +73,16 @@ impl Learner {
         dmemory: Option<&mut Activations>,
         dbias: Option<&mut [f32]>,
     ) {
-        let Attended { queries, memory, heads, .. } = attended;
+        let Attended { queries, memory, heads, key_value_heads, head_size, .. } = attended;
         let dqueries = Disjoint::new(dqueries.reshape(queries.rows(), queries.width()));
         let dmemory = dmemory.map(|dmemory| Disjoint::new(dmemory.reshape(memory.rows(), memory.width())));
-        let places =
-            [Place::new(&dqueries, queries.width()), Place::new(dmemory.as_ref().unwrap_or(&dqueries), memory.width())];
+        let (width, shared) = (heads * head_size, key_value_heads * head_size);
+        let dkeys =
+            Place::new(dmemory.as_ref().unwrap_or(&dqueries), memory.width()).at(0, memory.width() - 2 * shared);
+        // Heads that share their keys are still tasks of their own, so their gradients are first kept apart.
+        let apart = Disjoint::new(self.widened.take::<f32>(if shared < width { memory.rows() * 2 * width } else { 0 }));
+        let own = if shared < width { Place::new(&apart, 2 * width) } else { dkeys };
+        let places = [Place::new(&dqueries, queries.width()), own, own.at(0, width)];
         let shares = self.partial.take::<f32>(heads * (queries.rows() + memory.rows()));
         let disjoint = Disjoint::new(shares);
         self.cpu.engine().workers.run(attended.tasks(), attended.work(), |task, local| {
@@ -80,6 +91,15 @@ impl Learner {
             let by_distance = unsafe { disjoint.slice(head.distances()) };
             dispatch!(self.cpu.kernels, s => head.back(s, dy, places, by_distance, local));
         });
+        if shared < width {
+            self.cpu.engine().workers.run(memory.rows(), memory.rows() * 2 * width, |row, _| {
+                // SAFETY: each row is one task's.
+                let (all, sums) = unsafe { (own.row(row, 2 * width), dkeys.row(row, 2 * shared)) };
+                sums.fill(0.0);
+                let groups = all.chunks_exact(width / key_value_heads).zip(sums.chunks_exact_mut(head_size));
+                groups.for_each(|(group, sum)| add_shares(group, sum));
+            });
+        }
         let Some(dbias) = dbias else { return };
         for head in (0..attended.tasks()).map(|task| attended.head(task)) {
             head.bias_places(dbias.len()).zip(&shares[head.distances()]).for_each(|(at, share)| dbias[at] += share);
@@ -103,14 +123,19 @@ impl<'a> Attended<'a> {
 
     fn head(self, task: usize) -> Head<'a> {
         let (ranges, index) = (&self.sequences[task / self.heads], task % self.heads);
-        let (column, width) = (index * self.head_size, self.heads * self.head_size);
-        let columns = [column, self.memory.width() - 2 * width + column, self.memory.width() - width + column];
+        let (column, shared) = (index * self.head_size, index / (self.heads / self.key_value_heads));
         let cut = |sheet: &'a Activations, rows: &Range<usize>, first: usize| {
             sheet.grid().rows(rows.clone()).columns(first..first + self.head_size)
         };
-        let [k, v] = [1, 2].map(|which| cut(self.memory, &ranges.keys, columns[which]));
+        let [k, v] = [2, 1].map(|from_end| {
+            cut(
+                self.memory,
+                &ranges.keys,
+                self.memory.width() - (from_end * self.key_value_heads - shared) * self.head_size,
+            )
+        });
         let dropout = self.dropout.map(|factors| &factors[index * self.memory.rows()..][ranges.keys.clone()]);
-        Head { of: self, ranges, index, columns, q: cut(self.queries, &ranges.queries, column), k, v, dropout }
+        Head { of: self, ranges, index, column, q: cut(self.queries, &ranges.queries, column), k, v, dropout }
     }
 }
 
@@ -118,8 +143,8 @@ struct Head<'a> {
     of: Attended<'a>,
     ranges: &'a QueryKeyRanges,
     index: usize,
-    /// Where its queries, keys and values start in their rows.
-    columns: [usize; 3],
+    /// Where its queries start in their rows.
+    column: usize,
     q: MatrixView<'a>,
     k: MatrixView<'a>,
     v: MatrixView<'a>,
@@ -140,15 +165,15 @@ impl Head<'_> {
             .map(move |at| self.index * (2 * reach + 1) + (at + reach + 1).saturating_sub(self.q.rows).min(2 * reach))
     }
 
-    /// Some queries, and how many keys they see. The last come first, as they see all.
-    fn blocks(&self) -> impl Iterator<Item = (Range<usize>, usize)> {
+    /// Some queries, and the keys that they see between them.
+    fn blocks(&self) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
         let size = self.q.rows.div_ceil(self.q.rows.div_ceil(BLOCK));
         let blocks = (0..self.q.rows).step_by(size).rev().map(move |first| first..self.q.rows.min(first + size));
-        blocks.map(|block| (block.clone(), self.seen(block.end - 1)))
+        blocks.map(|block| (block.clone(), self.seen(block.start).start..self.seen(block.end - 1).end))
     }
 
-    fn seen(&self, query: usize) -> usize {
-        if self.of.is_causal { Mask::Causal } else { Mask::None }.visible(query, self.k.rows).end
+    fn seen(&self, query: usize) -> Range<usize> {
+        self.of.mask.visible(query, self.k.rows)
     }
 
     fn bias<'b>(&self, room: &'b mut [f32]) -> Option<&'b [f32]> {
@@ -157,28 +182,52 @@ impl Head<'_> {
         Some(room)
     }
 
-    /// The softmax of a block's scores, in rows of whole vectors.
-    fn weigh<S: Simd>(&self, s: S, block: Range<usize>, bias: Option<&[f32]>, desk: &mut Desk<'_>, out: &mut [Sums]) {
-        let keys = self.seen(block.end - 1);
-        product(s, desk, self.q.rows(block.clone()), self.k.rows(0..keys).turned(), out);
+    /// The softmax of a block's scores, in rows of whole vectors. `slopes` gets those of a soft cap, if it has room.
+    fn weigh<S: Simd>(
+        &self,
+        s: S,
+        (block, keys): (Range<usize>, Range<usize>),
+        bias: Option<&[f32]>,
+        desk: &mut Desk<'_>,
+        [out, slopes]: [&mut [Sums]; 2],
+    ) {
+        product(s, desk, self.q.rows(block.clone()), self.k.rows(keys.clone()).turned(), out);
+        let Attended { scale, soft_cap, .. } = self.of;
         kernel!(s, {
-            for (query, scores) in block.zip(out.chunks_exact_mut(keys.div_ceil(LANES))) {
-                let (seen, hidden) = scores.as_flattened_mut().split_at_mut(self.seen(query));
-                if let Some(bias) = bias {
-                    s.update(seen, [&bias[self.q.rows - 1 - query..]], inlined!(|x, [b]: [S::F; 1]| s.add(x, b)));
+            if let Some(cap) = soft_cap {
+                for (index, scores) in out.iter_mut().enumerate() {
+                    let tanh = math::activate(s, Activation::Tanh, s.mul(s.load(scores), s.splat(scale / cap)));
+                    s.store(s.mul(tanh, s.splat(cap)), scores);
+                    if let Some(slope) = slopes.get_mut(index) {
+                        s.store(s.mul(s.sub(s.splat(1.0), s.mul(tanh, tanh)), s.splat(scale)), slope);
+                    }
                 }
-                hidden.fill(f32::NEG_INFINITY);
+            } else if scale != 1.0 {
+                s.update(out.as_flattened_mut(), [], inlined!(|x, _| s.mul(x, s.splat(scale))));
+            }
+            for (query, scores) in block.zip(out.chunks_exact_mut(keys.len().div_ceil(LANES))) {
+                let (seen, row) = (self.seen(query), scores.as_flattened_mut());
+                if let Some(bias) = bias {
+                    let bias = &bias[self.q.rows - 1 - query + keys.start..];
+                    s.update(&mut row[..seen.end - keys.start], [bias], inlined!(|x, [b]: [S::F; 1]| s.add(x, b)));
+                }
+                row[..seen.start - keys.start].fill(f32::NEG_INFINITY);
+                row[seen.end - keys.start..].fill(f32::NEG_INFINITY);
                 let each = s.splat(rows::exponentiate(s, scores).recip());
                 s.update(scores.as_flattened_mut(), [], inlined!(|odds, _| share(s, odds, each)));
             }
         });
     }
 
-    fn drop_out<S: Simd>(&self, s: S, keys: usize, weights: &mut [Sums]) {
-        let Some(factors) = self.dropout else { return };
+    fn drop_out<S: Simd>(&self, s: S, keys: &Range<usize>, weights: &mut [Sums]) {
+        let Some(factors) = self.dropout.map(|factors| &factors[keys.clone()]) else { return };
         kernel!(s, {
-            for row in weights.chunks_exact_mut(keys.div_ceil(LANES)) {
-                s.update(&mut row.as_flattened_mut()[..keys], [factors], inlined!(|x, [f]: [S::F; 1]| s.mul(x, f)));
+            for row in weights.chunks_exact_mut(keys.len().div_ceil(LANES)) {
+                s.update(
+                    &mut row.as_flattened_mut()[..keys.len()],
+                    [factors],
+                    inlined!(|x, [f]: [S::F; 1]| s.mul(x, f)),
+                );
             }
         });
     }
@@ -187,12 +236,12 @@ impl Head<'_> {
         let Local { patches: upright, widened: panels, sums, scores, rounded, .. } = local;
         let (desk, bias) = (&mut Desk { upright, panels, sums }, self.bias(rounded.take(self.distances().len())));
         for (block, keys) in self.blocks() {
-            let weights = scores.take(block.len() * keys.div_ceil(LANES));
-            self.weigh(s, block.clone(), bias, desk, weights);
-            self.drop_out(s, keys, weights);
-            let out = out.at(self.ranges.queries.start + block.start, self.columns[0]);
+            let weights = scores.take(block.len() * keys.len().div_ceil(LANES));
+            self.weigh(s, (block.clone(), keys.clone()), bias, desk, [weights, &mut []]);
+            self.drop_out(s, &keys, weights);
+            let out = out.at(self.ranges.queries.start + block.start, self.column);
             // SAFETY: no other task has this head of these rows.
-            unsafe { desk.multiply(s, by_key(weights, keys), self.v.rows(0..keys), out, false) };
+            unsafe { desk.multiply(s, by_key(weights, keys.len()), self.v.rows(keys), out, false) };
         }
     }
 
@@ -200,36 +249,54 @@ impl Head<'_> {
         &self,
         s: S,
         dy: &Activations,
-        [dq, dm]: [Place<'_>; 2],
+        [dq, dk, dv]: [Place<'_>; 3],
         by_distance: &mut [f32],
         local: &mut Local,
     ) {
         let Local { patches: upright, widened: panels, sums, scores, rounded, .. } = local;
         let (desk, bias) = (&mut Desk { upright, panels, sums }, self.bias(rounded.take(self.distances().len())));
-        let dy = dy.grid().rows(self.ranges.queries.clone()).columns(self.columns[0]..self.columns[0] + self.q.columns);
-        let [dk, dv] = [1, 2].map(|which| dm.at(self.ranges.keys.start, self.columns[which]));
+        let dy = dy.grid().rows(self.ranges.queries.clone()).columns(self.column..self.column + self.q.columns);
+        let [dk, dv] = [dk, dv].map(|place| place.at(self.ranges.keys.start, self.column));
+        for place in [dk, dv] {
+            // SAFETY: no other task has this head of these rows.
+            (0..self.k.rows).for_each(|row| unsafe { place.row(row, self.k.columns) }.fill(0.0));
+        }
         by_distance.fill(0.0);
-        for (done, (block, keys)) in self.blocks().enumerate() {
-            let (size, dy) = (block.len() * keys.div_ceil(LANES), dy.rows(block.clone()));
-            let (weights, dscores) = scores.take(2 * size).split_at_mut(size);
-            self.weigh(s, block.clone(), bias, desk, weights);
-            product(s, desk, dy, self.v.rows(0..keys).turned(), dscores);
-            self.drop_out(s, keys, dscores);
-            let pairs = weights.chunks_exact(keys.div_ceil(LANES)).zip(dscores.chunks_exact_mut(keys.div_ceil(LANES)));
+        for (block, keys) in self.blocks() {
+            let (vectors, dy) = (keys.len().div_ceil(LANES), dy.rows(block.clone()));
+            let (weights, rest) = scores.take(3 * block.len() * vectors).split_at_mut(block.len() * vectors);
+            let (dscores, slopes) = rest.split_at_mut(weights.len());
+            self.weigh(s, (block.clone(), keys.clone()), bias, desk, [weights, slopes]);
+            product(s, desk, dy, self.v.rows(keys.clone()).turned(), dscores);
+            self.drop_out(s, &keys, dscores);
+            let pairs = weights.chunks_exact(vectors).zip(dscores.chunks_exact_mut(vectors));
             for (query, (weights, d)) in block.clone().zip(pairs) {
-                let dbias = bias.map(|_| &mut by_distance[self.q.rows - 1 - query..][..keys]);
-                softmax_back(s, weights.as_flattened(), &mut d.as_flattened_mut()[..keys], dbias);
+                let dbias = bias.map(|_| &mut by_distance[self.q.rows - 1 - query..][keys.clone()]);
+                softmax_back(s, weights.as_flattened(), &mut d.as_flattened_mut()[..keys.len()], dbias);
             }
-            self.drop_out(s, keys, weights);
-            let (dscores, dq) =
-                (by_key(dscores, keys), dq.at(self.ranges.queries.start + block.start, self.columns[0]));
+            self.scale_back(s, slopes.as_flattened(), dscores.as_flattened_mut());
+            self.drop_out(s, &keys, weights);
+            let (weights, dscores) = (by_key(weights, keys.len()), by_key(dscores, keys.len()));
+            let dq = dq.at(self.ranges.queries.start + block.start, self.column);
             // SAFETY: no other task has this head of these rows.
             unsafe {
-                desk.multiply(s, dscores, self.k.rows(0..keys), dq, false);
-                desk.multiply(s, dscores.turned(), self.q.rows(block), dk, done > 0);
-                desk.multiply(s, by_key(weights, keys).turned(), dy, dv, done > 0);
+                desk.multiply(s, dscores, self.k.rows(keys.clone()), dq, false);
+                desk.multiply(s, dscores.turned(), self.q.rows(block), dk.at(keys.start, 0), true);
+                desk.multiply(s, weights.turned(), dy, dv.at(keys.start, 0), true);
             }
         }
+    }
+
+    /// From the gradient of the scores to that of `q·kᵀ`.
+    fn scale_back<S: Simd>(&self, s: S, slopes: &[f32], d: &mut [f32]) {
+        let Attended { scale, soft_cap, .. } = self.of;
+        kernel!(s, {
+            if soft_cap.is_some() {
+                s.update(d, [slopes], inlined!(|d, [slope]: [S::F; 1]| s.mul(d, slope)));
+            } else if scale != 1.0 {
+                s.update(d, [], inlined!(|d, _| s.mul(d, s.splat(scale))));
+            }
+        });
     }
 }
 

@@ -20,8 +20,8 @@ pub struct Loss {
 pub struct Scored {
     /// Before its weight.
     pub loss: f32,
-    /// Whether greedy decoding would have chosen the target.
-    pub is_best: bool,
+    /// The id that greedy decoding would have chosen.
+    pub best: u32,
 }
 
 impl Learner {
@@ -48,7 +48,7 @@ impl Loss {
         kernel!(s, {
             let lowest = f32::NEG_INFINITY;
             let most = s.largest(s.fold(z, lowest, s.splat(lowest), inlined!(|most, v| s.max(v, most))));
-            let is_best = z[target] >= most && first_at_least(s, z, 0, most) == Some(target);
+            let best = first_at_least(s, z, 0, most).unwrap_or(0) as u32;
             // From here on logits are taken from their maximum, which keeps a small loss exact.
             let mut expected = (sure - unsure) * (z[target] - most);
             if unsure > 0.0 {
@@ -67,7 +67,7 @@ impl Loss {
             let each = s.splat(total.recip());
             s.update(z, [], inlined!(|odds, _| s.mul_add(share(s, odds, each), gain, floor)));
             z[target] -= weight * (sure - unsure);
-            Scored { loss: total.ln() - expected - entropy + self.z_loss * log_total * log_total, is_best }
+            Scored { loss: total.ln() - expected - entropy + self.z_loss * log_total * log_total, best }
         })
     }
 }

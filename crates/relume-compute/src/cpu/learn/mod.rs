@@ -1,27 +1,36 @@
-//! The kernels of training: products with weights that change, gradients, the loss and the optimizer's sweeps.
+//! The kernels of training: products with weights that change or are frozen, gradients, the loss and the optimizer's sweeps.
 //!
 //! Every sum is cut into pieces by the operands' shapes alone, and the pieces are added in order, so that no result
 //! depends on the number of threads. Kernels panic on operands that do not fit together.
 
 mod activation;
 mod attention;
+mod elements;
+mod frozen;
 mod loss;
 mod product;
 mod rows;
+mod state;
 mod sweeps;
 mod view;
+mod wkv;
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
 pub use self::attention::{Attended, QueryKeyRanges};
 pub use self::loss::{Loss, Scored};
 pub use self::rows::Masks;
 pub use self::sweeps::Factors;
 pub use self::view::MatrixView;
+pub use self::wkv::Recurrence;
 use super::Cpu;
 use super::memory::{Buffer, Pages, Scratch};
 use super::simd::Simd;
 use crate::Result;
+
+/// The rows whose part of a sum over all rows is one task's.
+const BLOCK: usize = 32;
 
 /// Probabilities below this count as zero. They would add nothing to a sum, but their products are subnormal numbers,
 /// on which some processors are a hundred times slower.
@@ -35,17 +44,27 @@ fn share<S: Simd>(s: S, probability: S::F, factor: S::F) -> S::F {
 
 /// A [`Cpu`], with the working memory of training.
 pub struct Learner {
-    cpu: Cpu,
-    /// The left operand of a product, if it came transposed.
+    cpu: Arc<Cpu>,
+    /// The left operand of a product, if it came transposed or is to be rounded.
     upright: Scratch,
     /// Each task's share of a sum.
     partial: Scratch,
+    /// What the way back through a frozen matrix has made of one operand.
+    widened: Scratch,
+    /// Those of a WKV, with a row for each sequence.
+    states: Buffer,
 }
 
 impl Learner {
     /// Allocates nothing until a kernel needs it.
     pub fn new(cpu: Cpu) -> Self {
-        Self { cpu, upright: Scratch::default(), partial: Scratch::default() }
+        let (upright, partial, widened, states) = Default::default();
+        Self { cpu: Arc::new(cpu), upright, partial, widened, states }
+    }
+
+    /// The backend that packs frozen matrices for it.
+    pub fn cpu(&self) -> &Arc<Cpu> {
+        &self.cpu
     }
 
     /// The threads in use, the caller's included.
@@ -56,11 +75,12 @@ impl Learner {
 
 /// Activations or their gradients, `[rows, width]`. Its memory only grows.
 #[derive(Default)]
-pub struct Activations(Buffer);
+pub struct Activations(Buffer, usize);
 
 impl Activations {
     /// Gives it a shape, and no particular content.
     pub fn reshape(&mut self, rows: usize, width: usize) -> &mut [f32] {
+        self.1 = self.1.max(rows * width * size_of::<f32>());
         self.0.reshape(rows, width)
     }
 
@@ -72,6 +92,11 @@ impl Activations {
     /// The values in a row.
     pub fn width(&self) -> usize {
         self.0.width
+    }
+
+    /// The bytes of the largest shape that it has had.
+    pub fn capacity(&self) -> usize {
+        self.1
     }
 
     /// Row by row.

@@ -3,6 +3,8 @@
 //! Weights change at every step, and each is needed both ways round. So a task packs the few panels that it is about
 //! to use, and they stay in its cache: no packed copy of a model is kept, or ever written out to memory.
 
+use std::ops::Range;
+
 use super::{Learner, MatrixView};
 use crate::cpu::float::FloatProduct;
 use crate::cpu::isa::dispatch;
@@ -36,6 +38,37 @@ impl<'a> Place<'a> {
 
     pub fn at(self, row: usize, column: usize) -> Self {
         Self { start: self.start + row * self.stride + column, ..self }
+    }
+
+    /// The first `width` values of a row.
+    ///
+    /// # Safety
+    /// Nothing else may be using them.
+    #[inline(always)]
+    pub unsafe fn row(self, row: usize, width: usize) -> &'a mut [f32] {
+        let start = self.at(row, 0).start;
+        // SAFETY: the caller has them alone.
+        unsafe { self.values.slice(start..start + width) }
+    }
+
+    /// Stores or adds `sums`, which are `[rows, panels]`.
+    ///
+    /// # Safety
+    /// No other thread may be using the first `width` columns of those rows.
+    pub unsafe fn write<S: Simd>(self, s: S, rows: Range<usize>, width: usize, sums: &[Sums], adds: bool) {
+        kernel!(s, {
+            for (row, sums) in rows.zip(sums.chunks_exact(width.div_ceil(LANES))) {
+                // SAFETY: the caller has them alone.
+                let out = unsafe { self.row(row, width) };
+                for line in out.chunks(LANES) {
+                    s.prefetch(line.as_ptr().wrapping_add(STRIP * self.stride).cast());
+                }
+                match adds {
+                    true => s.update(out, [sums.as_flattened()], inlined!(|out, [y]: [S::F; 1]| s.add(out, y))),
+                    false => s.update(out, [sums.as_flattened()], inlined!(|_, [y]: [S::F; 1]| y)),
+                }
+            }
+        });
     }
 }
 
@@ -109,26 +142,12 @@ impl Desk<'_> {
             b.columns(column..column + width).copy(s, panels, 1, panel_stride);
             let product = FloatProduct { panels, panel_stride, x: a.values, x_stride: a.stride, depth };
             let sums = self.sums.take::<Sums>(STRIP * count);
-            kernel!(s, {
-                for first in (0..a.rows).step_by(STRIP) {
-                    let rows = first..a.rows.min(first + STRIP);
-                    let out = rows.clone().map(|row| {
-                        let start = out.at(row, column).start;
-                        // SAFETY: the caller has them alone, and each row is taken by one loop at a time.
-                        unsafe { out.values.slice(start..start + width) }
-                    });
-                    for out in out.clone() {
-                        out.chunks(LANES).for_each(inlined!(|line: &[f32]| s.prefetch(line.as_ptr().cast())));
-                    }
-                    multiply(s, product, 0..count, rows, Pass::IN_CACHE, sums);
-                    for (out, sums) in out.zip(sums.chunks_exact(count)) {
-                        match adds {
-                            true => s.update(out, [sums.as_flattened()], inlined!(|out, [y]: [S::F; 1]| s.add(out, y))),
-                            false => s.update(out, [sums.as_flattened()], inlined!(|_, [y]: [S::F; 1]| y)),
-                        }
-                    }
-                }
-            });
+            for first in (0..a.rows).step_by(STRIP) {
+                let rows = first..a.rows.min(first + STRIP);
+                multiply(s, product, 0..count, rows.clone(), Pass::IN_CACHE, sums);
+                // SAFETY: the caller has them alone.
+                unsafe { out.at(0, column).write(s, rows, width, sums, adds) };
+            }
         }
     }
 }

@@ -46,6 +46,12 @@ impl<'a> MatrixView<'a> {
         self.turned().rows(range).turned()
     }
 
+    /// One row, unless it is transposed.
+    pub(super) fn row(self, index: usize) -> &'a [f32] {
+        assert!(!self.transposed);
+        &self.values[index * self.stride..][..self.columns]
+    }
+
     /// The stride of a copy whose rows are whole vectors. An odd count of them spreads the rows over a cache's sets.
     pub(super) fn padded_stride(self) -> usize {
         (self.columns.div_ceil(LANES) | 1) * LANES

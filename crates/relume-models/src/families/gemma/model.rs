@@ -22,8 +22,7 @@ pub fn bind<B: Backend>(c: &Gemma, mut w: Weights<B>) -> Result<Network> {
 
 /// An RMS norm that multiplies by one more than its weight.
 fn norm<B: Backend>(c: &Config, w: &mut Weights<B>, name: &str) -> Norm<B> {
-    let scale = w.values(name).into_iter().map(|weight| 1.0 + weight).collect();
-    Norm { scale: w.backend.vector(scale), bias: None, centred: false, epsilon: c.epsilon }
+    Norm { scale: w.plus_one(name), bias: None, centred: false, epsilon: c.epsilon }
 }
 
 struct Stack<B: Backend> {

@@ -3,8 +3,8 @@
 use relume_compute::{Backend, Result, Span};
 
 use super::model::{Block, Rwkv, Scratch, State};
-use crate::contract::{Cancellation, Facts, Feed, LanguageModel, Output, Sequence, Session};
-use crate::layers::passes::{Chunk, Logits, Rows, Sink, chunks, whole};
+use crate::contract::{Cancellation, Facts, Feed, Forced, LanguageModel, Output, Sequence, Session};
+use crate::layers::passes::{Chunk, Logits, Rows, Sink, chunks, logits_of, whole, whole_spans};
 
 impl<B: Backend, L: Block<B>> LanguageModel for Rwkv<B, L> {
     fn facts(&self) -> &Facts {
@@ -13,6 +13,15 @@ impl<B: Backend, L: Block<B>> LanguageModel for Rwkv<B, L> {
 
     fn session(&self, cancellation: Cancellation) -> Box<dyn Session + '_> {
         Box::new(RwkvSession::new(self, cancellation))
+    }
+
+    fn teacher_force(&self, Forced { fed, wanted, .. }: Forced<'_>) -> Result<Vec<f32>> {
+        let (b, mut states, s) = (&*self.backend, self.states(), &mut Scratch::default());
+        for state in states.iter_mut().flat_map(State::buffers) {
+            b.select(&std::mem::take(state), &vec![0; fed.len()], state);
+        }
+        self.forward(&fed.concat(), &whole_spans(fed), None, &mut states, s);
+        logits_of(b, &self.head, None, &s.normed, wanted)
     }
 }
 

@@ -33,6 +33,10 @@ impl Stack {
         self.width / self.head_size
     }
 
+    pub fn check_trainable(self) -> Result<()> {
+        check(!self.time_state, "it has a tuned time_state, and training starts from zeros; train the model without it")
+    }
+
     pub fn check(self) -> Result<()> {
         check_sizes(&[
             ("vocabulary", self.vocabulary),

@@ -79,6 +79,10 @@ impl Family for Config {
 }
 
 impl Spec for Config {
+    fn check_trainable(&self) -> Result<()> {
+        self.stack().check_trainable()
+    }
+
     fn maths(&self) -> Fields {
         fields_of(self)
     }

@@ -74,6 +74,10 @@ impl Family for Config {
 }
 
 impl Spec for Config {
+    fn check_trainable(&self) -> Result<()> {
+        self.stack().check_trainable()
+    }
+
     fn maths(&self) -> Fields {
         let mut fields = fields_of(self);
         // A single layer has no value residual, and so no container records its rank.

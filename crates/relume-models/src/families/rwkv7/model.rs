@@ -76,10 +76,10 @@ struct TimeMixing<B: Backend> {
 impl<B: Backend> TimeMixing<B> {
     fn bind(c: &Config, w: &mut Weights<B>, index: usize) -> Self {
         let scope = &format!("{index}.time.");
-        let mu_wagrk = ["w", "a", "g", "r", "k"].map(|name| w.values(&format!("{scope}mu_{name}"))).concat();
+        let mu_wagrk = ["w", "a", "g", "r", "k"].map(|name| format!("{scope}mu_{name}"));
         Self {
             norm: w.layer_norm(&format!("{scope}norm"), EPSILON),
-            mu_wagrk: w.backend.vector(mu_wagrk),
+            mu_wagrk: w.joined(&mu_wagrk.each_ref().map(String::as_str)),
             wagrk: w.linear(scope, &["w_down", "a_down", "g_down", "receptance", "key"]),
             wag_up: w.linear(scope, &["w_up", "a_up", "g_up"]),
             mu_v: w.vector(&format!("{scope}mu_v")),

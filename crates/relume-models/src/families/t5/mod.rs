@@ -10,7 +10,7 @@ mod naming;
 mod outline;
 mod position;
 pub mod state;
-pub mod training;
+mod training;
 mod within;
 
 use std::any::Any;
@@ -60,6 +60,10 @@ impl Family for Config {
 }
 
 impl Spec for Config {
+    fn check_trainable(&self) -> Result<()> {
+        crate::contract::check(self.decoder_layers > 0, "it has no decoder, so it has no loss; train the whole model")
+    }
+
     fn maths(&self) -> Fields {
         fields_of(self)
     }

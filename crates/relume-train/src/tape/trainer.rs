@@ -1,0 +1,283 @@
+//! A model's trained weights, and their gradients for a batch.
+
+use std::collections::HashMap;
+use std::ops::AddAssign;
+use std::sync::Arc;
+
+use relume_compute::Cpu;
+use relume_compute::learn::{Learner, Loss, Scored, Slab};
+use relume_diagnostic::{Diagnostic, Result};
+use relume_models::export::Role;
+use relume_models::training::{Forced, Loaded, Trainable};
+use relume_models::{Facts, Kind, LanguageModel};
+
+use super::dropout::Dropout;
+use super::graph::Node;
+use super::machine::{Labels, Machine, Pool};
+use super::plan::Plan;
+use super::record::{Recording, Tape};
+use super::store::Frozen;
+use crate::parameters::Layout;
+use crate::random::{Purpose, Random};
+
+/// The label of a position that has no loss.
+pub const IGNORED: u32 = u32::MAX;
+/// The kernels' own working memory, which the widest matrix and the longest sequence move but little.
+const WORKING_BYTES: usize = 16 << 20;
+
+/// An example, as the model is fed it. Its ids must be within the vocabulary.
+#[derive(Clone, Debug)]
+pub struct Sequence {
+    /// What the encoder reads. Empty if, and only if, there is none.
+    pub source: Vec<u32>,
+    /// What the decoder reads. Not empty.
+    pub fed: Vec<u32>,
+    /// What each position of `fed` is to predict, or [`IGNORED`].
+    pub labels: Vec<u32>,
+    /// What its summed loss is divided by.
+    pub divisor: f64,
+    /// Its index in the whole batch, which decides its dropout.
+    pub key: u64,
+}
+
+/// The settings of one step's gradients.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pass {
+    /// What is added to plain cross-entropy.
+    pub loss: Loss,
+    /// At the sites that the model marks. Only T5 has any.
+    pub dropout: f32,
+    /// On the input of each of LoRA's first factors.
+    pub lora_dropout: f32,
+    /// With `step`, it decides all dropout.
+    pub seed: u64,
+    /// The updates so far.
+    pub step: u64,
+}
+
+/// Sums over some examples.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Metrics {
+    /// The sum over labelled tokens, each over its example's divisor.
+    pub loss: f64,
+    /// The sum over labelled tokens.
+    pub summed_loss: f64,
+    /// Labelled tokens.
+    pub tokens: usize,
+    /// Labelled tokens that were the likeliest.
+    pub correct_tokens: usize,
+    /// Examples.
+    pub examples: usize,
+    /// Examples whose greedy answer is the target.
+    pub exact_examples: usize,
+}
+
+impl AddAssign for Metrics {
+    fn add_assign(&mut self, other: Self) {
+        self.loss += other.loss;
+        self.summed_loss += other.summed_loss;
+        self.tokens += other.tokens;
+        self.correct_tokens += other.correct_tokens;
+        self.examples += other.examples;
+        self.exact_examples += other.exact_examples;
+    }
+}
+
+/// The bytes that a trainer takes.
+#[derive(Clone, Copy, Debug)]
+pub struct Memory {
+    /// The base under an adapter.
+    pub frozen: usize,
+    /// What is trained.
+    pub weights: usize,
+    /// As many again.
+    pub gradients: usize,
+    /// The largest pass.
+    pub activations: usize,
+}
+
+/// A model that gives gradients. Updating its weights is left to an optimizer.
+pub struct Trainer {
+    /// The kernels, which an optimizer may use too.
+    pub learner: Learner,
+    /// Where each trained parameter is among the weights and the gradients.
+    pub layout: Layout,
+    /// In f32.
+    pub weights: Slab,
+    /// They add up until they are cleared.
+    pub gradients: Slab,
+    /// A batch is cut into microbatches of at most so many tokens, or else one example.
+    pub microbatch_tokens: usize,
+    /// Beyond this, a pass recomputes layers and does not keep their results.
+    pub activation_bytes: usize,
+    /// The most logits that are held at once, unless one token has more.
+    pub most_logits: usize,
+    model: Box<dyn LanguageModel>,
+    tape: Arc<Tape>,
+    frozen: Frozen,
+    frozen_bytes: usize,
+    pool: Pool,
+}
+
+impl Trainer {
+    /// Reads no weights, and touches no memory for them, until [`load`](Self::load).
+    pub fn new(model: &Trainable<'_>, cpu: Cpu) -> Result<Self> {
+        let (layout, frozen, learner) = (Layout::new(model), model.frozen(), Learner::new(cpu));
+        let tape = Arc::new(Tape::new(&layout, &frozen));
+        let bytes = frozen.iter().map(|parameter| match (parameter.role, &parameter.shape[..]) {
+            (Role::Values, shape) => shape.iter().product::<usize>() * size_of::<f32>(),
+            (Role::Embedding, shape) => parameter.dtype.byte_count(shape).unwrap_or(0),
+            (_, shape) => learner.packed_bytes(parameter.dtype, [shape[0], shape[1]], parameter.quantize),
+        });
+        let trainer = Self {
+            frozen_bytes: bytes.sum(),
+            model: model.bind(tape.clone())?,
+            weights: Slab::new(layout.len)?,
+            gradients: Slab::new(layout.len)?,
+            microbatch_tokens: 2048,
+            activation_bytes: 1 << 30,
+            most_logits: 1 << 25,
+            frozen: Frozen::default(),
+            pool: Pool::default(),
+            learner,
+            layout,
+            tape,
+        };
+        let unbound = trainer.tape.lock().lacking;
+        trainer.record(&[trainer.blank([1, 1])], &Pass::default())?;
+        let lacking = unbound.or(trainer.tape.lock().lacking);
+        lacking.map_or(Ok(trainer), |operation| {
+            let cause = format!("the model has {operation}, whose gradient relume does not implement");
+            Err(Diagnostic::at(model.path(), cause))
+        })
+    }
+
+    /// Those of the model.
+    pub fn facts(&self) -> &Facts {
+        self.model.facts()
+    }
+
+    /// For batches of up to so many `examples`, whose sources and fed tokens are at most of these `lengths`.
+    pub fn memory(&self, lengths: [usize; 2], examples: usize) -> Result<Memory> {
+        let longest = self.blank(lengths);
+        let count = self.microbatch_tokens.div_ceil(longest.tokens()).clamp(1, examples.max(1));
+        // A microbatch of several examples stays within its tokens.
+        let [source, fed] = lengths.map(|length| match count * longest.tokens() {
+            all if count > 1 && all > self.microbatch_tokens => (length * self.microbatch_tokens).div_ceil(all),
+            _ => length,
+        });
+        let pass = Pass { lora_dropout: 0.5, ..Pass::default() };
+        let nodes = self.record(&vec![self.blank([source, fed]); count], &pass)?;
+        let (weights, planned) =
+            (self.layout.len * size_of::<f32>(), Plan::training(&nodes, self.activation_bytes).bytes());
+        Ok(Memory { frozen: self.frozen_bytes, weights, gradients: weights, activations: planned + WORKING_BYTES })
+    }
+
+    /// Reads all weights of the model that it was made for.
+    pub fn load(&mut self, model: &Trainable<'_>) -> Result<()> {
+        self.frozen = Frozen::default();
+        for parameter in model.load_frozen(self.learner.cpu().clone(), self.learner.threads())? {
+            match parameter {
+                Loaded::Values(values) => self.frozen.values.extend(values),
+                Loaded::Table(table) => self.frozen.tables.push(table),
+                Loaded::Matrix(matrix) => self.frozen.matrices.push(matrix),
+            }
+        }
+        self.load_masters(model)
+    }
+
+    /// Reads the trained weights from another checkpoint of the same model, or of the same adapter.
+    pub fn load_masters(&mut self, saved: &Trainable<'_>) -> Result<()> {
+        self.layout.read(saved, &mut self.weights)
+    }
+
+    /// Adds to the gradients. Parts of a batch give its gradient between them, dropout included.
+    pub fn gradients(&mut self, sequences: &[Sequence], pass: &Pass) -> Result<Metrics> {
+        Ok(self.run(sequences, pass, true)?.0)
+    }
+
+    /// The loss without dropout, and the likeliest token at each labelled position.
+    pub fn predict(&mut self, sequences: &[Sequence], loss: Loss) -> Result<(Metrics, Vec<Vec<u32>>)> {
+        self.run(sequences, &Pass { loss, ..Pass::default() }, false)
+    }
+
+    fn run(&mut self, mut sequences: &[Sequence], pass: &Pass, learns: bool) -> Result<(Metrics, Vec<Vec<u32>>)> {
+        let (mut metrics, mut predictions) = (Metrics::default(), Vec::new());
+        while !sequences.is_empty() {
+            let (microbatch, rest) = sequences.split_at(self.first_microbatch(sequences));
+            let mut scores = self.run_microbatch(microbatch, pass, learns)?.into_iter();
+            for sequence in microbatch {
+                let own: Vec<_> = sequence.labelled().zip(scores.by_ref()).collect();
+                let summed_loss = own.iter().map(|(_, score)| f64::from(score.loss)).sum();
+                let correct_tokens = own.iter().filter(|(label, score)| score.best == *label).count();
+                metrics += Metrics {
+                    loss: summed_loss / sequence.divisor,
+                    summed_loss,
+                    tokens: own.len(),
+                    correct_tokens,
+                    examples: 1,
+                    exact_examples: usize::from(correct_tokens == own.len()),
+                };
+                predictions.push(own.iter().map(|(_, score)| score.best).collect());
+            }
+            sequences = rest;
+        }
+        Ok((metrics, predictions))
+    }
+
+    /// How many sequences it has. Microbatches of equal size are faster than full ones and a remainder.
+    fn first_microbatch(&self, sequences: &[Sequence]) -> usize {
+        let left: usize = sequences.iter().map(Sequence::tokens).sum();
+        let even = left.div_ceil(left.div_ceil(self.microbatch_tokens));
+        let (mut count, mut tokens) = (1, sequences[0].tokens());
+        while tokens < even && tokens + sequences[count].tokens() <= self.microbatch_tokens {
+            tokens += sequences[count].tokens();
+            count += 1;
+        }
+        count
+    }
+
+    fn run_microbatch(&mut self, sequences: &[Sequence], pass: &Pass, learns: bool) -> Result<Vec<Scored>> {
+        let nodes = &self.record(sequences, pass)?;
+        let plan = if learns { Plan::training(nodes, self.activation_bytes) } else { Plan::forward(nodes) };
+        self.pool.fit(&plan, self.activation_bytes);
+        let labelled = sequences.iter().flat_map(|it| it.labelled().map(|label| (label, it.divisor.recip() as f32)));
+        let (ids, weights): (Vec<_>, Vec<_>) = labelled.unzip();
+        let labels = Labels { loss: pass.loss, ids: &ids, weights: &weights };
+        let Self { learner, weights, gradients, frozen, pool, .. } = self;
+        Ok(Machine { nodes, learner, weights, gradients, frozen, pool, pending: HashMap::new() }.run(&plan, &labels))
+    }
+
+    fn record(&self, sequences: &[Sequence], pass: &Pass) -> Result<Vec<Node>> {
+        let sources: Vec<_> = sequences.iter().map(|it| &it.source[..]).filter(|ids| !ids.is_empty()).collect();
+        let fed: Vec<_> = sequences.iter().map(|it| &it.fed[..]).collect();
+        let sides = [&sources, &fed].into_iter().filter(|side| !side.is_empty());
+        let sides = sides.map(|side| side.iter().map(|ids| ids.len()).collect()).collect();
+        let of_step = Random::new(Purpose::Dropout, pass.seed).fork(pass.step);
+        let dropout = Dropout::new(pass.dropout, sequences.iter().map(|it| of_step.fork(it.key)).collect());
+        *self.tape.lock() = Recording::new(dropout, pass.lora_dropout, sides);
+
+        let labels = sequences.iter().flat_map(|it| &it.labels);
+        let rows: Vec<_> = (0..).zip(labels).filter(|(_, label)| **label != IGNORED).map(|(row, _)| row).collect();
+        let groups = rows.len().div_ceil((self.most_logits / self.facts().vocabulary).max(1));
+        let wanted: Vec<_> = rows.chunks(rows.len().div_ceil(groups.max(1)).max(1)).collect();
+        self.model.teacher_force(Forced { sources: &sources, fed: &fed, wanted: &wanted })?;
+        Ok(std::mem::take(&mut self.tape.lock().nodes))
+    }
+
+    /// A sequence of these lengths that suits the model, with a label everywhere.
+    fn blank(&self, [source, fed]: [usize; 2]) -> Sequence {
+        let source = if self.facts().kind == Kind::Decoder { Vec::new() } else { vec![0; source.max(1)] };
+        Sequence { source, fed: vec![0; fed.max(1)], labels: vec![0; fed.max(1)], divisor: 1.0, key: 0 }
+    }
+}
+
+impl Sequence {
+    fn tokens(&self) -> usize {
+        self.source.len() + self.fed.len()
+    }
+
+    fn labelled(&self) -> impl Iterator<Item = u32> {
+        self.labels.iter().copied().filter(|&label| label != IGNORED)
+    }
+}
