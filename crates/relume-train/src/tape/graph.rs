@@ -164,6 +164,20 @@ impl Node {
         self.shape[0] * self.shape[1] * size_of::<f32>()
     }
 
+    /// About the largest copy of an operand that its kernels make.
+    pub fn working_bytes(&self) -> usize {
+        let rows = self.shape[0];
+        let of_term = |Term { matrix, .. }: &Term| match matrix.is_trained() {
+            true => rows.min(512) * matrix.inputs.max(matrix.outputs) * size_of::<f32>(),
+            false => rows * matrix.inputs * 2,
+        };
+        match &self.operation {
+            Operation::Product { terms, .. } => terms.iter().map(of_term).max().unwrap_or(0),
+            Operation::Attend(_) | Operation::Wkv(_) => 2 * self.bytes(),
+            _ => 0,
+        }
+    }
+
     /// Which buffers it can have.
     pub fn class(&self) -> (Rows, usize) {
         (self.rows, self.shape[1])

@@ -46,7 +46,10 @@ impl Plan {
     }
 
     pub fn bytes(&self) -> usize {
-        self.demands.values().map(|demand| demand.count * demand.bytes_each).sum()
+        self.demands
+            .values()
+            .map(|demand| demand.count.saturating_mul(demand.bytes_each))
+            .fold(0, usize::saturating_add)
     }
 
     fn keeping(nodes: &[Node], is_kept: impl Fn(Value) -> bool) -> Self {

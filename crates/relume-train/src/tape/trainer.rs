@@ -12,7 +12,7 @@ use relume_models::training::{Forced, Loaded, Trainable};
 use relume_models::{Facts, Kind, LanguageModel};
 
 use super::dropout::Dropout;
-use super::graph::Node;
+use super::graph::{Node, Rows};
 use super::machine::{Labels, Machine, Pool};
 use super::plan::Plan;
 use super::record::{Recording, Tape};
@@ -22,7 +22,7 @@ use crate::random::{Purpose, Random};
 
 /// The label of a position that has no loss.
 pub const IGNORED: u32 = u32::MAX;
-/// The kernels' own working memory, which the widest matrix and the longest sequence move but little.
+/// The graph, and what the kernels work in whatever the number of tokens.
 const WORKING_BYTES: usize = 16 << 20;
 
 /// An example, as the model is fed it. Its ids must be within the vocabulary.
@@ -144,7 +144,7 @@ impl Trainer {
             tape,
         };
         let unbound = trainer.tape.lock().lacking;
-        trainer.record(&[trainer.blank([1, 1])], &Pass::default())?;
+        trainer.record(&[trainer.blank()], &Pass::default())?;
         let lacking = unbound.or(trainer.tape.lock().lacking);
         lacking.map_or(Ok(trainer), |operation| {
             let cause = format!("the model has {operation}, whose gradient relume does not implement");
@@ -159,18 +159,23 @@ impl Trainer {
 
     /// For batches of up to so many `examples`, whose sources and fed tokens are at most of these `lengths`.
     pub fn memory(&self, lengths: [usize; 2], examples: usize) -> Result<Memory> {
-        let longest = self.blank(lengths);
-        let count = self.microbatch_tokens.div_ceil(longest.tokens()).clamp(1, examples.max(1));
-        // A microbatch of several examples stays within its tokens.
-        let [source, fed] = lengths.map(|length| match count * longest.tokens() {
-            all if count > 1 && all > self.microbatch_tokens => (length * self.microbatch_tokens).div_ceil(all),
-            _ => length,
-        });
-        let pass = Pass { lora_dropout: 0.5, ..Pass::default() };
-        let nodes = self.record(&vec![self.blank([source, fed]); count], &pass)?;
-        let (weights, planned) =
-            (self.layout.len * size_of::<f32>(), Plan::training(&nodes, self.activation_bytes).bytes());
-        Ok(Memory { frozen: self.frozen_bytes, weights, gradients: weights, activations: planned + WORKING_BYTES })
+        // The graph of one token has the nodes of any pass, so only their rows are set to the largest.
+        let mut nodes = self.record(&[self.blank()], &Pass { lora_dropout: 0.5, ..Pass::default() })?;
+        let longest = (lengths[0] + lengths[1]).max(1);
+        let tokens = longest.saturating_mul(examples).min(self.microbatch_tokens).max(longest);
+        let [source, fed] = lengths.map(|length| (length as f64 * tokens as f64 / longest as f64).ceil() as usize);
+        for node in &mut nodes {
+            node.shape[0] = match node.rows {
+                Rows::Vector => 1,
+                Rows::Tokens(0) if self.facts().kind != Kind::Decoder => source,
+                Rows::Tokens(_) | Rows::Constant => fed,
+                Rows::Labelled => fed.min(self.rows_of_logits()),
+            };
+        }
+        let working = WORKING_BYTES + nodes.iter().map(Node::working_bytes).max().unwrap_or(0);
+        let activations = Plan::training(&nodes, self.activation_bytes).bytes().saturating_add(working);
+        let weights = self.layout.len * size_of::<f32>();
+        Ok(Memory { frozen: self.frozen_bytes, weights, gradients: weights, activations })
     }
 
     /// Reads all weights of the model that it was made for.
@@ -259,16 +264,20 @@ impl Trainer {
 
         let labels = sequences.iter().flat_map(|it| &it.labels);
         let rows: Vec<_> = (0..).zip(labels).filter(|(_, label)| **label != IGNORED).map(|(row, _)| row).collect();
-        let groups = rows.len().div_ceil((self.most_logits / self.facts().vocabulary).max(1));
+        let groups = rows.len().div_ceil(self.rows_of_logits());
         let wanted: Vec<_> = rows.chunks(rows.len().div_ceil(groups.max(1)).max(1)).collect();
         self.model.teacher_force(Forced { sources: &sources, fed: &fed, wanted: &wanted })?;
         Ok(std::mem::take(&mut self.tape.lock().nodes))
     }
 
-    /// A sequence of these lengths that suits the model, with a label everywhere.
-    fn blank(&self, [source, fed]: [usize; 2]) -> Sequence {
-        let source = if self.facts().kind == Kind::Decoder { Vec::new() } else { vec![0; source.max(1)] };
-        Sequence { source, fed: vec![0; fed.max(1)], labels: vec![0; fed.max(1)], divisor: 1.0, key: 0 }
+    fn rows_of_logits(&self) -> usize {
+        (self.most_logits / self.facts().vocabulary).max(1)
+    }
+
+    /// The shortest sequence that suits the model.
+    fn blank(&self) -> Sequence {
+        let source = if self.facts().kind == Kind::Decoder { Vec::new() } else { vec![0] };
+        Sequence { source, fed: vec![0], labels: vec![0], divisor: 1.0, key: 0 }
     }
 }
 

@@ -255,6 +255,9 @@ fn a_smaller_budget_takes_less_memory() {
     trainer.activation_bytes = 0;
     let recomputed = trainer.memory([0, 20_000], 1).unwrap().activations;
     assert!(4 * recomputed < 3 * kept, "{recomputed} and {kept}");
+    // Saying so must not take it.
+    trainer.microbatch_tokens = usize::MAX;
+    assert!(trainer.memory([0, 30_000], 1 << 16).unwrap().activations > 1 << 40);
 }
 
 #[test]
