@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, TypedDict
 
 if TYPE_CHECKING:
     from ._checkpoint import Checkpoint
@@ -140,25 +140,54 @@ class ConvertOptions(TypedDict, total=False):
     """Replaces an earlier output."""
 
 
+class Table(Protocol):
+    """A DataFrame of pandas or Polars."""
+
+    @property
+    def columns(self) -> object: ...
+
+
+Examples: TypeAlias = Path | Table | Iterable[str | Mapping[str, object] | Sequence[object]]
+"""A file, a DataFrame, or rows: texts, dicts, `(prompt, answer)` pairs, or lists of messages."""
+
+
 class TrainOptions(TypedDict, total=False):
-    """How to train. What is not given comes from the model's `config.gin`, or else is usual for fine-tuning."""
+    """How to train. What is not given comes from the run that is resumed or a T5X run's `config.gin`, or is usual."""
 
     steps: int | None
     """Ends so many steps past the model's own."""
-    eval: Path | None
+    eval: Examples | None
     """Held-out examples, of the same kind as the data."""
     eval_every: int | None
     """Evaluates at multiples of this step. By default, whenever a checkpoint is due."""
     save_every: int | None
     """Saves at multiples of this step, and at the last. By default 100."""
     keep: int | None
-    """How many of the newest checkpoints stay. By default 2."""
+    """How many of the newest checkpoints stay, besides the best on `eval`. By default 2."""
     threads: int | None
     """By default, the physical cores that this process may use."""
+    lora: int | None
+    """Trains a new adapter of this rank, over frozen weights."""
+    adapter: Path | None
+    """Carries on this adapter."""
+    quantize: Literal["q8", "q4"] | None
+    """Quantises the frozen matrices."""
+    exact: bool
+    """Keeps activations in f32 even where frozen weights are quantised."""
+    optimizer: Literal["adafactor", "adamw"] | None
+    """By default Adafactor for the whole of a T5, and else AdamW."""
     learning_rate: float | None
-    """A constant rate, in place of the schedule."""
+    """The rate, which is constant unless it is given a warm-up or a schedule."""
+    warmup_steps: int | None
+    """Raises the rate over so many steps."""
+    schedule: Literal["constant", "cosine"] | None
+    """What the rate does after the warm-up."""
+    weight_decay: float | None
+    """Takes this, times the rate, off every matrix at each step."""
+    clip_norm: float | None
+    """Scales a gradient down to this norm, unless it is 0. By default 1 for AdamW."""
     dropout: float | None
-    """The share of values to drop."""
+    """The share of values to drop: at T5's sites, or before a decoder's adapter. 0 turns off all dropout."""
     z_loss: float | None
     """The weight of the term that keeps the logits small."""
     label_smoothing: float | None
@@ -171,10 +200,12 @@ class TrainOptions(TypedDict, total=False):
     """The column or key that holds the inputs."""
     target_column: str | None
     """The column or key that holds the targets."""
+    chat: bool
+    """Puts each input and its target into the model's chat template."""
     span_corruption: bool
-    """Pre-trains on the inputs' text, as is done with a .txt file."""
+    """Pre-trains a T5 on the inputs' text, as is done with a .txt file."""
     batch: int | None
-    """The rows of a batch. By default 16."""
+    """The rows of a batch. By default 8, and 16 for T5."""
     input_length: int | None
     """The most tokens in a row's input."""
     target_length: int | None

@@ -194,7 +194,7 @@ class TrainStep:
     step: int
     """The count of updates, with this one and the model's own."""
     loss: float
-    """Before the update, as T5X reports it: a sum over the target tokens, unless `config.gin` divides it."""
+    """Before the update, a decoder's mean over the learned tokens, or T5's sum unless `config.gin` divides it."""
     mean_loss: float
     """The same for each target token."""
     learning_rate: float
@@ -203,3 +203,5 @@ class TrainStep:
     evaluation: Evaluation | None
     """After the update, if one was due."""
     saved: bool
+    best: str | None
+    """The name of the kept checkpoint with the lowest held-out loss so far."""

@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from . import _native
 from ._checkpoint import Checkpoint, opened
-from ._errors import logger
-from ._options import Path, TrainOptions
+from ._errors import InputError, logger
+from ._examples import Lines, as_file
+from ._options import Examples, Path, TrainOptions
 from ._results import Evaluation, TrainStep, build
 
 if TYPE_CHECKING:
@@ -31,9 +32,16 @@ class Run(Protocol):
 
 
 def train(
-    model: Path | Checkpoint, data: Path, out: Path, *, on_step: OnStep | None = None, **options: Unpack[TrainOptions]
+    model: Path | Checkpoint,
+    data: Examples,
+    out: Path,
+    *,
+    on_step: OnStep | None = None,
+    **options: Unpack[TrainOptions],
 ) -> list[TrainStep]:
-    """Trains a T5 on the file `data`, into the T5X folder `out`, and returns the steps that it made.
+    """Trains a language model or an adapter for it, into the folder `out`, and returns the steps that it made.
+
+    `data` is a file, a DataFrame, or rows: texts, dicts, `(prompt, answer)` pairs, or lists of messages.
 
     If `out` holds the same run, it goes on from there. `on_step` is given each step. If that raises, or on Ctrl-C,
     SIGHUP or SIGTERM, the present step is finished and saved first; a second Ctrl-C does not wait.
@@ -45,10 +53,20 @@ def train(
 
 
 def start(
-    model: Path | Checkpoint, data: Path, out: Path, share: tuple[int, int], options: TrainOptions
+    model: Path | Checkpoint, data: Examples | Lines, out: Path, share: tuple[int, int], options: Mapping[str, Any]
 ) -> _native.Training:
-    checkpoint = opened(model, optimizer_state=not options.get("reset_optimizer"))
-    return _native.Training(checkpoint._native, data, out, share, options)
+    own = dict(options)
+    if (adapter := own.pop("adapter", None)) is None:
+        checkpoint = opened(model, optimizer_state=not own.get("reset_optimizer"))
+    elif isinstance(model, Checkpoint):
+        raise InputError("this model is open already; give adapter= to relume.open")
+    else:
+        checkpoint = Checkpoint(model, adapter=adapter)
+    # The library has read the files by the time that it returns.
+    with ExitStack() as files:
+        if own.get("eval") is not None:
+            own["eval"] = files.enter_context(as_file(own["eval"], "eval"))
+        return _native.Training(checkpoint._native, files.enter_context(as_file(data, "data")), out, share, own)
 
 
 @contextmanager
@@ -81,6 +99,7 @@ def follow(run: Run, steps: list[TrainStep], on_step: OnStep | None) -> None:
         logger.info("the run is already at step %d; raise steps= to go on", plan["step"])
         return
     logger.info("training from step %(step)d to %(last_step)d, at a learning rate of %(learning_rate)g", plan)
+    logger.info("%d parameters to train, in about %d MiB of memory", plan["parameters"], plan["memory_bytes"] >> 20)
     if evaluation := json.loads(run.evaluate()):
         logger.info("step %d: %s", plan["step"], build(Evaluation, evaluation))
 

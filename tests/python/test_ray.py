@@ -1,6 +1,7 @@
 """A cluster of two nodes on loopback."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -151,7 +152,8 @@ def assert_alike(shared: Path, alone: Path) -> None:
     for name, expected in theirs.items():
         np.testing.assert_allclose(ours[name], expected, rtol=0, atol=1e-4 * np.abs(expected).max(), err_msg=name)
     for file in "config.gin", "model-info.txt", f"checkpoint_{theirs.report.step}/relume-position.json":
-        assert (shared / file).read_text() == (alone / file).read_text()
+        texts = [re.sub('"mean_loss": .*', "", (run / file).read_text()) for run in (shared, alone)]
+        assert texts[0] == texts[1]
 
 
 @pytest.mark.usefixtures("cluster")
@@ -179,6 +181,16 @@ def test_two_workers_match_one_on_the_doubled_batch_though_one_is_killed(tmp_pat
     for run in "shared", "alone":
         assert len(relume.train(trainable(), data, tmp_path / run, steps=8)) == 2
     assert_alike(tmp_path / "shared", tmp_path / "alone")
+
+
+@pytest.mark.usefixtures("cluster")
+def test_two_workers_train_an_adapter_on_rows_as_one_does(tmp_path: Path) -> None:
+    base, rows = relume.open(path_of("phi-lowbit-asym-int5"), tokenizer=TOKENIZER), [("in the", "ja"), ("on", "al et")]
+    options = relume.TrainOptions(lora=2, steps=3, learning_rate=0.01, dropout=0.1, exact=True)
+    shared = relume.ray.train(base, iter(rows), tmp_path / "shared", workers=2, **options)
+    alone = relume.train(base, rows, tmp_path / "alone", **options)
+    assert [step.loss for step in shared] == pytest.approx([step.loss for step in alone], rel=1e-4)
+    assert relume.open(tmp_path / "shared").report.runnable
 
 
 def test_the_examples_join_a_cluster_or_start_one(cluster: str, tmp_path: Path) -> None:

@@ -2,11 +2,13 @@
 
 import signal
 from pathlib import Path
+from typing import Any
 
+import pandas
 import pytest
 
 import relume
-from cases import FIXTURES, path_of, read_json, trainable, write_pairs
+from cases import FIXTURES, TOKENIZER, WORDS, path_of, read_json, trainable, write_pairs
 
 
 def test_the_losses_are_those_of_t5x(tmp_path: Path) -> None:
@@ -34,3 +36,27 @@ def test_a_run_that_is_stopped_is_saved_and_ends_as_if_it_never_was(cause: type[
     assert [step.step for step in relume.train(trainable(), data, tmp_path / "stopped", **options)] == [10, 11, 12]
     relume.train(trainable(), data, tmp_path / "whole", **options)
     assert relume.diff(tmp_path / "stopped", tmp_path / "whole").equal
+
+
+def test_rows_in_memory_train_as_their_file_does(tmp_path: Path) -> None:
+    base = relume.open(path_of("phi-lowbit-asym-int5"), tokenizer=TOKENIZER)
+    pairs = list(zip(WORDS, reversed(WORDS), strict=True))
+    frame = pandas.DataFrame(pairs, columns=["question", "answer"])
+    frame.to_csv(tmp_path / "pairs.csv", index=False)
+    chats = [[{"role": "user", "content": asked}, {"role": "assistant", "content": said}] for asked, said in pairs]
+
+    def losses(out: str, data: Any, chat: bool = False) -> list[float]:  # noqa: ANN401
+        steps = relume.train(base, data, tmp_path / out, lora=2, steps=2, eval=data, chat=chat, schedule="cosine")
+        assert steps[-1].best == "checkpoint-2"
+        return [step.loss for step in steps]
+
+    assert losses("file", tmp_path / "pairs.csv") == losses("frame", frame) == losses("pairs", pairs)
+    assert losses("chats", chats) == losses("wrapped", pairs, chat=True)
+    assert relume.load(tmp_path / "pairs").generate("the", max_tokens=2).tokens
+    more = relume.train(path_of("phi-lowbit-asym-int5"), WORDS, tmp_path / "more", adapter=tmp_path / "pairs", steps=1)
+    assert len(more) == 1
+
+    frame.loc[2, "answer"] = None
+    with pytest.raises(relume.InputError, match=r"^data: line 3 has no target"):
+        relume.train(base, frame, tmp_path / "bad", lora=2)
+    assert not (tmp_path / "bad").exists()

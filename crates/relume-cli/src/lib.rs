@@ -50,7 +50,7 @@ enum Command {
     Diff(diff::Args),
     /// Write a freshly initialised model from a config
     Init(init::Args),
-    /// Fine-tune or pre-train a T5, or carry on a T5X run
+    /// Train a language model or a LoRA adapter for it, or carry on a run
     Train(train::Args),
     /// Answer OpenAI's clients, or a robot, over HTTP and WebSocket
     #[cfg(feature = "serve")]

@@ -10,6 +10,7 @@ mod precision;
 mod raw;
 mod settings;
 mod tokenizer;
+mod trained;
 mod write;
 mod writers;
 
@@ -26,6 +27,7 @@ pub use self::diff::{Comparison, ConfigDifference, TensorDifference, diff};
 pub use self::manifest::{Manifest, manifest};
 use self::plan::Plan;
 pub use self::raw::{ExportOptions, export_raw};
+pub use self::trained::{trained_format, write_trained};
 use self::writers::Writer;
 
 /// A checkpoint to read from.

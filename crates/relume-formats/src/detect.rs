@@ -25,6 +25,10 @@ pub struct OpenOptions {
 
 /// Opens the checkpoint that `path` is, holds, or is a file of. Only metadata is read.
 pub fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
+    // As transformers' trainer names the steps of a run, and relume's does unless the run is T5X's.
+    if let Some(own) = options.step.map(|step| path.join(format!("checkpoint-{step}"))).filter(|own| own.is_dir()) {
+        return open(&own, &OpenOptions { step: None, ..options.clone() });
+    }
     let is_folder = path.metadata().at(path)?.is_dir();
     let folder = if is_folder { path.to_owned() } else { paths::parent(path) };
     let checkpoint = if let Some(tree) = orbax::layout::tree_around(&folder) {

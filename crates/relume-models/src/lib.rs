@@ -17,6 +17,7 @@ mod layers;
 mod registry;
 
 pub use contract::adapt::AdapterReport;
+pub use contract::peft::{Factors, Peft};
 pub use contract::recognised::Recognised;
 pub use contract::{
     Cancellation, Facts, Feed, Info, Kind, LanguageModel, LoadOptions, Network, Output, ParameterStore, Sequence,

@@ -45,14 +45,7 @@ pub fn load(given: &Bound<'_, PyDict>) -> PyResult<Loading> {
         if let Some(device) = keywords.take::<String>("device")? {
             options.device = device.parse().map_err(Failure::from)?;
         }
-        options.quantize = match keywords.take::<String>("quantize")?.as_deref() {
-            None => None,
-            Some("q8") => Some(Quantize::Q8),
-            Some("q4") => Some(Quantize::Q4),
-            Some(other) => {
-                return Err(Failure::input(format!("quantize is \"q8\" or \"q4\", and not {other:?}")).into());
-            }
-        };
+        options.quantize = quantize(keywords)?;
         keywords.set("exact", &mut options.exact)?;
         keywords.set("bf16", &mut options.bf16)?;
         *draft = keywords.take::<Bound<'_, Checkpoint>>("draft")?.map(|draft| draft.get().inner.clone());
@@ -140,6 +133,14 @@ pub fn train(given: &Bound<'_, PyDict>) -> PyResult<TrainOptions> {
         keywords.set("keep", &mut options.keep)?;
         options.threads = threads(keywords)?;
         keywords.set("learning_rate", &mut options.learning_rate)?;
+        keywords.set("lora", &mut options.lora)?;
+        options.quantize = quantize(keywords)?;
+        keywords.set("exact", &mut options.exact)?;
+        (options.optimizer, options.schedule) = (named(keywords, "optimizer")?, named(keywords, "schedule")?);
+        keywords.set("warmup_steps", &mut options.warmup_steps)?;
+        keywords.set("weight_decay", &mut options.weight_decay)?;
+        keywords.set("clip_norm", &mut options.clip_norm)?;
+        keywords.set("chat", &mut options.chat)?;
         keywords.set("dropout", &mut options.dropout)?;
         keywords.set("z_loss", &mut options.z_loss)?;
         keywords.set("label_smoothing", &mut options.label_smoothing)?;
@@ -160,4 +161,23 @@ pub fn train(given: &Bound<'_, PyDict>) -> PyResult<TrainOptions> {
         ];
         faults.into_iter().find(|(is_so, _)| *is_so).map_or(Ok(()), |(_, fault)| Err(Failure::input(fault).into()))
     })
+}
+
+fn quantize(keywords: &mut Keywords<'_>) -> PyResult<Option<Quantize>> {
+    Ok(match keywords.take::<String>("quantize")?.as_deref() {
+        None => None,
+        Some("q8") => Some(Quantize::Q8),
+        Some("q4") => Some(Quantize::Q4),
+        Some(other) => {
+            return Err(Failure::input(format!("quantize is \"q8\" or \"q4\", and not {other:?}")).into());
+        }
+    })
+}
+
+/// One of an enum's values, by its name.
+fn named<T: std::str::FromStr<Err = relume::Error>>(
+    keywords: &mut Keywords<'_>,
+    keyword: &'static str,
+) -> PyResult<Option<T>> {
+    Ok(keywords.take::<String>(keyword)?.map(|name| name.parse()).transpose().map_err(Failure::from)?)
 }

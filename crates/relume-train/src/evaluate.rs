@@ -7,7 +7,8 @@ use relume_diagnostic::Result;
 use relume_text::Tokenizer;
 
 use crate::data::{Batch, Example};
-use crate::trainer::{Metrics, Trainer};
+use crate::state::TrainState;
+use crate::tape::Metrics;
 
 /// An answer that may still come out right.
 struct Candidate {
@@ -16,18 +17,23 @@ struct Candidate {
     wanted: String,
 }
 
-/// Scores a batch. Without a tokenizer, an answer is right only if its tokens are.
-pub fn evaluate(trainer: &mut Trainer, batch: Batch, tokenizer: Option<&Tokenizer>) -> Result<Metrics> {
-    let (mut metrics, mut predictions) = trainer.predict(&batch)?;
+/// Scores a batch. Without a tokenizer, or in a chat of several answers, an example is right only if its tokens are.
+pub fn evaluate(state: &mut TrainState, batch: Batch, tokenizer: Option<&Tokenizer>) -> Result<Metrics> {
+    let (mut metrics, predictions) = state.predict(&batch)?;
     let Some(tokenizer) = tokenizer else { return Ok(metrics) };
     let candidate = |guess: Example| Candidate { wanted: tokenizer.decode(&guess.targets).trim().into(), guess };
-    let mut open: Vec<_> = batch.examples.into_iter().map(candidate).collect();
-    metrics.exact_examples = 0;
+    let (plain, masked): (Vec<_>, Vec<_>) =
+        batch.examples.into_iter().zip(predictions).partition(|(example, _)| example.labels.is_none());
+    metrics.exact_examples = masked.into_iter().filter(|(example, own)| example.learned().eq(own.clone())).count();
+    let (mut open, mut predictions): (Vec<_>, Vec<_>) =
+        plain.into_iter().map(|(guess, own)| (candidate(guess), own)).unzip();
 
     // Teacher forcing confirms a guess up to its first wrong token, and gives the greedy token in that place.
     while !open.is_empty() {
         let mut next = Vec::new();
-        for (Candidate { guess: Example { inputs, targets }, wanted }, predicted) in open.into_iter().zip(predictions) {
+        for (Candidate { guess: Example { inputs, targets, .. }, wanted }, predicted) in
+            open.into_iter().zip(predictions)
+        {
             let confirmed = targets.iter().zip(&predicted).take_while(|(guess, greedy)| guess == greedy).count();
             let answer = &predicted[..predicted.len().min(confirmed + 1)];
             let text = tokenizer.decode(answer);
@@ -44,11 +50,11 @@ pub fn evaluate(trainer: &mut Trainer, batch: Batch, tokenizer: Option<&Tokenize
                 // Until the answer rejoins the target's tokens, those stay behind it for a later guess.
                 let targets =
                     rejoined.unwrap_or_else(|| [answer, &targets[(confirmed + 1).min(targets.len() - 1)..]].concat());
-                next.push(Candidate { guess: Example { inputs, targets }, wanted });
+                next.push(Candidate { guess: Example::new(inputs, targets), wanted });
             }
         }
         let examples = next.iter().map(|candidate| candidate.guess.clone()).collect();
-        (open, predictions) = (next, trainer.predict(&Batch { examples, padded_targets: 1 })?.1);
+        (open, predictions) = (next, state.predict(&Batch { examples, padded_targets: 1 })?.1);
     }
     Ok(metrics)
 }

@@ -1,17 +1,20 @@
-//! The folder of a run. Whenever the process dies, each `checkpoint_N` in it is whole.
+//! The folder of a run. Whenever the process dies, each step's folder in it is whole.
 
 use std::fs::{self, File, TryLockError};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use relume_diagnostic::{At, Diagnostic, Message, Result, command, message, setting};
-use relume_formats::write::t5x::step_name;
 use relume_formats::{AtomicFile, Checkpoint};
 
 use crate::position;
 
 /// Marks the folder as a run's, and is locked while that goes on.
 const LOCK: &str = ".relume-train.lock";
+
+/// How the folders of steps begin: as T5X names them, and as transformers does.
+pub const T5X_STEP: &str = "checkpoint_";
+pub const STEP: &str = "checkpoint-";
 
 pub struct Folder {
     pub path: PathBuf,
@@ -20,6 +23,10 @@ pub struct Folder {
 
 pub fn another_out() -> Message {
     message!("choose another {}", setting("out"))
+}
+
+fn step_of(name: &str) -> Option<u64> {
+    [T5X_STEP, STEP].iter().find_map(|start| name.strip_prefix(start))?.parse().ok()
 }
 
 impl Folder {
@@ -56,7 +63,7 @@ impl Folder {
                 .remedy(another_out()));
         }
         let is_anothers = |name: &String| {
-            let is_step = name.strip_prefix("checkpoint_").is_some_and(|step| step.parse::<u64>().is_ok());
+            let is_step = step_of(name).is_some();
             is_step && !path.join(name).join(position::FILE).exists()
         };
         folder.lock()?;
@@ -99,18 +106,13 @@ impl Folder {
         names.collect::<std::io::Result<_>>().at(&self.path)
     }
 
-    /// The steps that this run saved, in ascending order.
-    pub fn steps(&self) -> Result<Vec<u64>> {
+    /// The steps that this run saved, in ascending order, with their folders.
+    pub fn steps(&self) -> Result<Vec<(u64, PathBuf)>> {
         let names = if self.path.exists() { self.entries()? } else { Vec::new() };
-        let steps = names.iter().filter_map(|name| name.strip_prefix("checkpoint_")?.parse().ok());
-        let mut steps: Vec<_> = steps.filter(|&step| self.step(step).join(position::FILE).exists()).collect();
+        let steps = names.iter().filter_map(|name| Some((step_of(name)?, self.path.join(name))));
+        let mut steps: Vec<_> = steps.filter(|(_, step)| step.join(position::FILE).exists()).collect();
         steps.sort_unstable();
-        steps.dedup();
         Ok(steps)
-    }
-
-    pub fn step(&self, step: u64) -> PathBuf {
-        self.path.join(step_name(step))
     }
 
     /// Makes the folder, clears away what a killed run left half done, and writes the side files.
@@ -132,10 +134,31 @@ impl Folder {
         Ok(())
     }
 
-    /// Removes all steps but the newest few. Each first loses its name, so that none is ever seen half removed.
-    pub fn keep_only(&self, count: usize) -> Result<()> {
-        for step in self.steps()?.into_iter().rev().skip(count) {
-            let (path, aside) = (self.step(step), self.path.join(format!(".relume-{step}.partial")));
+    /// Makes the folder itself the model of a `step`, through links to all its files but the `others`. The weights
+    /// are one file and come last, so the folder is always one step's model.
+    pub fn publish(&self, step: &Path, others: &[&str]) -> Result<()> {
+        let mut files = Self::unchecked(step).entries()?;
+        files.retain(|name| !others.contains(&&**name));
+        files.sort_by_key(|name| name.contains("model.") && !name.ends_with(".param"));
+        let aside = self.path.join(".relume-link.partial");
+        for name in files {
+            let (from, to) = (step.join(&name), self.path.join(&name));
+            // Some file systems have no links.
+            let copy = |_| fs::copy(&from, &aside).and_then(|_| File::open(&aside)?.sync_all());
+            fs::hard_link(&from, &aside).or_else(copy).and_then(|()| fs::rename(&aside, &to)).at(&to)?;
+            // Renaming a link onto another of the same file leaves both.
+            if aside.exists() {
+                fs::remove_file(&aside).at(&aside)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes all steps but the newest few and the `best`. Each first loses its name, so that none is ever seen half
+    /// removed.
+    pub fn keep_only(&self, count: usize, best: Option<u64>) -> Result<()> {
+        for (step, path) in self.steps()?.into_iter().rev().skip(count).filter(|&(step, _)| Some(step) != best) {
+            let aside = self.path.join(format!(".relume-{step}.partial"));
             fs::rename(&path, &aside).and_then(|()| fs::remove_dir_all(&aside)).at(&path)?;
         }
         Ok(())

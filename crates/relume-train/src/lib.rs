@@ -1,15 +1,17 @@
-//! Trains T5 as T5X does.
+//! Trains language models, whole or through an adapter.
 //!
-//! The model code of inference runs on a backend that records a tape, for the backward pass. A [`Trainer`]
-//! makes a step of that and Adafactor, in two halves so that workers can sum their gradients in between. A [`Run`] adds
-//! the data, the folder of checkpoints and the logs.
+//! The model code of inference runs on a backend that records a [`tape`], for the backward pass. A [`TrainState`]
+//! makes a step of that and an optimizer, in two halves so that workers can sum their gradients in between. A [`Run`]
+//! adds the data, the folder of checkpoints and the logs, and a [`Job`] starts or resumes one.
 
-mod adafactor;
 mod data;
 mod evaluate;
 mod events;
 mod folder;
-mod moments;
+mod framework;
+mod job;
+mod memory;
+mod optimizer;
 mod options;
 mod parameters;
 mod position;
@@ -18,20 +20,21 @@ mod recipe;
 mod report;
 mod run;
 mod schedule;
-mod settings;
 mod share;
 mod start;
+mod state;
+mod store;
+mod t5x;
 pub mod tape;
-mod trainer;
 
-pub use data::{Batch, Example, SpanCorruption, is_ready_batch};
-pub use options::TrainOptions;
+pub use data::{Batch, EncodeChat, Example, SpanCorruption, is_ready_batch};
+pub use job::{Job, ModelWriter};
+pub use options::{Decay, OptimizerKind, TrainOptions};
 pub use recipe::Recipe;
 pub use report::{Evaluation, TrainPlan, TrainStep};
 pub use run::Run;
 pub use share::{Gradients, Share};
-pub use start::Start;
-pub use trainer::{Metrics, Trainer};
+pub use state::TrainState;
 
 /// A result from code that does not know which file it is reading.
 type Checked<T> = Result<T, String>;

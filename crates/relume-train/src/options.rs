@@ -1,30 +1,96 @@
-//! What a user may ask of a run, and how that is written into its gin file.
+//! What a user may ask of a run.
 
-use std::fmt::{Debug, Write};
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use relume_data::Columns;
 use relume_diagnostic::{Diagnostic, Result, setting};
+use relume_tensor::Quantization;
+use serde::{Deserialize, Serialize};
 
-use crate::Checked;
-use crate::recipe::{Bindings, MOST_ROWS};
-use crate::schedule::Schedule;
 use crate::share::Share;
 
-/// How to train. What is `None` comes from the model's `config.gin`, or else is usual for fine-tuning.
+/// The most rows in a batch: far beyond any real one, and still a list that fits in memory.
+pub const MOST_ROWS: usize = 1 << 16;
+const MOST_RANK: usize = 4096;
+
+/// What turns gradients into updates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OptimizerKind {
+    /// T5X's. Its state is small, and its rate is relative to each array's size.
+    Adafactor,
+    /// PyTorch's, with betas of 0.9 and 0.999 and an epsilon of 1e-8.
+    AdamW,
+}
+
+impl FromStr for OptimizerKind {
+    type Err = Diagnostic;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match &*name.to_lowercase() {
+            "adafactor" => Ok(Self::Adafactor),
+            "adamw" => Ok(Self::AdamW),
+            _ => Err(Diagnostic::input(format!("the optimizers are adafactor and adamw, and not {name:?}"))),
+        }
+    }
+}
+
+/// What the learning rate does after its warm-up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Decay {
+    /// It stays.
+    Constant,
+    /// It falls along half a cosine, to reach zero after the last step.
+    Cosine,
+}
+
+impl FromStr for Decay {
+    type Err = Diagnostic;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "constant" => Ok(Self::Constant),
+            "cosine" => Ok(Self::Cosine),
+            _ => Err(Diagnostic::input(format!("the schedules are constant and cosine, and not {name:?}"))),
+        }
+    }
+}
+
+/// How to train. What is `None` comes from the run that is resumed, or a T5X run's `config.gin`, or else is usual for fine-tuning.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct TrainOptions {
     /// The run ends so many steps past the model's own.
     pub steps: Option<NonZeroU64>,
-    /// A constant rate, in place of the schedule.
+    /// Trains a new adapter of this rank, and leaves the model's own weights frozen. A model that was opened with an
+    /// adapter carries that on.
+    pub lora: Option<NonZeroUsize>,
+    /// Quantises the frozen matrices under an adapter.
+    pub quantize: Option<Quantization>,
+    /// Keeps activations in f32 even where frozen weights are quantised.
+    pub exact: bool,
+
+    /// By default Adafactor for the whole of a T5, and else AdamW.
+    pub optimizer: Option<OptimizerKind>,
+    /// The rate, which is constant unless it is given a warm-up or a schedule.
     pub learning_rate: Option<f64>,
+    /// The steps over which the rate rises.
+    pub warmup_steps: Option<u64>,
+    /// What the rate does then.
+    pub schedule: Option<Decay>,
+    /// Each step takes this, times the rate, off every matrix.
+    pub weight_decay: Option<f64>,
+    /// A gradient with a larger norm is scaled down to this. Zero turns that off.
+    pub clip_norm: Option<f64>,
     /// The weight of the squared log of the softmax's denominator.
     pub z_loss: Option<f64>,
     /// The fraction of the target that is spread over the wrong tokens.
     pub label_smoothing: Option<f64>,
-    /// The fraction of values that are dropped.
+    /// The fraction of values that are dropped: at T5's sites, or before a decoder's adapter. Zero turns off all dropout.
     pub dropout: Option<f64>,
     /// Leaves the model's optimizer state unread, and starts from zeros.
     pub reset_optimizer: bool,
@@ -35,6 +101,8 @@ pub struct TrainOptions {
     pub columns: Columns,
     /// Takes the inputs as plain text, and makes examples of it by span corruption. A `.txt` file is always so taken.
     pub span_corruption: bool,
+    /// Puts each input and its target into the model's chat template, as a user's message and its answer.
+    pub chat: bool,
     /// The rows of a batch. A row is one example, or with `pack` as many as fit.
     pub batch_size: Option<usize>,
     /// The most tokens in a row's input.
@@ -69,6 +137,10 @@ impl TrainOptions {
         let faults = [
             (is_outside(self.learning_rate, f32::MAX.into()), "learning_rate", "must be a number of at least 0"),
             (is_outside(self.z_loss, f32::MAX.into()), "z_loss", "must be a number of at least 0"),
+            (is_outside(self.weight_decay, f32::MAX.into()), "weight_decay", "must be a number of at least 0"),
+            (is_outside(self.clip_norm, f32::MAX.into()), "clip_norm", "must be a number of at least 0"),
+            (self.lora.is_some_and(|rank| rank.get() > MOST_RANK), "lora", "must be from 1 to 4096"),
+            (self.chat && self.span_corruption, "chat", "needs targets, and span corruption reads none"),
             (is_outside(self.label_smoothing, 1.0), "label_smoothing", "must be from 0 to below 1"),
             (is_outside(self.dropout, 1.0), "dropout", "must be from 0 to below 1"),
             (
@@ -83,54 +155,4 @@ impl TrainOptions {
         let fault = faults.into_iter().find(|(is_so, ..)| *is_so);
         fault.map_or(Ok(()), |(_, name, rule)| Err(Diagnostic::of_setting(setting(name), rule)))
     }
-
-    /// Gin that overrules `gin`. The run is set up from the two together, so the file that it keeps tells the truth.
-    pub(crate) fn bindings(&self, gin: &Bindings<'_>) -> Checked<String> {
-        let mut text = String::from(PREAMBLE);
-        let mut bind = |name: &str, value: Option<String>| {
-            value.into_iter().for_each(|value| writeln!(text, "{name} = {value}").expect("a string takes anything"));
-        };
-        fn number(value: Option<impl Debug>) -> Option<String> {
-            value.map(|value| format!("{value:?}"))
-        }
-        let flag = |value: Option<bool>| value.map(|value| if value { "True" } else { "False" }.to_owned());
-
-        if let Some(rate) = self.learning_rate.or((!Schedule::is_bound(gin)).then_some(FINE_TUNING_RATE)) {
-            bind("trainer.Trainer.learning_rate_fn", Some("@utils.create_learning_rate_scheduler()".into()));
-            bind("utils.create_learning_rate_scheduler.factors", Some("'constant'".into()));
-            bind("utils.create_learning_rate_scheduler.base_learning_rate", number(Some(rate)));
-            bind("utils.create_learning_rate_scheduler.min_learning_rate", number(Some(0.0)));
-        }
-        if self.reset_optimizer && gin.require("EncoderDecoderModel.optimizer_def", &["Adafactor"]).is_err() {
-            bind("models.EncoderDecoderModel.optimizer_def", Some("@adafactor.Adafactor()".into()));
-        }
-        bind("models.EncoderDecoderModel.z_loss", number(self.z_loss));
-        bind("models.EncoderDecoderModel.label_smoothing", number(self.label_smoothing));
-        bind("network.T5Config.dropout_rate", number(self.dropout));
-        bind("train_script.train.random_seed", number(self.seed));
-        bind("train/utils.DatasetConfig.batch_size", number(self.batch_size));
-        bind("train/utils.DatasetConfig.pack", flag(self.pack));
-        bind("train/utils.DatasetConfig.shuffle", flag(self.shuffle));
-        let lengths = match (self.input_length, self.target_length) {
-            (None, None) => None,
-            (Some(inputs), Some(targets)) => Some([inputs, targets]),
-            (inputs, targets) => {
-                gin.lengths().map(|own| Some([inputs.unwrap_or(own[0]), targets.unwrap_or(own[1])]))?
-            }
-        };
-        let lengths = lengths.map(|[inputs, targets]| format!("{{'inputs': {inputs}, 'targets': {targets}}}"));
-        bind("train/utils.DatasetConfig.task_feature_lengths", lengths);
-        Ok(text)
-    }
 }
-
-const FINE_TUNING_RATE: f64 = 0.001;
-
-const PREAMBLE: &str = "
-# Set by `relume train`. Of two bindings, the later counts.
-import __main__ as train_script
-from t5x import adafactor
-from t5x import models
-from t5x import trainer
-from t5x import utils
-";

@@ -1,4 +1,4 @@
-//! What a run needs to go on that a T5X checkpoint does not hold. It lies in each step's folder.
+//! What a run needs to go on that its checkpoints do not hold. It lies in each step's folder.
 
 use std::num::NonZeroUsize;
 use std::path::Path;
@@ -7,6 +7,7 @@ use relume_diagnostic::{At, Diagnostic, Message, Result, message, setting};
 use serde::{Deserialize, Serialize};
 
 use crate::random::Fingerprint;
+use crate::recipe::Recipe;
 
 pub const FILE: &str = "relume-position.json";
 /// Stands for these fields, and for the order and the noise that a seed gives.
@@ -23,6 +24,20 @@ pub struct Position {
     pub optimizer_reset_at: Option<u64>,
     /// How many checkpoints the run keeps.
     pub keep: NonZeroUsize,
+    /// A T5X run has its own in `config.gin`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recipe: Option<Recipe>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub best: Option<Best>,
+}
+
+/// The step with the lowest held-out loss, whose checkpoint is kept.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Best {
+    pub step: u64,
+    pub mean_loss: f64,
+    /// Losses on other held-out data cannot be compared with it.
+    pub data_fingerprint: String,
 }
 
 /// What must stay the same for a position to mean the same.
@@ -34,11 +49,26 @@ pub struct Identity {
     pub corrupted_piece: Option<usize>,
     pub seed: u64,
     pub shuffle: bool,
+    /// The rank of an adapter's first factor.
+    pub lora: Option<usize>,
+    /// The block type that the frozen matrices were turned into.
+    pub quantize: Option<String>,
+    /// As `field=value`. A T5X run has them in `config.gin` instead.
+    #[serde(default)]
+    pub overrides: Vec<String>,
 }
 
 impl Position {
     pub fn new(identity: Identity) -> Self {
-        Self { version: VERSION, identity, examples_taken: 0, optimizer_reset_at: None, keep: USUAL_KEEP }
+        Self {
+            version: VERSION,
+            identity,
+            examples_taken: 0,
+            optimizer_reset_at: None,
+            keep: USUAL_KEEP,
+            recipe: None,
+            best: None,
+        }
     }
 
     pub fn read(step: &Path) -> Result<Self> {
@@ -53,6 +83,8 @@ impl Position {
             serde_json::from_value(fields.into()).map_err(|cause| damaged(cause.to_string())).at(&path)?;
         if i64::try_from(position.examples_taken).is_err() {
             return Err(Diagnostic::at(&path, damaged("no run takes so many examples".into())));
+        } else if position.recipe.as_ref().is_some_and(|recipe| !recipe.is_sound()) {
+            return Err(Diagnostic::at(&path, damaged("its recipe has a number out of range".into())));
         }
         Ok(position)
     }
@@ -74,6 +106,9 @@ impl Identity {
     pub fn difference(&self, other: &Self) -> Option<Message> {
         let another = |name| message!("another {}", setting(name));
         let differences = [
+            (self.lora != other.lora, another("lora")),
+            (self.quantize != other.quantize, another("quantize")),
+            (self.overrides != other.overrides, another("overrides")),
             (
                 (self.model_step, &self.model_fingerprint) != (other.model_step, &other.model_fingerprint),
                 "another model".into(),

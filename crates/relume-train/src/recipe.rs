@@ -1,35 +1,23 @@
-//! How to train, as a gin file says it. Whatever would change the maths and is not implemented is refused.
+//! The settings that decide a run's numbers.
 
-use std::ops::Range;
+use std::num::NonZeroU64;
 
 use relume_compute::learn::Loss;
-use relume_diagnostic::Result;
-use relume_formats::gin::{Gin, Value};
+use relume_diagnostic::{Diagnostic, Result, message, setting};
+use serde::{Deserialize, Serialize};
 
-use crate::Checked;
-use crate::adafactor::Adafactor;
-use crate::schedule::Schedule;
+use crate::optimizer::{Adafactor, AdamW, OptimizerSettings};
+use crate::options::{MOST_ROWS, OptimizerKind, TrainOptions};
+use crate::schedule::{Curve, Schedule};
 
-/// The most rows in a batch: far beyond any real one, and still a list that fits in memory.
-pub const MOST_ROWS: usize = 1 << 16;
 /// T5X counts steps in an i32.
 pub const MOST_STEPS: usize = i32::MAX as usize;
-
-/// The macros of T5X's stock files, which count where the binding that would use them is in an included file.
-const MACROS: [(&str, &str); 9] = [
-    ("T5Config.dropout_rate", "DROPOUT_RATE"),
-    ("EncoderDecoderModel.z_loss", "Z_LOSS"),
-    ("EncoderDecoderModel.label_smoothing", "LABEL_SMOOTHING"),
-    ("EncoderDecoderModel.loss_normalizing_factor", "LOSS_NORMALIZING_FACTOR"),
-    ("EncoderDecoderModel.optimizer_def", "OPTIMIZER"),
-    ("DatasetConfig.batch_size", "BATCH_SIZE"),
-    ("DatasetConfig.task_feature_lengths", "TASK_FEATURE_LENGTHS"),
-    ("train.total_steps", "TRAIN_STEPS"),
-    ("train.random_seed", "RANDOM_SEED"),
-];
+/// Adam's first updates are large whatever the gradient.
+const USUAL_WARMUP_STEPS: u64 = 10;
 
 /// What a batch's summed loss is divided by.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Normaliser {
     Fixed(f64),
     RealTokens,
@@ -39,13 +27,23 @@ pub enum Normaliser {
 }
 
 /// The settings that decide a run's numbers.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Recipe {
+    pub(crate) first_step: u64,
+    /// Zero until something says where the run ends.
+    pub(crate) last_step: u64,
     pub(crate) schedule: Schedule,
-    pub(crate) optimizer: Adafactor,
-    pub(crate) loss: Loss,
+    pub(crate) optimizer: OptimizerSettings,
+    /// Each step takes this, times the rate, off every matrix.
+    pub(crate) weight_decay: f64,
+    pub(crate) clip_norm: Option<f64>,
+    pub(crate) z_loss: f64,
+    pub(crate) label_smoothing: f64,
     pub(crate) normaliser: Normaliser,
-    pub(crate) dropout: f32,
+    /// At T5's sites.
+    pub(crate) dropout: f64,
+    /// On the input of an adapter's factors.
+    pub(crate) lora_dropout: f64,
     pub(crate) seed: u64,
     pub(crate) batch_size: usize,
     /// The most tokens of an input, and of a target.
@@ -55,142 +53,101 @@ pub struct Recipe {
 }
 
 impl Recipe {
-    /// What the file leaves out is as in T5X. An error does not name the file.
-    pub fn read(gin: &Gin) -> Result<Self> {
-        let gin = Bindings(gin);
-        gin.require("train.model", &["EncoderDecoderModel"])?;
-        gin.require("train.trainer_cls", &["Trainer"])?;
-        gin.refuse_others("Trainer", &["learning_rate_fn", "num_microbatches", "weight_metrics_computer"])?;
-        let model = ["decode_fn", "input_vocabulary", "output_vocabulary", "module", "optimizer_def"];
-        let loss = ["label_smoothing", "loss_normalizing_factor", "z_loss"];
-        gin.refuse_others("EncoderDecoderModel", &[&model[..], &loss].concat())?;
-        for class in ["MultiHeadDotProductAttention", "MlpBlock"] {
-            if let Some((option, _)) = gin.options_of(class).find(|(option, _)| option.ends_with("dropout_rate")) {
-                return Err(format!(
-                    "it sets {class}.{option}, but only T5Config.dropout_rate is implemented; remove it"
-                )
-                .into());
-            }
-        }
-        Ok(Self {
-            schedule: Schedule::read(&gin)?,
-            optimizer: Adafactor::read(&gin)?,
-            loss: Loss {
-                z_loss: gin.number("EncoderDecoderModel.z_loss", 0.0..f32::MAX.into())?.unwrap_or(0.0) as f32,
-                label_smoothing: gin.number("EncoderDecoderModel.label_smoothing", 0.0..1.0)?.unwrap_or(0.0) as f32,
+    /// What is usual for fine-tuning, without dropout. `options` only choose among the defaults.
+    pub(crate) fn usual(options: &TrainOptions, has_encoder: bool, is_adapter: bool) -> Self {
+        let usual = if has_encoder && !is_adapter { OptimizerKind::Adafactor } else { OptimizerKind::AdamW };
+        let kind = options.optimizer.unwrap_or(usual);
+        let peak = match (kind, is_adapter, has_encoder) {
+            (_, true, false) => 5e-4,
+            (_, true, true) | (OptimizerKind::Adafactor, ..) => 1e-3,
+            (OptimizerKind::AdamW, false, true) => 3e-4,
+            (OptimizerKind::AdamW, false, false) => 5e-5,
+        };
+        let warms_up = kind == OptimizerKind::AdamW && options.learning_rate.is_none();
+        let warmup_steps = if warms_up { USUAL_WARMUP_STEPS } else { 0 };
+        Self {
+            first_step: 0,
+            last_step: 0,
+            schedule: Schedule::Curve(Curve { warmup_steps, ..Curve::constant(peak) }),
+            optimizer: match kind {
+                OptimizerKind::AdamW => OptimizerSettings::AdamW(AdamW::default()),
+                // A factor that starts at zero has no size for the rate to be relative to.
+                OptimizerKind::Adafactor => OptimizerSettings::Adafactor(Adafactor {
+                    multiply_by_parameter_scale: !is_adapter,
+                    ..Default::default()
+                }),
             },
-            normaliser: normaliser(&gin)?,
-            dropout: gin.number("T5Config.dropout_rate", 0.0..1.0)?.unwrap_or(0.1) as f32,
-            seed: gin.count("train.random_seed", 0..usize::MAX)?.unwrap_or(0) as u64,
-            batch_size: gin.count("DatasetConfig.batch_size", 1..MOST_ROWS + 1)?.unwrap_or(16),
-            lengths: gin.lengths()?,
-            packs: gin.flag("DatasetConfig.pack")?.unwrap_or(false),
-            shuffles: gin.flag("DatasetConfig.shuffle")?.unwrap_or(true),
-        })
+            weight_decay: 0.0,
+            clip_norm: (kind == OptimizerKind::AdamW).then_some(1.0),
+            z_loss: 0.0,
+            label_smoothing: 0.0,
+            normaliser: if has_encoder { Normaliser::Fixed(1.0) } else { Normaliser::RealTokens },
+            dropout: 0.0,
+            lora_dropout: 0.0,
+            seed: 0,
+            batch_size: if has_encoder { 16 } else { 8 },
+            lengths: [512, 512],
+            packs: false,
+            shuffles: true,
+        }
+    }
+
+    /// Takes what `options` give, but for the optimizer and the steps.
+    pub(crate) fn overrule(&mut self, options: &TrainOptions, has_encoder: bool) -> Result<()> {
+        if options.learning_rate.is_some() || options.warmup_steps.is_some() || options.schedule.is_some() {
+            let own = self.schedule.curve().ok_or_else(|| {
+                Diagnostic::input("the model's own schedule has no peak to warm up to or to decay from")
+                    .remedy(message!("give one with {}", setting("learning_rate")))
+            })?;
+            self.schedule = Schedule::Curve(Curve {
+                peak: options.learning_rate.unwrap_or(own.peak),
+                warmup_steps: options.warmup_steps.unwrap_or(own.warmup_steps),
+                decay: options.schedule.unwrap_or(own.decay),
+            });
+        }
+        match options.dropout {
+            Some(0.0) => (self.dropout, self.lora_dropout) = (0.0, 0.0),
+            Some(rate) if has_encoder => self.dropout = rate,
+            Some(rate) => self.lora_dropout = rate,
+            None => {}
+        }
+        self.weight_decay = options.weight_decay.unwrap_or(self.weight_decay);
+        self.clip_norm = options.clip_norm.or(self.clip_norm).filter(|&norm| norm > 0.0);
+        self.z_loss = options.z_loss.unwrap_or(self.z_loss);
+        self.label_smoothing = options.label_smoothing.unwrap_or(self.label_smoothing);
+        self.seed = options.seed.map_or(self.seed, u64::from);
+        self.batch_size = options.batch_size.unwrap_or(self.batch_size);
+        self.lengths =
+            [options.input_length.unwrap_or(self.lengths[0]), options.target_length.unwrap_or(self.lengths[1])];
+        self.packs = options.pack.unwrap_or(self.packs);
+        self.shuffles = options.shuffle.unwrap_or(self.shuffles);
+        Ok(())
+    }
+
+    /// Moves the end to so many steps past the first, if that is given.
+    pub(crate) fn end_after(&mut self, steps: Option<NonZeroU64>) -> Result<()> {
+        self.last_step = steps.map_or(self.last_step, |steps| self.first_step.saturating_add(steps.get()));
+        if self.last_step > MOST_STEPS as u64 {
+            let fault = format!("a run counts only {MOST_STEPS} steps");
+            return Err(Diagnostic::input(fault).remedy(message!("ask for fewer with {}", setting("steps"))));
+        }
+        Ok(())
+    }
+
+    /// Whether one that was read from a file has numbers that a run can have.
+    pub(crate) fn is_sound(&self) -> bool {
+        let fractions = [self.label_smoothing, self.dropout, self.lora_dropout];
+        (1..=MOST_ROWS).contains(&self.batch_size)
+            && self.lengths.iter().all(|&length| length >= 2)
+            && fractions.iter().all(|fraction| (0.0..1.0).contains(fraction))
     }
 
     /// The rate of the update that starts at `step`.
     pub fn learning_rate(&self, step: u64) -> f64 {
-        self.schedule.rate(step)
-    }
-}
-
-fn normaliser(gin: &Bindings<'_>) -> Checked<Normaliser> {
-    const NAME: &str = "EncoderDecoderModel.loss_normalizing_factor";
-    let Some(value @ Value::Text(name)) = gin.get(NAME) else {
-        return Ok(Normaliser::Fixed(gin.number(NAME, f64::MIN_POSITIVE..f64::MAX)?.unwrap_or(1.0)));
-    };
-    if gin.count("Trainer.num_microbatches", 0..usize::MAX)? > Some(1) {
-        return Err(format!(
-            "{NAME} = {value} is not implemented for each microbatch; remove Trainer.num_microbatches"
-        ));
-    }
-    match &*name.to_uppercase() {
-        "NUM_REAL_TARGET_TOKENS" => Ok(Normaliser::RealTokens),
-        "NUM_TOTAL_TARGET_TOKENS" => Ok(Normaliser::PaddedTokens),
-        "AVERAGE_PER_SEQUENCE" => Ok(Normaliser::PerSequence),
-        _ => Err(unusable(NAME, value, "a number or one of T5X's three names")),
-    }
-}
-
-/// Typed access to the bindings that training sees.
-pub struct Bindings<'a>(pub &'a Gin);
-
-impl<'a> Bindings<'a> {
-    pub fn get(&self, name: &str) -> Option<&'a Value> {
-        let by_macro = || self.0.get(MACROS.iter().find(|(binding, _)| *binding == name)?.1);
-        self.0.get_in("train", name).or_else(by_macro)
+        self.schedule.factored(self.first_step..self.last_step).rate(step)
     }
 
-    pub fn options_of(&self, class: &str) -> impl Iterator<Item = (&'a str, &'a Value)> {
-        self.0.bindings().filter_map(move |(key, value)| Some((key.strip_prefix(class)?.strip_prefix('.')?, value)))
+    pub(crate) fn loss(&self) -> Loss {
+        Loss { z_loss: self.z_loss as f32, label_smoothing: self.label_smoothing as f32 }
     }
-
-    /// `None` counts as not bound.
-    fn read<T>(&self, name: &str, wanted: &str, read: impl Fn(&'a Value) -> Option<T>) -> Checked<Option<T>> {
-        let value = self.get(name).filter(|value| **value != Value::None);
-        value.map(|value| read(value).ok_or_else(|| unusable(name, value, wanted))).transpose()
-    }
-
-    pub fn number(&self, name: &str, range: Range<f64>) -> Checked<Option<f64>> {
-        let wanted = if range.end == 1.0 { "a number from 0 to below 1" } else { "a number in its usual range" };
-        self.read(name, wanted, |value| match *value {
-            Value::Int(number) => Some(number as f64).filter(|number| range.contains(number)),
-            Value::Float(number) => range.contains(&number).then_some(number),
-            _ => None,
-        })
-    }
-
-    pub fn count(&self, name: &str, range: Range<usize>) -> Checked<Option<usize>> {
-        self.read(name, &format!("a whole number from {} to {}", range.start, range.end - 1), |value| match *value {
-            Value::Int(count) => usize::try_from(count).ok().filter(|count| range.contains(count)),
-            _ => None,
-        })
-    }
-
-    pub fn flag(&self, name: &str) -> Checked<Option<bool>> {
-        self.read(name, "True or False", |value| if let Value::Bool(flag) = *value { Some(flag) } else { None })
-    }
-
-    pub fn text(&self, name: &str) -> Checked<Option<&'a str>> {
-        self.read(name, "a string", |value| if let Value::Text(text) = value { Some(&**text) } else { None })
-    }
-
-    /// From a dict such as `{'inputs': 512, 'targets': 114}`.
-    pub fn lengths(&self) -> Checked<[usize; 2]> {
-        let read = |value: &Value| {
-            let text = value.to_string();
-            let length = |key: &str| {
-                let mut items = text.trim_matches(['{', '}']).split(',').filter_map(|item| item.split_once(':'));
-                let (_, length) = items.find(|(name, _)| name.trim().trim_matches(['\'', '"']) == key)?;
-                length.trim().parse().ok().filter(|&length| length >= 2)
-            };
-            Some([length("inputs")?, length("targets")?])
-        };
-        let wanted = "like {'inputs': 512, 'targets': 114}";
-        Ok(self.read("DatasetConfig.task_feature_lengths", wanted, read)?.unwrap_or([512, 512]))
-    }
-
-    /// If `name` is bound, it must end in one of these names.
-    pub fn require(&self, name: &str, implemented: &[&str]) -> Checked<()> {
-        let Some(value) = self.get(name).filter(|value| **value != Value::None) else { return Ok(()) };
-        let text = value.to_string();
-        let last = text.trim_end_matches(['(', ')', '\'']).rsplit(['.', '/', '@', '\'']).next().unwrap_or_default();
-        if implemented.contains(&last) { Ok(()) } else { Err(unimplemented(name, value)) }
-    }
-
-    /// Of `class`, only these options may be switched on.
-    pub fn refuse_others(&self, class: &str, known: &[&str]) -> Checked<()> {
-        let is_on = |value: &Value| !matches!(value, Value::None | Value::Bool(false));
-        let other = self.options_of(class).find(|(option, value)| !known.contains(option) && is_on(value));
-        other.map_or(Ok(()), |(option, value)| Err(unimplemented(&format!("{class}.{option}"), value)))
-    }
-}
-
-fn unusable(name: &str, value: &Value, wanted: &str) -> String {
-    format!("it sets {name} = {value}, which is not {wanted}; correct it")
-}
-
-fn unimplemented(name: &str, value: &Value) -> String {
-    format!("it sets {name} = {value}, which relume does not implement; remove that")
 }

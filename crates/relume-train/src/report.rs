@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::trainer::Metrics;
+use crate::tape::Metrics;
 
 /// What a run found, and what it is about to do.
 #[derive(Clone, Debug, Serialize)]
@@ -14,15 +14,19 @@ pub struct TrainPlan {
     pub step: u64,
     /// The step at which it ends.
     pub last_step: u64,
+    /// What the run's folder is, such as "a PEFT adapter".
+    pub output: &'static str,
+    /// `Adafactor` or `AdamW`.
+    pub optimizer: &'static str,
     /// Whether the optimizer's state was read, and does not start from zeros.
     pub optimizer_restored: bool,
-    /// The rate of the next update.
+    /// The rate of the next update, or that after the warm-up while there is one.
     pub learning_rate: f64,
     /// The factors of the rate, as T5X names them.
     pub schedule: String,
     /// The fraction of values that are dropped.
     pub dropout: f32,
-    /// The weights that are trained, which are all.
+    /// The weights that are trained: all, or an adapter's.
     pub parameters: usize,
     /// The examples in the data.
     pub examples: usize,
@@ -42,7 +46,8 @@ pub struct TrainPlan {
 pub struct TrainStep {
     /// The count of updates, with this one and the model's own.
     pub step: u64,
-    /// The loss before the update, as T5X reports it: a sum over the target tokens, unless `config.gin` divides it.
+    /// The loss before the update, as the family's framework reports it. A decoder's is the mean over the learned
+    /// tokens. T5's is their sum, unless `config.gin` divides it.
     pub loss: f64,
     /// The loss per target token.
     pub mean_loss: f64,
@@ -57,6 +62,9 @@ pub struct TrainStep {
     pub evaluation: Option<Evaluation>,
     /// Whether a checkpoint was written.
     pub saved: bool,
+    /// The name of the kept checkpoint that has the lowest held-out loss so far.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub best: Option<String>,
 }
 
 /// How the model does on the held-out examples.

@@ -4,24 +4,28 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use relume_diagnostic::{Diagnostic, Kind, Message, Result, message, setting};
-use relume_formats::write::t5x::add_step;
+use relume_formats::AtomicFolder;
 use relume_text::Tokenizer;
 
 use crate::data::{Batch, Data, Stream};
 use crate::evaluate::evaluate;
 use crate::events::Events;
 use crate::folder::Folder;
-use crate::position::{self, Position};
+use crate::parameters::is_finite;
+use crate::position::{self, Best, Position};
 use crate::report::{Evaluation, TrainPlan, TrainStep};
 use crate::share::{Gradients, Share, Totals};
-use crate::trainer::{Metrics, Trainer};
+use crate::state::TrainState;
+use crate::store::{self, Store};
+use crate::tape::Metrics;
 
 /// The held-out examples that are in memory at once.
-const EVALUATED_TOGETHER: usize = 256;
+pub const EVALUATED_TOGETHER: usize = 256;
 
-/// A training run that has its folder. [`Start`](crate::Start) makes one.
+/// A training run that has its folder. [`Job::start`](crate::Job::start) makes one.
 pub struct Run {
-    pub(crate) trainer: Trainer,
+    pub(crate) state: TrainState,
+    pub(crate) store: Store,
     pub(crate) stream: Stream,
     pub(crate) held_out: Option<(Data, Events)>,
     /// Gives the held-out answers their text.
@@ -66,14 +70,14 @@ impl Run {
     /// The gradients of this worker's share of the next batch. `None` once the last step is done.
     pub fn gradients(&mut self) -> Result<Option<Gradients<'_>>> {
         self.check_usable()?;
-        if self.trainer.step >= self.plan.last_step {
+        if self.state.step >= self.plan.last_step {
             return Ok(None);
         }
         self.is_poisoned = true;
-        let (began, batch) = (Instant::now(), self.stream.next(&self.trainer.recipe)?);
-        let totals = self.trainer.gradients(&batch, self.share.of(&batch))?.into();
+        let (began, batch) = (Instant::now(), self.stream.next(&self.state.recipe)?);
+        let totals = self.state.gradients(&batch, self.share.of(&batch))?.into();
         let pending = self.pending.insert(PendingStep { began, tokens: batch.tokens(), totals });
-        Ok(Some(Gradients { values: self.trainer.gradients_mut(), totals: &mut pending.totals }))
+        Ok(Some(Gradients { values: &mut self.state.trainer.gradients, totals: &mut pending.totals }))
     }
 
     /// Makes the update, then evaluates and saves if that is due.
@@ -81,14 +85,14 @@ impl Run {
         let Some(PendingStep { began, tokens, totals }) = self.pending.take() else {
             return Err(Diagnostic::input("there is nothing to apply; call `gradients` first"));
         };
-        let (metrics, step) = (Metrics::from(totals), self.trainer.step + 1);
-        let learning_rate = self.trainer.recipe.learning_rate(self.trainer.step);
+        let (metrics, step) = (Metrics::from(totals), self.state.step + 1);
+        let learning_rate = self.state.recipe.learning_rate(self.state.step);
         if !metrics.loss.is_finite() {
             return Err(self.diverged(step, "the loss is not finite", self.saved + 1 == step));
         } else if self.saved + 1 == step && self.writes() {
-            self.folder.keep_only(self.position.keep.get())?;
+            self.keep_only(self.position.keep.get())?;
         }
-        self.trainer.apply().map_err(|cause| self.diverged(step, &cause, false))?;
+        self.state.apply().map_err(|cause| self.diverged(step, &cause, false))?;
         self.is_poisoned = false;
 
         let seconds = began.elapsed().as_secs_f64();
@@ -102,13 +106,26 @@ impl Run {
         ];
         self.events.iter_mut().try_for_each(|events| events.scalars(step, &scalars))?;
         let is_due = |period: u64| step.is_multiple_of(period) || step == self.plan.last_step;
-        let (evaluates, saved) = (is_due(self.evaluate_every), is_due(self.save_every));
+        let (evaluates, saves) = (is_due(self.evaluate_every), is_due(self.save_every));
         let evaluation = if evaluates { self.evaluate()? } else { None };
+        let saved = evaluation.is_some_and(|own| self.note_if_best(own.mean_loss)) || saves;
         if saved {
             // The oldest stays until the next loss has shown that these weights are good.
             self.save_keeping(self.position.keep.get().saturating_add(usize::from(step < self.plan.last_step)))?;
         }
-        Ok(TrainStep { step, loss: metrics.loss, mean_loss, learning_rate, tokens, seconds, evaluation, saved })
+        let best = self.position.best.as_ref().map(|best| self.store.step_name(best.step));
+        Ok(TrainStep { step, loss: metrics.loss, mean_loss, learning_rate, tokens, seconds, evaluation, saved, best })
+    }
+
+    /// Returns whether the present step's held-out loss is the lowest so far.
+    fn note_if_best(&mut self, mean_loss: f64) -> bool {
+        let Some((Data { fingerprint, .. }, _)) = &self.held_out else { return false };
+        let rival = self.position.best.as_ref().filter(|best| best.data_fingerprint == *fingerprint);
+        let is_best = mean_loss < rival.map_or(f64::INFINITY, |best| best.mean_loss);
+        if is_best {
+            self.position.best = Some(Best { step: self.state.step, mean_loss, data_fingerprint: fingerprint.clone() });
+        }
+        is_best
     }
 
     /// Scores the held-out examples, if there are any, and logs the result.
@@ -120,11 +137,11 @@ impl Run {
             let indices = first..data.examples().min(first + EVALUATED_TOGETHER);
             // Held-out text has the same noise every time.
             let examples = indices.map(|index| data.example(index, index as u64)).collect::<Result<_>>()?;
-            metrics += evaluate(&mut self.trainer, Batch { examples, padded_targets: 1 }, self.tokenizer.as_deref())?;
+            metrics += evaluate(&mut self.state, Batch { examples, padded_targets: 1 }, self.tokenizer.as_deref())?;
         }
         let evaluation @ Evaluation { mean_loss, token_accuracy, exact_match } = metrics.into();
         let scalars = [("mean_loss", mean_loss), ("accuracy", token_accuracy), ("exact_match", exact_match)];
-        events.scalars(self.trainer.step, &scalars).map(|()| Some(evaluation))
+        events.scalars(self.state.step, &scalars).map(|()| Some(evaluation))
     }
 
     /// Writes a checkpoint, unless this step has one, and removes the oldest. Returns the step.
@@ -134,21 +151,38 @@ impl Run {
 
     fn save_keeping(&mut self, count: usize) -> Result<u64> {
         self.check_usable()?;
-        let step = self.trainer.step;
+        let step = self.state.step;
         if !self.writes() {
             self.saved = step;
             return Ok(step);
         } else if step == self.saved {
-            return self.folder.keep_only(count).map(|()| step);
-        } else if !self.trainer.is_finite() {
+            return self.keep_only(count).map(|()| step);
+        } else if !is_finite(&self.state.trainer.weights) {
             return Err(self.diverged(step, "the weights are not finite", false));
         }
         self.position.examples_taken = self.stream.taken;
-        let (position, variables) = (self.position.text(), self.trainer.variables());
-        let files = [(position::FILE, position.as_bytes())];
-        add_step(&self.folder.path, step, &variables, &files, &mut |index| Ok(self.trainer.tensor(index)))?;
+        let folder = AtomicFolder::create(&self.folder.path.join(self.store.step_name(step)), false)?;
+        self.store.save(&self.state, &folder.path())?;
+        folder.write(position::FILE, self.position.text().as_bytes())?;
+        folder.commit()?;
         self.saved = step;
-        self.folder.keep_only(count).map(|()| step)
+        self.publish()?;
+        self.keep_only(count).map(|()| step)
+    }
+
+    /// Makes the run's folder the model of its newest step. A T5X folder is that by itself.
+    pub(crate) fn publish(&self) -> Result<()> {
+        match self.store {
+            Store::Framework { .. } if self.saved > self.plan.first_step => {
+                let newest = self.folder.path.join(self.store.step_name(self.saved));
+                self.folder.publish(&newest, &[position::FILE, store::STATE])
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn keep_only(&self, count: usize) -> Result<()> {
+        self.folder.keep_only(count, self.position.best.as_ref().map(|best| best.step))
     }
 
     fn writes(&self) -> bool {
@@ -165,7 +199,7 @@ impl Run {
     }
 
     fn diverged(&self, step: u64, cause: &str, is_of_saved_weights: bool) -> Diagnostic {
-        let newest = self.folder.step(self.saved);
+        let newest = self.folder.path.join(self.store.step_name(self.saved));
         let left: Message = match self.saved == self.plan.first_step {
             true => "nothing was saved".into(),
             false if is_of_saved_weights => message!("the weights of {} gave it, so remove that folder", newest),

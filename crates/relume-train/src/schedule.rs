@@ -1,16 +1,15 @@
-//! T5X's `create_learning_rate_scheduler`.
+//! The learning rate of each step.
 
 use std::f64::consts::PI;
+use std::ops::Range;
 
-use relume_diagnostic::{Diagnostic, Result, message, setting};
+use serde::{Deserialize, Serialize};
 
-use crate::recipe::Bindings;
+use crate::options::Decay;
 
-const CLASS: &str = "create_learning_rate_scheduler";
+type Factor = fn(&Factored, f64) -> f64;
 
-type Factor = fn(&Schedule, f64) -> f64;
-
-const FACTORS: [(&str, Factor); 7] = [
+pub const FACTORS: [(&str, Factor); 7] = [
     ("constant", |s, _| s.base),
     ("linear_warmup", |s, t| if t < s.warmup { t / s.warmup } else { 1.0 }),
     ("rsqrt_decay", |s, t| t.max(s.warmup).sqrt().recip()),
@@ -20,55 +19,82 @@ const FACTORS: [(&str, Factor); 7] = [
     ("cosine_decay", |s, t| (1.0 + (PI * ((t - s.warmup).max(0.0) / s.steps_per_cycle).fract()).cos()) / 2.0),
 ];
 
-/// A product of factors that depend on the step.
-#[derive(Clone, Debug)]
-pub struct Schedule {
-    factors: Vec<(&'static str, Factor)>,
-    base: f64,
-    warmup: f64,
-    decay_factor: f64,
-    steps_per_decay: f64,
-    steps_per_cycle: f64,
-    step_offset: f64,
-    min: f64,
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Schedule {
+    Curve(Curve),
+    /// It is kept in the run's gin file.
+    #[serde(skip)]
+    T5x(Factored),
 }
 
+/// A linear warm-up to a peak, then a decay that ends with the run.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Curve {
+    pub peak: f64,
+    pub warmup_steps: u64,
+    pub decay: Decay,
+}
+
+/// T5X's `create_learning_rate_scheduler`: a product of factors that depend on the step.
+#[derive(Clone, Debug)]
+pub struct Factored {
+    pub factors: Vec<(&'static str, Factor)>,
+    pub base: f64,
+    pub warmup: f64,
+    pub decay_factor: f64,
+    pub steps_per_decay: f64,
+    pub steps_per_cycle: f64,
+    pub step_offset: f64,
+    pub min: f64,
+}
+
+/// The factors that a [`Curve`] is made of.
+const OF_CURVE: [&str; 3] = ["constant", "linear_warmup", "cosine_decay"];
+
 impl Schedule {
-    /// Whether the file says anything about the rate.
-    pub fn is_bound(gin: &Bindings<'_>) -> bool {
-        gin.get("Trainer.learning_rate_fn").is_some() || gin.options_of(CLASS).next().is_some()
+    /// For a run whose updates start at these steps.
+    pub fn factored(&self, steps: Range<u64>) -> Factored {
+        let &Curve { peak, warmup_steps, decay } = match self {
+            Self::Curve(curve) => curve,
+            Self::T5x(factored) => return factored.clone(),
+        };
+        let wanted = OF_CURVE.into_iter().zip([true, warmup_steps > 0, decay == Decay::Cosine]);
+        // The first update counts as 1, and the cosine ends one after the last, so that none has a rate of zero.
+        Factored {
+            factors: FACTORS.into_iter().filter(|(name, _)| wanted.clone().any(|own| own == (name, true))).collect(),
+            base: peak,
+            warmup: warmup_steps as f64,
+            decay_factor: 1.0,
+            steps_per_decay: 1.0,
+            steps_per_cycle: (steps.end.saturating_sub(steps.start).saturating_sub(warmup_steps) + 1) as f64,
+            step_offset: steps.start as f64 - 1.0,
+            min: 0.0,
+        }
     }
 
-    pub fn read(gin: &Bindings<'_>) -> Result<Self> {
-        gin.require("Trainer.learning_rate_fn", &[CLASS])
-            .map_err(|fault| message!("{fault}, or pass {}", setting("learning_rate")))?;
-        let mut known = vec!["factors"];
-        let mut number = |option: &'static str, default: f64, min: f64| {
-            known.push(option);
-            Ok::<_, Diagnostic>(gin.number(&format!("{CLASS}.{option}"), min..f64::INFINITY)?.unwrap_or(default))
+    /// `None` if it has other factors than a curve has, and so no peak.
+    pub fn curve(&self) -> Option<Curve> {
+        let own = match self {
+            Self::Curve(curve) => return Some(*curve),
+            Self::T5x(factored) => factored,
         };
-        let names = gin.text(&format!("{CLASS}.factors"))?.unwrap_or("constant * linear_warmup * rsqrt_decay");
-        let factor = |name: &str| {
-            let unknown = || {
-                Diagnostic::file(format!("the rate's factor {:?} is not one of T5X's", name.trim()))
-                    .remedy(message!("pass {}", setting("learning_rate")))
-            };
-            FACTORS.into_iter().find(|(known, _)| *known == name.trim()).ok_or_else(unknown)
-        };
-        let schedule = Self {
-            factors: names.split('*').map(factor).collect::<Result<_>>()?,
-            base: number("base_learning_rate", 0.5, 0.0)?,
-            warmup: number("warmup_steps", 1000.0, 0.0)?,
-            decay_factor: number("decay_factor", 0.5, 0.0)?,
-            steps_per_decay: number("steps_per_decay", 20_000.0, 1.0)?,
-            steps_per_cycle: number("steps_per_cycle", 100_000.0, 1.0)?,
-            step_offset: number("step_offset", 0.0, f64::MIN)?,
-            min: number("min_learning_rate", 1e-8, 0.0)?,
-        };
-        gin.refuse_others(CLASS, &known)?;
-        Ok(schedule)
+        let [is_scaled, warms_up, decays] = OF_CURVE.map(|name| own.factors.iter().any(|(own, _)| *own == name));
+        (is_scaled && own.factors.iter().all(|(name, _)| OF_CURVE.contains(name))).then_some(Curve {
+            peak: own.base,
+            warmup_steps: if warms_up { own.warmup as u64 } else { 0 },
+            decay: if decays { Decay::Cosine } else { Decay::Constant },
+        })
     }
+}
 
+impl Curve {
+    pub fn constant(peak: f64) -> Self {
+        Self { peak, warmup_steps: 0, decay: Decay::Constant }
+    }
+}
+
+impl Factored {
     /// The rate of the update that starts at `step`.
     pub fn rate(&self, step: u64) -> f64 {
         let t = (step as f64 - self.step_offset).max(0.0);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::data::Batch;
-use crate::trainer::Metrics;
+use crate::tape::Metrics;
 
 /// Which of a run's workers this is. All are given the same model, data, folder and other options.
 ///

@@ -1,116 +1,273 @@
 //! Sets a run up, or picks it up. Everything that can be wrong is found before the folder is touched.
 
 use std::num::{NonZeroU64, NonZeroUsize};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use relume_compute::Cpu;
-use relume_diagnostic::{At, Diagnostic, Message, Result, config_field, message, setting};
-use relume_formats::gin::Gin;
+use relume_diagnostic::{At, Diagnostic, Result, message, setting};
 use relume_formats::write::t5x::{Partitioning, model_info};
-use relume_formats::{Checkpoint, Format, OpenOptions};
-use relume_models::Recognised;
-use relume_models::export::Parameters;
-use relume_models::training::Trainable;
-use relume_text::Tokenizer;
+use relume_models::Facts;
+use relume_models::export::Role;
+use relume_models::training::{Master, Trainable};
 
 use crate::data::{Data, Reader, Stream};
 use crate::events::Events;
-use crate::folder::{Folder, another_out};
-use crate::options::TrainOptions;
+use crate::folder::Folder;
+use crate::job::{Job, ModelWriter};
+use crate::options::OptimizerKind;
 use crate::position::{Identity, Position};
 use crate::random::Fingerprint;
-use crate::recipe::Recipe;
+use crate::recipe::{MOST_STEPS, Recipe};
 use crate::report::TrainPlan;
-use crate::run::Run;
-use crate::settings::Settings;
-use crate::trainer::Trainer;
+use crate::run::{EVALUATED_TOGETHER, Run};
+use crate::state::TrainState;
+use crate::store::{self, Store};
+use crate::tape::{Memory, Trainer};
+use crate::{framework, memory, t5x};
 
-/// What a run is made of.
-pub struct Start<'a> {
-    /// The model that it begins with.
-    pub checkpoint: &'a Checkpoint,
-    /// The model's family and config.
-    pub recognised: &'a Recognised,
-    /// Whether the user has overruled what the model's own files say of its network or its vocabulary.
-    pub is_overridden: bool,
-    /// Needed for text data, and copied to the output.
-    pub tokenizer: Option<&'a Arc<Tokenizer>>,
-    /// The file of examples.
-    pub data: &'a Path,
-    /// The run's folder. If it has checkpoints, the run goes on from the newest.
-    pub out: &'a Path,
-    /// The hyperparameters, and how the run is saved.
-    pub options: &'a TrainOptions,
-    /// Is told of choices and warnings.
-    pub note: &'a dyn Fn(&Diagnostic),
-}
+/// Where nothing says how long a run is, it makes so many passes over its data, and at least so many steps.
+const USUAL_EPOCHS: usize = 3;
+const FEWEST_USUAL_STEPS: usize = 100;
 
 /// The newest step of a run that is resumed.
 struct Saved {
-    checkpoint: Checkpoint,
-    recognised: Recognised,
+    step: u64,
+    path: PathBuf,
     position: Position,
 }
 
-impl Start<'_> {
+/// A run that has read all that it needs, and written nothing.
+struct Prepared {
+    state: TrainState,
+    store: Store,
+    position: Position,
+    data: Data,
+    held_out: Option<Data>,
+    output: &'static str,
+    optimizer_restored: bool,
+    memory_bytes: u64,
+    /// Those of the run's own folder.
+    side_files: Vec<(String, Vec<u8>)>,
+}
+
+impl<'a> Job<'a> {
     /// Checks and tokenises the data, reads the weights, and prepares the folder.
-    pub fn run(&self, cpu: Cpu) -> Result<Run> {
-        let Self { checkpoint, options, .. } = *self;
+    pub fn start(&self, cpu: Cpu, writer: Box<dyn ModelWriter>) -> Result<Run> {
+        let options = self.options;
         options.check()?;
-        let vocabulary = self.tokenizer.map(|tokenizer| tokenizer.files()).transpose()?.unwrap_or_default();
-        let model = trainable(self.recognised, checkpoint, vocabulary.sentencepiece())?;
+        if options.quantize.is_some() && !self.is_adapter() {
+            let remedy = message!("train an adapter with {}, or leave out {}", setting("lora"), setting("quantize"));
+            return Err(Diagnostic::input("weights that are trained stay in f32").remedy(remedy));
+        }
         let writes = options.share.worker == 0;
-        let mut folder = if writes { Folder::look_at(self.out, checkpoint)? } else { Folder::unchecked(self.out) };
-        let newest = folder.steps()?.last().map(|&step| folder.step(step));
-        let saved = newest.as_deref().map(|step| self.open_saved(step, &model, vocabulary.extra_ids)).transpose()?;
-        let mut settings = Settings::new(self, &model, saved.is_some())?;
-        let (first_step, last_step) = (checkpoint.step.unwrap_or(0), settings.last_step(self)?);
+        let folder = if writes { Folder::look_at(self.out, self.checkpoint)? } else { Folder::unchecked(self.out) };
+        let read = |(step, path): (u64, PathBuf)| Position::read(&path).map(|position| Saved { step, path, position });
+        let saved = folder.steps()?.pop().map(read).transpose()?;
         let scratch = if writes { folder.nearest().to_owned() } else { std::env::temp_dir() };
-        let (data, held_out) = self.read_data(&model, &settings.recipe, cpu.threads(), &scratch, saved.is_some())?;
-
-        let identity = identity(&model, first_step, &data, &settings.recipe)?;
-        let (mut trainer, mut position, optimizer_restored) = match saved {
-            Some(saved) => self.resume(saved, identity, settings.recipe.clone(), cpu)?,
-            None => self.begin(&model, identity, settings.recipe.clone(), cpu)?,
+        let prepared = match self.as_t5x(saved.as_ref())? {
+            Some(model) => self.prepare_t5x(&model, saved, &scratch, cpu)?,
+            None => self.prepare(saved, &scratch, cpu, writer)?,
         };
-        settings.count_from(position.optimizer_reset_at, trainer.step)?;
-        trainer.recipe = settings.recipe.clone();
-        trainer.model.microbatch_tokens =
-            options.microbatch_tokens.map_or(trainer.model.microbatch_tokens, NonZeroUsize::get);
+        self.begin(prepared, folder)
+    }
 
-        let text = settings.text().to_owned();
-        let Settings { recipe, gin, .. } = settings;
-        let listing = model_info(&trainer.variables(), Partitioning::of(Some(&gin)));
-        let own = [("config.gin".into(), text.into_bytes()), ("model-info.txt".into(), listing.into_bytes())];
-        let (step, kept) = (trainer.step, position.keep);
+    /// The model in T5X's layout, if the run is one that T5X could make.
+    fn as_t5x(&self, saved: Option<&Saved>) -> Result<Option<Trainable<'a>>> {
+        let is_adamw = self.options.optimizer == Some(OptimizerKind::AdamW);
+        let model = match saved.map(|saved| saved.position.recipe.is_none()) {
+            Some(false) => return Ok(None),
+            Some(true) if self.is_adapter() || is_adamw => {
+                return Err(
+                    self.not_the_same(message!("another {}", setting(if is_adamw { "optimizer" } else { "lora" })))
+                );
+            }
+            None if !self.is_t5() || self.is_adapter() || is_adamw => return Ok(None),
+            _ => t5x::trainable(self.recognised, self.checkpoint, self.tokenizer_files.sentencepiece()),
+        };
+        match model {
+            Err(_) if saved.is_some() => {
+                Err(self.not_the_same(message!("another model or another {}", setting("overrides"))))
+            }
+            model => Ok(model.ok()),
+        }
+    }
+
+    fn prepare_t5x(&self, model: &Trainable<'_>, saved: Option<Saved>, scratch: &Path, cpu: Cpu) -> Result<Prepared> {
+        let newest = saved.as_ref().map(|saved| t5x::open_step(self, &saved.path, model)).transpose()?;
+        let mut settings = t5x::Settings::new(self, model, saved.is_some())?;
+        let resumed = newest.as_ref().map(|(checkpoint, recognised)| t5x::trainable(recognised, checkpoint, None));
+        let (resumed, threads) = (resumed.transpose().at(self.out)?, cpu.threads());
+        let trainer = Trainer::new(resumed.as_ref().unwrap_or(model), cpu)?;
+        // A step's folder does not record these.
+        let (_, context, end_token) = model.limits();
+        let facts = Facts { context, end_tokens: Vec::from_iter(end_token), ..trainer.facts().clone() };
+        let (data, held_out) = self.read_data(&facts, &settings.recipe, threads, scratch, saved.is_some())?;
+        // One matrix tells models apart, and spares reading the rest of one that a resumed run does not need.
+        let mut fingerprint = Fingerprint::new();
+        for master in model.masters().iter().filter(|master| master.name == "encoder.0.attention.query") {
+            fingerprint.add(bytemuck::cast_slice(&model.read(master)?.to_f32()));
+        }
+        let mut position = self.position(identity(fingerprint, &data, &settings.recipe), saved.as_ref())?;
+        if self.options.reset_optimizer && saved.is_some() && position.optimizer_reset_at.is_none() {
+            let remedy = message!("to reset it, give the run as the model, and a new {}", setting("out"));
+            return Err(Diagnostic::at(self.out, "the run in it kept the model's optimizer state").remedy(remedy));
+        }
+
+        let checkpoint = newest.as_ref().map_or(self.checkpoint, |(checkpoint, _)| checkpoint);
+        let (model, adafactor) = (resumed.as_ref().unwrap_or(model), settings.adafactor().clone());
+        let factoring = |master: &Master| t5x::factoring(master, model.scan_axis(), &adafactor);
+        let mut state = TrainState::with_factoring(trainer, settings.recipe.clone(), factoring)?;
+        let memory_bytes = self.load(&mut state, model, &data, held_out.as_ref())?;
+        let arrays = t5x::Arrays::new(&state.trainer.layout, model.scan_axis(), &adafactor);
+        let reads_state = saved.is_some() || !self.options.reset_optimizer;
+        let optimizer_restored = (reads_state && arrays.restore(checkpoint, &mut state.optimizer)?) || saved.is_some();
+        state.step = checkpoint.step.unwrap_or(0);
+        if saved.is_none() {
+            position.optimizer_reset_at = (!optimizer_restored).then_some(state.step);
+        }
+        settings.count_from(position.optimizer_reset_at, state.step)?;
+        state.recipe = settings.recipe.clone();
+
+        let listing = model_info(&arrays.variables, Partitioning::of(Some(&settings.gin)));
+        let own = [("config.gin".into(), settings.text().into()), ("model-info.txt".into(), listing.into_bytes())];
+        let (store, output, side_files) =
+            (Store::T5x(arrays), "a T5X run", [&own[..], &self.tokenizer_files.files].concat());
+        Ok(Prepared { state, store, position, data, held_out, output, optimizer_restored, memory_bytes, side_files })
+    }
+
+    fn prepare(
+        &self,
+        saved: Option<Saved>,
+        scratch: &Path,
+        cpu: Cpu,
+        writer: Box<dyn ModelWriter>,
+    ) -> Result<Prepared> {
+        let mut recipe = framework::recipe(self, saved.as_ref().and_then(|saved| saved.position.recipe.as_ref()))?;
+        let model = framework::trainable(self, recipe.seed)?;
+        let (store, output) = framework::store(self, &model, &recipe, writer)?;
+        let (threads, trainer) = (cpu.threads(), Trainer::new(&model, cpu)?);
+        let (data, held_out) = self.read_data(trainer.facts(), &recipe, threads, scratch, saved.is_some())?;
+        if recipe.last_step == 0 {
+            let steps =
+                (USUAL_EPOCHS * data.rows(recipe.packs)).div_ceil(data.ready_rows().unwrap_or(recipe.batch_size));
+            recipe.last_step = steps.clamp(FEWEST_USUAL_STEPS, MOST_STEPS) as u64;
+        }
+
+        let (masters, mut fingerprint) = (model.masters(), Fingerprint::new());
+        let mut matrices =
+            masters.iter().filter(|master| matches!(master.role, Role::Matrix) || master.factor.is_some());
+        for master in [matrices.next(), matrices.next_back()].into_iter().flatten() {
+            let name = master.factor.as_ref().map_or(&master.name, |factor| &factor.of);
+            fingerprint.add(bytemuck::cast_slice(&model.parameters().get(name)?.to_f32()));
+        }
+        let overrides = self.overrides.iter().filter(|(field, _)| field != "context");
+        let mut overrides = Vec::from_iter(overrides.map(|(field, value)| format!("{field}={value}")));
+        overrides.sort();
+        let identity = Identity {
+            lora: masters.iter().find(|master| master.factor.as_ref().is_some_and(|own| own.is_a)).map(|a| a.shape[0]),
+            quantize: self.options.quantize.map(|to| to.blocks().name().into()),
+            overrides,
+            ..identity(fingerprint, &data, &recipe)
+        };
+        let mut position = self.position(identity, saved.as_ref())?;
+        position.recipe = Some(recipe.clone());
+
+        let mut state = TrainState::new(trainer, recipe)?;
+        let memory_bytes = self.load(&mut state, &model, &data, held_out.as_ref())?;
+        if let Some(saved) = &saved {
+            store::restore(&mut state, &saved.path)?;
+            state.step = saved.step;
+        }
+        let (optimizer_restored, side_files) = (saved.is_some(), Vec::new());
+        Ok(Prepared { state, store, position, data, held_out, output, optimizer_restored, memory_bytes, side_files })
+    }
+
+    fn read_data(
+        &self,
+        model: &Facts,
+        recipe: &Recipe,
+        threads: usize,
+        scratch: &Path,
+        resumes: bool,
+    ) -> Result<(Data, Option<Data>)> {
+        let Self { options, note, encode_chat, .. } = *self;
+        let tokenizer = self.tokenizer.map(Arc::as_ref);
+        let reader = Reader { tokenizer, encode_chat, options, lengths: recipe.lengths, model, threads, scratch, note };
+        // The data of a run that has begun was accepted then.
+        let data = reader.read(self.data, !resumes)?;
+        let held_out = options.evaluation.as_deref().filter(|_| options.share.worker == 0);
+        Ok((data, held_out.map(|path| reader.read(path, false)).transpose()?))
+    }
+
+    /// Where the run stands. One that is resumed must be the same run.
+    fn position(&self, identity: Identity, saved: Option<&Saved>) -> Result<Position> {
+        let Some(Saved { position, .. }) = saved else { return Ok(Position::new(identity)) };
+        position
+            .identity
+            .difference(&identity)
+            .map_or_else(|| Ok(position.clone()), |what| Err(self.not_the_same(what)))
+    }
+
+    /// Reads the weights, unless the run would not fit in memory. Returns the peak that it will reach.
+    fn load(&self, state: &mut TrainState, model: &Trainable<'_>, data: &Data, held_out: Option<&Data>) -> Result<u64> {
+        let TrainState { trainer, optimizer, recipe, .. } = state;
+        trainer.microbatch_tokens = self.options.microbatch_tokens.map_or(trainer.microbatch_tokens, NonZeroUsize::get);
+        let per_row = if recipe.packs { data.examples().div_ceil(data.rows(true)) } else { 1 };
+        let examples = data.ready_rows().unwrap_or(recipe.batch_size * per_row);
+        let Memory { frozen, weights, gradients, activations, .. } = trainer.memory(data.longest, examples)?;
+        let evaluating = held_out.map(|data| trainer.memory(data.longest, data.examples().min(EVALUATED_TOGETHER)));
+        let activations = activations.max(evaluating.transpose()?.map_or(0, |memory| memory.forward));
+        let order = if recipe.shuffles { data.examples() * size_of::<usize>() } else { 0 };
+        // An array is copied on its way to the disk: joined, and then compressed or read back.
+        let arrays = trainer
+            .layout
+            .masters
+            .iter()
+            .map(|(master, range)| range.len() * master.layer_axis.map_or(1, |axis| master.array.2[axis]));
+        let saving = 2 * size_of::<f32>() * arrays.max().unwrap_or(0);
+        let parts = [frozen, weights, gradients, optimizer.bytes(), activations, order, saving];
+
+        let remedy = match (activations > frozen + weights + gradients + optimizer.bytes(), self.is_adapter()) {
+            (true, _) => message!("lower {} or {}", setting("microbatch_tokens"), setting("input_length")),
+            (false, true) => message!("use {}, a lower rank or a smaller model", setting("quantize").to("q4")),
+            (false, false) => message!("train an adapter with {}, or a smaller model", setting("lora").to(16)),
+        };
+        let peak = memory::peak_with(parts.iter().fold(0, |sum: u64, &part| sum.saturating_add(part as u64)), remedy)?;
+        trainer.load(model).map(|()| peak)
+    }
+
+    fn begin(&self, prepared: Prepared, mut folder: Folder) -> Result<Run> {
+        let Prepared { state, store, mut position, data, held_out, side_files, .. } = prepared;
+        let (options, writes, TrainState { recipe, step, .. }) = (self.options, self.options.share.worker == 0, &state);
+        let (step, kept) = (*step, position.keep);
         position.keep = options.keep.unwrap_or(kept);
         // A run that has nothing left to do only finishes what a kill interrupted.
-        let is_done = step >= last_step;
+        let is_done = step >= recipe.last_step;
         if writes {
-            folder.prepare(&if is_done { Vec::new() } else { [&own[..], &vocabulary.files].concat() })?;
+            folder.prepare(if is_done { &[] } else { &side_files })?;
         }
-        if writes && is_done {
-            folder.keep_only(kept.max(position.keep).get())?;
-        }
-        let events = |name: &str| Events::start(&self.out.join(name), step + 1);
+        let warm = recipe.schedule.curve().map_or(0, |curve| curve.warmup_steps.saturating_sub(1));
         let plan = TrainPlan {
-            first_step,
+            first_step: recipe.first_step,
             step,
-            last_step,
-            optimizer_restored,
-            learning_rate: recipe.learning_rate(step),
-            schedule: recipe.schedule.describe(),
-            dropout: recipe.dropout,
-            parameters: trainer.parameters().map(|(_, range)| range.len()).sum(),
+            last_step: recipe.last_step,
+            output: prepared.output,
+            optimizer: recipe.optimizer.get().name(),
+            optimizer_restored: prepared.optimizer_restored,
+            learning_rate: recipe.learning_rate(step.max(recipe.first_step.saturating_add(warm))),
+            schedule: recipe.schedule.factored(recipe.first_step..recipe.last_step).describe(),
+            dropout: recipe.dropout.max(recipe.lora_dropout) as f32,
+            parameters: state.trainer.layout.masters.iter().map(|(_, range)| range.len()).sum(),
             examples: data.examples(),
             batch_size: data.ready_rows().unwrap_or(recipe.batch_size),
             packed: recipe.packs && data.ready_rows().is_none(),
-            memory_bytes: memory(&trainer, &data, held_out.as_ref())?,
+            memory_bytes: prepared.memory_bytes,
             fingerprint: position.identity.fingerprint(),
         };
-        let save_every = options.save_every.map_or(100, NonZeroU64::get);
-        Ok(Run {
+        let (save_every, keep) = (options.save_every.map_or(100, NonZeroU64::get), kept.max(position.keep));
+        let events = |name: &str| Events::start(&self.out.join(name), step + 1);
+        let run = Run {
             stream: Stream::new(data, position.examples_taken),
             held_out: held_out.map(|data| events("training_eval").map(|events| (data, events))).transpose()?,
             events: writes.then(|| events("train")).transpose()?,
@@ -120,137 +277,33 @@ impl Start<'_> {
             saved: step,
             is_poisoned: false,
             tokenizer: self.tokenizer.cloned(),
-            trainer,
+            state,
+            store,
             folder,
             position,
             plan,
             save_every,
-        })
-    }
-
-    fn read_data(
-        &self,
-        model: &Trainable<'_>,
-        recipe: &Recipe,
-        threads: usize,
-        scratch: &Path,
-        resumes: bool,
-    ) -> Result<(Data, Option<Data>)> {
-        let Self { checkpoint, options, note, .. } = *self;
-        let (vocabulary, context, end_token) = model.limits();
-        let end_token = end_token.ok_or_else(|| {
-            let remedy = message!("give one with {}", config_field("end_tokens", 1));
-            Diagnostic::at(&checkpoint.path, "the model has no end token").remedy(remedy)
-        })?;
-        let reader = Reader {
-            tokenizer: self.tokenizer.map(Arc::as_ref),
-            columns: &options.columns,
-            span_corruption: options.span_corruption,
-            lengths: recipe.lengths,
-            vocabulary,
-            context,
-            end_token,
-            threads,
-            scratch,
-            note,
         };
-        // The data of a run that has begun was accepted then.
-        let data = reader.read(self.data, !resumes)?;
-        let held_out = options.evaluation.as_deref().filter(|_| options.share.worker == 0);
-        Ok((data, held_out.map(|path| reader.read(path, false)).transpose()?))
-    }
-
-    /// Also returns whether the optimizer's state was read.
-    fn begin(
-        &self,
-        model: &Trainable<'_>,
-        identity: Identity,
-        recipe: Recipe,
-        cpu: Cpu,
-    ) -> Result<(Trainer, Position, bool)> {
-        let (mut trainer, mut position) = (Trainer::new(model, self.checkpoint, recipe, cpu)?, Position::new(identity));
-        let is_restored = !self.options.reset_optimizer && trainer.restore(self.checkpoint)?;
-        position.optimizer_reset_at = (!is_restored).then_some(trainer.step);
-        Ok((trainer, position, is_restored))
-    }
-
-    /// Refuses a `model` whose network or count of sentinels is not the run's, as an override can make it.
-    fn open_saved(&self, step: &Path, model: &Trainable<'_>, extra_ids: usize) -> Result<Saved> {
-        let position = Position::read(step)?;
-        let mut checkpoint =
-            relume_formats::open(step, &OpenOptions { format: Some(Format::T5x), ..Default::default() })?;
-        let recognised = relume_models::recognise(&mut checkpoint, &[]);
-        let recognised = recognised.ok_or_else(|| Diagnostic::at(step, "it is not a T5").remedy(another_out()))?;
-
-        let own = Gin::parse(trainable(&recognised, &checkpoint, None)?.gin()).at(step)?;
-        let given = Gin::parse(model.gin()).at(step)?;
-        let network = own.bindings().filter(|(key, _)| key.starts_with("T5Config.") && !key.ends_with("dropout_rate"));
-        let changed = network.filter(|(key, value)| given.get(key) != Some(value));
-        let sentinels = |recognised: &Recognised| recognised.config.get("extra_ids")?.as_u64();
-        let counts = sentinels(&recognised).zip(sentinels(self.recognised));
-        let recounted = counts.filter(|&(own, given)| own != given && own != extra_ids as u64);
-        let mut differences = changed.map(|(key, value)| format!("{key} = {value}"));
-        if let Some(binding) = differences.next().or(recounted.map(|(own, _)| format!("extra_ids = {own}"))) {
-            return Err(
-                self.not_the_same(message!("another model or another {}, as it has {binding}", setting("overrides")))
-            );
+        if writes {
+            run.publish()?;
         }
-        Ok(Saved { checkpoint, recognised, position })
-    }
-
-    fn resume(&self, saved: Saved, identity: Identity, recipe: Recipe, cpu: Cpu) -> Result<(Trainer, Position, bool)> {
-        let Saved { checkpoint, recognised, position } = saved;
-        if let Some(difference) = position.identity.difference(&identity) {
-            return Err(self.not_the_same(difference));
+        if writes && is_done {
+            run.keep_only(keep.get())?;
         }
-        if self.options.reset_optimizer && position.optimizer_reset_at.is_none() {
-            let remedy = message!("to reset it, give the run as the model, and a new {}", setting("out"));
-            return Err(Diagnostic::at(self.out, "the run in it kept the model's optimizer state").remedy(remedy));
-        }
-        let mut trainer = Trainer::new(&trainable(&recognised, &checkpoint, None)?, &checkpoint, recipe, cpu)?;
-        trainer.restore(&checkpoint)?;
-        Ok((trainer, position, true))
-    }
-
-    fn not_the_same(&self, difference: Message) -> Diagnostic {
-        Diagnostic::at(self.out, message!("the run in it was made with {}", difference))
-            .remedy(message!("give the same again to go on, or {}", another_out()))
+        Ok(run)
     }
 }
 
-fn trainable<'a>(
-    recognised: &Recognised,
-    checkpoint: &'a Checkpoint,
-    pieces: Option<(&str, usize)>,
-) -> Result<Trainable<'a>> {
-    Parameters::stored(recognised, checkpoint).and_then(|stored| Trainable::t5x(stored, pieces)).at(&checkpoint.path)
-}
-
-fn identity(model: &Trainable<'_>, model_step: u64, data: &Data, recipe: &Recipe) -> Result<Identity> {
-    // One matrix tells models apart, and spares reading the rest of one that a resumed run does not need.
-    let (mut fingerprint, masters) = (Fingerprint::new(), model.masters());
-    for master in masters.iter().filter(|master| master.name == "encoder.0.attention.query") {
-        fingerprint.add(bytemuck::cast_slice(&model.read(master)?.to_f32()));
-    }
-    Ok(Identity {
-        model_step,
-        model_fingerprint: fingerprint.text(),
+fn identity(model: Fingerprint, data: &Data, recipe: &Recipe) -> Identity {
+    Identity {
+        model_step: recipe.first_step,
+        model_fingerprint: model.text(),
         data_fingerprint: data.fingerprint.clone(),
         corrupted_piece: data.piece(),
         seed: recipe.seed,
         shuffle: recipe.shuffles,
-    })
-}
-
-/// The weights, their gradients, the optimizer's state, a pass's results, and the copies made in saving an array.
-fn memory(trainer: &Trainer, data: &Data, held_out: Option<&Data>) -> Result<u64> {
-    const PROGRAM_BYTES: usize = 40 << 20;
-    let sizes: Vec<usize> = trainer.variables().iter().map(|variable| variable.shape.iter().product()).collect();
-    let gradients: usize = trainer.parameters().map(|(_, range)| range.len()).sum();
-    let pass = |data: &Data, examples: usize| trainer.model.memory(data.longest, examples).map(|it| it.activations);
-    let rows = if trainer.recipe.packs { usize::MAX } else { trainer.recipe.batch_size };
-    let of_held_out = held_out.map_or(Ok(0), |data| pass(data, data.examples()))?;
-    let results = pass(data, data.ready_rows().unwrap_or(rows))?.max(of_held_out);
-    let floats = sizes.iter().sum::<usize>() + gradients + 3 * sizes.iter().max().unwrap_or(&0);
-    Ok((PROGRAM_BYTES + results + floats * size_of::<f32>()) as u64)
+        lora: None,
+        quantize: None,
+        overrides: Vec::new(),
+    }
 }

@@ -69,19 +69,11 @@ impl Model {
     }
 
     fn conversation(&self, messages: &[Message]) -> Result<Vec<u32>> {
-        let (tokenizer, context) = (self.tokenizer()?, self.context());
-        let ids = match tokenizer.chat_template() {
-            Some(template) => tokenizer.encode_conversation(messages, context, |turns| template.render(turns, true)),
-            None => {
-                let write = if self.has_encoder() { request } else { transcript };
-                let bare = tokenizer.encode_conversation(messages, context, write).map_err(as_input)?;
-                if self.has_encoder() {
-                    return self.whole_prompt(&bare);
-                }
-                Ok(tokenizer.with_special_tokens(&bare))
-            }
-        };
-        let ids = ids.map_err(as_input)?;
+        let context = self.context();
+        let ids = encode(self.tokenizer()?, self.has_encoder(), context, messages, true).map_err(as_input)?;
+        if self.has_encoder() && !self.has_chat_template() {
+            return self.check("the prompt", &ids).map(|()| ids);
+        }
         if ids.len() > context {
             let message =
                 format!("the context is full: this would make {} tokens, and the model holds {context}", ids.len());
@@ -89,6 +81,22 @@ impl Model {
         }
         self.check("the conversation", &ids).map(|()| ids)
     }
+}
+
+/// The ids of a conversation, with the opening of the assistant's next turn if it `opens_answer`.
+pub(crate) fn encode(
+    tokenizer: &Tokenizer,
+    has_encoder: bool,
+    context: usize,
+    messages: &[Message],
+    opens_answer: bool,
+) -> Result<Vec<u32>> {
+    if let Some(template) = tokenizer.chat_template() {
+        return tokenizer.encode_conversation(messages, context, |turns| template.render(turns, opens_answer));
+    }
+    let write = |turns: &[Message]| if has_encoder { request(turns) } else { transcript(turns, opens_answer) };
+    let bare = tokenizer.encode_conversation(messages, context, write)?;
+    Ok(if bare.is_empty() { bare } else { tokenizer.with_special_tokens(&bare) })
 }
 
 fn turn(role: &str, content: &str) -> Message {
@@ -137,14 +145,15 @@ fn unknown_role(role: &str) -> Error {
     Error::input(format!("a model without a chat template knows the roles system, user and assistant, not {role:?}"))
 }
 
-fn transcript(messages: &[Message]) -> Result<String> {
+fn transcript(messages: &[Message], opens_answer: bool) -> Result<String> {
     let line = |Message { role, content }: &Message| match role.as_str() {
-        "system" => Ok(format!("{content}\n")),
-        "user" => Ok(format!("User: {content}\n")),
-        "assistant" => Ok(format!("Assistant: {}\n", content.trim())),
+        "system" => Ok(content.clone()),
+        "user" => Ok(format!("User: {content}")),
+        "assistant" => Ok(format!("Assistant: {}", content.trim())),
         other => Err(unknown_role(other)),
     };
-    messages.iter().map(line).chain([Ok("Assistant:".to_owned())]).collect()
+    let lines = messages.iter().map(line).chain(opens_answer.then(|| Ok("Assistant:".to_owned())));
+    Ok(lines.collect::<Result<Vec<_>>>()?.join("\n"))
 }
 
 fn request(messages: &[Message]) -> Result<String> {

@@ -94,6 +94,8 @@ impl OpenOptions {
 /// # Ok::<(), relume::Error>(())
 /// ```
 pub struct Checkpoint {
+    /// The path or hub name that it was opened by.
+    pub(crate) name: PathBuf,
     pub(crate) stored: relume_formats::Checkpoint,
     pub(crate) recognised: Option<Recognised>,
     pub(crate) options: OpenOptions,
@@ -125,7 +127,7 @@ impl Checkpoint {
                 return Err(Error::input(Error::at(model, message!("{} is for ncnn graphs", setting("interpret")))));
             }
         };
-        Ok(Self { recognised, stored, options })
+        Ok(Self { name: model.into(), recognised, stored, options })
     }
 
     /// Fetches a hub model's weights now. Otherwise they come when they are first read, as loading does.

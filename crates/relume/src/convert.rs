@@ -79,7 +79,7 @@ impl Checkpoint {
         relume_convert::manifest(&self.source(), manifest)
     }
 
-    fn source(&self) -> relume_convert::Source<'_> {
+    pub(crate) fn source(&self) -> relume_convert::Source<'_> {
         let (stored, recognised, named_tokenizer) =
             (&self.stored, self.recognised.as_ref(), self.options.tokenizer.as_deref());
         relume_convert::Source {
@@ -109,7 +109,7 @@ impl relume_convert::Host for Checkpoint {
 
     fn tokenizer_of(&self, mut stored: relume_formats::Checkpoint) -> Result<Tokenizer> {
         let recognised = relume_models::recognise(&mut stored, &[]);
-        let output = Self { stored, recognised, options: OpenOptions::default() };
+        let output = Self { name: stored.path.clone(), stored, recognised, options: OpenOptions::default() };
         output.read_tokenizer(&output.find_tokenizer(false)?)
     }
 
@@ -158,6 +158,7 @@ pub fn init(
     let stored = open_config(config)?;
     let recognised = Some(relume_models::describe(&stored, &overrides).map_err(|cause| Error::at(config, cause))?);
     let source = Checkpoint {
+        name: config.into(),
         stored,
         recognised,
         options: OpenOptions { tokenizer, observer, overrides, ..Default::default() },

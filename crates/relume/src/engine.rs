@@ -29,7 +29,7 @@ impl Checkpoint {
 
     pub(crate) fn load_network(&self, engine: &Engine, options: &LoadOptions) -> Result<Network> {
         let packing = &relume_models::LoadOptions {
-            quantize: options.quantization(),
+            quantize: options.quantize,
             threads: engine.threads(),
             keep_mapped: options.keep_mapped,
         };

@@ -62,7 +62,7 @@ pub use device::{Device, DeviceInfo, devices};
 pub use embed::{Pooling, normalize};
 pub use forward::ForwardOptions;
 pub use graph::{Blob, Channels, ForwardInputs, Graph, GraphReport};
-pub use model::{LoadOptions, Model, Quantize, TokenizerUse};
+pub use model::{LoadOptions, Model, TokenizerUse};
 pub use picture::Picture;
 pub use policy::{Actions, Camera, Episode, EpisodeOptions, Observation, Policy, PolicyInterface, Task};
 pub use relume_convert::{Comparison, ConfigDifference, ConvertOptions, ExportOptions, Manifest, TensorDifference};
@@ -79,9 +79,10 @@ pub use relume_generate::{
 };
 pub use relume_models::AdapterReport;
 pub use relume_report::{Optimizer, Statistics, TensorInfo};
+pub use relume_tensor::Quantization as Quantize;
 #[doc(hidden)]
 pub use relume_text::list_characters;
-pub use relume_train::{Evaluation, Gradients, Share, TrainOptions, TrainPlan, TrainStep};
+pub use relume_train::{Decay, Evaluation, Gradients, OptimizerKind, Share, TrainOptions, TrainPlan, TrainStep};
 pub use report::{Report, plot_actions};
 pub use score::{Continuation, Score};
 pub use tensor::Tensor;

@@ -18,14 +18,17 @@ pub fn tokenizer(name: &Path, options: &OpenOptions) -> Result<PathBuf> {
 /// A checkpoint with the adapter that is asked for. An adapter's own folder brings its base.
 pub fn with_adapter(name: &Path, which: &Which, options: &OpenOptions) -> Result<Stored> {
     // A step, a format or a revision is the named checkpoint's alone.
-    let other = |name: &Path| {
+    let other = |name: &Path, revision: Option<&str>| {
         let which = Which { side_files: which.side_files.clone(), ..Which::default() };
-        open(name, &which, &OpenOptions { observer: options.observer.clone(), ..OpenOptions::default() })
+        let (observer, revision) = (options.observer.clone(), revision.map(String::from));
+        open(name, &which, &OpenOptions { observer, revision, ..OpenOptions::default() })
     };
     let mut stored = open(name, which, options)?;
     if let Some(adapter) = stored.adapter.as_ref().filter(|_| stored.is_adapter()) {
-        let base =
-            adapter.base().ok_or_else(|| Error::file("it does not name one")).and_then(|base| other(base.as_ref()));
+        let base = adapter
+            .base()
+            .ok_or_else(|| Error::file("it does not name one"))
+            .and_then(|base| other(base.as_ref(), adapter.revision()));
         match base.and_then(|mut base| base.attach(stored.clone()).map(|()| base)) {
             Ok(whole) => stored = whole,
             Err(cause) => stored.problems.push(
@@ -40,7 +43,7 @@ pub fn with_adapter(name: &Path, which: &Which, options: &OpenOptions) -> Result
                 Error::input(Error::at(name, "a graph takes no adapter")).remedy("use the model that it was made from")
             );
         }
-        stored.attach(other(adapter)?)?;
+        stored.attach(other(adapter, None)?)?;
     }
     Ok(stored)
 }

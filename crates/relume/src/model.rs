@@ -8,21 +8,10 @@ use std::thread;
 use relume_compute::{Cpu, CpuOptions};
 use relume_generate::{GenerationConfig, Generator, Speculation, StatedRules, check_id, check_ids};
 use relume_models::{Cancellation, Facts, Kind, LanguageModel, Network, Session};
-use relume_tensor::Quantization;
 use relume_text::Tokenizer;
 
 use crate::engine::Engine;
-use crate::{Checkpoint, Device, Error, ErrorKind, Event, Result, message, setting};
-
-/// What matrices are turned into as they are loaded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Quantize {
-    /// Eight bits, with a scale for every 32 weights.
-    Q8,
-    /// Four bits, with a scale for every 32 weights.
-    Q4,
-}
+use crate::{Checkpoint, Device, Error, ErrorKind, Event, Quantize, Result, message, setting};
 
 /// How much the caller needs a tokenizer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -73,10 +62,6 @@ impl LoadOptions {
         Cpu::new(CpuOptions { threads: self.threads, isa, exact: self.exact, bf16: self.bf16 })
             .map(Arc::new)
             .map_err(Error::from)
-    }
-
-    pub(crate) fn quantization(&self) -> Option<Quantization> {
-        self.quantize.map(|to| if to == Quantize::Q4 { Quantization::Q4 } else { Quantization::Q8 })
     }
 }
 

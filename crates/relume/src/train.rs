@@ -1,11 +1,16 @@
-//! Fine-tuning, pre-training and carrying on a T5X run.
+//! Training a language model, whole or through an adapter.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use relume_train::{Evaluation, Gradients, Run, Start, TrainOptions, TrainPlan, TrainStep, is_ready_batch};
+use relume_formats::Format;
+use relume_models::export::Parameters;
+use relume_tensor::Tensor;
+use relume_text::{Message, Tokenizer, TokenizerFiles};
+use relume_train::{Evaluation, Gradients, Job, ModelWriter, Run, TrainOptions, TrainPlan, TrainStep, is_ready_batch};
 
-use crate::{Checkpoint, Error, Event, LoadOptions, Result};
+use crate::vocabulary::Source;
+use crate::{Checkpoint, Error, Event, LoadOptions, OpenOptions, Result, chat, message, setting};
 
 /// A run of training. It makes a step when it is told to, and may be dropped or killed at any moment.
 ///
@@ -27,40 +32,132 @@ use crate::{Checkpoint, Error, Event, LoadOptions, Result};
 pub struct Training(Run);
 
 impl Checkpoint {
-    /// Starts to train a T5 on `data`, into the T5X folder `out`. If that holds the same run, it goes on from there.
+    /// Starts to train on `data`, into the folder `out`. If that holds the same run, it goes on from there.
+    ///
+    /// With [`lora`](TrainOptions::lora), or if the model was opened with an adapter, `out` becomes a PEFT adapter.
+    /// Otherwise it is a whole model of the family's own framework.
     ///
     /// A hub model's optimizer state is at hand only if it was opened with
     /// [`optimizer_state`](crate::OpenOptions::optimizer_state).
     pub fn train(&self, data: impl AsRef<Path>, out: impl AsRef<Path>, options: &TrainOptions) -> Result<Training> {
         let recognised = match (self.problems().first(), &self.recognised) {
-            (_, Some(other)) if !other.info.formats.contains(&relume_formats::Format::T5x) => {
-                Err(format!("it is of the family {}", other.info.name))
-            }
+            (_, Some(policy)) if policy.info.is_policy => Err("a robot policy"),
             (Some(problem), _) => return Err(Error::file(problem)),
-            (None, recognised) => recognised.as_ref().ok_or("it is a graph".into()),
+            (None, recognised) => recognised.as_ref().ok_or("a graph of no known family"),
         };
-        let recognised =
-            recognised.map_err(|what| Error::input(self.about(format!("{what}, and relume trains only T5"))))?;
+        let refusal = |what| Error::input(self.about(format!("it is {what}, and relume trains only language models")));
+        let (recognised, data, out) = (recognised.map_err(refusal)?, data.as_ref(), out.as_ref());
 
-        let (data, out) = (data.as_ref(), out.as_ref());
         let has_text = [data].into_iter().chain(options.evaluation.as_deref()).any(|file| !is_ready_batch(file));
         let is_required = has_text || self.options.tokenizer.is_some();
-        let tokenizer = match self.find_tokenizer(is_required).and_then(|source| self.read_tokenizer(&source)) {
+        let (tokenizer, tokenizer_files) = match self.tokenizer_with_files(is_required) {
+            Ok((tokenizer, files)) => (Some(Arc::new(tokenizer)), files),
             Err(error) if is_required => return Err(error),
-            found => found.ok().map(Arc::new),
+            Err(_) => Default::default(),
         };
-        let cpu = LoadOptions { threads: options.threads, ..LoadOptions::default() }.cpu()?;
-        let start = Start {
+        let has_encoder = recognised.info.formats.contains(&Format::T5x);
+        let encode_chat = |messages: &[Message], opens_answer| {
+            let tokenizer = tokenizer.as_deref().expect("text is read only with one");
+            chat::encode(tokenizer, has_encoder, usize::MAX, messages, opens_answer)
+        };
+        // An adapter that was given as the model has a revision of its own.
+        let revision = match self.stored.adapter.as_ref().filter(|_| self.options.adapter.is_none()) {
+            Some(adapter) => adapter.revision(),
+            None => self.options.revision.as_deref(),
+        };
+        let job = Job {
             checkpoint: &self.stored,
             recognised,
+            base: (&self.base_name()?, revision),
+            overrides: &self.options.overrides,
             is_overridden: self.options.is_overridden(),
             tokenizer: tokenizer.as_ref(),
+            tokenizer_files: &tokenizer_files,
+            encode_chat: &encode_chat,
             data,
             out,
             options,
             note: &|note| self.options.tell(Event::Note(note)),
         };
-        start.run(Arc::into_inner(cpu).expect("it was just made")).map(Training)
+        let cpu = LoadOptions { threads: options.threads, exact: options.exact, ..LoadOptions::default() }.cpu()?;
+        // Without its observer, as each save would repeat the same notes.
+        let model = Self {
+            name: self.name.clone(),
+            stored: self.stored.clone(),
+            recognised: self.recognised.clone(),
+            options: OpenOptions { observer: None, ..self.options.clone() },
+        };
+        self.assumption_notes().for_each(|note| self.options.tell(Event::Note(&note)));
+        let writer = Box::new(Whole { model, format: Format::Safetensors });
+        job.start(Arc::into_inner(cpu).expect("it was just made"), writer).map(Training)
+    }
+
+    fn tokenizer_with_files(&self, may_download: bool) -> Result<(Tokenizer, TokenizerFiles)> {
+        let source = self.find_tokenizer(may_download)?;
+        let tokenizer = self.read_tokenizer(&source)?;
+        let files = match (source, &self.stored.settings.header) {
+            (Source::Embedded, Some(header)) => {
+                relume_text::files_of_gguf(header, &self.stored.path)?.unwrap_or_default()
+            }
+            _ => tokenizer.files()?,
+        };
+        Ok((tokenizer, files))
+    }
+
+    /// The hub name, or the path from any folder, that opens this model without its adapter.
+    fn base_name(&self) -> Result<String> {
+        let Self { name, stored, options, .. } = self;
+        let mut name = &**name;
+        if let Some(adapter) = &stored.adapter {
+            let folder = |path: &Path| {
+                path.canonicalize()
+                    .ok()
+                    .and_then(|own| if own.is_dir() { Some(own) } else { Some(own.parent()?.into()) })
+            };
+            if !adapter.is_gguf && folder(&adapter.path) == folder(&stored.path) {
+                return Err(Error::at(
+                    &adapter.path,
+                    "it lies in its base's folder, so what is trained from it would have two adapters",
+                )
+                .remedy(message!(
+                    "move the adapter_* files to a folder of their own, and give that with {}",
+                    setting("adapter")
+                )));
+            }
+            name = adapter.base().filter(|_| options.adapter.is_none()).map_or(name, Path::new);
+        }
+        // A run may gain steps, and a folder may hold several containers.
+        let is_chosen = name.exists() && (stored.step.is_some() || options.format.is_some());
+        let name = if is_chosen { &stored.path } else { name };
+        let name = if name.exists() {
+            std::path::absolute(name).map_err(|cause| Error::io(name, cause))?
+        } else {
+            name.into()
+        };
+        Ok(name.to_string_lossy().into())
+    }
+}
+
+/// Saves a whole model through the converter.
+struct Whole {
+    model: Checkpoint,
+    format: Format,
+}
+
+impl ModelWriter for Whole {
+    fn choose_format(&mut self) -> Result<&'static str> {
+        self.format = relume_convert::trained_format(&self.model.source())?;
+        Ok(match self.format {
+            Format::Pytorch => "a folder with a .pth",
+            Format::Ncnn => "an ncnn graph",
+            _ => "a transformers folder",
+        })
+    }
+
+    fn write(&self, values: &dyn Fn(&str) -> Tensor, folder: &Path) -> Result<()> {
+        let source = self.model.source();
+        let parameters = Parameters::stored(source.recognised.expect("it is trained"), source.stored)?;
+        relume_convert::write_trained(&source, parameters.with_values(values), self.format, folder)
     }
 }
 

@@ -15,7 +15,8 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from .._checkpoint import Checkpoint, anchored
 from .._errors import ComputeError, Error, FileError, InputError, logger
-from .._options import Path, TrainOptions
+from .._examples import Lines, portable
+from .._options import Examples, Path, TrainOptions
 from .._results import TrainStep
 from .._training import OnStep, follow, start
 
@@ -28,7 +29,7 @@ SECONDS_TO_CLOSE = 1
 
 def train(
     model: Path | Checkpoint,
-    data: Path,
+    data: Examples,
     out: Path,
     *,
     workers: int,
@@ -46,14 +47,17 @@ def train(
     threads = options["threads"] = 1 if options.get("threads") is None else options["threads"]
     if workers < 1 or restarts < 0 or not threads or threads < 1:
         raise InputError("workers and threads must be at least 1, and restarts at least 0")
-    if held_out := options.get("eval"):
-        options["eval"] = os.path.abspath(held_out)
-    job = (model if isinstance(model, Checkpoint) else anchored(model), os.path.abspath(data), os.path.abspath(out))
+    shared: dict[str, object] = dict(options)
+    if (held_out := options.get("eval")) is not None:
+        shared["eval"] = portable(held_out, "eval")
+    if adapter := options.get("adapter"):
+        shared["adapter"] = anchored(adapter)
+    job = (model if isinstance(model, Checkpoint) else anchored(model), portable(data, "data"), os.path.abspath(out))
     steps: list[TrainStep] = []
     while True:
         try:
             with closing(Team(workers, {"CPU": threads, **(resources or {})})) as team:
-                team.start(job, options)
+                team.start(job, shared)
                 follow(team, steps, on_step)
             return steps
         except WorkerLost as cause:
@@ -80,7 +84,7 @@ class Team:
         # All or none, so that two runs cannot each hold a part of the cluster for ever.
         self.places = placement_group([resources] * size)
 
-    def start(self, job: tuple[Path | Checkpoint, str, str], options: TrainOptions) -> None:
+    def start(self, job: tuple[Path | Checkpoint, str | Lines, str], options: Mapping[str, object]) -> None:
         from ._gloo import Directory
 
         if not self.places.wait(SECONDS_BEFORE_A_WARNING):
@@ -149,7 +153,7 @@ class Worker:
     def __init__(self, number: int, workers: int) -> None:
         self.share = (number, workers)
 
-    def start(self, model: Path | Checkpoint, data: str, out: str, options: TrainOptions) -> str:
+    def start(self, model: Path | Checkpoint, data: str | Lines, out: str, options: Mapping[str, object]) -> str:
         self.run = start(model, data, out, self.share, options)
         return self.run.plan()
 

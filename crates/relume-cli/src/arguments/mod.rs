@@ -6,7 +6,7 @@ mod texts;
 
 use std::fmt;
 
-pub use self::model::{Runtime, Source, Speculation};
+pub use self::model::{Bits, Runtime, Source, Speculation};
 pub use self::sampling::Sampling;
 pub use self::texts::{Inputs, Texts};
 

@@ -94,9 +94,15 @@ pub struct Runtime {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Bits {
+pub enum Bits {
     Q8,
     Q4,
+}
+
+impl From<Bits> for Quantize {
+    fn from(bits: Bits) -> Self {
+        if bits == Bits::Q4 { Self::Q4 } else { Self::Q8 }
+    }
 }
 
 impl Runtime {
@@ -104,7 +110,7 @@ impl Runtime {
         let mut options = LoadOptions::default();
         options.device = self.device;
         options.threads = self.threads.and_then(|threads| NonZeroUsize::new(threads.into()));
-        options.quantize = self.quantize.map(|bits| if bits == Bits::Q4 { Quantize::Q4 } else { Quantize::Q8 });
+        options.quantize = self.quantize.map(Into::into);
         options.exact = self.exact;
         options.bf16 = self.bf16;
         options.tokenizer = tokenizer;

@@ -1,29 +1,30 @@
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use anyhow::{Result, bail};
 use indicatif::{HumanBytes, HumanCount};
-use relume::{Device, Evaluation, TrainOptions, TrainPlan, TrainStep, Training};
+use relume::{Decay, Device, Evaluation, OptimizerKind, TrainOptions, TrainPlan, TrainStep, Training};
 
-use crate::arguments::{Source, UsageError};
+use crate::arguments::{Bits, Source, UsageError};
 use crate::wording::Flags;
 use crate::{interrupt, terminal};
 
 #[derive(clap::Args)]
 #[command(
     allow_negative_numbers = true,
-    after_help = "What no flag gives comes from the model's config.gin, where it has one."
+    after_help = "What no flag gives comes from the run that is resumed, or from a T5X model's config.gin."
 )]
 pub struct Args {
     #[command(flatten)]
     source: Source,
-    /// Pairs in JSON Lines, CSV, TSV or Parquet; text to pre-train on (.txt); or a batch of ids (.safetensors)
+    /// Pairs or texts in JSON Lines, CSV, TSV or Parquet; chats in JSON Lines; running text (.txt); or a batch of ids (.safetensors)
     #[arg(long, value_name = "FILE")]
     data: PathBuf,
-    /// The T5X folder to write. If it holds this run, the run goes on
+    /// The folder to write, which is then a MODEL. If it holds this run, the run goes on
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// End this many steps past the model's own
+    /// End this many steps past the model's own [default: 3 epochs and at least 100; a T5X run's TRAIN_STEPS]
     #[arg(long, value_name = "N")]
     steps: Option<NonZeroU64>,
     /// Held-out examples, of the same kind as --data
@@ -35,7 +36,7 @@ pub struct Args {
     /// Save at every Nth step, at the end and on Ctrl-C [default: 100]
     #[arg(long, value_name = "N")]
     save_every: Option<NonZeroU64>,
-    /// How many of the newest checkpoints stay [default: 2]
+    /// How many of the newest checkpoints stay, besides the best on --eval [default: 2]
     #[arg(long, value_name = "K")]
     keep: Option<NonZeroUsize>,
     /// How many threads [default: the physical cores]
@@ -48,10 +49,35 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
-    /// A constant rate, in place of the schedule [default: 0.001]
+    /// Train a new LoRA adapter of this rank, over frozen weights; --adapter carries one on
+    #[arg(long, value_name = "RANK", help_heading = "Adapter")]
+    lora: Option<NonZeroUsize>,
+    /// Quantise the frozen matrices
+    #[arg(long, help_heading = "Adapter")]
+    quantize: Option<Bits>,
+    /// Keep activations in f32 even where frozen weights are quantised (slow; for checking)
+    #[arg(long, help_heading = "Adapter")]
+    exact: bool,
+
+    /// adafactor or adamw [default: adafactor for the whole of a T5, else adamw]
+    #[arg(long, value_name = "NAME", value_parser = named::<OptimizerKind>, help_heading = "Learning")]
+    optimizer: Option<OptimizerKind>,
+    /// The rate; constant, unless it is given a warm-up or a schedule [default: by the optimizer and the method]
     #[arg(long, value_name = "X", help_heading = "Learning")]
     learning_rate: Option<f64>,
-    /// The fraction of values to drop
+    /// Raise the rate over this many steps [default: 10 for AdamW's default rate, else 0]
+    #[arg(long, value_name = "N", help_heading = "Learning")]
+    warmup_steps: Option<u64>,
+    /// What the rate does after the warm-up: constant or cosine [default: constant]
+    #[arg(long, value_name = "NAME", value_parser = named::<Decay>, help_heading = "Learning")]
+    schedule: Option<Decay>,
+    /// Take this, times the rate, off every matrix at each step [default: 0]
+    #[arg(long, value_name = "X", help_heading = "Learning")]
+    weight_decay: Option<f64>,
+    /// Scale a gradient down to this norm; 0 never does [default: 1 for AdamW]
+    #[arg(long, value_name = "X", help_heading = "Learning")]
+    clip_norm: Option<f64>,
+    /// The fraction of values to drop: at T5's sites, or before a decoder's adapter; 0 turns off all dropout
     #[arg(long, value_name = "X", help_heading = "Learning")]
     dropout: Option<f64>,
     /// The weight of the term that keeps the logits small
@@ -73,13 +99,16 @@ pub struct Args {
     /// The column or key that holds the targets
     #[arg(long, value_name = "NAME", help_heading = "Data")]
     target_column: Option<String>,
-    /// Pre-train on the inputs' text, as is done with a .txt file
+    /// Put each input and its target into the model's chat template, for use with `run --chat`
+    #[arg(long, conflicts_with = "span_corruption", help_heading = "Data")]
+    chat: bool,
+    /// Pre-train a T5 on the inputs' text, as is done with a .txt file
     #[arg(long, conflicts_with = "target_column", help_heading = "Data")]
     span_corruption: bool,
-    /// The rows of a batch [default: 16]
+    /// The rows of a batch [default: 8; 16 for T5]
     #[arg(long, value_name = "B", help_heading = "Data")]
     batch: Option<usize>,
-    /// The most tokens in a row's input [default: 512]
+    /// The most tokens in a row's input, or in a piece of running text [default: 512]
     #[arg(long, value_name = "N", help_heading = "Data")]
     input_length: Option<usize>,
     /// The most tokens in a row's target [default: 512]
@@ -94,6 +123,10 @@ pub struct Args {
     /// Accumulate a batch's gradient over parts of this many tokens; fewer take less memory [default: 2048]
     #[arg(long, value_name = "N", help_heading = "Data")]
     microbatch_tokens: Option<NonZeroUsize>,
+}
+
+fn named<T: FromStr<Err = relume::Error>>(name: &str) -> Result<T, String> {
+    name.parse().map_err(|error: relume::Error| error.worded(&Flags))
 }
 
 impl Args {
@@ -112,7 +145,8 @@ impl Args {
         if let Some(evaluation) = training.evaluate()? {
             terminal::say(&describe(plan.step, evaluation));
         }
-        let ended = self.follow(&mut training, &plan);
+        let mut best = None;
+        let ended = self.follow(&mut training, &plan, &mut best);
         // A reader that has left is no reason to lose the steps so far.
         if ended.as_ref().is_err_and(|error| error.is::<relume::Error>()) {
             return ended;
@@ -122,10 +156,13 @@ impl Args {
             bail!("{out}: stopped at step {step} of {}; the same command goes on from there", plan.last_step);
         }
         terminal::say(&format!("saved step {step} in {out}"));
+        if let Some(name) = best {
+            terminal::say(&format!("{} has the lowest held-out loss", self.out.join(name).display()));
+        }
         Ok(())
     }
 
-    fn follow(&self, training: &mut Training, plan: &TrainPlan) -> Result<()> {
+    fn follow(&self, training: &mut Training, plan: &TrainPlan, best: &mut Option<String>) -> Result<()> {
         let bar = terminal::progress((plan.last_step - plan.step) as usize, "steps");
         while !interrupt::is_requested()
             && let Some(done @ TrainStep { step, mean_loss, tokens, seconds, evaluation, saved, .. }) =
@@ -134,6 +171,7 @@ impl Args {
             let state = format!("loss {mean_loss:.4}, {:.0} tokens/s", tokens as f64 / seconds);
             bar.set_message(format!("steps, {state}"));
             bar.inc(1);
+            best.clone_from(&done.best);
             bar.suspend(|| {
                 if saved && !self.json {
                     terminal::say(&format!("step {step}: {state}"));
@@ -151,6 +189,10 @@ impl Args {
         }
         let mut options = TrainOptions::default();
         (options.steps, options.learning_rate, options.dropout) = (self.steps, self.learning_rate, self.dropout);
+        (options.lora, options.quantize, options.exact) = (self.lora, self.quantize.map(Into::into), self.exact);
+        (options.optimizer, options.weight_decay, options.clip_norm) =
+            (self.optimizer, self.weight_decay, self.clip_norm);
+        (options.warmup_steps, options.schedule, options.chat) = (self.warmup_steps, self.schedule, self.chat);
         (options.z_loss, options.label_smoothing) = (self.z_loss, self.label_smoothing);
         (options.reset_optimizer, options.seed) = (self.reset_optimizer, self.seed);
         (options.columns.prompt, options.columns.target) = (self.column.clone(), self.target_column.clone());
@@ -165,16 +207,31 @@ impl Args {
     }
 
     fn introduce(&self, plan: &TrainPlan) -> [String; 3] {
-        let TrainPlan { first_step, step, last_step, learning_rate, schedule, dropout, batch_size, .. } = plan;
+        let TrainPlan {
+            first_step,
+            step,
+            last_step,
+            learning_rate,
+            schedule,
+            dropout,
+            batch_size,
+            optimizer,
+            output,
+            ..
+        } = plan;
         let from = if step > first_step { format!("resuming {}", self.out.display()) } else { "starting".into() };
-        let state = if plan.optimizer_restored { "Adafactor's state restored" } else { "a fresh Adafactor" };
+        let state = if plan.optimizer_restored {
+            format!("{optimizer}'s state restored")
+        } else {
+            format!("a fresh {optimizer}")
+        };
         let rows = if plan.packed { " packed rows" } else { "" };
         let [parameters, examples] = [plan.parameters, plan.examples].map(|count| HumanCount(count as u64));
         [
-            format!("{from} at step {step} with {state}, to end at step {last_step}"),
+            format!("{from} at step {step} with {state}, to end at step {last_step} as {output}"),
             format!("learning rate {} ({schedule}), dropout {dropout}", *learning_rate as f32),
             format!(
-                "{parameters} parameters, {examples} examples in batches of {batch_size}{rows}; about {} of memory",
+                "{parameters} parameters to train, {examples} examples in batches of {batch_size}{rows}; about {} of memory",
                 HumanBytes(plan.memory_bytes)
             ),
         ]

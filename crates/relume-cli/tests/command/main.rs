@@ -31,4 +31,5 @@ mod rwkv;
 mod serve;
 mod support;
 mod train;
+mod train_decoders;
 mod train_faults;

@@ -64,7 +64,7 @@ pub fn steps(output: &str) -> Vec<Value> {
     output.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-fn column(steps: &[Value], field: &str) -> Vec<f64> {
+pub fn column(steps: &[Value], field: &str) -> Vec<f64> {
     steps.iter().map(|step| step[field].as_f64().unwrap()).collect()
 }
 

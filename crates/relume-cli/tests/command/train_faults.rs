@@ -18,7 +18,7 @@ fn start(bench: &Bench, flags: &str) -> Child {
     spawn(&mut bench.process(&model(MODEL), flags))
 }
 
-fn spawn(process: &mut std::process::Command) -> Child {
+pub fn spawn(process: &mut std::process::Command) -> Child {
     let mut child = process.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
     child
@@ -150,9 +150,9 @@ fn bad_input_is_refused_before_anything_is_written() {
         (MODEL, "--data pairs.jsonl", &["--steps"]),
         (MODEL, "--data pairs.jsonl --steps 3000000000", &["--steps"]),
         (MODEL, "--data pairs.jsonl --steps 1 --input-length 5000", &["context of 4096"]),
-        (MODEL, "--data pairs.jsonl --steps 1 --set epsilon=0.01", &["cannot record epsilon"]),
+        (MODEL, "--data pairs.jsonl --steps 1 --quantize q8", &["f32", "--lora"]),
         ("t5-encoder", "--data pairs.jsonl --steps 1", &["no decoder"]),
-        ("phi-gguf-fused", "--data pairs.jsonl --steps 1", &["phi", "only T5"]),
+        ("octo-old-readouts", "--data pairs.jsonl --steps 1", &["only language models"]),
     ];
     for (fixture, flags, words) in cases {
         bench.train(fixture, flags).args(["--out", "run"]).refuses(words);

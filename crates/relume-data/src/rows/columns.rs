@@ -15,6 +15,7 @@ pub struct Columns {
     pub prompt: Option<String>,
     /// The name or number of the targets' column.
     pub target: Option<String>,
+    pub(super) reads_chats: bool,
 }
 
 /// Positions among the names of a header or an object.
@@ -30,7 +31,8 @@ impl Choice {
         Layout {
             prompt_column: Some(describe(self.prompt)),
             target_column: self.target.map(describe),
-            remarks: Vec::new(),
+            may_have_targets: names.len() > 1 && !fits(names[self.prompt], Some("text"), &[]),
+            ..Layout::default()
         }
     }
 }

@@ -96,6 +96,7 @@ fn numbered(samples: &[Sample], choice: Choice) -> Result<Option<(Table, Layout)
         prompt_column: Some(describe(choice.prompt)),
         target_column: choice.target.map(describe),
         remarks: vec![Diagnostic::note(format!("line {} is read as a row, and not as a header", first.line))],
+        ..Layout::default()
     };
     Ok(Some((Table { separator, header: None, width, choice }, layout)))
 }

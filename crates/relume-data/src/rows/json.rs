@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Deserializer, Value};
 
 use super::lines::{Lines, check_row_size};
-use super::{Columns, Layout, Record, Records};
+use super::{Columns, Layout, Record, Records, chat};
 
 /// Whether text of unknown format is JSON. Plain prompts may well open with a quote or a bracket.
 pub(super) fn starts(text: &str) -> bool {
@@ -131,6 +131,16 @@ fn record((line, json): (usize, String), columns: &Columns) -> Result<(Layout, R
     };
     if object.is_empty() {
         return Ok((Layout::default(), Record::new(line, "", None)?));
+    }
+    let key = columns.prompt.as_deref().unwrap_or("messages");
+    let list = object.iter().find(|(name, value)| name.eq_ignore_ascii_case(key) && value.get().starts_with('['));
+    if let Some((_, list)) = list.filter(|_| columns.reads_chats && columns.target.is_none()) {
+        let has_tools = object.get("tools").is_some_and(|tools| !matches!(tools.get(), "null" | "[]"));
+        let messages = chat::messages(list.get(), has_tools).map_err(|error| message!("on line {line}, {}", error))?;
+        return Ok((
+            Layout { has_chats: true, ..Layout::default() },
+            Record { messages, ..Record::new(line, list.get(), None)? },
+        ));
     }
     let names: Vec<_> = object.keys().map(String::as_str).collect();
     let choice = columns.choose(&names).map_err(|error| message!("on line {line}, {}", error))?;

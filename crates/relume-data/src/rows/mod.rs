@@ -1,5 +1,6 @@
 //! Files of prompts, with or without targets, read a row at a time.
 
+mod chat;
 mod columns;
 mod header;
 mod json;
@@ -26,6 +27,8 @@ pub struct Record {
     pub prompt: String,
     /// The wanted answer. It is empty for an empty cell, and `None` if the row has no such column.
     pub target: Option<String>,
+    /// The role and the content of each message, if the row is a chat. The prompt is then their JSON.
+    pub messages: Vec<(String, String)>,
 }
 
 impl Record {
@@ -34,7 +37,7 @@ impl Record {
             let cause = format!("line {line} has an empty prompt");
             return Err(Diagnostic::file(cause).remedy("fill it in or remove the row"));
         }
-        Ok(Self { line, prompt: prompt.to_owned(), target: target.map(str::to_owned) })
+        Ok(Self { line, prompt: prompt.to_owned(), target: target.map(str::to_owned), messages: Vec::new() })
     }
 }
 
@@ -46,6 +49,9 @@ struct Layout {
     /// As they are named in a note, such as `the column "text"`.
     prompt_column: Option<String>,
     target_column: Option<String>,
+    /// Whether the prompts have a name other than `text`, and other columns beside them.
+    may_have_targets: bool,
+    has_chats: bool,
     remarks: Vec<Diagnostic>,
 }
 
@@ -72,6 +78,22 @@ impl Rows {
         opened.map_err(|error| fault(name, error))
     }
 
+    /// As [`open`](Self::open), but a row of JSON may also be a chat: a list under the key `messages`.
+    pub fn open_examples(path: &Path, columns: &Columns) -> Result<Self> {
+        Self::open(path, &Columns { reads_chats: true, ..columns.clone() })
+    }
+
+    /// Whether the first row is a chat.
+    pub fn has_chats(&self) -> bool {
+        self.layout.has_chats
+    }
+
+    /// Whether the rows are texts that stand alone, and not prompts whose targets have an unusual name.
+    pub fn has_only_text(&self, columns: &Columns) -> bool {
+        let Layout { target_column, may_have_targets, has_chats, .. } = &self.layout;
+        target_column.is_none() && !has_chats && (columns.prompt.is_some() || !may_have_targets)
+    }
+
     /// The file's path, or `standard input`.
     pub fn name(&self) -> &Path {
         &self.name
@@ -79,7 +101,7 @@ impl Rows {
 
     /// What the user should be told: which columns are read, and any other choice that was made.
     pub fn remarks(&self, reads_targets: bool) -> Vec<Diagnostic> {
-        let Layout { prompt_column, target_column, remarks } = &self.layout;
+        let Layout { prompt_column, target_column, remarks, .. } = &self.layout;
         let columns = prompt_column.as_ref().map(|prompt| match target_column.as_ref().filter(|_| reads_targets) {
             Some(target) => Diagnostic::note(format!("prompts are in {prompt}, and targets in {target}")),
             None => Diagnostic::note(format!("prompts are in {prompt}")),

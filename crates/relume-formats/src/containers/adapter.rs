@@ -30,6 +30,11 @@ impl Adapter {
     pub fn base(&self) -> Option<&str> {
         self.config.get("base_model_name_or_path")?.as_str().filter(|name| !name.is_empty())
     }
+
+    /// That model's revision on the hub.
+    pub fn revision(&self) -> Option<&str> {
+        self.config.get("revision")?.as_str()
+    }
 }
 
 /// The PEFT adapter in a folder, if there is a trace of one.

@@ -11,6 +11,7 @@ mod lora;
 mod naming;
 pub mod outline;
 mod output;
+pub mod peft;
 pub mod policy;
 pub mod random;
 mod reader;

@@ -64,7 +64,7 @@ impl SpanCorruption {
         }
         inputs.push(self.end_token);
         targets.push(self.end_token);
-        Example { inputs, targets }
+        Example::new(inputs, targets)
     }
 }
 

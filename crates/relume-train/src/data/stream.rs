@@ -29,7 +29,7 @@ impl Stream {
             loop {
                 let example = self.peek(recipe)?;
                 let filled = [used[0] + example.inputs.len(), used[1] + example.targets.len()];
-                if used != [0, 0] && (filled[0] > recipe.lengths[0] || filled[1] > recipe.lengths[1]) {
+                if used != [0, 0] && !self.data.limits.allow(filled) {
                     break;
                 }
                 examples.push(example);
@@ -39,7 +39,7 @@ impl Stream {
                 }
             }
         }
-        Ok(Batch { examples, padded_targets: recipe.batch_size * recipe.lengths[1] })
+        Ok(Batch { examples, padded_targets: recipe.batch_size.saturating_mul(recipe.lengths[1]) })
     }
 
     fn peek(&mut self, recipe: &Recipe) -> Result<Example> {

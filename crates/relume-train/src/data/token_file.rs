@@ -24,12 +24,19 @@ impl TokenFile {
         Ok(Self { folder: folder.to_owned(), file, ids: 0, bounds: vec![0], fingerprint: Fingerprint::new() })
     }
 
-    /// If it `is_indexed`, the sequence can later be read by its number.
-    pub fn push(&mut self, ids: &[u32], is_indexed: bool) -> Result<()> {
-        self.fingerprint.add(ids);
-        self.ids += ids.len() as u64;
-        self.bounds.extend(is_indexed.then_some(self.ids));
-        self.file.write_all(bytemuck::cast_slice(ids)).at(&self.folder)
+    /// If they are `indexed`, the sequences can later be read by their numbers. An `identity` stands for them in the
+    /// fingerprint.
+    pub fn push(&mut self, sequences: &[Vec<u32>], indexed: bool, identity: Option<&[u32]>) -> Result<()> {
+        match identity {
+            Some(words) => self.fingerprint.add(words),
+            None => sequences.iter().for_each(|ids| self.fingerprint.add(ids)),
+        }
+        for ids in sequences {
+            self.ids += ids.len() as u64;
+            self.bounds.extend(indexed.then_some(self.ids));
+            self.file.write_all(bytemuck::cast_slice(ids)).at(&self.folder)?;
+        }
+        Ok(())
     }
 
     /// Ends the writing, and gives the fingerprint.

@@ -94,6 +94,8 @@ pub struct Memory {
     pub gradients: usize,
     /// The largest pass.
     pub activations: usize,
+    /// The same pass without gradients.
+    pub forward: usize,
 }
 
 /// A model that gives gradients. Updating its weights is left to an optimizer.
@@ -174,8 +176,9 @@ impl Trainer {
         }
         let working = WORKING_BYTES + nodes.iter().map(Node::working_bytes).max().unwrap_or(0);
         let activations = Plan::training(&nodes, self.activation_bytes).bytes().saturating_add(working);
+        let forward = Plan::forward(&nodes).bytes().saturating_add(working);
         let weights = self.layout.len * size_of::<f32>();
-        Ok(Memory { frozen: self.frozen_bytes, weights, gradients: weights, activations })
+        Ok(Memory { frozen: self.frozen_bytes, weights, gradients: weights, activations, forward })
     }
 
     /// Reads all weights of the model that it was made for.

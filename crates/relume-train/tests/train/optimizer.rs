@@ -61,19 +61,20 @@ fn each_option_does_what_its_formula_says() {
     let (model, batch) = (open("t5-train-v11", &[]), batch(&[(9, 4), (6, 12), (20, 30)]));
     let rate = "create_learning_rate_scheduler:\n  factors = 'constant'\n  base_learning_rate = 0.01";
     for (option, options) in cases {
-        let mut trainer = trainer(&model, &format!("{rate}\nAdafactor.step_offset = 7\nAdafactor.{option}"));
+        let mut state = trainer(&model, &format!("{rate}\nAdafactor.step_offset = 7\nAdafactor.{option}"));
         let mut tracked =
             [("head", 160), ("embedding", 128), ("encoder.0.attention.query", 24)].map(|(name, columns)| {
-                let (_, range) = trainer.parameters().find(|(own, _)| *own == name).unwrap();
+                let (_, range) =
+                    state.trainer.layout.masters.iter().find(|(own, _)| own.name == name).cloned().unwrap();
                 (name, columns, vec![0.0; range.len()], vec![0.0; range.len()], range)
             });
         for step in 0..3 {
-            let (_, all) = gradients(&mut trainer, &batch, step..step + 1);
+            let (_, all) = gradients(&mut state, &batch, step..step + 1);
             let clip = (options.global_norm / norm(all.iter().copied())).min(1.0);
-            let before = trainer.with_weights(|weights| weights.to_vec());
-            trainer.apply().unwrap();
-            assert!(trainer.gradients_mut().iter().all(|&gradient| gradient == 0.0));
-            let after = trainer.with_weights(|weights| weights.to_vec());
+            let before = state.trainer.weights.to_vec();
+            state.apply().unwrap();
+            assert!(state.trainer.gradients.iter().all(|&gradient| gradient == 0.0));
+            let after = state.trainer.weights.to_vec();
             for (name, columns, v, m, range) in &mut tracked {
                 let g: Vec<_> = all[range.clone()].iter().map(|&g| f64::from(g) * clip).collect();
                 let mut p: Vec<_> = before[range.clone()].iter().copied().map(f64::from).collect();

@@ -1,7 +1,7 @@
 //! A recipe's way to the gradients, and to an update.
 
 use relume_compute::{CpuOptions, Isa};
-use relume_train::Trainer;
+use relume_train::TrainState;
 
 use crate::support::*;
 
@@ -18,10 +18,10 @@ fn threads_change_no_bit_and_instruction_sets_agree() {
     // Enough rows that sums over them are cut into pieces.
     let (model, batch) = (open("t5-train-v11", &[]), batch(&[LENGTHS; 5].concat()));
     let run = |cpu: CpuOptions| {
-        let mut trainer = trainer_on(cpu, &model, &format!("{REGULARISED}Adafactor.step_offset = 7"));
-        let (_, gradients) = gradients(&mut trainer, &batch, 0..20);
-        trainer.apply().unwrap();
-        (gradients, trainer.with_weights(|weights| weights.to_vec()))
+        let mut state = trainer_on(cpu, &model, &format!("{REGULARISED}Adafactor.step_offset = 7"));
+        let (_, gradients) = gradients(&mut state, &batch, 0..20);
+        state.apply().unwrap();
+        (gradients, state.trainer.weights.to_vec())
     };
     let alone = run(threads(1));
     assert!(run(threads(2)) == alone && run(threads(5)) == alone);
@@ -35,20 +35,19 @@ fn threads_change_no_bit_and_instruction_sets_agree() {
 #[test]
 fn shares_and_microbatches_add_up_to_the_batch() {
     let gin = format!("{REGULARISED}EncoderDecoderModel.loss_normalizing_factor = 'NUM_REAL_TARGET_TOKENS'");
-    let (mut trainer, batch) = (trainer(&open("t5-train-v11", &[]), &gin), batch(&[LENGTHS; 5].concat()));
-    let (loss, whole) = gradients(&mut trainer, &batch, 0..20);
-    let [(first_loss, first), (second_loss, second)] =
-        [0..7, 7..20].map(|share| gradients(&mut trainer, &batch, share));
+    let (mut state, batch) = (trainer(&open("t5-train-v11", &[]), &gin), batch(&[LENGTHS; 5].concat()));
+    let (loss, whole) = gradients(&mut state, &batch, 0..20);
+    let [(first_loss, first), (second_loss, second)] = [0..7, 7..20].map(|share| gradients(&mut state, &batch, share));
     assert!((first_loss + second_loss - loss).abs() < 1e-9);
     assert_near(&first.iter().zip(second).map(|(a, b)| a + b).collect::<Vec<_>>(), &whole, 1e-5, "the workers' sum");
-    trainer.model.microbatch_tokens = 120;
-    assert_near(&gradients(&mut trainer, &batch, 0..20).1, &whole, 1e-5, "the accumulated gradient");
+    state.trainer.microbatch_tokens = 120;
+    assert_near(&gradients(&mut state, &batch, 0..20).1, &whole, 1e-5, "the accumulated gradient");
 }
 
 #[test]
 fn normalisers_divide_the_loss_and_its_gradient() {
     let (model, batch) = (open("t5-x-scanned", &[]), batch(&[(5, 2), (4, 6)]));
-    let with = |factor: &str| -> Trainer {
+    let with = |factor: &str| -> TrainState {
         trainer(&model, &format!("T5Config.dropout_rate = 0\nEncoderDecoderModel.loss_normalizing_factor = {factor}"))
     };
     let [first, second] = [0..1, 1..2].map(|share| gradients(&mut with("None"), &batch, share));

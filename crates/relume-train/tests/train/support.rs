@@ -7,10 +7,11 @@ use relume_formats::gin::Gin;
 use relume_models::Recognised;
 use relume_models::export::Parameters;
 use relume_models::training::Trainable;
-use relume_train::{Batch, Example, Recipe, Trainer};
+use relume_train::tape::Trainer;
+use relume_train::{Batch, Example, Recipe, TrainState};
 
 pub fn recipe(gin: &str) -> Result<Recipe, String> {
-    Recipe::read(&Gin::parse(gin).unwrap()).map_err(|error| error.to_string())
+    Recipe::from_gin(&Gin::parse(gin).unwrap(), &Default::default()).map_err(|error| error.to_string())
 }
 
 pub fn open(fixture: &str, overrides: &[(&str, &str)]) -> (Checkpoint, Recognised) {
@@ -21,12 +22,16 @@ pub fn open(fixture: &str, overrides: &[(&str, &str)]) -> (Checkpoint, Recognise
     (checkpoint, recognised)
 }
 
-pub fn trainer_on(cpu: CpuOptions, (checkpoint, recognised): &(Checkpoint, Recognised), gin: &str) -> Trainer {
+pub fn trainer_on(cpu: CpuOptions, (checkpoint, recognised): &(Checkpoint, Recognised), gin: &str) -> TrainState {
     let model = Trainable::t5x(Parameters::stored(recognised, checkpoint).unwrap(), None).unwrap();
-    Trainer::new(&model, checkpoint, recipe(gin).unwrap(), Cpu::new(cpu).unwrap()).unwrap()
+    let mut state =
+        TrainState::new(Trainer::new(&model, Cpu::new(cpu).unwrap()).unwrap(), recipe(gin).unwrap()).unwrap();
+    state.trainer.load(&model).unwrap();
+    state.step = checkpoint.step.unwrap_or(0);
+    state
 }
 
-pub fn trainer(model: &(Checkpoint, Recognised), gin: &str) -> Trainer {
+pub fn trainer(model: &(Checkpoint, Recognised), gin: &str) -> TrainState {
     trainer_on(threads(1), model, gin)
 }
 
@@ -46,14 +51,15 @@ pub fn batch(lengths: &[(usize, usize)]) -> Batch {
     let example = |&(inputs, targets): &(usize, usize)| Example {
         inputs: ids.by_ref().take(inputs).collect(),
         targets: ids.by_ref().take(targets).collect(),
+        labels: None,
     };
     Batch { examples: lengths.iter().map(example).collect(), padded_targets: 200 * lengths.len() }
 }
 
 /// Those of a share of the batch alone.
-pub fn gradients(trainer: &mut Trainer, batch: &Batch, share: Range<usize>) -> (f64, Vec<f32>) {
-    trainer.gradients_mut().fill(0.0);
-    (trainer.gradients(batch, share).unwrap().loss, trainer.gradients_mut().to_vec())
+pub fn gradients(state: &mut TrainState, batch: &Batch, share: Range<usize>) -> (f64, Vec<f32>) {
+    state.trainer.gradients.fill(0.0);
+    (state.gradients(batch, share).unwrap().loss, state.trainer.gradients.to_vec())
 }
 
 pub fn norm(values: impl IntoIterator<Item = f32>) -> f64 {

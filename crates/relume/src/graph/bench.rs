@@ -20,7 +20,7 @@ impl Interpreted<'_> {
             })
         });
         let shapes = known.collect::<Result<Vec<_>>>()?;
-        let program = compile(self.plan(&shapes)?, cpu.clone(), options.quantization())?;
+        let program = compile(self.plan(&shapes)?, cpu.clone(), options.quantize)?;
         let mut run = program.start().map_err(out_of_memory)?;
         let job = Vec::from_iter(shapes.iter().map(|shape| format!("{shape:?}"))).join(", ") + " in";
         let engine = Engine::Cpu(cpu);

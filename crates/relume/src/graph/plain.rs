@@ -46,7 +46,7 @@ impl Graph {
         if !options.keep_mapped {
             stored.tensors = stored.tensors.iter().map(|tensor| tensor.owned()).collect::<Result<_>>()?;
         }
-        Ok(Self { stored, cpu, quantize: options.quantization(), latest: Mutex::default() })
+        Ok(Self { stored, cpu, quantize: options.quantize, latest: Mutex::default() })
     }
 
     fn interpreted(&self) -> Interpreted<'_> {

@@ -4,6 +4,7 @@
 //! depends on the number of threads. Kernels panic on operands that do not fit together.
 
 mod activation;
+mod adam;
 mod attention;
 mod elements;
 mod frozen;
@@ -18,6 +19,7 @@ mod wkv;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+pub use self::adam::AdamStep;
 pub use self::attention::{Attended, QueryKeyRanges};
 pub use self::loss::{Loss, Scored};
 pub use self::rows::Masks;

@@ -6,8 +6,11 @@ use relume_diagnostic::{At, Diagnostic, Result, message, setting};
 use relume_formats::gin::Gin;
 use relume_models::training::Trainable;
 
-use crate::recipe::{Bindings, MOST_STEPS, Recipe};
-use crate::start::Start;
+use super::bindings::Bindings;
+use super::export;
+use crate::job::Job;
+use crate::optimizer::{Adafactor, OptimizerSettings};
+use crate::recipe::Recipe;
 
 /// What overrides and another tokenizer can change, with the module that each is in.
 const OVERRIDABLE: [(&str, &str); 3] = [
@@ -27,32 +30,37 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(start: &Start<'_>, model: &Trainable<'_>, resumes: bool) -> Result<Self> {
-        let checkpoint = start.checkpoint;
+    pub fn new(job: &Job<'_>, model: &Trainable<'_>, resumes: bool) -> Result<Self> {
+        let checkpoint = job.checkpoint;
         let mut places = checkpoint.folders.iter().map(|folder| folder.join("config.gin"));
         let own = places.find(|path| checkpoint.settings.gin.is_some() && path.is_file());
         // What earlier commands overruled then stays so, unless this one says otherwise.
-        let own = Some(start.out.join("config.gin")).filter(|path| resumes && path.is_file()).or(own);
+        let own = Some(job.out.join("config.gin")).filter(|path| resumes && path.is_file()).or(own);
         let mut text = own.as_deref().map_or_else(|| Ok(model.gin().to_owned()), relume_formats::read_text)?;
         let inherited = text.len();
         let path = own.clone().unwrap_or_else(|| checkpoint.path.clone());
         let gin = Gin::parse(&text).at(&path)?;
         if let Some(included) = gin.includes().first() {
-            (start.note)(&Diagnostic::warning(message!(
-                "{} includes {included:?}, whose settings are not read",
-                &path
-            )));
+            (job.note)(&Diagnostic::warning(message!("{} includes {included:?}, whose settings are not read", &path)));
         }
 
-        text += &start.options.bindings(&Bindings(&gin)).at(&path)?;
-        if own.is_some() && start.is_overridden {
+        let mut recipe = Recipe::from_gin(&gin, job.options).at(&path)?;
+        recipe.first_step = checkpoint.step.unwrap_or(0);
+        recipe.end_after(job.options.steps)?;
+        if recipe.last_step <= recipe.first_step {
+            let fault = format!("the model is at step {}, and no config.gin asks for more", recipe.first_step);
+            return Err(Diagnostic::input(fault).remedy(message!("say how many with {}", setting("steps"))));
+        }
+        text += &export::bindings(&recipe, job.options, &Bindings(&gin));
+        if own.is_some() && job.is_overridden {
             let described = Gin::parse(model.gin()).at(&path)?;
             let line = |(module, name)| Some(format!("{module}.{name} = {}\n", described.get(name)?));
             text.extend(["import seqio\n".into()].into_iter().chain(OVERRIDABLE.into_iter().filter_map(line)));
         }
         model.check_gin(&text).at(&checkpoint.path)?;
         let gin = Gin::parse(&text).at(&path)?;
-        Ok(Self { recipe: Recipe::read(&gin).at(&path)?, text, inherited, gin, path })
+        text += &format!("train_script.train.total_steps = {}\n", recipe.last_step);
+        Ok(Self { recipe, text, inherited, gin, path })
     }
 
     /// The file to write. The same command again does not lengthen it.
@@ -61,33 +69,20 @@ impl Settings {
         if inherited.ends_with(added) { inherited } else { &self.text }
     }
 
-    /// Where the run ends, which the file then says too.
-    pub fn last_step(&mut self, start: &Start<'_>) -> Result<u64> {
-        let first = start.checkpoint.step.unwrap_or(0);
-        let last = match start.options.steps {
-            Some(steps) => first.saturating_add(steps.get()),
-            None => {
-                Bindings(&self.gin).count("train.total_steps", 0..MOST_STEPS + 1).at(&self.path)?.unwrap_or(0) as u64
-            }
-        };
-        if last <= first {
-            let fault = format!("the model is at step {first}, and no config.gin asks for more");
-            return Err(Diagnostic::input(fault).remedy(message!("say how many with {}", setting("steps"))));
-        } else if last > MOST_STEPS as u64 {
-            let fault = format!("T5X counts only {MOST_STEPS} steps");
-            return Err(Diagnostic::input(fault).remedy(message!("ask for fewer with {}", setting("steps"))));
+    pub fn adafactor(&mut self) -> &mut Adafactor {
+        match &mut self.recipe.optimizer {
+            OptimizerSettings::Adafactor(own) => own,
+            OptimizerSettings::AdamW(_) => unreachable!("a gin file gives no other"),
         }
-        self.text += &format!("train_script.train.total_steps = {last}\n");
-        Ok(last)
     }
 
     /// Makes Adafactor count from the step at which it was reset, if it was, and checks the next `step`.
     pub fn count_from(&mut self, reset_at: Option<u64>, step: u64) -> Result<()> {
         if let Some(step) = reset_at {
-            self.recipe.optimizer.step_offset = step as f64;
+            self.adafactor().step_offset = step as f64;
             self.text += &format!("adafactor.Adafactor.step_offset = {step}\n");
         }
-        let offset = self.recipe.optimizer.step_offset;
+        let offset = self.adafactor().step_offset;
         if offset > step as f64 {
             let fault = format!("Adafactor.step_offset is {offset}, after step {step}");
             return Err(

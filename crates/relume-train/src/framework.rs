@@ -1,0 +1,98 @@
+//! A run that is not T5X's: its method, its recipe and its output.
+
+use relume_diagnostic::{At, Diagnostic, Result, message, setting};
+use relume_models::export::Parameters;
+use relume_models::training::{Method, Trainable};
+use relume_models::{AdapterReport, Factors, Peft};
+
+use crate::job::{Job, ModelWriter};
+use crate::recipe::Recipe;
+use crate::store::{Model, Store};
+use crate::t5x::Bindings;
+
+/// A new adapter's `lora_alpha` is this times its rank.
+const SCALE: f32 = 2.0;
+
+/// The recipe, which is the `saved` one of a resumed run, or else the usual one, with what the options say.
+pub fn recipe(job: &Job<'_>, saved: Option<&Recipe>) -> Result<Recipe> {
+    let Job { checkpoint, options, .. } = *job;
+    let has_encoder = job.is_t5();
+    if options.dropout > Some(0.0) && !has_encoder && !job.is_adapter() {
+        let remedy = message!("leave out {}, or train an adapter, whose inputs it drops", setting("dropout"));
+        return Err(Diagnostic::input("this family trains without dropout").remedy(remedy));
+    } else if options.span_corruption && !has_encoder {
+        let remedy = message!("leave out {}", setting("span_corruption"));
+        return Err(Diagnostic::input("a decoder learns text by its next token, and has no sentinels").remedy(remedy));
+    } else if options.optimizer.zip(saved).is_some_and(|(kind, saved)| kind != saved.optimizer.kind()) {
+        return Err(job.not_the_same(message!("another {}", setting("optimizer"))));
+    }
+    let mut recipe = saved.cloned().unwrap_or_else(|| Recipe::usual(options, has_encoder, job.is_adapter()));
+    if saved.is_none() {
+        let settings = &checkpoint.settings;
+        let of_gin =
+            settings.gin.as_ref().and_then(|gin| Bindings(gin).number("T5Config.dropout_rate", 0.0..1.0).ok()?);
+        let of_config = settings.config.as_ref().and_then(|config| config.get("dropout_rate")?.as_f64());
+        let of_adapter = checkpoint.adapter.as_ref().and_then(|adapter| adapter.config.get("lora_dropout")?.as_f64());
+        recipe.dropout = of_gin.or(of_config).filter(|_| has_encoder).unwrap_or(0.0);
+        recipe.lora_dropout = of_adapter.unwrap_or(0.0);
+    }
+    recipe.overrule(options, has_encoder)?;
+    if !recipe.is_sound() {
+        let remedy = message!("give one with {}", setting("dropout"));
+        return Err(Diagnostic::at(&checkpoint.path, "its rate of dropout is not from 0 to below 1").remedy(remedy));
+    }
+    recipe.end_after(options.steps).map(|()| recipe)
+}
+
+pub fn trainable<'a>(job: &Job<'a>, seed: u64) -> Result<Trainable<'a>> {
+    let Job { checkpoint, options, .. } = *job;
+    let rank = options.lora.map_or(1, usize::from);
+    if let Some(adapter) = AdapterReport::of(checkpoint).filter(|_| options.lora.is_some())
+        && adapter.ranks.iter().any(|&own| own != rank)
+    {
+        return Err(Diagnostic::at(&adapter.path, "this adapter has another rank, and a model takes only one").remedy(
+            message!("leave out {} to carry it on, or convert the model first, which merges it", setting("lora")),
+        ));
+    }
+    let method = match job.is_adapter() {
+        true => Method::Lora { rank, alpha: SCALE * rank as f32, seed, quantize: options.quantize },
+        false => Method::Whole,
+    };
+    Parameters::stored(job.recognised, checkpoint)
+        .and_then(|stored| Trainable::new(stored, method))
+        .at(&checkpoint.path)
+}
+
+/// With what its folder is called. Fails if the result could not be written.
+pub fn store(
+    job: &Job<'_>,
+    model: &Trainable<'_>,
+    recipe: &Recipe,
+    mut writer: Box<dyn ModelWriter>,
+) -> Result<(Store, &'static str)> {
+    let files = job.tokenizer_files.files.clone();
+    if !job.is_adapter() {
+        return writer.choose_format().map(|name| (Store::Framework { model: Model::Whole(writer), files }, name));
+    }
+    let masters = model.masters();
+    let pairs = masters.iter().filter_map(|a| {
+        let factor = a.factor.as_ref().filter(|factor| factor.is_a)?;
+        let b = masters.iter().find(|b| b.factor.as_ref().is_some_and(|own| !own.is_a && own.of == factor.of))?;
+        Some((
+            factor.of.clone(),
+            Factors { names: [a.name.clone(), b.name.clone()], rank: a.shape[0], scale: factor.scale },
+        ))
+    });
+    let mut peft = Peft::new(job.recognised, job.checkpoint, pairs.collect()).at(&job.checkpoint.path)?;
+    let (base, revision) = job.base;
+    peft.config.insert("base_model_name_or_path".into(), base.into());
+    peft.config.insert("revision".into(), revision.into());
+    peft.config.insert("lora_dropout".into(), recipe.lora_dropout.into());
+    let task = if job.is_t5() { "SEQ_2_SEQ_LM" } else { "CAUSAL_LM" };
+    peft.config.insert("task_type".into(), task.into());
+    if !job.overrides.is_empty() {
+        let cause = message!("an adapter does not record {}", setting("overrides"));
+        (job.note)(&Diagnostic::warning(cause).remedy("give it again wherever the result is used"));
+    }
+    Ok((Store::Framework { model: Model::Adapter(peft), files }, "a PEFT adapter"))
+}
