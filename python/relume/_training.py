@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from . import _native
 from ._checkpoint import Checkpoint, opened
-from ._errors import InputError, logger
+from ._errors import logger
 from ._examples import Lines, as_file
 from ._options import Examples, Path, TrainOptions
 from ._results import Evaluation, TrainStep, build
@@ -56,12 +56,10 @@ def start(
     model: Path | Checkpoint, data: Examples | Lines, out: Path, share: tuple[int, int], options: Mapping[str, Any]
 ) -> _native.Training:
     own = dict(options)
-    if (adapter := own.pop("adapter", None)) is None:
+    if own.get("adapter") is None or isinstance(model, Checkpoint):
         checkpoint = opened(model, optimizer_state=not own.get("reset_optimizer"))
-    elif isinstance(model, Checkpoint):
-        raise InputError("this model is open already; give adapter= to relume.open")
     else:
-        checkpoint = Checkpoint(model, adapter=adapter)
+        checkpoint = Checkpoint(model, adapter=own.pop("adapter"))
     # The library has read the files by the time that it returns.
     with ExitStack() as files:
         if own.get("eval") is not None:

@@ -155,7 +155,10 @@ pub fn train(given: &Bound<'_, PyDict>) -> PyResult<TrainOptions> {
         keywords.set("pack", &mut options.pack)?;
         keywords.set("shuffle", &mut options.shuffle)?;
         keywords.set("microbatch_tokens", &mut options.microbatch_tokens)?;
+        // The package takes this where it opens the model itself.
+        let has_adapter = keywords.take::<std::path::PathBuf>("adapter")?.is_some();
         let faults = [
+            (has_adapter, "this model is open already; give adapter= to relume.open"),
             (options.evaluate_every.is_some() && options.evaluation.is_none(), "eval_every needs eval"),
             (options.span_corruption && options.columns.target.is_some(), "span_corruption reads no target_column"),
         ];

@@ -217,7 +217,8 @@ impl<'a> Job<'a> {
         let examples = data.ready_rows().unwrap_or(recipe.batch_size * per_row);
         let Memory { frozen, weights, gradients, activations, .. } = trainer.memory(data.longest, examples)?;
         let evaluating = held_out.map(|data| trainer.memory(data.longest, data.examples().min(EVALUATED_TOGETHER)));
-        let activations = activations.max(evaluating.transpose()?.map_or(0, |memory| memory.forward));
+        // The buffers of an evaluation stay for the next, beside those of training.
+        let activations = activations.saturating_add(evaluating.transpose()?.map_or(0, |memory| memory.forward));
         let order = if recipe.shuffles { data.examples() * size_of::<usize>() } else { 0 };
         // An array is copied on its way to the disk: joined, and then compressed or read back.
         let arrays = trainer
