@@ -84,6 +84,7 @@ fn what_is_saved_is_what_was_trained() {
         ("gemma-2", "", "model.safetensors"),
         ("rwkv6-pth", "", "model.pth"),
         ("rwkv7-ncnn", "", "model.ncnn.bin"),
+        ("rwkv7-pth", "--lora 2", "adapter_model.safetensors"),
         ("gemma-3-vision", "--lora 2", "adapter_model.safetensors"),
     ];
     for (case, method, file) in cases {
