@@ -42,7 +42,7 @@ pub fn tokenize(tokenizer: &Tokenizer, text: &str) {
     let ids = tokenizer.encode(text).unwrap_or_default();
     tokenizer.decode(&[ids, (0..40).collect(), vec![u32::MAX]].concat());
     let messages = ["system", "user"].map(|role| Message { role: role.into(), content: text.into() });
-    let _ = tokenizer.chat_template().map(|template| {
-        tokenizer.encode_conversation(&messages, 4096, |messages| template.render(messages, true))
-    });
+    let _ = tokenizer
+        .chat_template()
+        .map(|template| tokenizer.encode_conversation(&messages, 4096, |messages| template.render(messages, true)));
 }

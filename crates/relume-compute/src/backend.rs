@@ -144,8 +144,8 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Gives each row the one before it in its sequence, or zeros at position 0. `carried` has a row for each slot,
     /// which keeps a sequence's last for the next call.
     fn shift(&self, x: &Self::Buffer, spans: &[Span], carried: &mut Self::Buffer, out: &mut Self::Buffer);
-    /// `out = from + (to - from) · shares`. If `shares` is several times as wide, so is `out`.
-    fn lerp(&self, from: &Self::Buffer, to: &Self::Buffer, shares: LerpWeights<'_, Self>, out: &mut Self::Buffer);
+    /// `out = from + (to - from) · weights`. If `weights` is several times as wide, so is `out`.
+    fn lerp(&self, from: &Self::Buffer, to: &Self::Buffer, weights: LerpWeights<'_, Self>, out: &mut Self::Buffer);
     /// Runs RWKV-6's WKV over each span. A row of `x` ends with `k`, `v`, `r` and `g`, and `decay` is `w`.
     /// `state` has a row for each slot, `[heads, keys, values]`, which counts as zeros at position 0.
     fn wkv6(

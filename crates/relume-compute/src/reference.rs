@@ -242,14 +242,14 @@ impl Backend for Reference {
         }
     }
 
-    fn lerp(&self, from: &Rows, to: &Rows, shares: LerpWeights<'_, Self>, out: &mut Rows) {
+    fn lerp(&self, from: &Rows, to: &Rows, weights: LerpWeights<'_, Self>, out: &mut Rows) {
         let row = |index: usize| {
-            let shares = match shares {
-                LerpWeights::Fixed(shares) => shares,
-                LerpWeights::Rows(shares) => &shares[index],
+            let weights = match weights {
+                LerpWeights::Fixed(weights) => weights,
+                LerpWeights::Rows(weights) => &weights[index],
             };
             let ends = from[index].iter().zip(&to[index]).cycle();
-            shares.iter().zip(ends).map(|(share, (from, to))| from + (to - from) * share).collect()
+            weights.iter().zip(ends).map(|(share, (from, to))| from + (to - from) * share).collect()
         };
         *out = (0..from.len()).map(row).collect();
     }

@@ -16,6 +16,8 @@ pub struct Detokenizer<'a> {
     is_closed: bool,
     /// In a chat, takes the text as it is released.
     splitter: Option<ReasoningSplitter>,
+    /// Takes the text as it comes, to tell where the answer starts: a stop string does not end the reasoning.
+    lookahead: Option<ReasoningSplitter>,
 }
 
 impl<'a> Detokenizer<'a> {
@@ -32,6 +34,7 @@ impl<'a> Detokenizer<'a> {
             specials: Vec::new(),
             is_closed: false,
             splitter: None,
+            lookahead: None,
         }
     }
 
@@ -40,17 +43,23 @@ impl<'a> Detokenizer<'a> {
         // Enough for `<think>` and a line end, a byte to a token.
         const PROMPT_END: usize = 10;
         let prompt_end = self.tokenizer.decode(&prompt[prompt.len().saturating_sub(PROMPT_END)..]);
-        Self { splitter: Some(ReasoningSplitter::new(&prompt_end)), ..self }
+        let new = || Some(ReasoningSplitter::new(&prompt_end));
+        Self { splitter: new(), lookahead: new().filter(|_| !self.stops.is_empty()), ..self }
     }
 
     /// Returns whether a stop string has come.
     pub fn push(&mut self, id: u32) -> bool {
-        let new = self.stream.push(id);
+        let (new, before) = (self.stream.push(id), self.text.len());
         self.text.push_str(if self.trims && self.text.is_empty() { new.trim_start_matches(' ') } else { new });
         if new.is_empty() && !self.stops.is_empty() {
             self.note_special(id);
         }
-        let plain = self.stops.iter().filter_map(|stop| Some(self.released + self.text[self.released..].find(stop)?));
+        let answered = self.lookahead.as_mut().and_then(|splitter| {
+            splitter.push(&self.text[before..], false);
+            splitter.answer_bytes()
+        });
+        let start = answered.map_or(0, |bytes| self.text.len() - bytes).max(self.released);
+        let plain = self.stops.iter().filter_map(|stop| Some(start + self.text[start..].find(stop)?));
         let stop = plain.chain(self.find_spelled(|rest, stop| rest.starts_with(stop))).min();
         if let Some(offset) = stop {
             self.text.truncate(offset);

@@ -152,13 +152,13 @@ impl Backend for Gpu {
         }
     }
 
-    fn lerp(&self, from: &Buffer, to: &Buffer, shares: LerpWeights<'_, Self>, out: &mut Buffer) {
-        let width = match shares {
-            LerpWeights::Fixed(shares) => shares.len,
-            LerpWeights::Rows(shares) => shares.width,
+    fn lerp(&self, from: &Buffer, to: &Buffer, weights: LerpWeights<'_, Self>, out: &mut Buffer) {
+        let width = match weights {
+            LerpWeights::Fixed(weights) => weights.len,
+            LerpWeights::Rows(weights) => weights.width,
         };
         self.reshape(out, [from.rows, width]);
-        self.mix([from, to], shares, out);
+        self.mix([from, to], weights, out);
     }
 
     fn wkv6(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use relume_compute::Cpu;
 use relume_models::Network;
 
-use crate::{Checkpoint, Device, Error, LoadOptions, Result};
+use crate::{Checkpoint, Device, LoadOptions, Result};
 
 /// A started backend. Clones share it.
 #[derive(Clone)]
@@ -79,7 +79,7 @@ impl Engine {
         match self {
             Self::Cpu(_) => Ok(()),
             #[cfg(feature = "gpu")]
-            Self::Gpu(gpu, _) => gpu.device().check().map_err(Error::from),
+            Self::Gpu(gpu, _) => Ok(gpu.device().check()?),
         }
     }
 }

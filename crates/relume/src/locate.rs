@@ -25,16 +25,27 @@ pub fn with_adapter(name: &Path, which: &Which, options: &OpenOptions) -> Result
     };
     let mut stored = open(name, which, options)?;
     if let Some(adapter) = stored.adapter.as_ref().filter(|_| stored.is_adapter()) {
-        let base = adapter
-            .base()
-            .ok_or_else(|| Error::file("it does not name one"))
-            .and_then(|base| other(base.as_ref(), adapter.revision()));
-        match base.and_then(|mut base| base.attach(stored.clone()).map(|()| base)) {
+        let base = adapter.base().ok_or_else(|| Error::file("it does not name one")).and_then(|base| {
+            // A path in a stranger's repository is another machine's, and could lead anywhere on this one.
+            let is_local = |name: &Path| name.symlink_metadata().is_ok();
+            if is_local(base.as_ref()) && !is_local(name) {
+                return Err(format!("it is from the hub, and names the local path {base:?}").into());
+            }
+            let mut whole = other(base.as_ref(), adapter.revision())?;
+            if whole.is_adapter() {
+                return Err(Error::at(base, "this is an adapter too"));
+            }
+            whole.notes.push(Error::note(message!("the adapter's base is {}", Path::new(base))));
+            whole.attach(stored.clone()).map(|()| whole)
+        });
+        match base {
             Ok(whole) => stored = whole,
-            Err(cause) => stored.problems.push(
-                Error::at(&stored.path, message!("this adapter needs its base model ({})", cause))
-                    .remedy(message!("give the base as the model, and this with {}", setting("adapter"))),
-            ),
+            Err(cause) => {
+                let problem = Error::at(&stored.path, message!("this adapter needs its base model ({})", cause))
+                    .remedy(message!("give the base as the model, and this with {}", setting("adapter")));
+                stored.problems.push(problem.clone());
+                stored.side_file_problems.push(problem);
+            }
         }
     }
     if let Some(adapter) = &options.adapter {

@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use relume_formats::{Format, gin};
-use relume_models::Vocabulary;
+use relume_models::{FAMILIES, Vocabulary};
 use relume_text::{ChatFormat, Style, Tokenizer, TokenizerOptions};
 
 use crate::locate;
@@ -80,26 +80,23 @@ impl Checkpoint {
                 found.ok_or_else(|| self.missing_tokenizer())?
             }
         };
-        Ok(self.chat_format().into_iter().fold(tokenizer, Tokenizer::or_chat_format))
+        let Vocabulary { chat_template, chat_stop: stop, .. } = self.vocabulary();
+        Ok(chat_template
+            .map(|template| ChatFormat { template, stop })
+            .into_iter()
+            .fold(tokenizer, Tokenizer::or_chat_format))
     }
 
-    /// How the family chats where the checkpoint has no template.
-    fn chat_format(&self) -> Option<ChatFormat> {
-        match self.vocabulary() {
-            Vocabulary::Gemma => Some(ChatFormat::GEMMA),
-            Vocabulary::Rwkv => Some(ChatFormat::RWKV_WORLD),
-            _ => None,
-        }
-    }
-
-    /// The graphs that are language models are RWKV's.
+    /// An interpreted language model is taken to be kin to the families that are written as graphs.
     fn vocabulary(&self) -> Vocabulary {
-        let unrecognised = if self.stored.graph.is_some() { Vocabulary::Rwkv } else { Vocabulary::Causal };
-        self.recognised.as_ref().map_or(unrecognised, |model| model.info.vocabulary)
+        let kin = || {
+            FAMILIES.iter().copied().find(|info| self.stored.graph.is_some() && info.formats.contains(&Format::Ncnn))
+        };
+        self.recognised.as_ref().map(|model| model.info).or_else(kin).map_or(Vocabulary::PLAIN, |info| info.vocabulary)
     }
 
     fn style(&self) -> Style {
-        if self.vocabulary() == Vocabulary::T5 { Style::T5 } else { Style::Causal }
+        if self.vocabulary().has_sentinels { Style::T5 } else { Style::Causal }
     }
 
     fn gin_vocabulary(&self) -> Option<&str> {
@@ -155,15 +152,7 @@ impl Checkpoint {
             (_, Some(name)) => {
                 message!("config.json names {name}, so pass that model's tokenizer.json with {}", flag())
             }
-            _ if self.style() == Style::T5 => message!(
-                "get the SentencePiece file that it was trained with (usually spiece.model), and pass that or its hub \
-                 model's name with {}",
-                flag()
-            ),
-            _ if self.vocabulary() == Vocabulary::Rwkv => {
-                message!("pass rwkv_vocab_v20230424.txt, or the model's own vocabulary file, with {}", flag())
-            }
-            _ => message!("pass the original model's tokenizer.json or its hub name with {}", flag()),
+            _ => message!("pass {} with {}", self.vocabulary().usual_file, flag()),
         };
         self.about("text needs a vocabulary, and there is none here").remedy(remedy)
     }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use relume_tensor::Tensor;
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -56,6 +57,7 @@ fn an_adapters_folder_finds_its_base() {
     let lost = adapter_with(LLAMA, "base_model_name_or_path", json!("/no/such/model"));
     relume("run", &lost, &["--tokens", "1"]).refuses(&["/no/such/model", "--adapter"]);
     assert!(relume("inspect", &lost, &[]).text().contains("q_proj"));
+    relume("convert", &lost, &["--raw"]).arg(folder.path().join("raw.safetensors")).text();
 }
 
 #[test]
@@ -97,4 +99,61 @@ fn another_models_adapter_is_refused() {
     run(base(LLAMA), &adapter(PHI)).refuses(&["adapter_model.safetensors", "model's"]);
     run(model("llama-gguf-q8-0"), &adapter(LLAMA)).refuses(&["adapter_model.safetensors"]);
     run(base(LLAMA), model("qwen3").to_str().unwrap()).refuses(&["no LoRA adapter"]);
+}
+
+/// An adapter of rank 2 on modules of these names and `[outputs, inputs]`.
+fn adapter_on(modules: &[(&str, [usize; 2])]) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    let factor = |shape: [usize; 2]| {
+        Tensor::from_f32(shape.into(), (0..shape[0] * shape[1]).map(|i| (i as f32).sin() / 4.0).collect())
+    };
+    let both = |&(module, [outputs, inputs]): &(&str, [usize; 2])| {
+        [("A", [2, inputs]), ("B", [outputs, 2])]
+            .map(|(side, shape)| (format!("base_model.model.{module}.lora_{side}.weight"), factor(shape)))
+    };
+    let tensors: Vec<_> = modules.iter().flat_map(both).collect();
+    let layout: Vec<_> =
+        tensors.iter().map(|(name, tensor)| (name.clone(), tensor.dtype(), tensor.shape().to_vec())).collect();
+    let file = folder.path().join("adapter_model.safetensors");
+    relume_formats::write_safetensors(&file, false, &layout, |index| Ok(tensors[index].1.clone())).unwrap();
+    fs::write(folder.path().join("adapter_config.json"), r#"{"peft_type": "LORA", "lora_alpha": 4}"#).unwrap();
+    folder
+}
+
+fn logits(model: &Path, adapter: &TempDir) -> Vec<f32> {
+    let out = adapter.path().join("out.safetensors");
+    let mut forward = relume("forward", model, &["--exact", "--force", "--adapter"]);
+    forward
+        .arg(adapter.path())
+        .arg("--inputs")
+        .arg(fixture("gemma-2/inputs.safetensors"))
+        .arg("--outputs")
+        .arg(&out)
+        .text();
+    relume_formats::read_safetensors(&out).unwrap().remove(0).1.to_f32()
+}
+
+#[test]
+fn it_follows_what_a_conversion_did_to_its_base() {
+    let scratch = TempDir::new().unwrap();
+    let qwen2 = crate::config_keys::with_keys("qwen3", json!({"model_type": "qwen2"}));
+    let [fresh, low_bit, gguf] = ["fresh", "low-bit", "folded.gguf"].map(|name| scratch.path().join(name));
+    // GGUF has this Gemma's query scalar folded in, and IPEX-LLM pads a Qwen2's MLP.
+    relume("convert", model("gemma-2"), &[]).arg(&gguf).text();
+    relume("init", qwen2.path().join("config.json"), &[]).arg(&fresh).text();
+    relume("convert", &fresh, &["--to", "ipex-low-bit", "--quantize", "q8"]).arg(&low_bit).text();
+    let adapter =
+        adapter_on(&[("model.layers.0.self_attn.q_proj", [64, 32]), ("model.layers.1.mlp.down_proj", [32, 64])]);
+    for (original, converted, limit) in [(model("gemma-2"), gguf, 1e-4), (fresh, low_bit, 5e-3)] {
+        let (expected, got) = (logits(&original, &adapter), logits(&converted, &adapter));
+        assert!(expected.iter().zip(got).all(|(a, b)| (a - b).abs() < limit), "{}", converted.display());
+    }
+}
+
+#[test]
+fn one_name_of_t5s_shared_embedding_cannot_be_trained_alone() {
+    let adapter = adapter_on(&[("shared", [48, 32])]);
+    relume("run", model("t5-mt5"), &["--tokens", "1", "--adapter"])
+        .arg(adapter.path())
+        .refuses(&["shared", "not implement"]);
 }

@@ -120,3 +120,17 @@ fn a_config_is_obeyed_or_refused() {
         relume("run", &copy, &["--tokens", "2"]).refuses(&[word]);
     }
 }
+
+#[test]
+fn a_stack_that_was_saved_without_its_scope_runs() {
+    for name in ["qwen3", "gemma-2", "llama-3-tied"] {
+        let copy = copy_of(name);
+        let file = copy.path().join("model.safetensors");
+        let bytes = std::fs::read(&file).unwrap();
+        let length = 8 + u64::from_le_bytes(bytes[..8].try_into().unwrap()) as usize;
+        // Spaces before each name keep the header's length.
+        let header = str::from_utf8(&bytes[8..length]).unwrap().replace("\"model.", "      \"");
+        std::fs::write(file, [&bytes[..8], header.as_bytes(), &bytes[length..]].concat()).unwrap();
+        assert_computes(copy.path(), name, &[]);
+    }
+}

@@ -35,3 +35,12 @@ fn a_template_may_open_the_reasoning_itself() {
     let answer = relume("run", &model, &["hi", "--chat", "--json"]).json();
     assert_eq!([&answer["reasoning"], &answer["text"]], ["why", "so"]);
 }
+
+#[test]
+fn a_stop_string_ends_only_the_answer() {
+    let model = thinker();
+    for (stop, text) in [("why", "so"), ("\n\n", "so"), ("o", "s")] {
+        let answer = relume("run", &model, &["hi", "--chat", "--json", "--stop", stop]).json();
+        assert_eq!([&answer["reasoning"], &answer["text"]], ["why", text]);
+    }
+}

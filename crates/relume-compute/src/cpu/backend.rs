@@ -207,15 +207,15 @@ impl Backend for Cpu {
         }
     }
 
-    fn lerp(&self, from: &Buffer, to: &Buffer, shares: LerpWeights<'_, Self>, out: &mut Buffer) {
+    fn lerp(&self, from: &Buffer, to: &Buffer, weights: LerpWeights<'_, Self>, out: &mut Buffer) {
         let _timer = self.time(|| Work::rows("lerp", from.rows));
-        let (shares, width, stride) = match shares {
-            LerpWeights::Fixed(shares) => (&shares[..], shares.len(), 0),
-            LerpWeights::Rows(shares) => (shares.values(), shares.width, shares.width),
+        let (weights, width, stride) = match weights {
+            LerpWeights::Fixed(weights) => (&weights[..], weights.len(), 0),
+            LerpWeights::Rows(weights) => (weights.values(), weights.width, weights.width),
         };
         out.reshape(from.rows, width);
         self.each_row(out, 2, |index, row| {
-            dispatch!(self.kernels, s => rows::lerp(s, from.row(index), to.row(index), &shares[index * stride..], row));
+            dispatch!(self.kernels, s => rows::lerp(s, from.row(index), to.row(index), &weights[index * stride..], row));
         });
     }
 

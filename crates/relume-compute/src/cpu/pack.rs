@@ -53,7 +53,7 @@ fn is_float(tensor: &Tensor) -> bool {
 fn floats<S: Simd, E: Element>(s: S, weights: &Weights<'_>, arena: &Arena) -> Result<Pages> {
     let [outputs, inputs] = weights.shape();
     let mut pages = arena.allocate(outputs.next_multiple_of(LANES) * inputs * size_of::<E>())?;
-    let source = Grid::of(weights.tensor);
+    let source = StoredMatrix::of(weights.tensor);
     for (panel, out) in pages.get_mut().chunks_exact_mut(inputs).enumerate() {
         float_panel::<S, E>(s, source, weights.transposed, panel, out);
     }
@@ -63,7 +63,7 @@ fn floats<S: Simd, E: Element>(s: S, weights: &Weights<'_>, arena: &Arena) -> Re
 fn paired<S: Simd, E: Element>(s: S, weights: &Weights<'_>, arena: &Arena) -> Result<Pages> {
     let [outputs, inputs] = weights.shape();
     let mut pages = arena.allocate(outputs.div_ceil(LANES) * inputs.div_ceil(2) * size_of::<Pairs>())?;
-    let (source, mut floats) = (Grid::of(weights.tensor), vec![[E::zeroed(); LANES]; inputs]);
+    let (source, mut floats) = (StoredMatrix::of(weights.tensor), vec![[E::zeroed(); LANES]; inputs]);
     for (panel, out) in pages.get_mut().chunks_exact_mut(inputs.div_ceil(2)).enumerate() {
         float_panel(s, source, weights.transposed, panel, &mut floats);
         pairs::pack(s, &floats, out);
@@ -73,13 +73,13 @@ fn paired<S: Simd, E: Element>(s: S, weights: &Weights<'_>, arena: &Arena) -> Re
 
 /// The bytes of a matrix, which need not be aligned.
 #[derive(Clone, Copy)]
-struct Grid<'a> {
+struct StoredMatrix<'a> {
     bytes: &'a [u8],
     rows: usize,
     columns: usize,
 }
 
-impl<'a> Grid<'a> {
+impl<'a> StoredMatrix<'a> {
     fn of(tensor: &'a Tensor) -> Self {
         Self { bytes: tensor.bytes(), rows: tensor.shape()[0], columns: tensor.shape()[1] }
     }
@@ -100,7 +100,13 @@ impl<'a> Grid<'a> {
     }
 }
 
-fn float_panel<S: Simd, E: Element>(s: S, source: Grid<'_>, transposed: bool, panel: usize, out: &mut [[E; LANES]]) {
+fn float_panel<S: Simd, E: Element>(
+    s: S,
+    source: StoredMatrix<'_>,
+    transposed: bool,
+    panel: usize,
+    out: &mut [[E; LANES]],
+) {
     kernel!(s, {
         if transposed {
             return out.iter_mut().enumerate().for_each(|(input, out)| *out = source.vector(input, panel * LANES));
@@ -130,7 +136,7 @@ pub fn widen_panels<'a, S: Simd>(
     let (rows, out) = scratch.take::<[f32; LANES]>((1 + panels.len()) * inputs).split_at_mut(inputs);
     for (panel, out) in panels.zip(out.chunks_exact_mut(inputs)) {
         let rows = read_rows(s, &weights, panel, rows.as_flattened_mut());
-        let source = Grid { bytes: cast_slice(rows), rows: rows.len() / inputs, columns: inputs };
+        let source = StoredMatrix { bytes: cast_slice(rows), rows: rows.len() / inputs, columns: inputs };
         float_panel(s, source, false, 0, out);
     }
     out
@@ -150,9 +156,9 @@ fn stored_rows<'a>(weights: &Weights<'a>, panel: usize) -> &'a [u8] {
 fn read_rows<'a, S: Simd>(s: S, weights: &Weights<'_>, panel: usize, out: &'a mut [f32]) -> &'a [f32] {
     let count = rows_of(weights, panel).len() * weights.shape()[1];
     match (weights.tensor.dtype(), weights.transposed) {
-        (DType::F32, true) => read_columns::<S, f32>(s, Grid::of(weights.tensor), panel, out),
-        (DType::F16, true) => read_columns::<S, f16>(s, Grid::of(weights.tensor), panel, out),
-        (_, true) => read_columns::<S, bf16>(s, Grid::of(weights.tensor), panel, out),
+        (DType::F32, true) => read_columns::<S, f32>(s, StoredMatrix::of(weights.tensor), panel, out),
+        (DType::F16, true) => read_columns::<S, f16>(s, StoredMatrix::of(weights.tensor), panel, out),
+        (_, true) => read_columns::<S, bf16>(s, StoredMatrix::of(weights.tensor), panel, out),
         (dtype, false) => {
             let out = &mut out[..count];
             kernel!(s, { dtype.decode(stored_rows(weights, panel), out) });
@@ -161,7 +167,7 @@ fn read_rows<'a, S: Simd>(s: S, weights: &Weights<'_>, panel: usize, out: &'a mu
     &out[..count]
 }
 
-fn read_columns<S: Simd, E: Element>(s: S, source: Grid<'_>, panel: usize, out: &mut [f32]) {
+fn read_columns<S: Simd, E: Element>(s: S, source: StoredMatrix<'_>, panel: usize, out: &mut [f32]) {
     kernel!(s, {
         let (out, per_row) = (out.as_chunks_mut().0, source.rows / LANES);
         let mut square = [s.splat(0.0); LANES];

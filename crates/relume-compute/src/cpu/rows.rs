@@ -27,11 +27,11 @@ pub fn normalise<S: Simd>(s: S, norm: &Norm<Cpu>, first: usize, x: &mut [f32]) {
     });
 }
 
-pub fn lerp<S: Simd>(s: S, from: &[f32], to: &[f32], shares: &[f32], out: &mut [f32]) {
+pub fn lerp<S: Simd>(s: S, from: &[f32], to: &[f32], weights: &[f32], out: &mut [f32]) {
     kernel!(s, {
         let between = inlined!(|_, [from, to, share]: [S::F; 3]| s.mul_add(s.sub(to, from), share, from));
-        for (out, shares) in out.chunks_exact_mut(from.len()).zip(shares.chunks_exact(from.len())) {
-            s.update(out, [from, to, shares], between);
+        for (out, weights) in out.chunks_exact_mut(from.len()).zip(weights.chunks_exact(from.len())) {
+            s.update(out, [from, to, weights], between);
         }
     });
 }

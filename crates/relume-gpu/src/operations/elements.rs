@@ -13,7 +13,7 @@ use crate::queue::UPLOAD_WORDS;
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Lerp {
-    /// Both ends, and the shares.
+    /// Both ends, and the weights.
     inputs: [[u32; 2]; 3],
     out: [u32; 2],
     rows: u32,
@@ -53,14 +53,14 @@ impl Gpu {
     }
 
     /// `out` has its shape.
-    pub(crate) fn mix(&self, [from, to]: [&Buffer; 2], shares: LerpWeights<'_, Self>, out: &Buffer) {
+    pub(crate) fn mix(&self, [from, to]: [&Buffer; 2], weights: LerpWeights<'_, Self>, out: &Buffer) {
         assert!(from.width == to.width && out.width.is_multiple_of(from.width), "the ends repeat along a row");
-        for rows in runs([from, to, out, if let LerpWeights::Rows(shares) = shares { shares } else { out }]) {
-            let shares = match shares {
-                LerpWeights::Fixed(shares) => View::new(&shares.memory, 0, 0),
-                LerpWeights::Rows(shares) => shares.view(rows.start),
+        for rows in runs([from, to, out, if let LerpWeights::Rows(weights) = weights { weights } else { out }]) {
+            let weights = match weights {
+                LerpWeights::Fixed(weights) => View::new(&weights.memory, 0, 0),
+                LerpWeights::Rows(weights) => weights.view(rows.start),
             };
-            let (inputs, result) = ([from.view(rows.start), to.view(rows.start), shares], out.view(rows.start));
+            let (inputs, result) = ([from.view(rows.start), to.view(rows.start), weights], out.view(rows.start));
             let (reads, grid) = (&inputs.map(|input| input.memory), [striding(rows.len() * out.width), 1]);
             let [rows, width, period] = [rows.len(), out.width, from.width].map(|number| number as u32);
             let parameters = Lerp { inputs: inputs.map(|input| input.at), out: result.at, rows, width, period };

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use relume_compute::Slide;
-use relume_compute::array::{Blend, Taps, Window};
+use relume_compute::array::{Reduce, Taps, Window};
 use relume_formats::ncnn::Parameters;
 
 use super::Rule;
@@ -66,7 +66,7 @@ fn canvas(plan: &mut Plan, options: &Options, image: Value, weights: Weights, si
         let (rows, row_slide) = phases(down, row..row + 1, height - image.shape()[0])?;
         let (columns, column_slide) = phases(across, column..column + together, width - image.shape()[1])?;
         let taps = [row_slide.kernel, column_slide.kernel];
-        let picked = plan.resample(kernel, Blend::Sum, [rows, columns])?;
+        let picked = plan.resample(kernel, Reduce::Sum, [rows, columns])?;
         let picked = picked.viewed(&[taps[0], together, taps[1], outputs, channels]).permuted(&[1, 3, 4, 0, 2]);
         let matrix = plan.reshape(picked, &[together * outputs, channels, taps[0], taps[1]])?;
 

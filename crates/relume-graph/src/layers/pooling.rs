@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use relume_compute::Slide;
-use relume_compute::array::{Blend, Taps};
+use relume_compute::array::{Reduce, Taps};
 use relume_formats::ncnn::Parameters;
 
 use super::axes::{self, Space, UNSET};
@@ -24,9 +24,9 @@ enum Mode {
 }
 
 pub fn pooling(kind: &str, p: &Parameters) -> Checked<Rule> {
-    let (space, blend) = (Space::of(kind), choose(p, 0, &[Blend::Max, Blend::Sum])?);
+    let (space, reduce) = (Space::of(kind), choose(p, 0, &[Reduce::Max, Reduce::Sum])?);
     if p.flag(4, false)? {
-        return Rule::single(move |plan, x, _| global(plan, space.image(x)?, blend));
+        return Rule::single(move |plan, x, _| global(plan, space.image(x)?, reduce));
     }
     if p.flag(7, false)? {
         let size = |id, default| if p.int(id, default)? == UNSET { Ok(None) } else { p.count(id, 0).map(Some) };
@@ -36,7 +36,7 @@ pub fn pooling(kind: &str, p: &Parameters) -> Checked<Rule> {
             (_, None) => [width, width],
             _ => [size(18, 0)?, width],
         };
-        return pool(space, blend, move |axis, length| adaptive(length, sizes[axis].unwrap_or(length)));
+        return pool(space, reduce, move |axis, length| adaptive(length, sizes[axis].unwrap_or(length)));
     }
 
     let mode = choose(p, 5, &[Mode::Full, Mode::Given, Mode::SameUpper, Mode::SameLower])?;
@@ -51,25 +51,25 @@ pub fn pooling(kind: &str, p: &Parameters) -> Checked<Rule> {
         (down.kernel, down.stride) = (p.count(11, across.kernel)?, p.count(12, across.stride)?);
         down.padding = [top, pad(15, top)?];
     }
-    let skips_padding = blend == Blend::Sum && !p.flag(6, false)?;
-    pool(space, blend, move |axis, length| sliding([down, across][axis], length, mode, skips_padding))
+    let skips_padding = reduce == Reduce::Sum && !p.flag(6, false)?;
+    pool(space, reduce, move |axis, length| sliding([down, across][axis], length, mode, skips_padding))
 }
 
 /// `taps` is given an axis of the image, and its length.
-fn pool(space: Space, blend: Blend, taps: impl Fn(usize, usize) -> Checked<Taps> + 'static) -> Checked<Rule> {
+fn pool(space: Space, reduce: Reduce, taps: impl Fn(usize, usize) -> Checked<Taps> + 'static) -> Checked<Rule> {
     Rule::single(move |plan, x, _| {
         let image = space.image(x)?;
-        Ok(space.blob(plan.resample(image, blend, [taps(0, image.shape()[0])?, taps(1, image.shape()[1])?])?))
+        Ok(space.blob(plan.resample(image, reduce, [taps(0, image.shape()[0])?, taps(1, image.shape()[1])?])?))
     })
 }
 
 /// From `[height, width, channels]` to `[channels]`.
-pub fn global(plan: &mut Plan, mut image: Value, blend: Blend) -> Checked<Value> {
+pub fn global(plan: &mut Plan, mut image: Value, reduce: Reduce) -> Checked<Value> {
     let [height, width, channels] = axes::three_axes(image)?;
     if height * width > FEW_PIXELS {
-        image = plan.resample(image, blend, [axes::same_taps(height)?, adaptive(width, 1)?])?;
+        image = plan.resample(image, reduce, [axes::same_taps(height)?, adaptive(width, 1)?])?;
     }
-    Ok(plan.resample(image, blend, [adaptive(height, 1)?, adaptive(image.shape()[1], 1)?])?.viewed(&[channels]))
+    Ok(plan.resample(image, reduce, [adaptive(height, 1)?, adaptive(image.shape()[1], 1)?])?.viewed(&[channels]))
 }
 
 fn shares(cells: Range<usize>, count: usize) -> impl Iterator<Item = (usize, f32)> {

@@ -1,6 +1,6 @@
 //! Sums and their like, over any axes.
 
-use relume_compute::array::{Blend, Fold, Function, Operator};
+use relume_compute::array::{Fold, Function, Operator, Reduce};
 use relume_formats::ncnn::Parameters;
 
 use super::elementwise::{ABS, LN, SQRT};
@@ -43,7 +43,7 @@ pub fn reduction(p: &Parameters) -> Checked<Rule> {
         }
         let (reduced, kept): (Vec<_>, Vec<_>) = (0..x.rank()).partition(|&axis| is_reduced[axis]);
         let y = if matches!(reduction, Reduction::Mean) && reduced == [1, 2] && kept == [0] && x.view.is_adjacent(0) {
-            pooling::global(plan, x.permuted(&[1, 2, 0]), Blend::Sum)?
+            pooling::global(plan, x.permuted(&[1, 2, 0]), Reduce::Sum)?
         } else {
             let length: usize = reduced.iter().map(|&axis| x.shape()[axis]).product();
             let rows = plan.reshape(x.permuted(&[kept, reduced].concat()), &[x.elements() / length, length])?;

@@ -1,6 +1,6 @@
 //! Interp, which is torch's `interpolate`.
 
-use relume_compute::array::{Blend, Taps};
+use relume_compute::array::{Reduce, Taps};
 use relume_formats::ncnn::Parameters;
 
 use super::axes::{self, Letter, Space};
@@ -76,7 +76,7 @@ pub fn resize(p: &Parameters, bottoms: usize) -> Checked<Rule> {
             let scale = if let Size::Scaled(scales) = size { Some(scales[axis]) } else { None };
             Axis { from: from[axis], to: to[axis], scale }.taps(method, aligns_corners)
         };
-        Ok(space.blob(plan.resample(image, Blend::Sum, [taps(0)?, taps(1)?])?))
+        Ok(space.blob(plan.resample(image, Reduce::Sum, [taps(0)?, taps(1)?])?))
     })
 }
 

@@ -7,7 +7,7 @@ mod fusion;
 mod layout;
 mod operations;
 
-use relume_compute::array::{Blend, Fold, Function, Normalisation, Operator, Taps, View, Window};
+use relume_compute::array::{Fold, Function, Normalisation, Operator, Reduce, Taps, View, Window};
 use relume_formats::StoredTensor;
 use relume_tensor::element_count;
 
@@ -61,7 +61,7 @@ pub enum Kernel {
         window: Window,
         is_exact: bool,
     },
-    Resample(Blend, Box<[Taps; 2]>),
+    Resample(Reduce, Box<[Taps; 2]>),
     Normalise(Normalisation),
     Fold(Fold),
 }

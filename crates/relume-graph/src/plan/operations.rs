@@ -1,6 +1,6 @@
 //! The arithmetic that layers are lowered to. Images are `[height, width, channels]` here.
 
-use relume_compute::array::{Blend, Fold, Function, Normalisation, Operator, Taps, Window};
+use relume_compute::array::{Fold, Function, Normalisation, Operator, Reduce, Taps, Window};
 
 use super::{Kernel, Plan, Step, Value};
 use crate::Checked;
@@ -103,9 +103,9 @@ impl Plan {
         self.concatenate(&pieces, 2)
     }
 
-    pub(crate) fn resample(&mut self, x: Value, blend: Blend, taps: [Taps; 2]) -> Checked<Value> {
+    pub(crate) fn resample(&mut self, x: Value, reduce: Reduce, taps: [Taps; 2]) -> Checked<Value> {
         let (shape, x) = ([taps[0].outputs(), taps[1].outputs(), x.width()], self.adjacent(x)?);
-        self.compute(Kernel::Resample(blend, Box::new(taps)), vec![x], &shape)
+        self.compute(Kernel::Resample(reduce, Box::new(taps)), vec![x], &shape)
     }
 
     /// Normalises each run of `length` elements, in C order.

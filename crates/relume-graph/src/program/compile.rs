@@ -89,7 +89,7 @@ impl Compiler<'_> {
             Kernel::Copy => Operation::Copy,
             Kernel::Combine(operator) => Operation::Combine(operator),
             Kernel::Multiply => Operation::Multiply,
-            Kernel::Resample(blend, taps) => Operation::Resample(blend, taps),
+            Kernel::Resample(reduce, taps) => Operation::Resample(reduce, taps),
             Kernel::Normalise(normalisation) => Operation::Normalise(normalisation),
             Kernel::Fold(fold) => Operation::Fold(fold),
             Kernel::Gather => {

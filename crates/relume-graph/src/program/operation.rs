@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use relume_compute::array::{
-    Array, Blend, ChannelFilters, Filters, Fold, Function, Normalisation, Operator, Runner, Taps, Window,
+    Array, ChannelFilters, Filters, Fold, Function, Normalisation, Operator, Reduce, Runner, Taps, Window,
 };
 use relume_compute::{Cpu, Linear};
 use relume_tensor::Tensor;
@@ -20,7 +20,7 @@ pub enum Operation {
     Multiply,
     Convolve(Filters, Window),
     ConvolveChannels(ChannelFilters, Window),
-    Resample(Blend, Box<[Taps; 2]>),
+    Resample(Reduce, Box<[Taps; 2]>),
     Normalise(Normalisation),
     Fold(Fold),
 }
@@ -45,7 +45,7 @@ impl Instruction {
             Operation::Multiply => runner.multiply(x, operand(1), out),
             Operation::Convolve(filters, window) => runner.convolve(filters, window, x, out),
             Operation::ConvolveChannels(filters, window) => runner.convolve_channels(filters, window, x, out),
-            Operation::Resample(blend, taps) => runner.resample(*blend, taps, x, out),
+            Operation::Resample(reduce, taps) => runner.resample(*reduce, taps, x, out),
             Operation::Normalise(normalisation) => runner.normalise(*normalisation, x, out),
             Operation::Fold(fold) => runner.fold(*fold, x, out),
             Operation::Gather(table) => {
@@ -69,7 +69,7 @@ impl fmt::Display for Instruction {
             Operation::Convolve(filters, _) if filters.is_transformed() => "winograd".into(),
             Operation::Convolve(_, window) => format!("convolve {}", kernel(window)),
             Operation::ConvolveChannels(_, window) => format!("depthwise {}", kernel(window)),
-            Operation::Resample(blend, _) => format!("resample {blend:?}"),
+            Operation::Resample(reduce, _) => format!("resample {reduce:?}"),
             Operation::Normalise(normalisation) => format!("normalise {normalisation:?}"),
             Operation::Fold(fold) => format!("fold {fold:?}"),
         };

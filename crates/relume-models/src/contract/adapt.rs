@@ -77,9 +77,17 @@ pub fn adapt(adapter: &Adapter, checkpoint: &Checkpoint, spec: &mut dyn Spec, na
     let mut all = updates(adapter, checkpoint).map_err(fault)?;
     // The embedding first, so that a head of the adapter's own outlasts the one that follows it.
     all.sort_by_key(|update| targets.get(&*update.target).is_none_or(|parts| parts[0].role != Role::Embedding));
-    for Update { target, effect } in all {
+    for Update { mut target, effect } in all {
         if naming.ignored_scopes.iter().any(|scope| target.contains(scope)) {
             continue;
+        }
+        if let [first, ..] = naming.shared_embedding
+            && naming.shared_embedding.contains(&&*target)
+        {
+            let cause =
+                format!("it trains {target} apart from the modules that share it, which relume does not implement");
+            check(matches!(effect, Effect::Replaces { is_copy: false, .. }), cause).map_err(fault)?;
+            target = (*first).into();
         }
         let stranger =
             || fault(format!("it changes {target}, which this model lacks; is it another model's adapter?").into());
@@ -89,7 +97,9 @@ pub fn adapt(adapter: &Adapter, checkpoint: &Checkpoint, spec: &mut dyn Spec, na
             for own in
                 naming.parameters.iter_mut().filter(|own| own.name == part.name || (follows && own.role == Role::Head))
             {
-                naming.unused.extend(apply(&effect, part, own, checkpoint).map_err(fault)?);
+                naming.unused.extend(
+                    apply(&effect, part, own, naming.folded.get(&part.name).copied(), checkpoint).map_err(fault)?,
+                );
             }
         }
     }
@@ -101,7 +111,13 @@ pub fn adapt(adapter: &Adapter, checkpoint: &Checkpoint, spec: &mut dyn Spec, na
 }
 
 /// `part` is the parameter as the adapter's framework stores it. Returns the tensor that is replaced, if one is.
-fn apply(effect: &Effect, part: &Parameter, own: &mut Parameter, checkpoint: &Checkpoint) -> Result<Option<String>> {
+fn apply(
+    effect: &Effect,
+    part: &Parameter,
+    own: &mut Parameter,
+    folded: Option<f32>,
+    checkpoint: &Checkpoint,
+) -> Result<Option<String>> {
     let fitted = |stored: Stored| match shape_of(checkpoint, &[&stored.name]) {
         Some(found) if found == stored.shape => Ok(stored),
         found => Err(Diagnostic::file(format!(
@@ -114,6 +130,12 @@ fn apply(effect: &Effect, part: &Parameter, own: &mut Parameter, checkpoint: &Ch
     };
     match (effect, &part.stored.shape[..]) {
         (Effect::Replaces { tensor, .. }, _) => {
+            let cause =
+                format!("it replaces {}, which this file holds in another form than the original", part.stored.name);
+            check(
+                folded.is_none() && part.shape == own.shape,
+                Diagnostic::file(cause).remedy("use the original as the base"),
+            )?;
             let stored = fitted(Stored { name: tensor.clone(), ..part.stored.clone() })?;
             Ok(Some(std::mem::replace(&mut own.stored, stored).name))
         }
@@ -126,7 +148,13 @@ fn apply(effect: &Effect, part: &Parameter, own: &mut Parameter, checkpoint: &Ch
             };
             // B's rows are fused and ordered as the matrix's are.
             let b = stored(outputs, [rows, rank])?.then(part.stored.steps.clone());
-            own.low_rank = Some(LowRank { a: stored(inputs, [rank, columns])?, b, rank, scale });
+            own.low_rank = Some(LowRank {
+                a: stored(inputs, [rank, columns])?,
+                b,
+                rank,
+                scale: scale * folded.unwrap_or(1.0),
+                shape: [part.shape[0], part.shape[1]],
+            });
             Ok(None)
         }
         _ => Err(format!("it has factors for {}, which is not a linear layer", part.stored.name).into()),

@@ -41,24 +41,34 @@ impl Info {
     pub(crate) const LANGUAGE_MODEL: Self = Self {
         name: "",
         members: "",
-        vocabulary: Vocabulary::Causal,
+        vocabulary: Vocabulary::PLAIN,
         is_policy: false,
         side_files: &[],
         formats: &[Format::Safetensors, Format::Gguf, Format::IpexLowBit],
     };
 }
 
-/// A kind of tokenizer, which decides its special tokens and its usual file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Vocabulary {
-    /// SentencePiece, with an end token after every text, and sentinels.
-    T5,
-    /// Whatever its tokenizer's file says.
-    Causal,
-    /// The same, with Gemma's turns in a chat if the file has no template.
-    Gemma,
-    /// A list of byte strings.
-    Rwkv,
+/// What a family needs of a tokenizer, beyond what that one's own files say.
+#[derive(Clone, Copy, Debug)]
+pub struct Vocabulary {
+    /// Whether it is SentencePiece with an end token after every text, and sentinels.
+    pub has_sentinels: bool,
+    /// What to give where a checkpoint has none, in words.
+    pub usual_file: &'static str,
+    /// In Jinja, for a tokenizer that has no template of its own.
+    pub chat_template: Option<&'static str>,
+    /// The text that ends a turn of that template, where no token does.
+    pub chat_stop: Option<&'static str>,
+}
+
+impl Vocabulary {
+    /// One whose files say everything.
+    pub const PLAIN: Self = Self {
+        has_sentinels: false,
+        usual_file: "the original model's tokenizer.json or its hub name",
+        chat_template: None,
+        chat_stop: None,
+    };
 }
 
 /// A model with its weights.

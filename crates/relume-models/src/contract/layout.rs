@@ -39,6 +39,8 @@ pub struct LowRank {
     pub b: Stored,
     pub rank: usize,
     pub scale: f32,
+    /// `[outputs, inputs]`, which is less than the matrix has if that was padded with zeros.
+    pub shape: [usize; 2],
 }
 
 impl Stored {
@@ -136,4 +138,12 @@ fn swap_last_axes(stack: &Tensor) -> Tensor {
 
 fn shifted(tensor: &Tensor, offset: f32) -> Tensor {
     Tensor::from_f32(tensor.shape().to_vec(), tensor.to_f32().into_iter().map(|value| value + offset).collect())
+}
+
+/// A vector or a matrix in f32, with zeros after each row and after the last.
+pub fn padded(tensor: &Tensor, shape: &[usize]) -> Tensor {
+    let (values, mut padded) = (tensor.to_f32(), vec![0.0; shape.iter().product()]);
+    let [width, wider] = [tensor.shape(), shape].map(|shape| shape[shape.len() - 1]);
+    padded.chunks_mut(wider).zip(values.chunks(width)).for_each(|(to, from)| to[..width].copy_from_slice(from));
+    Tensor::from_f32(shape.to_vec(), padded)
 }

@@ -6,7 +6,7 @@ use relume_diagnostic::{Diagnostic, Result, message};
 use relume_formats::{Checkpoint, StoredTensor};
 use relume_tensor::Tensor;
 
-use super::layout::{LowRank, Step, Stored};
+use super::layout::{LowRank, Step, Stored, padded};
 
 /// What a backend makes of a parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +47,7 @@ impl Parameter {
 
     /// Its factors in f32, `[rank, inputs]` and `[outputs, rank]`, with their scale in the second.
     pub fn factors(&self, checkpoint: &Checkpoint) -> Result<Option<[Tensor; 2]>> {
-        let Some(LowRank { a, b, rank, scale }) = &self.low_rank else { return Ok(None) };
+        let Some(LowRank { a, b, rank, scale, shape }) = &self.low_rank else { return Ok(None) };
         let read = |stored: &Stored, shape: [usize; 2], scale: f32| {
             let found = checkpoint.get(&stored.name).filter(|tensor| tensor.shape.as_ref() == Some(&stored.shape));
             let missing = || Diagnostic::at(&checkpoint.path, format!("the factor {} is missing", stored.name));
@@ -55,7 +55,8 @@ impl Parameter {
             let values = if stored.transposed { factor.turned() } else { factor }.to_f32();
             Ok::<_, Diagnostic>(Tensor::from_f32(shape.into(), values.into_iter().map(|value| scale * value).collect()))
         };
-        Ok(Some([read(a, [*rank, self.shape[1]], 1.0)?, read(b, [self.shape[0], *rank], *scale)?]))
+        let (a, b) = (read(a, [*rank, shape[1]], 1.0)?, read(b, [shape[0], *rank], *scale)?);
+        Ok(Some([padded(&a, &[*rank, self.shape[1]]), padded(&b, &[self.shape[0], *rank])]))
     }
 
     /// Makes it from the `whole` of its stored tensor, with any factors merged. It stays transposed if it was stored so.
@@ -82,6 +83,10 @@ pub struct Naming {
     pub unused: Vec<String>,
     /// A tensor with one of these in its name is of a part that is not run, such as a vision tower.
     pub ignored_scopes: &'static [&'static str],
+    /// The tensors of several modules that share one embedding, which an adapter can therefore change only together.
+    pub shared_embedding: &'static [&'static str],
+    /// The parameters into which a conversion has folded a factor, which an adapter's update then needs too.
+    pub folded: HashMap<String, f32>,
 }
 
 impl Naming {

@@ -8,6 +8,7 @@ use relume_formats::{Checkpoint, StoredTensor};
 use relume_tensor::{DType, Tensor};
 
 use super::initialiser::Initialiser;
+use super::layout::padded;
 use super::naming::{Naming, Parameter};
 
 /// A step of the maths that a container wants folded into a parameter.
@@ -130,7 +131,7 @@ impl<'a> ParameterReader<'a> {
                     let (scale, bias) = (self.get(norm)?.to_f32(), self.get(&format!("{norm}.bias"))?.to_f32());
                     values.chunks_mut(width).for_each(|row| normalise(row, &scale, &bias, epsilon));
                 }
-                None => values = padded(&values, width, shape),
+                None => values = padded(&Tensor::from_f32(parameter.shape.clone(), values), shape).to_f32(),
             }
             (tensor, is_transposed) = (Tensor::from_f32(shape.to_vec(), values), false);
         }
@@ -175,12 +176,4 @@ fn normalise(row: &mut [f32], scale: &[f32], bias: &[f32], epsilon: f32) {
     for ((value, &scale), &bias) in row.iter_mut().zip(scale).zip(bias) {
         *value = ((f64::from(*value) - mean) * gain * f64::from(scale) + f64::from(bias)) as f32;
     }
-}
-
-fn padded(values: &[f32], width: usize, shape: &[usize]) -> Vec<f32> {
-    let mut padded = vec![0.0; shape.iter().product()];
-    for (to, from) in padded.chunks_mut(shape[shape.len() - 1]).zip(values.chunks(width)) {
-        to[..width].copy_from_slice(from);
-    }
-    padded
 }

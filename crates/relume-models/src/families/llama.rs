@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::contract::outline::{Block, Outline};
 use crate::contract::{
     ConfigBuilder, Extras, Family, Fields, Info, Initialiser, Member, Naming, Network, Parameter, ParameterReader,
-    Spec, Target, Weights, add_transformers_files, model_type,
+    SettingsFile, Spec, Target, Weights, add_transformers_files, model_type,
 };
 use crate::layers::causal::{self, Config, Defaults, GatedMlp, Names, SelfAttention, export};
 use crate::layers::stack::{Pass, Scratch};
@@ -74,7 +74,7 @@ impl Family for Llama {
     const INFO: Info = Info { name: "llama", members: "Llama, Mistral, Qwen2, Phi-3", ..Info::LANGUAGE_MODEL };
 
     fn recognise(checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Option<Result<Member<Self>>> {
-        let (kind, mut names) = (model_type(checkpoint), Names::usual(checkpoint.format));
+        let (kind, mut names) = (model_type(checkpoint), Names::usual(checkpoint.format).as_in(checkpoint));
         // Many types have the same names and other maths, so an unknown one is never taken for a Llama.
         let (title, defaults) = match kind {
             Some("llama") => ("Llama", LLAMA),
@@ -167,7 +167,12 @@ impl Spec for Llama {
             names.interleaved = !matches!(kind, Some("qwen2" | "phi3"));
             names.always_fuses_mlp = kind == Some("phi3");
         }
-        export::adapter_namings(&self.0, names, format)
+        // IPEX-LLM's own QLoRA trains the padded MLP, and any other trainer the original.
+        let (mut c, json) = (self.0.clone(), SettingsFile::config_json(source));
+        let is_foreign = source.adapter.as_ref().is_some_and(|adapter| !adapter.config.contains_key("training_mode"));
+        let stated = json.get("intermediate_size").ok().flatten().filter(|&stated| is_foreign && stated <= c.hidden);
+        c.hidden = stated.unwrap_or(c.hidden);
+        export::adapter_namings(&c, names, format)
     }
 
     fn untie(&mut self) {

@@ -102,7 +102,7 @@ impl Family for Phi {
 
     fn recognise(checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Option<Result<Member<Self>>> {
         let old = Defaults { rotary_size: Some(32), ..DEFAULTS };
-        let origins = [(TRANSFORMERS, DEFAULTS), (MSFT, old), (MIXFORMER, old)];
+        let origins = [(TRANSFORMERS.as_in(checkpoint), DEFAULTS), (MSFT, old), (MIXFORMER, old)];
         let found = origins
             .into_iter()
             .find(|(names, _)| names.finds(checkpoint, names.out) && names.finds(checkpoint, names.up));

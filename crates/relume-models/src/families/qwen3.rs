@@ -31,7 +31,7 @@ impl Family for Qwen3 {
 
     fn recognise(checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Option<Result<Member<Self>>> {
         model_type(checkpoint).filter(|&name| name == "qwen3")?;
-        let (names, title) = (Names::usual(checkpoint.format), "Qwen3".into());
+        let (names, title) = (Names::usual(checkpoint.format).as_in(checkpoint), "Qwen3".into());
         let config = causal::infer(&names, DEFAULTS, checkpoint, builder).and_then(|()| Config::finish(builder));
         Some(config.map(|config| Member { naming: names.enumerate(&config, checkpoint), spec: Self(config), title }))
     }

@@ -67,6 +67,11 @@ impl ReasoningSplitter {
         (&self.reasoning.as_deref().unwrap_or_default()[before.0..], &self.answer[before.1..])
     }
 
+    /// How many bytes of answer have followed the reasoning, if the reply has such a part.
+    pub fn answer_bytes(&self) -> Option<usize> {
+        self.reasoning.as_ref().map(|_| self.answer.len())
+    }
+
     /// All the reasoning, if the reply had such a part, and the whole answer.
     pub fn finish(mut self) -> (Option<String>, String) {
         self.push("", true);

@@ -5,6 +5,9 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+const RWKV_WORLD: ChatFormat =
+    ChatFormat { template: include_str!("../../../relume-models/src/families/rwkv/chat.jinja"), stop: Some("\n\n") };
+
 const END: u32 = 261;
 const USER: u32 = 262;
 const THINK: u32 = 263;
@@ -67,7 +70,7 @@ fn an_ordinary_chat_has_the_ids_of_its_prompt() {
 
 #[test]
 fn a_blank_line_ends_each_turn_of_rwkv_world() {
-    let tokenizer = json_folder(&byte_level_json()).causal().unwrap().or_chat_format(ChatFormat::RWKV_WORLD);
+    let tokenizer = json_folder(&byte_level_json()).causal().unwrap().or_chat_format(RWKV_WORLD);
     let turns = [("system", "Be kind."), ("user", " a\r\n\r\n\nb\n"), ("assistant", " c"), ("user", "d")];
     let prompt = "System: Be kind.\n\nUser: a\nb\n\nAssistant: c\n\nUser: d\n\nAssistant:";
     assert_eq!(tokenizer.decode(&chat(&tokenizer, &turns)), prompt);
@@ -76,6 +79,6 @@ fn a_blank_line_ends_each_turn_of_rwkv_world() {
 
 #[test]
 fn a_checkpoints_own_template_outranks_the_familys() {
-    let tokenizer = tokenizer("m.content", Value::Null).or_chat_format(ChatFormat::RWKV_WORLD);
+    let tokenizer = tokenizer("m.content", Value::Null).or_chat_format(RWKV_WORLD);
     assert_eq!((&*content_of(&tokenizer, &["a"]), tokenizer.chat_template().unwrap().stop()), ("a", None));
 }

@@ -6,6 +6,9 @@ use relume_text::{ChatFormat, Tokenizer, files_of_gguf};
 
 use crate::support::*;
 
+const GEMMA: ChatFormat =
+    ChatFormat { template: include_str!("../../../relume-models/src/families/gemma/chat.jinja"), stop: None };
+
 fn gemma() -> Tokenizer {
     let named = pieces(&[
         ("<pad>", 0.0, CONTROL),
@@ -21,7 +24,7 @@ fn gemma() -> Tokenizer {
         ("▁", -1.0, NORMAL),
     ]);
     let folder = Folder::with("tokenizer.model", gemma_model(&[&named, &llama_pieces()[10..]].concat()));
-    let tokenizer = folder.causal().unwrap().or_chat_format(ChatFormat::GEMMA);
+    let tokenizer = folder.causal().unwrap().or_chat_format(GEMMA);
     copy(tokenizer.files().unwrap().files)
 }
 

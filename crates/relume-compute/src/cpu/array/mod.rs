@@ -19,7 +19,7 @@ pub use dense::Filters;
 pub use depthwise::ChannelFilters;
 pub use elementwise::Operator;
 pub use function::Function;
-pub use resample::{Blend, Taps};
+pub use resample::{Reduce, Taps};
 pub use rows::{Fold, Normalisation};
 pub use storage::{Array, Source, Target};
 pub use view::View;
@@ -95,9 +95,9 @@ impl<'a> Runner<'a> {
     }
 
     /// Blends the pixels of an image that the taps of a row and of a column pick: pooling, and resizing.
-    pub fn resample(&self, blend: Blend, taps: &[Taps; 2], x: Source<'_>, out: Target<'_>) {
+    pub fn resample(&self, reduce: Reduce, taps: &[Taps; 2], x: Source<'_>, out: Target<'_>) {
         let _timer = self.cpu.time(|| Work::rows("resample", out.rows()));
-        dispatch!(self.cpu.kernels, s => resample::run(s, &mut self.cpu.engine().workers, blend, taps, x, out));
+        dispatch!(self.cpu.kernels, s => resample::run(s, &mut self.cpu.engine().workers, reduce, taps, x, out));
     }
 
     /// Normalises along the last axis. Both operands are dense.

@@ -8,7 +8,7 @@ use crate::cpu::simd::{LANES, Simd, kernel};
 
 /// How the picked pixels become one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Blend {
+pub enum Reduce {
     /// Their sum, each times the weights of its two taps.
     Sum,
     /// The largest, whatever the weights; the lowest f32 if there are none.
@@ -45,12 +45,12 @@ impl Taps {
     }
 }
 
-pub fn run<S: Simd>(s: S, workers: &mut Workers, blend: Blend, taps: &[Taps; 2], x: Source<'_>, out: Target<'_>) {
+pub fn run<S: Simd>(s: S, workers: &mut Workers, reduce: Reduce, taps: &[Taps; 2], x: Source<'_>, out: Target<'_>) {
     let (x, (size, _, channels)) = (x.image(0.0), image(out.view));
     assert!(x.channels == channels && (0..2).all(|i| taps[i].outputs() == size[i] && taps[i].reach <= x.size[i]));
-    workers.run(size[0], taps[0].taps.len() * taps[1].taps.len() * channels, |y, _| match blend {
-        Blend::Sum => row::<S, false>(s, taps, &x, y, &out),
-        Blend::Max => row::<S, true>(s, taps, &x, y, &out),
+    workers.run(size[0], taps[0].taps.len() * taps[1].taps.len() * channels, |y, _| match reduce {
+        Reduce::Sum => row::<S, false>(s, taps, &x, y, &out),
+        Reduce::Max => row::<S, true>(s, taps, &x, y, &out),
     });
 }
 

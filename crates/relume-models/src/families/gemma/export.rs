@@ -20,7 +20,14 @@ pub fn lay_out(c: &mut Gemma, from: &mut ParameterReader<'_>, format: Format, ex
         // Only Gemma 3 can have a head of its own there. IPEX-LLM and some trainers store a copy of the embedding.
         c.decoder.tied |= c.generation < 3 && from.get("head")?.to_f32() == from.get("embedding")?.to_f32();
         check(c.decoder.tied || c.generation == 3, "llama.cpp's Gemma has no head of its own")?;
-        fold_for_gguf(c, from);
+        let earlier = from.naming.folded.values().next().copied().unwrap_or(1.0);
+        let factor = earlier * fold_for_gguf(c, from);
+        if factor != 1.0 {
+            extras.header.insert(naming::FOLDED.into(), decimal(factor).into());
+            extras
+                .notes
+                .push(Diagnostic::note("GGUF cannot record this query_scalar, so it is folded into the queries"));
+        }
         describe_for_gguf(c, extras);
     } else {
         add_transformers_files(transformers_config(c), &c.decoder.end_tokens, from.source, extras);
@@ -30,8 +37,8 @@ pub fn lay_out(c: &mut Gemma, from: &mut ParameterReader<'_>, format: Format, ex
 }
 
 /// Makes the model what a GGUF holds. That cannot record `query_scalar`, so any other than the usual one is folded
-/// into the queries; and its norms are rounded as they are with their one added.
-pub fn fold_for_gguf(c: &mut Gemma, from: &mut ParameterReader<'_>) {
+/// into the queries; and its norms are rounded as they are with their one added. Returns the factor.
+pub fn fold_for_gguf(c: &mut Gemma, from: &mut ParameterReader<'_>) -> f32 {
     let d = &c.decoder;
     let usual = usual_query_scalar(c.generation, [d.layers, d.width, d.heads, d.head_size()]);
     let factor = (usual / c.query_scalar).sqrt() as f32;
@@ -45,6 +52,7 @@ pub fn fold_for_gguf(c: &mut Gemma, from: &mut ParameterReader<'_>) {
         from.changes.insert(name.clone(), change);
     }
     c.own.query_scalar = usual;
+    factor
 }
 
 /// The period with which layers are global, if there is one.
@@ -60,8 +68,9 @@ fn describe_for_gguf(c: &Gemma, extras: &mut Extras) {
     export::describe_for_gguf(&decoder, architecture, "attention.layer_norm_rms_epsilon", extras);
     let period = period(c).filter(|&period| window.is_some() && period != usual_period(c.generation));
     let local_theta = c.local_rope_theta.filter(|&theta| theta != ROPE_THETA);
-    if period.is_some() || local_theta.is_some() {
-        let caveat = "older releases of llama.cpp ignore this model's pattern of local layers, or their RoPE base";
+    if period.is_some() || local_theta.is_some() || (c.generation == 3 && c.logit_cap.is_some()) {
+        let caveat =
+            "older releases of llama.cpp ignore this model's pattern of local layers, their RoPE base, or its soft cap";
         extras.notes.push(Diagnostic::warning(caveat));
     }
     let keys: [(_, Value); 5] = [

@@ -26,7 +26,12 @@ impl Family for Gemma {
     const INFO: Info = Info {
         name: "gemma",
         members: "Gemma 1 to 3",
-        vocabulary: Vocabulary::Gemma,
+        vocabulary: Vocabulary {
+            usual_file: "Gemma's tokenizer.model, or the hub name of a model that has it,",
+            // Gemma has no system role, so a system message goes before the user's first.
+            chat_template: Some(include_str!("chat.jinja")),
+            ..Vocabulary::PLAIN
+        },
         formats: &[Format::Safetensors, Format::Gguf],
         ..Info::LANGUAGE_MODEL
     };

@@ -9,6 +9,9 @@ use crate::layers::causal::Names;
 /// How the names of a vision tower's tensors start, or a part of one that no other has, in any container.
 pub const VISION: [&str; 5] = ["vision_tower.", "multi_modal_projector.", "vision_encoder/", "SigLiP", "embedder/mm_"];
 
+/// The key under which our GGUF records the factor that is folded into its queries.
+pub const FOLDED: &str = "relume.folded_query_factor";
+
 pub fn vision_tensors(checkpoint: &Checkpoint) -> impl Iterator<Item = &str> {
     checkpoint.parameters().map(|tensor| &*tensor.name).filter(|name| VISION.iter().any(|part| name.contains(part)))
 }
@@ -23,7 +26,7 @@ pub fn names_in(generation: u8, format: Format) -> Names {
 
 pub fn names_of(generation: u8, checkpoint: &Checkpoint) -> Names {
     let all = in_each_scope(generation, checkpoint.format);
-    all.into_iter().find(|names| names.finds(checkpoint, names.down)).unwrap_or(all[0])
+    all.into_iter().find(|names| names.finds(checkpoint, names.down)).unwrap_or(all[0].as_in(checkpoint))
 }
 
 /// Beside a vision tower the text model has a scope, which transformers has spelled in two ways.
@@ -59,6 +62,10 @@ pub fn enumerate(names: &Names, c: &Gemma, checkpoint: &Checkpoint) -> Naming {
             naming.add(format!("{layer}.{ours}"), &[c.decoder.width], Role::Values, stored);
         }
     }
+    let folded = checkpoint.settings.header.as_ref().and_then(|header| header.get(FOLDED)?.as_f64());
+    let holder = if c.decoder.head_norms { "query_norm" } else { "query" };
+    let layers = 0..c.decoder.layers;
+    naming.folded.extend(layers.filter_map(|layer| Some((format!("{layer}.{holder}"), folded? as f32))));
     // GGUF stores each norm with its one already added.
     for norm in naming.parameters.iter_mut().filter(|parameter| is_gguf && parameter.name.ends_with("norm")) {
         norm.stored.steps.push(Step::Subtract(1.0));

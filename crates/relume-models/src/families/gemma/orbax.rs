@@ -172,6 +172,7 @@ impl Layer<'_> {
 
     /// Adds a matrix, with the factors of the module `lora` if the tree has them.
     fn matrix(&mut self, ours: &str, lora: &str, Einsum { inputs, outputs, fused }: Einsum<'_>, stored: Stored) {
+        let shape = [outputs.iter().product(), inputs.iter().product()];
         let [a, b] = ["a", "b"].map(|factor| format!("{lora}/lora/{factor}"));
         let rank = shape_of(self.tree.checkpoint, &[&self.tree.name(self.index, &a)]).and_then(<[usize]>::last);
         let low_rank = rank.filter(|&&rank| rank > 0).map(|&rank| LowRank {
@@ -179,8 +180,8 @@ impl Layer<'_> {
             b: Stored { transposed: true, ..self.stored(&b, &[&[rank], outputs].concat(), fused, 1) },
             rank,
             scale: 1.0,
+            shape,
         });
-        let shape = [outputs.iter().product(), inputs.iter().product()];
         self.naming.add(format!("{}.{ours}", self.index), &shape, Role::Matrix, stored).low_rank = low_rank;
     }
 

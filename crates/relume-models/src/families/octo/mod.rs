@@ -38,18 +38,19 @@ use self::model::Octo;
 use self::rollout::OctoRollout;
 use self::statistics::{STATISTICS, Statistics};
 use self::training::FINETUNE_CONFIG;
+use super::t5;
 use crate::contract::outline::Outline;
 use crate::contract::policy::{Facts, PolicyModel, Rollout, RolloutOptions, Tensors};
 use crate::contract::{
     ConfigBuilder, Extras, Family, Fields, Info, Initialiser, Member, Naming, Network, Parameter, ParameterReader,
-    Spec, Target, Vocabulary, Weights, fields_of,
+    Spec, Target, Weights, fields_of,
 };
 
 impl Family for Config {
     const INFO: Info = Info {
         name: "octo",
         members: "Octo",
-        vocabulary: Vocabulary::T5,
+        vocabulary: t5::Config::INFO.vocabulary,
         is_policy: true,
         side_files: &[FINETUNE_CONFIG, STATISTICS, EXAMPLE_BATCH],
         formats: &[Format::Orbax],

@@ -18,19 +18,19 @@ pub use self::config::Config;
 use self::model::Layer;
 use super::rwkv::model::Rwkv;
 use super::rwkv::naming::{Names, Origin, TRAINER, in_tensors, no_tensors, refuse_lone_state};
-use super::rwkv::outline;
 use super::rwkv::stack::HEAD_EPSILON;
+use super::rwkv::{WORLD, outline};
 use crate::contract::outline::Outline;
 use crate::contract::{
     ConfigBuilder, Extras, Family, Fields, Info, Initialiser, Member, Naming, Network, Parameter, ParameterReader,
-    SettingsFile, Spec, Target, Vocabulary, Weights, fields_of, model_type,
+    SettingsFile, Spec, Target, Weights, fields_of, model_type,
 };
 
 impl Family for Config {
     const INFO: Info = Info {
         name: "rwkv6",
         members: "RWKV-6",
-        vocabulary: Vocabulary::Rwkv,
+        vocabulary: WORLD,
         formats: &[Format::Ncnn, Format::Pytorch, Format::Safetensors],
         ..Info::LANGUAGE_MODEL
     };

@@ -19,18 +19,18 @@ use self::config::KEY_EPSILON;
 use self::model::Layer;
 use super::rwkv::model::Rwkv;
 use super::rwkv::naming::{Names, Origin, TRAINER, in_tensors, no_tensors};
-use super::rwkv::outline;
+use super::rwkv::{WORLD, outline};
 use crate::contract::outline::Outline;
 use crate::contract::{
     ConfigBuilder, Extras, Family, Fields, Info, Initialiser, Member, Naming, Network, Parameter, ParameterReader,
-    SettingsFile, Spec, Target, Vocabulary, Weights, fields_of, model_type,
+    SettingsFile, Spec, Target, Weights, fields_of, model_type,
 };
 
 impl Family for Config {
     const INFO: Info = Info {
         name: "rwkv7",
         members: "RWKV-7",
-        vocabulary: Vocabulary::Rwkv,
+        vocabulary: WORLD,
         formats: &[Format::Ncnn, Format::Pytorch],
         ..Info::LANGUAGE_MODEL
     };

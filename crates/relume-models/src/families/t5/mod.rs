@@ -34,7 +34,11 @@ impl Family for Config {
     const INFO: Info = Info {
         name: "t5",
         members: "T5",
-        vocabulary: Vocabulary::T5,
+        vocabulary: Vocabulary {
+            has_sentinels: true,
+            usual_file: "the SentencePiece file that it was trained with (usually spiece.model), or its hub model's name,",
+            ..Vocabulary::PLAIN
+        },
         formats: &[Format::T5x, Format::Safetensors, Format::Orbax],
         ..Info::LANGUAGE_MODEL
     };

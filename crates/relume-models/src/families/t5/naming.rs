@@ -255,6 +255,7 @@ pub fn enumerate(origin: Origin, c: &Config, checkpoint: &Checkpoint) -> Naming 
         .unused
         .push(leftover.replace("0.SelfAttention", "1.EncDecAttention").replace("0/SelfAttention", "1/EncDecAttention"));
     naming.unused.extend(TORCH_EMBEDDINGS.map(String::from));
+    naming.shared_embedding = &TORCH_EMBEDDINGS;
     if c.tied || c.decoder_layers == 0 {
         naming.unused.extend(checkpoint.get(&origin.name(Key::Head)).map(|head| head.name.clone()));
     }

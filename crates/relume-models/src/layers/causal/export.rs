@@ -23,13 +23,13 @@ pub fn naming(c: &mut Config, mut names: Names, format: Format) -> Naming {
     naming
 }
 
-/// The parameters under `names` with a head of their own: once with every matrix apart, and once fused.
+/// The parameters under `names` with a head of their own: with every matrix apart, fused, and without their scope.
 pub fn adapter_namings(c: &Config, names: Names, format: Format) -> Vec<Naming> {
     let mut c = c.clone();
     c.tied = false;
     // GGUF has one name for `up` and for the fused pair, so there only attention's inputs can be told apart.
     let fused = Names { qkv: [""; 3], always_fuses_mlp: format != Format::Gguf && !names.gate.is_empty(), ..names };
-    [names, fused].map(|names| naming(&mut c, names, format)).into()
+    [names, fused, names.without_scope()].map(|names| naming(&mut c, names, format)).into()
 }
 
 /// relume runs any mix of options. The other tools have only those of a named model, and would pass over the rest.

@@ -83,6 +83,17 @@ impl Names {
         if format == Format::Gguf { Self::GGUF } else { Self::TRANSFORMERS }
     }
 
+    /// Those of the bare stack, as transformers' `AutoModel` saves it.
+    pub fn without_scope(self) -> Self {
+        let bare = |name: &'static str| name.strip_prefix("model.").unwrap_or(name);
+        Self { embedding: bare(self.embedding), layer: bare(self.layer), final_norm: bare(self.final_norm), ..self }
+    }
+
+    /// With or without the scope, as the checkpoint has them.
+    pub fn as_in(self, checkpoint: &Checkpoint) -> Self {
+        Some(self.without_scope()).filter(|bare| bare.finds(checkpoint, bare.down)).unwrap_or(self)
+    }
+
     pub fn in_layer(&self, layer: usize, module: &str, leaf: &str) -> String {
         format!("{}{}.{module}.{leaf}", self.layer, self.first_layer + layer)
     }
