@@ -30,6 +30,17 @@ def path_of(case: str) -> Path:
     return FIXTURES / case / str(read_json(case)["model"])
 
 
+def flags_of(case: str) -> list[tuple[str, str]]:
+    words = read_json(case).get("args", [])
+    return list(zip(words[::2], words[1::2], strict=True))
+
+
+def load_case(case: str, *, exact: bool = False) -> relume.Model:
+    overrides = dict(value.split("=") for flag, value in flags_of(case) if flag == "--set")
+    adapter = next((FIXTURES / case / value for flag, value in flags_of(case) if flag == "--adapter"), None)
+    return relume.load(path_of(case), tokenizer=False, overrides=overrides, adapter=adapter, exact=exact)
+
+
 def arrays(case: str, file: str) -> dict[str, NDArray[Any]]:
     return dict(relume.open(FIXTURES / case / file))
 

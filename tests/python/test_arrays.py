@@ -12,16 +12,14 @@ import pytest
 from numpy.typing import NDArray
 
 import relume
-from cases import arrays, having, path_of, read_json
+from cases import arrays, flags_of, having, load_case, path_of, read_json
 
 
 @pytest.mark.parametrize("case", having("expected.safetensors"))
 def test_a_pass_gives_what_the_framework_computed(case: str) -> None:
     facts = read_json(case)
-    flags = list(zip(facts.get("args", [])[::2], facts.get("args", [])[1::2], strict=True))
-    overrides = dict(value.split("=") for flag, value in flags if flag == "--set")
-    model = relume.load(path_of(case), tokenizer=False, overrides=overrides)
-    outputs = model.forward(arrays(case, "inputs.safetensors"), dataset=dict(flags).get("--dataset"))
+    dataset = dict(flags_of(case)).get("--dataset")
+    outputs = load_case(case).forward(arrays(case, "inputs.safetensors"), dataset=dataset)
     for name, expected in arrays(case, "expected.safetensors").items():
         limit = facts["tolerance"] * max(1, np.abs(expected).max())
         np.testing.assert_allclose(outputs[name], expected, rtol=0, atol=limit, strict=True)

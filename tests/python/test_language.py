@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import relume
-from cases import FIXTURES, having, load_chatting, load_t5, path_of, read_json, sentence
+from cases import FIXTURES, having, load_case, load_chatting, load_t5, path_of, read_json, sentence
 
 PROMPTS = [sentence(number) for number in (3, 100, 2000, 40000, 9)]
 
@@ -25,7 +25,7 @@ def t5() -> relume.Model:
 @pytest.mark.parametrize("case", [case for case in having("case.json") if "greedy" in read_json(case)])
 def test_greedy_answers_are_those_of_the_framework(case: str) -> None:
     greedy = read_json(case)["greedy"]
-    model, prompt = relume.load(path_of(case), exact=True), [int(token) for token in greedy["prompt"]]
+    model, prompt = load_case(case, exact=True), [int(token) for token in greedy["prompt"]]
     answer = model.generate(prompt, max_tokens=len(greedy["expected"]), ignore_eos=True)
     assert (answer.tokens, answer.prompt_tokens, answer.finish_reason) == (greedy["expected"], prompt, "length")
 

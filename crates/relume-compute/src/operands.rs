@@ -74,6 +74,8 @@ pub enum Site {
     AttentionWeights,
     Hidden,
     Residual,
+    /// As `Residual`, but with a mask for each position, where T5X shares one among them.
+    Branch,
     Output,
 }
 

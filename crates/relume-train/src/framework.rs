@@ -12,6 +12,8 @@ use crate::t5x::Bindings;
 
 /// A new adapter's `lora_alpha` is this times its rank.
 const SCALE: f32 = 2.0;
+/// The rates of dropout that a decoder's `config.json` can have.
+const DROPOUT_KEYS: [&str; 4] = ["attention_dropout", "attn_pdrop", "embd_pdrop", "resid_pdrop"];
 
 /// The recipe, which is the `saved` one of a resumed run, or else the usual one, with what the options say.
 pub fn recipe(job: &Job<'_>, saved: Option<&Recipe>) -> Result<Recipe> {
@@ -19,7 +21,7 @@ pub fn recipe(job: &Job<'_>, saved: Option<&Recipe>) -> Result<Recipe> {
     let has_encoder = job.is_t5();
     if options.dropout > Some(0.0) && !has_encoder && !job.is_adapter() {
         let remedy = message!("leave out {}, or train an adapter, whose inputs it drops", setting("dropout"));
-        return Err(Diagnostic::input("this family trains without dropout").remedy(remedy));
+        return Err(Diagnostic::input("a decoder's own dropout is as its config.json says, or off").remedy(remedy));
     } else if options.span_corruption && !has_encoder {
         let remedy = message!("leave out {}", setting("span_corruption"));
         return Err(Diagnostic::input("a decoder learns text by its next token, and has no sentinels").remedy(remedy));
@@ -31,9 +33,16 @@ pub fn recipe(job: &Job<'_>, saved: Option<&Recipe>) -> Result<Recipe> {
         let settings = &checkpoint.settings;
         let of_gin =
             settings.gin.as_ref().and_then(|gin| Bindings(gin).number("T5Config.dropout_rate", 0.0..1.0).ok()?);
-        let of_config = settings.config.as_ref().and_then(|config| config.get("dropout_rate")?.as_f64());
+        let rate = |key: &str| settings.config.as_ref()?.get(key)?.as_f64();
+        let own = job.recognised.info.dropout_key;
+        let is_unmet = |key: &&str| Some(*key) != own && rate(key) > Some(0.0) && options.dropout != Some(0.0);
+        if let Some(key) = DROPOUT_KEYS.into_iter().find(is_unmet) {
+            let cause = format!("its config.json sets {key}, a dropout that relume does not implement for it");
+            let remedy = message!("train without any, with {}", setting("dropout").to(0));
+            return Err(Diagnostic::at(&checkpoint.path, cause).remedy(remedy));
+        }
         let of_adapter = checkpoint.adapter.as_ref().and_then(|adapter| adapter.config.get("lora_dropout")?.as_f64());
-        recipe.dropout = of_gin.or(of_config).filter(|_| has_encoder).unwrap_or(0.0);
+        recipe.dropout = of_gin.or(own.and_then(rate)).unwrap_or(0.0);
         recipe.lora_dropout = of_adapter.unwrap_or(0.0);
     }
     recipe.overrule(options, has_encoder)?;

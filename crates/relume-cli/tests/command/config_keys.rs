@@ -100,3 +100,20 @@ fn the_keys_of_a_gguf_are_obeyed_or_refused() {
     let scaled = config_of(gguf_with("rope.scaling.attn_factor", json!(1.5)));
     assert_eq!(scaled["rope_scaling"]["magnitude"], 1.5);
 }
+
+#[test]
+fn training_obeys_a_configs_dropout_or_refuses_it() {
+    let train = |keys: Value, flags: &[&str]| {
+        let copy = with_keys("phi-head-norms", keys);
+        fs::write(copy.path().join("rows.csv"), "prompt,target\na,a a\n").unwrap();
+        let mut command = relume("train", &copy, &["--data", "rows.csv", "--out", "run", "--steps", "1", "--json"]);
+        fs::write(copy.path().join("vocab.txt"), "1 'a' 1\n2 ' ' 1\n").unwrap();
+        command.args(["--tokenizer", "vocab.txt"]).args(flags).current_dir(&copy);
+        (command, copy)
+    };
+    let loss = |keys: Value, flags: &[&str]| train(keys, flags).0.json()["loss"].as_f64().unwrap();
+    let plain = loss(json!({}), &[]);
+    assert_ne!(loss(json!({"resid_pdrop": 0.5}), &[]), plain);
+    assert_eq!(loss(json!({"resid_pdrop": 0.5, "attention_dropout": 0.1}), &["--dropout", "0"]), plain);
+    train(json!({"attention_dropout": 0.1}), &[]).0.refuses(&["attention_dropout", "--dropout 0"]);
+}

@@ -30,6 +30,8 @@ pub struct Info {
     pub vocabulary: Vocabulary,
     /// Whether it gives actions, and not text.
     pub is_policy: bool,
+    /// The key of `config.json` that gives the rate of the dropout in its layers, if they have any.
+    pub dropout_key: Option<&'static str>,
     /// The files beside the weights that only this family reads.
     pub side_files: &'static [&'static str],
     /// The containers that it can be written as, its own framework's first.
@@ -43,6 +45,7 @@ impl Info {
         members: "",
         vocabulary: Vocabulary::PLAIN,
         is_policy: false,
+        dropout_key: None,
         side_files: &[],
         formats: &[Format::Safetensors, Format::Gguf, Format::IpexLowBit],
     };

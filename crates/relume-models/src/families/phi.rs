@@ -1,7 +1,7 @@
 //! Phi-1, Phi-1.5 and Phi-2. Attention and the MLP read the same normalised input, and both add to the stream.
 
 use relume_compute::Epilogue::{AddTo, Apply};
-use relume_compute::{Activation, Backend, Linear, Norm};
+use relume_compute::{Activation, Backend, Linear, Norm, Site};
 use relume_diagnostic::Result;
 use relume_formats::{Checkpoint, Format};
 
@@ -24,12 +24,14 @@ struct Layer<B: Backend> {
 impl<B: Backend> causal::Layer<B> for Layer<B> {
     fn bind(c: &Config, w: &mut Weights<B>, index: usize) -> Self {
         let scope = format!("{index}.");
+        let mut attention = SelfAttention::bind(c, w, index, Self::bind_norm);
+        attention.out.dropout = Some(Site::Branch);
         Self {
             norm: Self::bind_norm(c, w, &format!("{scope}norm")),
-            attention: SelfAttention::bind(c, w, index, Self::bind_norm),
+            attention,
             up: w.linear(&scope, &["up"]),
             activation: [c.activation.0],
-            down: w.linear(&scope, &["down"]),
+            down: w.linear(&scope, &["down"]).dropping(Site::Branch),
         }
     }
 
@@ -98,7 +100,7 @@ const DEFAULTS: Defaults = Defaults {
 pub struct Phi(Config);
 
 impl Family for Phi {
-    const INFO: Info = Info { name: "phi", members: "Phi", ..Info::LANGUAGE_MODEL };
+    const INFO: Info = Info { name: "phi", members: "Phi", dropout_key: Some("resid_pdrop"), ..Info::LANGUAGE_MODEL };
 
     fn recognise(checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Option<Result<Member<Self>>> {
         let old = Defaults { rotary_size: Some(32), ..DEFAULTS };

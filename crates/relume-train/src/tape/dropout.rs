@@ -11,7 +11,7 @@ use crate::random::Random;
 /// The dropout of one pass. By default, none.
 #[derive(Default)]
 pub struct Dropout {
-    rate: f32,
+    pub rate: f32,
     /// One for each example.
     streams: Vec<Random>,
     /// The rows of each example, on the side of the model that is running.

@@ -165,6 +165,12 @@ impl Recording {
     }
 
     fn mix(&mut self, factor: f32, site: Option<Site>, x: Value, addend: Option<Value>) -> Value {
+        if site == Some(Site::Branch) {
+            // The sites of adapters count up from zero.
+            let (rate, streams, site) = (self.dropout.rate, self.streams[x].clone(), !(x as u64));
+            let dropped = if rate > 0.0 { self.map(Operation::Drop { rate, streams, site }, vec![x]) } else { x };
+            return self.mix(factor, None, dropped, addend);
+        }
         let masks = self.dropout.masks(site, self.width(x));
         if factor == 1.0 && masks.is_none() && addend.is_none() {
             return x;

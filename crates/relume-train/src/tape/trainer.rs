@@ -45,7 +45,7 @@ pub struct Sequence {
 pub struct Pass {
     /// What is added to plain cross-entropy.
     pub loss: Loss,
-    /// At the sites that the model marks. Only T5 has any.
+    /// At the sites that the model marks.
     pub dropout: f32,
     /// On the input of each of LoRA's first factors.
     pub lora_dropout: f32,
@@ -162,7 +162,7 @@ impl Trainer {
     /// For batches of up to so many `examples`, whose sources and fed tokens are at most of these `lengths`.
     pub fn memory(&self, lengths: [usize; 2], examples: usize) -> Result<Memory> {
         // The graph of one token has the nodes of any pass, so only their rows are set to the largest.
-        let mut nodes = self.record(&[self.blank()], &Pass { lora_dropout: 0.5, ..Pass::default() })?;
+        let mut nodes = self.record(&[self.blank()], &Pass { dropout: 0.5, lora_dropout: 0.5, ..Pass::default() })?;
         let longest = (lengths[0] + lengths[1]).max(1);
         let tokens = longest.saturating_mul(examples).min(self.microbatch_tokens).max(longest);
         let [source, fed] = lengths.map(|length| (length as f64 * tokens as f64 / longest as f64).ceil() as usize);

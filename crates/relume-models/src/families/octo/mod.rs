@@ -52,6 +52,7 @@ impl Family for Config {
         members: "Octo",
         vocabulary: t5::Config::INFO.vocabulary,
         is_policy: true,
+        dropout_key: None,
         side_files: &[FINETUNE_CONFIG, STATISTICS, EXAMPLE_BATCH],
         formats: &[Format::Orbax],
     };

@@ -34,6 +34,7 @@ impl Family for Config {
     const INFO: Info = Info {
         name: "t5",
         members: "T5",
+        dropout_key: Some("dropout_rate"),
         vocabulary: Vocabulary {
             has_sentinels: true,
             usual_file: "the SentencePiece file that it was trained with (usually spiece.model), or its hub model's name,",
