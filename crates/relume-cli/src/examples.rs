@@ -29,7 +29,7 @@ relume convert my-orbax-run/ weights.safetensors --raw --params-only
 relume diff my-t5x-run/ my-t5/
 relume init config.json fresh/ --seed 1
 relume train google/flan-t5-small --data pairs.csv --eval held-out.csv --out tuned/ --steps 500
-relume train HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --out adapter/ --lora 16 --quantize q4
+relume train HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --out adapter/ --lora 16
 relume serve google/flan-t5-small
 relume serve my-octo/ --dataset bridge_dataset
 relume bench google/flan-t5-small --quantize q8 --batch 16

@@ -10,8 +10,9 @@ use crate::random::Fingerprint;
 use crate::recipe::Recipe;
 
 pub const FILE: &str = "relume-position.json";
-/// Stands for these fields, and for the order and the noise that a seed gives.
-const VERSION: u64 = 1;
+/// Stands for these fields, and for the order and the noise that a seed gives. Version 1 is of T5X runs alone, and
+/// lacks `recipe`, `best`, `lora`, `quantize` and `overrides`.
+const VERSION: u64 = 2;
 const USUAL_KEEP: NonZeroUsize = NonZeroUsize::new(2).unwrap();
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -86,7 +87,7 @@ impl Position {
         } else if position.recipe.as_ref().is_some_and(|recipe| !recipe.is_sound()) {
             return Err(Diagnostic::at(&path, damaged("its recipe has a number out of range".into())));
         }
-        Ok(position)
+        Ok(Self { version: VERSION, ..position })
     }
 
     pub fn text(&self) -> String {

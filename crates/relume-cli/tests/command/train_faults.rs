@@ -172,8 +172,30 @@ fn only_the_same_run_is_resumed_and_the_model_is_never_written_to() {
     bench.train("t5-hf-umt5-bf16", "--data pairs.jsonl --out run --steps 2").refuses(&["another model"]);
     Command::from_std(bench.process(&bench.path("run"), "--data pairs.jsonl --out run --steps 2"))
         .refuses(&["model's own"]);
-    edit(&bench.path("run/checkpoint_1/relume-position.json"), "\"version\": 1", "\"version\": 2");
+    edit(&bench.path("run/checkpoint_1/relume-position.json"), "\"version\": 2", "\"version\": 3");
     bench.train(MODEL, "--data pairs.jsonl --out run --steps 2").refuses(&["relume-position.json", "later release"]);
+}
+
+#[test]
+fn a_run_with_a_position_of_version_1_goes_on_to_the_same_bits() {
+    let bench = Bench::new();
+    bench.train(MODEL, "--data pairs.jsonl --batch 3 --out whole --steps 3").streams();
+    bench.train(MODEL, "--data pairs.jsonl --batch 3 --out run --steps 1").streams();
+    let path = |step: u32| bench.path(&format!("run/checkpoint_{step}/relume-position.json"));
+    let read = |step| serde_json::from_slice::<serde_json::Value>(&fs::read(path(step)).unwrap()).unwrap();
+
+    let (mut old, new) = (serde_json::json!({"version": 1}), read(1));
+    for key in ["examples_taken", "optimizer_reset_at", "keep"] {
+        old[key] = new[key].clone();
+    }
+    for key in ["model_step", "model_fingerprint", "data_fingerprint", "corrupted_piece", "seed", "shuffle"] {
+        old["identity"][key] = new["identity"][key].clone();
+    }
+    fs::write(path(1), old.to_string()).unwrap();
+
+    bench.train(MODEL, "--data pairs.jsonl --batch 3 --out run --steps 3").streams();
+    assert_same_bits(&bench, ["whole", "run"]);
+    assert_eq!(read(3)["version"], 2);
 }
 
 #[test]
