@@ -1,5 +1,8 @@
 """ncnn runs the graphs token by token, and gets what the `rwkv` package got from the .pth."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from support import FLOAT, Case, expected, inputs, model
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 
 def run(folder: Path, ids: list[int]) -> NDArray[Any]:
@@ -40,3 +45,22 @@ class Ncnn(Case):
         out = self.convert(model("rwkv6-pth"), "ncnn", "--dtype", "f16", "--set", "key_clamp=true")
         ids = inputs("rwkv6-pth")["input_ids"].tolist()
         self.assert_close(run(out, ids), self.logits(out, ids), FLOAT)
+
+    def test_the_sudoku_example_solves_boards_as_ncnn_does(self) -> None:
+        def ids(board: str) -> list[int]:
+            return [1 + 4 * cell + int(digit) for cell, digit in enumerate(board) if digit != "."]
+
+        # These are among the puzzles that the example holds out.
+        boards = {
+            ".24.1.2.43..21..": "3241142343122134",
+            ".3....34.1.....2": "4321123421433412",
+            "13.2.2.1.1..2...": "1342423131242413",
+        }
+        path = os.pathsep.join([str(Path(os.environ["RELUME"]).parent), os.environ["PATH"]])
+        for puzzle, solution in boards.items():
+            with self.subTest(puzzle):
+                command = [sys.executable, str(EXAMPLES / "sudoku.py"), "solve", puzzle]
+                shown = subprocess.check_output(command, env=os.environ | {"PATH": path}, text=True)
+                self.assertEqual("".join(digit for row in shown.splitlines() for digit in row.split()[4:]), solution)
+                logits = run(EXAMPLES / "sudoku-4x4", [*ids(puzzle), 1, *ids(solution)])
+                self.assertEqual(logits[-17:].argmax(axis=1).tolist(), [*ids(solution), 0])
