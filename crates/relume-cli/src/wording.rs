@@ -9,6 +9,7 @@ impl Wording for Flags {
     fn setting(&self, name: &str, value: Option<&str>) -> String {
         let flag = match name {
             "overrides" => "set".into(),
+            "cameras" => "camera".into(),
             "shapes" => "shape".into(),
             "batch_size" => "batch".into(),
             "format" => "from".into(),

@@ -1,5 +1,17 @@
-//! The data that users bring: files of prompts and of examples. Nothing here knows of tokens or models.
+//! The data that users bring: files of prompts and of examples, and robot datasets. Nothing here knows of tokens or models.
 
+mod datasets;
+mod demonstrations;
+#[cfg(feature = "parquet")]
+mod parquet;
+mod picture;
 mod rows;
+mod tfrecord;
 
+pub use datasets::{
+    Column, Dataset, DatasetInfo, Feature, FeatureKind, Pictures, Recording, Split, is_dataset, set_bundled_ffmpeg,
+};
+pub use demonstrations::{ArrayStatistics, CameraKey, Demonstrations, Keys, Normalization};
+pub use picture::{PICTURE_BYTES, decode_picture};
 pub use rows::{Columns, Record, Rows};
+pub use tfrecord::tfrecord;

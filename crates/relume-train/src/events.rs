@@ -33,8 +33,7 @@ impl Events {
 
     fn write(&mut self, event: Event) -> Result<()> {
         let event = Event { wall_time: now().as_secs_f64(), ..event }.encode_to_vec();
-        let length = (event.len() as u64).to_le_bytes();
-        self.file.write_all(&[&length[..], &checksum(&length), &event, &checksum(&event)].concat()).at(&self.path)
+        self.file.write_all(&relume_data::tfrecord(&event)).at(&self.path)
     }
 }
 
@@ -76,8 +75,4 @@ const START: i32 = 1;
 
 fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
-}
-
-fn checksum(bytes: &[u8]) -> [u8; 4] {
-    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
 }

@@ -5,6 +5,7 @@
 //! adds the data, the folder of checkpoints and the logs, and a [`Job`] starts or resumes one.
 
 mod data;
+pub mod demonstrations;
 mod evaluate;
 mod events;
 mod folder;

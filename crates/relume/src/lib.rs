@@ -66,7 +66,7 @@ pub use model::{LoadOptions, Model, TokenizerUse};
 pub use picture::Picture;
 pub use policy::{Actions, Camera, Episode, EpisodeOptions, Observation, Policy, PolicyInterface, Task};
 pub use relume_convert::{Comparison, ConfigDifference, ConvertOptions, ExportOptions, Manifest, TensorDifference};
-pub use relume_data::{Columns, Record, Rows};
+pub use relume_data::{Columns, Keys, Normalization, Record, Rows, is_dataset};
 pub use relume_diagnostic::{
     Diagnostic as Error, Diagnostic, Kind as ErrorKind, Library, Message, Result, Setting, Subject, Wording, command,
     config_field, is_panic_caught, message, setting,

@@ -1,11 +1,13 @@
 //! The flags that several commands share, and what they resolve to.
 
+mod keys;
 mod model;
 mod sampling;
 mod texts;
 
 use std::fmt;
 
+pub use self::keys::DatasetKeys;
 pub use self::model::{Bits, Runtime, Source, Speculation};
 pub use self::sampling::Sampling;
 pub use self::texts::{Inputs, Texts};

@@ -7,9 +7,10 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::reader::RowIter;
 use parquet::record::{Field, Row};
 use parquet::schema::types::Type;
-use relume_diagnostic::{Diagnostic, Result, catch_panic};
+use relume_diagnostic::{Diagnostic, Result};
 
 use super::{Columns, Layout, Record, Records};
+use crate::parquet::{damaged, guarded};
 
 pub(super) fn read(path: &Path, columns: &Columns) -> Result<(Layout, Records)> {
     let file = relume_formats::open_file(path)?;
@@ -47,14 +48,4 @@ fn record(line: usize, row: &Row) -> Result<Record> {
     };
     let cells = row.get_column_iter().map(cell).collect::<Result<Vec<_>>>()?;
     Record::new(line, &cells[0], cells.get(1).map(String::as_str))
-}
-
-/// The library's row reader panics on some damaged pages.
-fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_panic(read).unwrap_or_else(|| Err(damaged("its pages contradict its header")))
-}
-
-fn damaged(cause: impl std::fmt::Display) -> Diagnostic {
-    Diagnostic::file(format!("it cannot be read as Parquet ({cause})"))
-        .remedy("write it again, plain or with Snappy or Zstandard")
 }

@@ -35,6 +35,7 @@ use relume_tensor::Tensor;
 pub use self::config::Config;
 use self::example::EXAMPLE_BATCH;
 use self::model::Octo;
+pub use self::resize::resize_picture;
 use self::rollout::OctoRollout;
 use self::statistics::{STATISTICS, Statistics};
 use self::training::FINETUNE_CONFIG;

@@ -28,6 +28,11 @@ impl Crop {
 /// For each output along one axis, the first input that it reads and the weights from there on.
 type Taps = Vec<(usize, Vec<f32>)>;
 
+/// Stretches a picture to `[height, width]` with Lanczos-3, as a policy's training data is.
+pub fn resize_picture(picture: Image<'_>, size: [usize; 2]) -> Vec<u8> {
+    resize(picture, size, None)
+}
+
 /// `[height, width, 3]`. With `crop`, it is then zoomed to the middle.
 pub fn resize(picture: Image<'_>, [height, width]: [usize; 2], crop: Option<Crop>) -> Vec<u8> {
     let cropping = crop.map(Crop::sides).map(|[down, across]| [zoom(height, down), zoom(width, across)]);
