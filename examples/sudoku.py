@@ -1,117 +1,173 @@
-"""Teaches a small RWKV-6 to solve 4×4 Sudoku, from nothing, and solves puzzles with its ncnn graph.
+"""Teaches a small RWKV-6 to solve Sudoku, from nothing, and solves puzzles with its ncnn graph.
 
-    sudoku.py solve .3....34.1.....2     with the model beside this script; a dot is an empty cell
-    sudoku.py train FOLDER               makes puzzles, trains, converts, and scores the held-out ones
+    sudoku.py solve .3....34.1.....2     with the 4×4 model beside this script; a dot is an empty cell
+    sudoku.py train FOLDER [--side 9]    makes puzzles, trains, converts, and scores the held-out ones
 
-It needs `relume` on the path. A cell and its digit are one token, such as `B3=2`. A prompt lists the clues, and its
-answer every cell.
+It needs `relume` on the path. A prompt lists the clues. The answer writes out a search: it goes through the empty
+cells row by row, fills each that has one candidate left (`B3=2`), passes over the others (`B3?`), and starts again.
 """
 
 import argparse
-import itertools
 import json
+import math
 import random
+import re
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
 
-# Sixteen digits, row by row. In a puzzle, a dot is an empty cell.
+# The digits, row by row. In a puzzle, a dot is an empty cell.
 Board = str
 
-CELLS = [row + column for row in "ABCD" for column in "1234"]
-UNITS = [
-    *([4 * row + column for column in range(4)] for row in range(4)),
-    *([4 * row + column for row in range(4)] for column in range(4)),
-    *([corner + offset for offset in (0, 1, 4, 5)] for corner in (0, 2, 8, 10)),
-]
-# Id 0 ends an answer.
-TOKENS = ["\n", *(f"{cell}={digit} " for cell in CELLS for digit in "1234")]
-CONFIG = {
-    "model_type": "rwkv6",
-    "vocab_size": len(TOKENS) + 1,
-    "hidden_size": 128,
-    "num_hidden_layers": 2,
-    "head_size": 32,
-    "intermediate_size": 512,
-    "time_mix_extra_dim": 8,
-    "time_decay_extra_dim": 16,
-}
 HELD_OUT = 2000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    clues: range
+    puzzles: int
+    layers: int
+    steps: int
+    max_tokens: int
+
+
+RECIPES = {
+    4: Recipe(clues=range(4, 9), puzzles=50_000, layers=2, steps=4000, max_tokens=256),
+    9: Recipe(clues=range(36, 46), puzzles=50_000, layers=3, steps=20_000, max_tokens=1500),
+}
+
+
+class Sudoku:
+    def __init__(self, side: int) -> None:
+        box = math.isqrt(side)
+        self.side, self.rows, self.digits = side, "ABCDEFGHI"[:side], "123456789"[:side]
+        self.cells = [row + column for row in self.rows for column in self.digits]
+        # The row, the column and the box of each cell, numbered in one run.
+        self.units = [(r, side + c, 2 * side + r // box * box + c // box) for r in range(side) for c in range(side)]
+
+    def tokens(self) -> list[str]:
+        return [";", "? ", *(f"={d} " for d in self.digits), *(f"\n{row}: " for row in self.rows), *self.cells]
+
+    def unused(self, board: Board) -> list[set[str]]:
+        """The digits that each unit still lacks."""
+        unused = [set(self.digits) for _ in range(3 * self.side)]
+        for digit, units in zip(board, self.units, strict=True):
+            for unit in units:
+                unused[unit].discard(digit)
+        return unused
+
+    def solves(self, puzzle: Board, board: Board) -> bool:
+        keeps_clues = all(clue in (".", digit) for clue, digit in zip(puzzle, board, strict=True))
+        return keeps_clues and not any(self.unused(board))
+
+    def random_grid(self, draw: random.Random) -> Board:
+        unused = self.unused("." * len(self.cells))
+
+        def fill(cell: int) -> Board | None:
+            if cell == len(self.cells):
+                return ""
+            row, column, box = (unused[unit] for unit in self.units[cell])
+            candidates = sorted(row & column & box)
+            draw.shuffle(candidates)
+            for digit in candidates:
+                for unit in (row, column, box):
+                    unit.remove(digit)
+                if (rest := fill(cell + 1)) is not None:
+                    return digit + rest
+                for unit in (row, column, box):
+                    unit.add(digit)
+            return None
+
+        return fill(0) or ""
+
+    def search(self, puzzle: Board) -> str | None:
+        """The answer to learn, unless a whole pass fills no cell. Every step is forced, so the solution is unique."""
+        unused, written = self.unused(puzzle), []
+        empty = [{cell for cell in range(r * self.side, (r + 1) * self.side) if puzzle[cell] == "."} for r in range(self.side)]
+        while left := sum(map(len, empty)):
+            for name, cells in zip(self.rows, empty, strict=True):
+                written.append(f"\n{name}: ")
+                for cell in sorted(cells):
+                    row, column, box = self.units[cell]
+                    candidates = unused[row] & unused[column] & unused[box]
+                    if len(candidates) > 1:
+                        written.append(f"{self.cells[cell]}? ")
+                        continue
+                    for unit in (row, column, box):
+                        unused[unit] -= candidates
+                    cells.remove(cell)
+                    written.append(f"{self.cells[cell]}={candidates.pop()} ")
+            if left == sum(map(len, empty)):
+                return None
+        return "".join(written)
+
+    def examples(self, count: int, clues: range) -> dict[Board, str]:
+        """Distinct puzzles with their answers. Each number of clues is drawn as often, though few rarely suffice."""
+        draw, examples = random.Random(0), dict[Board, str]()
+        while len(examples) < count:
+            grid, given, answer = self.random_grid(draw), draw.choice(clues), None
+            while answer is None:
+                kept = set(draw.sample(range(len(grid)), given))
+                puzzle = "".join(digit if cell in kept else "." for cell, digit in enumerate(grid))
+                answer = self.search(puzzle)
+            examples[puzzle] = answer
+        return examples
+
+    def prompt(self, puzzle: Board) -> str:
+        return "".join(f"{cell}={digit} " for cell, digit in zip(self.cells, puzzle, strict=True) if digit != ".") + ";"
+
+    def read(self, puzzle: Board, answer: str) -> Board:
+        filled = dict(re.findall(r"(\w\d)=(\d)", answer))
+        return "".join(filled.get(cell, clue) for cell, clue in zip(self.cells, puzzle, strict=True))
 
 
 def relume(*words: object) -> str:
     return subprocess.run(["relume", *map(str, words)], check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def is_solved(board: Board) -> bool:
-    return all({board[cell] for cell in unit} == set("1234") for unit in UNITS)
-
-
-def make_puzzles(count: int) -> list[tuple[Board, Board]]:
-    """Distinct puzzles of four to eight clues, each with its one solution."""
-    rows = ["".join(row) for row in itertools.permutations("1234")]
-    grids = [grid for grid in map("".join, itertools.product(rows, repeat=4)) if is_solved(grid)]
-    # For each cell and digit, a bit for every grid that has it.
-    holders = [
-        {d: sum(1 << n for n, grid in enumerate(grids) if grid[cell] == d) for d in "1234"} for cell in range(16)
-    ]
-    draw = random.Random(0)
-    puzzles: dict[Board, Board] = {}
-    while len(puzzles) < count:
-        grid, clues, fitting = draw.choice(grids), draw.sample(range(16), draw.randint(4, 8)), -1
-        for cell in clues:
-            fitting &= holders[cell][grid[cell]]
-        if fitting.bit_count() == 1:
-            puzzles["".join(digit if cell in clues else "." for cell, digit in enumerate(grid))] = grid
-    return list(puzzles.items())
-
-
-def spell(board: Board) -> str:
-    return "".join(f"{cell}={digit} " for cell, digit in zip(CELLS, board, strict=True) if digit != ".")
-
-
-def read(answer: str) -> Board:
-    digits = dict(word.split("=") for word in answer.split())
-    return "".join(digits.get(cell, ".") for cell in CELLS)
-
-
-def write_rows(path: Path, puzzles: list[tuple[Board, Board]]) -> None:
-    rows = (json.dumps({"prompt": spell(puzzle) + "\n", "target": spell(grid)}) for puzzle, grid in puzzles)
-    path.write_text("\n".join(rows) + "\n")
-
-
-def train(folder: Path, steps: int) -> None:
+def train(folder: Path, side: int, steps: int | None) -> None:
+    game, recipe = Sudoku(side), RECIPES[side]
     folder.mkdir(exist_ok=True)
     config, vocabulary = folder / "config.json", folder / "vocab.txt"
     data, held_out = folder / "puzzles.jsonl", folder / "held-out.jsonl"
-    config.write_text(json.dumps(CONFIG))
-    vocabulary.write_text("".join(f"{n} {token!r} {len(token)}\n" for n, token in enumerate(TOKENS, 1)))
-    puzzles = make_puzzles(HELD_OUT + 400_000)
-    write_rows(held_out, puzzles[:HELD_OUT])
-    write_rows(data, puzzles[HELD_OUT:])
+
+    # Id 0 ends an answer.
+    vocabulary.write_text("".join(f"{n} {token!r} {len(token)}\n" for n, token in enumerate(game.tokens(), 1)))
+    sizes = {"vocab_size": len(game.tokens()) + 1, "num_hidden_layers": recipe.layers, "hidden_size": 128}
+    inner = {"head_size": 32, "intermediate_size": 256, "time_mix_extra_dim": 8, "time_decay_extra_dim": 16}
+    config.write_text(json.dumps({"model_type": "rwkv6", **sizes, **inner}))
+    examples = game.examples(HELD_OUT + recipe.puzzles, recipe.clues)
+    rows = [json.dumps({"prompt": game.prompt(puzzle), "target": answer}) + "\n" for puzzle, answer in examples.items()]
+    held_out.write_text("".join(rows[:HELD_OUT]))
+    data.write_text("".join(rows[HELD_OUT:]))
 
     fresh, run, graph = folder / "fresh.pth", folder / "run", folder / "ncnn"
     relume("init", config, fresh, "--force")
     schedule = ["--learning-rate", 0.004, "--warmup-steps", 100, "--schedule", "cosine", "--weight-decay", 0.05]
-    sizes = ["--steps", steps, "--batch", 64, "--save-every", 1000]
+    amounts = ["--steps", steps or recipe.steps, "--batch", 16, "--target-length", recipe.max_tokens]
     # A .pth cannot say whether its keys are clamped.
     unclamped = ["--set", "key_clamp=false"]
-    relume("train", fresh, *unclamped, "--tokenizer", vocabulary, "--data", data, "--out", run, *sizes, *schedule)
+    relume("train", fresh, *unclamped, "--tokenizer", vocabulary, "--data", data, "--out", run, *amounts, *schedule)
     relume("convert", run, graph, *unclamped, "--to", "ncnn", "--dtype", "f16", "--force")
 
-    answers = relume("run", graph, "--input", held_out, "--max-tokens", 17, "--json").splitlines()
-    boards = [read(json.loads(answer)["text"]) for answer in answers]
-    solved = sum(board == grid for board, (_, grid) in zip(boards, puzzles[:HELD_OUT], strict=True))
+    lines = relume("run", graph, "--input", held_out, "--max-tokens", recipe.max_tokens, "--json").splitlines()
+    answers = zip(list(examples)[:HELD_OUT], (json.loads(line)["text"] for line in lines), strict=True)
+    solved = sum(game.solves(puzzle, game.read(puzzle, answer)) for puzzle, answer in answers)
     print(f"{graph} solves {solved} of {HELD_OUT} held-out puzzles")
 
 
-def solve(model: Path, puzzle: Board) -> None:
-    if len(puzzle) != 16 or not set(puzzle) <= set("1234."):
-        raise SystemExit("a puzzle is sixteen characters, row by row: the digits 1 to 4, and a dot for an empty cell")
-    board = read(relume("run", model, spell(puzzle) + "\n", "--max-tokens", 17))
-    for start in range(0, 16, 4):
-        print(*puzzle[start : start + 4], "  ", *board[start : start + 4])
-    if not is_solved(board) or any(clue not in (".", digit) for clue, digit in zip(puzzle, board, strict=True)):
-        raise SystemExit("that is no solution: the model has erred, or the puzzle has none")
+def solve(model: Path | None, puzzle: Board) -> None:
+    side = math.isqrt(len(puzzle))
+    if side not in RECIPES or side * side != len(puzzle) or not set(puzzle) <= {".", *Sudoku(side).digits}:
+        raise SystemExit("a puzzle is 16 or 81 characters, row by row: its digits, and a dot for an empty cell")
+    game, model = Sudoku(side), model or Path(__file__).with_name(f"sudoku-{side}x{side}")
+    answer = relume("run", model, game.prompt(puzzle), "--max-tokens", RECIPES[side].max_tokens)
+    board = game.read(puzzle, answer)
+    print(answer.strip(), end="\n\n")
+    for start in range(0, len(puzzle), side):
+        print(*puzzle[start : start + side], "  ", *board[start : start + side])
+    if not game.solves(puzzle, board):
+        raise SystemExit("that is no solution: the puzzle needs a guess or has none, or the model has erred")
 
 
 def main() -> None:
@@ -119,12 +175,13 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     training, solving = commands.add_parser("train"), commands.add_parser("solve")
     training.add_argument("folder", type=Path)
-    training.add_argument("--steps", type=int, default=10_000)
+    training.add_argument("--side", type=int, choices=RECIPES, default=4)
+    training.add_argument("--steps", type=int)
     solving.add_argument("puzzle")
-    solving.add_argument("--model", type=Path, default=Path(__file__).with_name("sudoku-4x4"))
+    solving.add_argument("--model", type=Path)
     given = parser.parse_args()
     if given.command == "train":
-        train(given.folder, given.steps)
+        train(given.folder, given.side, given.steps)
     else:
         solve(given.model, given.puzzle)
 

@@ -23,7 +23,7 @@ from ._errors import (
 from ._model import Model, devices, load
 from ._native import __version__
 from ._options import ConvertOptions, EpisodeOptions, GenerateOptions, LoadOptions, OpenOptions, TrainOptions
-from ._policy import Episode
+from ._policy import Episode, EpisodeBatch
 from ._results import (
     Actions,
     Comparison,
@@ -37,6 +37,7 @@ from ._results import (
     TensorInfo,
     TrainStep,
 )
+from ._rollout import Rollout
 from ._streaming import Chat, Stream
 from ._training import train
 
@@ -52,6 +53,7 @@ __all__ = [
     "Delta",
     "Device",
     "Episode",
+    "EpisodeBatch",
     "EpisodeOptions",
     "Error",
     "Evaluation",
@@ -66,6 +68,7 @@ __all__ = [
     "Model",
     "OpenOptions",
     "Report",
+    "Rollout",
     "Score",
     "Stream",
     "TensorInfo",

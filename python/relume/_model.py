@@ -11,9 +11,10 @@ from ._arrays import normalized, pack
 from ._checkpoint import Checkpoint, opened
 from ._errors import InputError
 from ._options import EpisodeOptions, GenerateOptions, LoadOptions, OpenAndLoadOptions, OpenOptions, Path
-from ._policy import Episode
+from ._policy import Episode, EpisodeBatch, Inputs
 from ._prompts import Ids, Messages, Prompt, batch_size, has_messages, items, listed, one, rendered
 from ._results import Actions, Completion, Device, Report, Score, build, completion
+from ._rollout import Environment, Rollout, roll_out
 from ._streaming import Chat, Stream
 
 if TYPE_CHECKING:
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from ._arrays import Floats
-    from ._policy import Images
+    from ._policy import Images, Proprio
+    from ._rollout import Observe
 
 
 class Model:
@@ -146,13 +148,42 @@ class Model:
         """Starts a robot on a task: an instruction, images of the goal, or both."""
         return Episode(self._native, instruction, goal, options)
 
+    def episodes(
+        self,
+        instructions: Sequence[str | None] | None = None,
+        *,
+        goals: Images | Sequence[Images | None] | None = None,
+        **options: Unpack[EpisodeOptions],
+    ) -> EpisodeBatch:
+        """Starts a batch of environments, with an instruction or a goal for each."""
+        return EpisodeBatch(self._native, instructions, goals, options)
+
+    def rollout(
+        self,
+        env: Environment,
+        instruction: str | None = None,
+        *,
+        goal: Images | None = None,
+        observe: Observe | None = None,
+        max_steps: int = 1000,
+        **options: Unpack[EpisodeOptions],
+    ) -> Rollout:
+        """Resets a Gymnasium environment, and acts in it until it ends. `seed` also goes to its `reset`.
+
+        `observe` turns an observation into `(images, proprio)`. Without it, pictures are looked for under `image_NAME`,
+        `NAME` or `pixels`, and else rendered; the state is `proprio`, `state`, `agent_pos`, or a flat observation
+        itself. Actions are clipped to a `Box`.
+        """
+        episode = self.episode(instruction, goal=goal, **options)
+        return roll_out(episode, Inputs(self._native), env, observe, options.get("seed"), max_steps)
+
     def act(
         self,
         images: Images,
         instruction: str | None = None,
         *,
         goal: Images | None = None,
-        proprio: ArrayLike | None = None,
+        proprio: Proprio | None = None,
         **options: Unpack[EpisodeOptions],
     ) -> Actions:
         """The actions for one observation alone, as `relume act` gives them. A control loop wants an `episode`."""

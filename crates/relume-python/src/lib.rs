@@ -29,6 +29,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<checkpoint::Checkpoint>()?;
     module.add_class::<model::Model>()?;
     module.add_class::<policy::Episode>()?;
+    module.add_class::<policy::EpisodeBatch>()?;
     module.add_class::<stream::Chat>()?;
     module.add_class::<stream::Stream>()?;
     module.add_class::<training::Training>()?;

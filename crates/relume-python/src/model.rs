@@ -124,9 +124,8 @@ impl Model {
         Ok(self.language()?.context())
     }
 
-    /// The camera that an image without a name is taken to be from.
-    fn first_camera(&self) -> PyResult<&str> {
-        Ok(self.policy()?.interface().cameras.first().map_or("primary", |camera| &camera.name))
+    fn policy_interface(&self) -> PyResult<String> {
+        Ok(crate::json(self.policy()?.interface()))
     }
 
     fn encode(&self, py: Python<'_>, text: String) -> PyResult<Vec<u32>> {

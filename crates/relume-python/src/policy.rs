@@ -6,15 +6,15 @@ use std::sync::{Arc, Mutex, Once};
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use relume::{Actions, Observation, Picture, Task};
+use relume::{Actions, Camera, Observation, Picture, PolicyInterface, Task};
 
-use crate::arrays::{Array, Packed};
+use crate::arrays::{self, Array, Packed};
 use crate::failure::{Failure, Outcome};
 use crate::model::Model;
 use crate::options;
 use crate::work::{self, Notes, ProcessLocal, lock};
 
-/// An array is `[height, width, 3]` of bytes.
+/// An array is `[height, width, 3]` of bytes, or a depth camera's floats.
 #[derive(FromPyObject)]
 enum GivenImage<'py> {
     Array(Packed<'py>),
@@ -22,58 +22,96 @@ enum GivenImage<'py> {
 }
 
 type GivenImages<'py> = BTreeMap<String, GivenImage<'py>>;
+/// An instruction and the goals.
+type GivenTask<'py> = (Option<String>, GivenImages<'py>);
+/// The images, the proprioception, and whether the frame is real.
+type GivenFrame<'py> = (GivenImages<'py>, Vec<f32>, bool);
 
 /// By camera. Files are yet to be read.
 struct Images {
     pictures: BTreeMap<String, Picture>,
-    files: Vec<(String, PathBuf)>,
+    files: Vec<(Camera, PathBuf)>,
     notes: Notes,
 }
 
 impl Images {
-    fn new(given: GivenImages<'_>, notes: &Notes) -> PyResult<Self> {
-        let mut images = Self { pictures: BTreeMap::new(), files: Vec::new(), notes: notes.clone() };
-        for (camera, image) in given {
-            match image {
-                GivenImage::File(path) => images.files.push((camera, path)),
-                GivenImage::Array((dtype, shape, bytes)) => {
-                    let ("u8", &[height, width, 3]) = (dtype.as_str(), &shape[..]) else {
-                        let fault =
-                            format!("the image for {camera} is {dtype} {shape:?}; give uint8 [height, width, 3]");
-                        return Err(Failure::input(fault).into());
-                    };
-                    let picture = Picture::new(width, height, bytes.as_slice()?.to_vec()).map_err(Failure::from)?;
-                    images.pictures.insert(camera, picture);
-                }
-            }
-        }
-        Ok(images)
-    }
-
     fn read(mut self) -> Outcome<BTreeMap<String, Picture>> {
         for (camera, path) in self.files {
-            let picture = Picture::open(&path)?;
+            let picture = Picture::open_for(&camera, &path)?;
             if let Some(warning) = picture.warning() {
                 // A control loop would say it at every frame.
                 static WARNED: Once = Once::new();
                 WARNED
                     .call_once(|| self.notes.add(relume::Diagnostic::warning(relume::Diagnostic::at(&path, warning))));
             }
-            self.pictures.insert(camera, picture);
+            self.pictures.insert(camera.name, picture);
         }
         Ok(self.pictures)
     }
+}
 
-    fn task(self, instruction: Option<String>) -> Outcome<Task> {
-        let mut task = Task::default();
-        (task.instruction, task.goals) = (instruction, self.read()?);
-        Ok(task)
+fn picture(camera: &Camera, array: &Packed<'_>) -> PyResult<Picture> {
+    let (name, (dtype, shape, bytes)) = (&camera.name, array);
+    let picture = match (camera.is_depth, dtype.as_str(), &shape[..]) {
+        (false, "u8", &[height, width, 3]) => Picture::new(width, height, bytes.as_slice()?.to_vec()),
+        (true, "f16" | "f32" | "f64", &[height, width] | &[height, width, 1]) => {
+            Picture::of_depth(width, height, arrays::tensor(name, array)?.to_f32())
+        }
+        _ => {
+            let wanted = if camera.is_depth { "floats [height, width]" } else { "uint8 [height, width, 3]" };
+            return Err(Failure::input(format!("the image for {name} is {dtype} {shape:?}; give {wanted}")).into());
+        }
+    };
+    Ok(picture.map_err(Failure::from)?)
+}
+
+/// Copies a policy's inputs from Python. What it returns is finished without the GIL.
+struct Inputs {
+    interface: PolicyInterface,
+    notes: Notes,
+}
+
+impl Inputs {
+    fn of(model: &Model) -> PyResult<Self> {
+        Ok(Self { interface: model.policy()?.interface().clone(), notes: model.notes.clone() })
     }
 
-    fn observation(self, proprio: Vec<f32>, is_real: bool) -> Outcome<Observation> {
-        let mut observation = Observation::default();
-        (observation.images, observation.proprio, observation.is_padding) = (self.read()?, proprio, !is_real);
-        Ok(observation)
+    fn images(&self, given: GivenImages<'_>) -> PyResult<Images> {
+        let mut images = Images { pictures: BTreeMap::new(), files: Vec::new(), notes: self.notes.clone() };
+        for (name, image) in given {
+            let camera = self.interface.camera(&name).map_err(Failure::from)?;
+            match image {
+                GivenImage::File(path) => images.files.push((camera.clone(), path)),
+                GivenImage::Array(array) => drop(images.pictures.insert(name, picture(camera, &array)?)),
+            }
+        }
+        Ok(images)
+    }
+
+    fn task(&self, (instruction, goals): GivenTask<'_>) -> PyResult<impl FnOnce() -> Outcome<Task> + use<>> {
+        let goals = self.images(goals)?;
+        Ok(move || {
+            let mut task = Task::default();
+            (task.instruction, task.goals) = (instruction, goals.read()?);
+            Ok(task)
+        })
+    }
+
+    fn frame(
+        &self,
+        (images, proprio, is_real): GivenFrame<'_>,
+    ) -> PyResult<impl FnOnce() -> Outcome<Observation> + use<>> {
+        let images = self.images(images)?;
+        Ok(move || {
+            let mut observation = Observation::default();
+            (observation.images, observation.proprio, observation.is_padding) = (images.read()?, proprio, !is_real);
+            Ok(observation)
+        })
+    }
+
+    fn frames(&self, given: Vec<GivenFrame<'_>>) -> PyResult<impl FnOnce() -> Outcome<Vec<Observation>> + use<>> {
+        let frames = given.into_iter().map(|frame| self.frame(frame)).collect::<PyResult<Vec<_>>>()?;
+        Ok(move || frames.into_iter().map(|frame| frame()).collect())
     }
 }
 
@@ -81,60 +119,100 @@ fn arrays(Actions { next, chunk, .. }: Actions) -> (Array, Array) {
     (Array::of_floats(vec![next.len()], next), Array::of_rows(&chunk))
 }
 
-#[pyclass(frozen, module = "relume._native")]
-pub struct Episode {
-    inner: ProcessLocal<Arc<Mutex<relume::Episode>>>,
-    notes: Notes,
+fn samples(episode: &mut relume::Episode, count: usize) -> Outcome<Array> {
+    let chunks = episode.sample(count)?;
+    Ok(Array::of_floats(vec![count, chunks[0].len(), chunks[0][0].len()], chunks.concat().concat()))
 }
 
-impl Episode {
-    fn run<T: Send + 'static>(
+/// An episode or a batch of them, which one call uses at a time.
+struct Running<T> {
+    inner: ProcessLocal<Arc<Mutex<T>>>,
+    inputs: Inputs,
+}
+
+impl<T: Send + 'static> Running<T> {
+    fn start(py: Python<'_>, inputs: Inputs, start: impl FnOnce() -> Outcome<T> + Send + 'static) -> PyResult<Self> {
+        let inner = work::run(py, &inputs.notes, move |_| start())?;
+        Ok(Self { inner: ProcessLocal::new(Arc::new(Mutex::new(inner))), inputs })
+    }
+
+    fn run<R: Send + 'static>(
         &self,
         py: Python<'_>,
-        work: impl FnOnce(&mut relume::Episode) -> Outcome<T> + Send + 'static,
-    ) -> PyResult<T> {
+        work: impl FnOnce(&mut T) -> Outcome<R> + Send + 'static,
+    ) -> PyResult<R> {
         let inner = self.inner.get()?.clone();
-        work::run(py, &self.notes, move |_| work(&mut lock(&inner)))
+        work::run(py, &self.inputs.notes, move |_| work(&mut lock(&inner)))
     }
 }
+
+#[pyclass(frozen, module = "relume._native")]
+pub struct Episode(Running<relume::Episode>);
 
 #[pymethods]
 impl Episode {
     #[new]
-    fn new(
-        model: &Model,
-        instruction: Option<String>,
-        goals: GivenImages<'_>,
-        options: &Bound<'_, PyDict>,
-    ) -> PyResult<Self> {
-        let (py, options) = (options.py(), options::episode(options)?);
-        let (policy, goals) = (model.policy()?.clone(), Images::new(goals, &model.notes)?);
-        let inner = work::run(py, &model.notes, move |_| Ok(policy.episode(&goals.task(instruction)?, &options)?))?;
-        Ok(Self { inner: ProcessLocal::new(Arc::new(Mutex::new(inner))), notes: model.notes.clone() })
+    fn new(model: &Model, task: GivenTask<'_>, options: &Bound<'_, PyDict>) -> PyResult<Self> {
+        let (py, options, inputs) = (options.py(), options::episode(options)?, Inputs::of(model)?);
+        let (policy, task) = (model.policy()?.clone(), inputs.task(task)?);
+        Running::start(py, inputs, move || Ok(policy.episode(&task()?, &options)?)).map(Self)
     }
 
-    fn reset(&self, py: Python<'_>, instruction: Option<String>, goals: GivenImages<'_>) -> PyResult<()> {
-        let goals = Images::new(goals, &self.notes)?;
-        self.run(py, move |episode| Ok(episode.reset(&goals.task(instruction)?)?))
+    fn reset(&self, py: Python<'_>, task: GivenTask<'_>) -> PyResult<()> {
+        let task = self.0.inputs.task(task)?;
+        self.0.run(py, move |episode| Ok(episode.reset(&task()?)?))
     }
 
-    fn step(&self, py: Python<'_>, images: GivenImages<'_>, proprio: Vec<f32>) -> PyResult<(Array, Array)> {
-        let images = Images::new(images, &self.notes)?;
-        self.run(py, move |episode| Ok(arrays(episode.step(&images.observation(proprio, true)?)?)))
+    fn step(&self, py: Python<'_>, frame: GivenFrame<'_>) -> PyResult<(Array, Array)> {
+        let frame = self.0.inputs.frame(frame)?;
+        self.0.run(py, move |episode| Ok(arrays(episode.step(&frame()?)?)))
     }
 
     fn prepare(&self, py: Python<'_>) -> PyResult<()> {
-        self.run(py, |episode| Ok(episode.prepare()?))
+        self.0.run(py, |episode| Ok(episode.prepare()?))
     }
 
-    fn predict(&self, py: Python<'_>, window: Vec<(GivenImages<'_>, Vec<f32>, bool)>) -> PyResult<(Array, Array)> {
-        let window = window
-            .into_iter()
-            .map(|(images, proprio, is_real)| Ok((Images::new(images, &self.notes)?, proprio, is_real)));
-        let window = window.collect::<PyResult<Vec<_>>>()?;
-        self.run(py, move |episode| {
-            let window = window.into_iter().map(|(images, proprio, is_real)| images.observation(proprio, is_real));
-            Ok(arrays(episode.predict(&window.collect::<Outcome<Vec<_>>>()?)?))
+    fn predict(&self, py: Python<'_>, window: Vec<GivenFrame<'_>>) -> PyResult<(Array, Array)> {
+        let window = self.0.inputs.frames(window)?;
+        self.0.run(py, move |episode| Ok(arrays(episode.predict(&window()?)?)))
+    }
+
+    fn sample(&self, py: Python<'_>, count: usize) -> PyResult<Array> {
+        self.0.run(py, move |episode| samples(episode, count))
+    }
+}
+
+#[pyclass(frozen, module = "relume._native")]
+pub struct EpisodeBatch(Running<relume::EpisodeBatch>);
+
+#[pymethods]
+impl EpisodeBatch {
+    #[new]
+    fn new(model: &Model, tasks: Vec<GivenTask<'_>>, options: &Bound<'_, PyDict>) -> PyResult<Self> {
+        let (py, options, inputs) = (options.py(), options::episode(options)?, Inputs::of(model)?);
+        let (policy, tasks) = (model.policy()?.clone(), tasks.into_iter().map(|task| inputs.task(task)));
+        let tasks = tasks.collect::<PyResult<Vec<_>>>()?;
+        let start = move || {
+            let tasks = tasks.into_iter().map(|task| task()).collect::<Outcome<Vec<_>>>()?;
+            Ok(policy.episodes(&tasks, &options)?)
+        };
+        Running::start(py, inputs, start).map(Self)
+    }
+
+    fn reset(&self, py: Python<'_>, index: usize, task: GivenTask<'_>) -> PyResult<()> {
+        let task = self.0.inputs.task(task)?;
+        self.0.run(py, move |batch| {
+            let episode = batch.episodes().get_mut(index);
+            Ok(episode.ok_or_else(|| Failure::input(format!("there is no environment {index}")))?.reset(&task()?)?)
         })
+    }
+
+    fn step(&self, py: Python<'_>, frames: Vec<GivenFrame<'_>>) -> PyResult<Vec<(Array, Array)>> {
+        let frames = self.0.inputs.frames(frames)?;
+        self.0.run(py, move |batch| Ok(batch.step(&frames()?)?.into_iter().map(arrays).collect()))
+    }
+
+    fn sample(&self, py: Python<'_>, count: usize) -> PyResult<Vec<Array>> {
+        self.0.run(py, move |batch| batch.episodes().iter_mut().map(|episode| samples(episode, count)).collect())
     }
 }

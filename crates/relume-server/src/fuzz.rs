@@ -4,7 +4,8 @@ use crate::openai::request::{Embedding, Generation};
 use crate::policy::query::{Keys, flatten};
 
 fn keys() -> Keys {
-    Keys::new(["primary", "wrist"].into_iter(), true, &[])
+    let cameras = [("primary", false), ("wrist", false), ("depth_primary", true)];
+    Keys::new(cameras.into_iter(), vec![("joints".into(), 7), ("proprio".into(), 1)], &[])
 }
 
 /// A binary message of openpi's WebSocket.

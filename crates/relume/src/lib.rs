@@ -64,7 +64,9 @@ pub use forward::ForwardOptions;
 pub use graph::{Blob, Channels, ForwardInputs, Graph, GraphReport};
 pub use model::{LoadOptions, Model, TokenizerUse};
 pub use picture::Picture;
-pub use policy::{Actions, Camera, Episode, EpisodeOptions, Observation, Policy, PolicyInterface, Task};
+pub use policy::{
+    Actions, Camera, Episode, EpisodeBatch, EpisodeOptions, Observation, Policy, PolicyInterface, ProprioPart, Task,
+};
 pub use relume_convert::{Comparison, ConfigDifference, ConvertOptions, ExportOptions, Manifest, TensorDifference};
 pub use relume_data::{Columns, Keys, Normalization, Record, Rows, is_dataset};
 pub use relume_diagnostic::{

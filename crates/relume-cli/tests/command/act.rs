@@ -250,7 +250,9 @@ fn an_option_that_is_not_implemented_is_refused() {
             "encoder.use_film = true is not implemented",
         ),
         ("SmallStem16", "ResNet26", "is a ResNet26"),
-        ("L1ActionHead", "DiscreteActionHead", "is a DiscreteActionHead"),
+        ("SmallStem16", "ResNet26FILM", "FiLM"),
+        ("L1ActionHead", "UNetDDPMActionHead", "is a UNetDDPMActionHead"),
+        (r#""obs_stack_keys""#, r#""use_token_learner": true, "obs_stack_keys""#, "use_token_learner = true"),
         (r#""mlp_dim": 56"#, r#""mlp_dim": 57"#, "MlpBlock_0/Dense_0/kernel is [32, 56]"),
     ] {
         let copy = copy_of(PROPRIO);
@@ -342,4 +344,66 @@ fn statistics_must_cover_all_proprioception() {
     });
     let flags = format!("--image a.png --goal-image a.png --proprio {STATE}");
     act(&copy, &pictures(), &flags).refuses(&["proprio.mean", "2 numbers, and not 14"]);
+}
+
+#[test]
+fn a_discrete_head_is_sampled_unless_its_temperature_is_zero() {
+    let folder = pictures();
+    let report = relume("inspect", model("octo-discrete"), &["--json"]).json();
+    let dataset = report["policy"]["datasets"][0].as_str().map_or(String::new(), |name| format!(" --dataset {name}"));
+    let run = |flags: &str| {
+        act(model("octo-discrete"), &folder, &format!("--image a.png --goal-image b.jpg{dataset} --json {flags}"))
+            .json()
+    };
+    assert_ne!(run("--seed 1"), run("--seed 2"));
+    assert_eq!(run("--seed 1 --set temperature=0"), run("--seed 2 --set temperature=0.000001"));
+    relume("bench", model(PROPRIO), &["--set", "temperature=0"]).refuses(&["temperature is for a discrete head"]);
+}
+
+#[test]
+fn depth_is_a_grey_png_or_one_of_floats() {
+    let (folder, policy) = (pictures(), model("octo-stacked-bins"));
+    let page = relume("inspect", &policy, &[]).text();
+    assert!(page.contains("camera depth_primary: 36×32, depth") && page.contains("3 of proprio, then 2 of joints"));
+    let save = |name: &str, image: image::DynamicImage| image.save(folder.path().join(name)).unwrap();
+    save("grey.png", image::ImageBuffer::from_pixel(9, 7, image::Luma([u16::MAX])).into());
+    for (name, depth) in [("one.png", 1.0_f32), ("far.png", 300.0)] {
+        save(name, image::RgbaImage::from_pixel(9, 7, image::Rgba(depth.to_le_bytes())).into());
+    }
+    let run = |more: &str| {
+        act(&policy, &folder, &format!("--goal-image a.png --proprio 0,0,0,1,1 --json --image a.png wrist=b.jpg{more}"))
+    };
+    let [grey, one, far] = ["grey", "one", "far"].map(|name| run(&format!(" depth_primary={name}.png")).json());
+    assert!(grey == one && one != far);
+    run(" depth_primary=a.png").refuses(&["a.png", "takes depth"]);
+    run("").refuses(&["depth_primary is missing"]);
+}
+
+#[test]
+fn init_makes_every_encoder_and_head() {
+    let folder = pictures();
+    let spec = |name: &str, arguments: Value| json!({"name": name, "kwargs": arguments});
+    let discrete = |token_per: &str| {
+        let arguments = json!({"readout_key": "obs", "use_map": true, "action_horizon": 2, "token_per": token_per});
+        spec("DiscreteActionHead", arguments)
+    };
+    for (encoder, head) in [
+        (spec("PatchEncoder", json!({"patch_size": 8, "img_norm_type": "imagenet"})), discrete("action_horizon")),
+        (spec("ViTResnet", json!({"width": 0.5, "num_layers": [1, 2]})), discrete("")),
+        (spec("ViTResnet", json!({})), spec("MSEActionHead", json!({"readout_key": "obs", "action_horizon": 2}))),
+    ] {
+        let config = folder.path().join("config.json");
+        fs::write(&config, fs::read(model("octo-discrete").join("config.json")).unwrap()).unwrap();
+        change_json(&config, |config| {
+            config["dataset_kwargs"] = json!({"resize_size": {"primary": [21, 16]}, "max_proprio_dim": {"arm": 2}});
+            let model = &mut config["model"];
+            model["observation_tokenizers"]["primary"]["kwargs"]["encoder"] = encoder;
+            model["observation_tokenizers"]["arm"] = spec("LowdimObsTokenizer", json!({"obs_keys": ["arm"]}));
+            (model["task_tokenizers"], model["heads"]["action"]) = (json!({}), head);
+        });
+        let fresh = folder.path().join("fresh");
+        relume("init", &config, &["--force"]).arg(&fresh).text();
+        let chunk = act(&fresh, &folder, "--image a.png --goal-image b.jpg --proprio 1,2 --json").json();
+        assert_eq!(numbers(&chunk["actions"][1]).len(), 7);
+    }
 }

@@ -58,6 +58,9 @@ pub trait Rollout: Send {
         key.map(|key| self.predict(&[observation], key)).transpose()
     }
 
+    /// So many chunks for the frames of the last `predict` or `step`, which must have been since `begin`.
+    fn sample(&mut self, key: Key, count: usize) -> Result<Vec<Chunk>>;
+
     /// Makes the next step like a first.
     fn clear_history(&mut self) {}
 
@@ -88,6 +91,8 @@ pub struct PolicyInterface {
     pub cameras: Vec<Camera>,
     /// The numbers of proprioception in an observation. May be 0.
     pub proprio: usize,
+    /// What those numbers are joined from, in order.
+    pub proprio_parts: Vec<ProprioPart>,
     /// The tokens that an instruction is cut to, if it reads one.
     pub instruction_tokens: Option<usize>,
     /// The frames that it sees at once.
@@ -104,16 +109,28 @@ pub struct PolicyInterface {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Camera {
-    /// Such as `primary` or `wrist`.
+    /// Such as `primary`, `wrist` or `depth_primary`.
     pub name: String,
     /// In pixels.
     pub width: usize,
     /// In pixels.
     pub height: usize,
+    /// Whether its pictures have a depth for each pixel, and no colours.
+    pub is_depth: bool,
     /// Whether a picture of the goal can be given for it.
     pub takes_goal: bool,
     /// The share of a picture's area, around its middle, that the policy is shown, if that is not all.
     pub crop: Option<f32>,
+}
+
+/// One of the arrays that a policy's proprioception consists of.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ProprioPart {
+    /// Its key in the training data. Most policies have only `proprio`.
+    pub name: String,
+    /// How many numbers it has.
+    pub length: usize,
 }
 
 impl PolicyInterface {
@@ -138,6 +155,17 @@ pub struct Image<'a> {
     pub rgb: &'a [u8],
 }
 
+/// A depth camera's picture, of any size.
+#[derive(Clone, Copy, Debug)]
+pub struct DepthImage<'a> {
+    /// In pixels.
+    pub width: usize,
+    /// In pixels.
+    pub height: usize,
+    /// `[height, width]`, in the units of the training data.
+    pub values: &'a [f32],
+}
+
 /// What the robot is to do.
 #[derive(Clone, Debug, Default)]
 pub struct Task<'a> {
@@ -145,6 +173,8 @@ pub struct Task<'a> {
     pub instruction: Option<&'a str>,
     /// By camera.
     pub goals: BTreeMap<&'a str, Image<'a>>,
+    /// By depth camera.
+    pub goal_depths: BTreeMap<&'a str, DepthImage<'a>>,
 }
 
 /// What the robot senses at one moment.
@@ -152,6 +182,8 @@ pub struct Task<'a> {
 pub struct Observation<'a> {
     /// By camera.
     pub images: BTreeMap<&'a str, Image<'a>>,
+    /// By depth camera.
+    pub depths: BTreeMap<&'a str, DepthImage<'a>>,
     /// In the robot's units.
     pub proprio: &'a [f32],
     /// Whether it only fills a window.

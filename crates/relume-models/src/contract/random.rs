@@ -29,8 +29,18 @@ impl Key {
 
     /// Element `index` of `jax.random.normal(self, [count])`.
     pub fn normal(self, index: usize, count: usize) -> f32 {
-        let unit = f32::from_bits(self.bits(index, count) >> 9 | 1f32.to_bits()) - 1.0;
-        SQRT_2 * inverse_erf(2.0 * unit + (-1f32).next_up())
+        let u = 2.0 * self.uniform(index, count) + (-1f32).next_up();
+        SQRT_2 * inverse_erf(u, -(-u * u).ln_1p())
+    }
+
+    /// Element `index` of `jax.random.gumbel(self, [count])`.
+    pub fn gumbel(self, index: usize, count: usize) -> f32 {
+        -(-self.uniform(index, count).max(f32::MIN_POSITIVE).ln()).ln()
+    }
+
+    /// Element `index` of `jax.random.uniform(self, [count])`.
+    pub fn uniform(self, index: usize, count: usize) -> f32 {
+        f32::from_bits(self.bits(index, count) >> 9 | 1f32.to_bits()) - 1.0
     }
 
     fn bits(self, index: usize, count: usize) -> u32 {
@@ -60,10 +70,17 @@ impl Key {
     }
 }
 
-/// Giles's single-precision fit, which is the one in JAX.
+/// The number below which the standard normal has this share.
+pub fn normal_quantile(level: f32) -> f32 {
+    // In the tails, 2·level − 1 has lost the digits that the logarithm needs.
+    let w = -(4.0 * f64::from(level) * (1.0 - f64::from(level))).ln();
+    SQRT_2 * inverse_erf(2.0 * level - 1.0, w as f32)
+}
+
+/// Giles's single-precision fit, which is the one in JAX. `w` is −ln(1 − u²).
 #[rustfmt::skip]
 #[allow(clippy::excessive_precision)]
-pub fn inverse_erf(u: f32) -> f32 {
+fn inverse_erf(u: f32, w: f32) -> f32 {
     const CENTRE: [f32; 9] = [
         2.81022636e-8, 3.43273939e-7, -3.5233877e-6, -4.39150654e-6, 0.00021858087, -0.00125372503, -0.00417768164,
         0.246640727, 1.50140941,
@@ -72,7 +89,6 @@ pub fn inverse_erf(u: f32) -> f32 {
         -0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773, -0.0076224613, 0.00943887047,
         1.00167406, 2.83297682,
     ];
-    let w = -(-u * u).ln_1p();
     let (x, highest_first) = if w < 5.0 { (w - 2.5, CENTRE) } else { (w.sqrt() - 3.0, TAILS) };
     u * highest_first.iter().fold(0.0, |sum, coefficient| sum * x + coefficient)
 }

@@ -88,7 +88,7 @@ async function act(instruction) {
   const body = { instruction, chunk: true, episode: "page", reset: true, dataset: settings.dataset.value || null }, shown = [];
   if (model.policy.proprio) body.state = settings.state.value.split(",").map(Number);
   for (const [camera, [field]] of Object.entries(model.keys.cameras).filter(([, keys]) => keys.length)) {
-    const [file] = settings[`camera-${camera}`].files;
+    const [file] = settings[`camera-${camera}`]?.files ?? [];
     if (file) [body[field], shown[shown.length]] = await picture(file);
   }
   if (!shown.length && model.policy.cameras.length) throw new Error("Choose a picture for a camera first.");
@@ -127,7 +127,7 @@ function choose(name) {
 
 function showPolicy({ cameras, datasets, proprio, window, horizon, action_dim }) {
   const chooser = ({ name }) => element("label", {}, `Camera: ${name}`, element("input", { type: "file", accept: "image/*", name: `camera-${name}` }));
-  $("#settings").prepend(...cameras.filter(({ name }) => model.keys.cameras[name].length).map(chooser));
+  $("#settings").prepend(...cameras.filter(({ name, is_depth }) => !is_depth && model.keys.cameras[name].length).map(chooser));
   settings.dataset.append(...datasets.map((name) => element("option", { selected: name === model.dataset }, name)));
   settings.state.value = Array(proprio).fill(0).join(", ");
   if (!datasets.length) $("#datasets").dataset.for = "";

@@ -23,6 +23,15 @@ enum Data {
     Numbers(Vec<f32>),
 }
 
+impl Data {
+    fn into_numbers(self) -> Vec<f32> {
+        match self {
+            Self::Bytes(bytes) => bytes.into_iter().map(f32::from).collect(),
+            Self::Numbers(numbers) => numbers,
+        }
+    }
+}
+
 /// Whether a map stands for an array or a scalar.
 pub fn is_numpy(entries: &[(Value, Value)]) -> bool {
     entries.iter().any(|(key, _)| matches!(&*key_of(key), "__ndarray__" | "__numpy__" | "__npgeneric__"))
@@ -76,17 +85,29 @@ impl Array {
         Ok((bytes.chunks(3 * pixels).map(picture).collect::<Result<_>>()?, self.shape.len() == MOST_AXES))
     }
 
+    /// Like [`Self::pictures`], for a depth camera.
+    pub fn depths(self) -> Result<(Vec<Picture>, bool)> {
+        let (height, width, has_axis) = match self.shape[..] {
+            [height, width] | [height, width, 1] if !self.shape.contains(&0) => (height, width, false),
+            [_, height, width, 1] if !self.shape.contains(&0) => (height, width, true),
+            _ => {
+                let fault =
+                    format!("has the shape {:?}, and depth must be [H, W], [H, W, 1] or [frames, H, W, 1]", self.shape);
+                return Err(Failure::about(&self.name, fault));
+            }
+        };
+        self.check_frames(MOST_AXES)?;
+        let picture = |frame: &[f32]| Ok(Picture::of_depth(width, height, frame.to_vec())?);
+        Ok((self.data.into_numbers().chunks(height * width).map(picture).collect::<Result<_>>()?, has_axis))
+    }
+
     /// One list of numbers, or with a leading axis, one for each frame.
     pub fn rows(self) -> Result<Vec<Vec<f32>>> {
         if self.shape.len() > 2 || self.shape.contains(&0) {
             return Err(Failure::about(&self.name, format!("has the shape {:?}, and must be a list", self.shape)));
         }
         self.check_frames(2)?;
-        let numbers = match self.data {
-            Data::Bytes(bytes) => bytes.into_iter().map(f32::from).collect(),
-            Data::Numbers(numbers) => numbers,
-        };
-        Ok(numbers.chunks(self.shape.last().copied().unwrap_or(1)).map(<[f32]>::to_vec).collect())
+        Ok(self.data.into_numbers().chunks(self.shape.last().copied().unwrap_or(1)).map(<[f32]>::to_vec).collect())
     }
 
     /// A mask with an entry for each of so many frames, in which true or 1 means real.

@@ -44,7 +44,9 @@ pub fn routes(shared: Arc<Shared>, policy: Policy, options: PolicyOptions) -> io
     if options.episode.ensemble.is_some_and(|decay| !decay.is_finite()) {
         return Err(io::Error::other("the ensemble's decay must be a finite number"));
     }
-    let keys = Keys::new(interface.cameras.iter().map(|camera| &*camera.name), interface.proprio > 0, &options.cameras);
+    let cameras = interface.cameras.iter().map(|camera| (&*camera.name, camera.is_depth));
+    let parts = interface.proprio_parts.iter().map(|part| (part.name.clone(), part.length)).collect();
+    let keys = Keys::new(cameras, parts, &options.cameras);
     let description = json!({ "policy": interface, "keys": keys, "dataset": options.episode.dataset });
     let robots = Robots::new(options.history);
     let control = PolicyState { shared, policy, options, keys, description: description.clone(), robots };

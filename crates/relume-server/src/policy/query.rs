@@ -1,8 +1,8 @@
 //! From the keys that a robot sends to the policy's cameras, state and task.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use relume::{Observation, Task, message, setting};
+use relume::{Observation, Picture, Task, message, setting};
 use rmpv::Value;
 use serde::Serialize;
 
@@ -32,6 +32,11 @@ const LISTED_KEYS: usize = 16;
 pub struct Keys {
     cameras: BTreeMap<String, Vec<String>>,
     state: &'static [&'static str],
+    #[serde(skip)]
+    depth_cameras: BTreeSet<String>,
+    /// The keys that training had for the state's parts, and their lengths.
+    #[serde(skip)]
+    state_parts: Vec<(String, usize)>,
 }
 
 pub struct Query {
@@ -104,23 +109,41 @@ fn array(fields: &mut Fields, names: &[impl AsRef<str>]) -> Result<Option<Array>
 }
 
 impl Keys {
-    /// `given` are cameras with the only keys that they are to have.
-    pub fn new<'a>(cameras: impl Iterator<Item = &'a str>, takes_state: bool, given: &[(String, String)]) -> Self {
+    /// `cameras` are names, each with whether it sees depth. `given` are cameras with the only keys that they are to have.
+    pub fn new<'a>(
+        cameras: impl Iterator<Item = (&'a str, bool)> + Clone,
+        state_parts: Vec<(String, usize)>,
+        given: &[(String, String)],
+    ) -> Self {
+        let depth_cameras =
+            BTreeSet::from_iter(cameras.clone().filter(|camera| camera.1).map(|(name, _)| name.to_owned()));
         let keys = |camera: &str| {
             if let Some((_, key)) = given.iter().find(|(named, _)| named == camera) {
                 return Vec::from_iter((!key.is_empty()).then(|| short(key).into()));
             }
             let usual: &[&str] = match camera {
+                _ if depth_cameras.contains(camera) => &[camera],
                 "primary" => &PRIMARY,
                 "wrist" => &WRIST,
                 _ => &[],
             };
-            let all =
-                usual.iter().map(|&key| key.into()).chain([format!("image_{camera}"), format!("images/{camera}")]);
+            let prefixed = (!depth_cameras.contains(camera)).then(|| format!("image_{camera}"));
+            let all = usual.iter().map(|&key| key.into()).chain(prefixed).chain([format!("images/{camera}")]);
             all.filter(|key| given.iter().all(|(_, taken)| short(taken) != key)).collect()
         };
-        let cameras = cameras.map(|camera| (camera.into(), keys(camera))).collect();
-        Self { cameras, state: if takes_state { &STATE } else { &[] } }
+        let cameras = cameras.map(|(camera, _)| (camera.into(), keys(camera))).collect();
+        Self { cameras, state: if state_parts.is_empty() { &[] } else { &STATE }, depth_cameras, state_parts }
+    }
+
+    /// A camera's pictures, if one of `keys` is sent, and whether they have an axis for the frames.
+    fn pictures(
+        &self,
+        fields: &mut Fields,
+        camera: &str,
+        keys: &[impl AsRef<str>],
+    ) -> Result<Option<(Vec<Picture>, bool)>> {
+        let read = if self.depth_cameras.contains(camera) { Array::depths } else { Array::pictures };
+        array(fields, keys)?.map(read).transpose()
     }
 
     pub fn read(&self, mut fields: Fields) -> Result<Query> {
@@ -128,12 +151,12 @@ impl Keys {
         task.instruction = text(&mut fields, &["prompt", "instruction"])?.filter(|text| !text.is_empty());
         let (mut images, mut has_history) = (Vec::new(), false);
         for (camera, keys) in &self.cameras {
-            if let Some((pictures, has_axis)) = array(&mut fields, keys)?.map(Array::pictures).transpose()? {
+            if let Some((pictures, has_axis)) = self.pictures(&mut fields, camera, keys)? {
                 has_history |= has_axis;
                 images.push((camera, pictures));
             }
             let goal = format!("goal/{camera}");
-            match array(&mut fields, &[&goal])?.map(Array::pictures).transpose()? {
+            match self.pictures(&mut fields, camera, &[&goal])? {
                 Some((mut pictures, false)) => {
                     task.goals.extend(pictures.pop().map(|picture| (camera.clone(), picture)))
                 }
@@ -214,6 +237,14 @@ impl Keys {
 
     /// The parts of the state, each with a row for every frame.
     fn states(&self, fields: &mut Fields) -> Result<Vec<Vec<Vec<f32>>>> {
+        let is_sent = |(key, _): &(String, usize)| !STATE.contains(&&**key) && fields.entries.contains_key(key);
+        if self.state_parts.iter().any(is_sent) {
+            let part = |(key, length): &(String, usize)| match array(fields, &[key])?.map(Array::rows).transpose()? {
+                Some(rows) if rows[0].len() == *length => Ok(rows),
+                _ => Err(Failure::about(key, format!("is a part of the state, and must be {length} numbers"))),
+            };
+            return self.state_parts.iter().map(part).collect();
+        }
         let parts = match array(fields, self.state)? {
             None if !self.state.is_empty() => {
                 STATE_PARTS.iter().map(|key| array(fields, &[key])).collect::<Result<_>>()?

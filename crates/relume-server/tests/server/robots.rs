@@ -165,3 +165,30 @@ fn noise_is_drawn_for_each_request_unless_it_has_a_seed() {
         assert!(!twice(fields.clone()) && twice(with(fields, json!({ "seed": 3 }))));
     }
 }
+
+#[test]
+fn depth_and_the_parts_of_the_state_come_under_their_own_keys() {
+    let policy = open("octo-stacked-bins").load_policy(&Default::default()).unwrap();
+    let (mut task, mut seen) = (Task::default(), frame(10));
+    task.goals = frame(3).images;
+    seen.images.insert("wrist".into(), seen.images["primary"].clone());
+    seen.images.insert("depth_primary".into(), Picture::of_depth(2, 1, vec![0.5, 300.0]).unwrap());
+    seen.proprio = vec![0.1, 0.2, 0.3, 1.5, -1.5];
+    let expected = policy.episode(&task, &Default::default()).unwrap().step(&seen).unwrap().next;
+
+    let server = robot(policy, PolicyOptions::default(), |_| {});
+    let usual = json!({ "wrist_image": pixel(10), "goal/primary": pixel(3), "seed": 0, "depth_primary": [[0.5, 300]] });
+    for fields in [
+        json!({ "state": seen.proprio }),
+        json!({ "joints": [1.5, -1.5], "proprio": [0.1, 0.2, 0.3], "depth_primary": [[[0.5], [300]]] }),
+    ] {
+        assert_eq!(act(&mut Client::of(&server), 10, with(usual.clone(), fields)), expected);
+    }
+    for (fields, said) in [
+        (json!({ "joints": [1.5, -1.5] }), "proprio is a part of the state, and must be 3 numbers"),
+        (json!({ "state": seen.proprio, "depth_primary": pixel(1) }), "depth must be [H, W]"),
+    ] {
+        let (status, body) = refusal(&server, with(usual.clone(), fields));
+        assert!(status == 400 && body.contains(said), "{body}");
+    }
+}

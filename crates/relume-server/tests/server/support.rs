@@ -18,7 +18,7 @@ pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures").join(name)
 }
 
-fn open(name: &str) -> Checkpoint {
+pub fn open(name: &str) -> Checkpoint {
     let mut options = OpenOptions::default();
     options.tokenizer = Some(fixture("spiece.model").display().to_string());
     Checkpoint::open(fixture(name).join("model"), &options).unwrap()

@@ -23,9 +23,11 @@ impl Policy {
             let mut observation = Observation { proprio: vec![0.0; interface.proprio], ..Observation::default() };
             for camera in &interface.cameras {
                 let rgb = (0..3 * camera.width * camera.height).map(|i| ((i + step).wrapping_mul(40_503) >> 7) as u8);
-                observation
-                    .images
-                    .insert(camera.name.clone(), Picture::new(camera.width, camera.height, rgb.collect())?);
+                let picture = match camera.is_depth {
+                    true => Picture::of_depth(camera.width, camera.height, rgb.step_by(3).map(f32::from).collect()),
+                    false => Picture::new(camera.width, camera.height, rgb.collect()),
+                };
+                observation.images.insert(camera.name.clone(), picture?);
             }
             if is_prepared {
                 episode.prepare()?;

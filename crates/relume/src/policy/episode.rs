@@ -8,6 +8,9 @@ use super::Policy;
 use super::inputs::{Observation, Task};
 use crate::{Error, Result, setting};
 
+/// Each takes working memory in the head.
+const MOST_SAMPLES: usize = 4096;
+
 /// How an episode is run.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -56,11 +59,13 @@ struct Progress {
     chunks: Vec<VecDeque<Vec<f32>>>,
     /// The steps until the model is asked again.
     waits: usize,
+    /// The key of the last chunk, unless nothing has been observed.
+    last_key: Option<Key>,
 }
 
 impl Progress {
     fn new(policy: &Policy, options: &EpisodeOptions) -> Self {
-        Self { key: Key::new(options.seed, policy.0.facts.partitionable), chunks: Vec::new(), waits: 0 }
+        Self { key: Key::new(options.seed, policy.0.facts.partitionable), chunks: Vec::new(), waits: 0, last_key: None }
     }
 }
 
@@ -111,7 +116,7 @@ impl Episode {
     /// Forgets the frames and the chunks, so that the next step is like a first. The task stays, and the noise goes on.
     pub fn clear_history(&mut self) {
         self.rollout.clear_history();
-        self.progress = Progress { key: self.progress.key, chunks: Vec::new(), waits: 0 };
+        self.progress = Progress { key: self.progress.key, chunks: Vec::new(), waits: 0, last_key: None };
     }
 
     /// Draws its noise from here on as an episode with this seed would from its start. The history stays.
@@ -123,9 +128,10 @@ impl Episode {
     /// One control step: adds the observation to the history, and says what to do. A step that fails changes nothing.
     pub fn step(&mut self, observation: &Observation) -> Result<Actions> {
         let (observation, mut progress) = (observation.checked(self.policy.interface(), true)?, self.progress.clone());
-        if let Some(chunk) = self.rollout.step(observation, (progress.waits == 0).then(|| progress.key.split()))? {
+        let key = (progress.waits == 0).then(|| progress.key.split());
+        if let Some(chunk) = self.rollout.step(observation, key)? {
             progress.chunks.push(chunk.into());
-            progress.waits = self.options.execute;
+            (progress.waits, progress.last_key) = (self.options.execute, key);
         }
         progress.waits -= 1;
 
@@ -156,7 +162,21 @@ impl Episode {
             window.iter().zip(1..).map(|(frame, number)| frame.checked(self.policy.interface(), number == count));
         let key = Progress::new(&self.policy, &self.options).key;
         let chunk = self.rollout.predict(&checked.collect::<Result<Vec<_>>>()?, key)?;
+        self.progress.last_key = Some(key);
         Ok(Actions { next: chunk[0].clone(), chunk })
+    }
+
+    /// `count` chunks for the frames of the last [`step`](Self::step) or [`predict`](Self::predict), as
+    /// `[count, horizon, numbers]`. Only the head runs again, and the episode goes on as it would have.
+    ///
+    /// They are Octo's for `sample_shape=(count,)` and the key of the last chunk, so asking twice gives the same.
+    /// A head that regresses has only one answer, which is repeated.
+    pub fn sample(&mut self, count: usize) -> Result<Vec<Vec<Vec<f32>>>> {
+        if !(1..=MOST_SAMPLES).contains(&count) {
+            return Err(Error::input(format!("the number of samples must be from 1 to {MOST_SAMPLES}")));
+        }
+        let nothing = || Error::input("the episode has observed nothing yet").remedy("step or predict first");
+        self.rollout.sample(self.progress.last_key.ok_or_else(nothing)?, count)
     }
 }
 

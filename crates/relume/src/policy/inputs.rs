@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use relume_models::policy::{self, Image, PolicyInterface};
+use relume_models::policy::{self, DepthImage, Image, PolicyInterface};
 
 use crate::{Error, Picture, Result};
 
@@ -22,7 +22,7 @@ pub struct Task {
 pub struct Observation {
     /// By camera, at any size.
     pub images: BTreeMap<String, Picture>,
-    /// In the dataset's units. Empty for a policy that takes none.
+    /// In the dataset's units, and in the order of the policy's `proprio_parts`. Empty for a policy that takes none.
     pub proprio: Vec<f32>,
     /// Whether it only fills a window that is given to [`Episode::predict`](crate::Episode::predict), and is to be
     /// ignored: a false in `timestep_pad_mask`.
@@ -33,6 +33,7 @@ pub struct Observation {
 
 impl Task {
     pub(super) fn checked(&self, interface: &PolicyInterface) -> Result<policy::Task<'_>> {
+        check_kinds(&self.goals, interface)?;
         for name in self.goals.keys() {
             if !interface.camera(name)?.takes_goal {
                 return Err(Error::input(format!("the policy takes no goal image for the camera {name}")));
@@ -45,7 +46,9 @@ impl Task {
             None if takes_task && self.goals.is_empty() => {
                 Err(Error::input("the policy needs a task").remedy("give an instruction or a goal image"))
             }
-            instruction => Ok(policy::Task { instruction, goals: images(&self.goals) }),
+            instruction => {
+                Ok(policy::Task { instruction, goals: images(&self.goals), goal_depths: depths(&self.goals) })
+            }
         }
     }
 }
@@ -57,7 +60,8 @@ impl Observation {
         if let Some(camera) = interface.cameras.first().filter(|_| pictures.is_empty()) {
             return Err(Error::input(format!("the observation has no image; give one for the camera {}", camera.name)));
         }
-        pictures.keys().chain(masked).try_for_each(|name| interface.camera(name).map(drop))?;
+        check_kinds(pictures, interface)?;
+        masked.iter().try_for_each(|name| interface.camera(name).map(drop))?;
         if proprio.len() != interface.proprio {
             let (given, wanted) = (proprio.len(), interface.proprio);
             return Err(Error::input(format!("the policy takes {wanted} numbers of proprio, and was given {given}")));
@@ -71,11 +75,34 @@ impl Observation {
             return Err(Error::input("the newest frame is masked").remedy(remedy));
         }
         let masked = masked.iter().map(String::as_str).collect();
-        Ok(policy::Observation { images: images(pictures), proprio, is_padding: *is_padding, masked })
+        Ok(policy::Observation {
+            images: images(pictures),
+            depths: depths(pictures),
+            proprio,
+            is_padding: *is_padding,
+            masked,
+        })
     }
+}
+
+fn check_kinds(pictures: &BTreeMap<String, Picture>, interface: &PolicyInterface) -> Result<()> {
+    let kind = |is_depth| if is_depth { "depth" } else { "colours" };
+    pictures.iter().try_for_each(|(name, picture)| {
+        match (interface.camera(name)?.is_depth, picture.depth().is_some()) {
+            (wanted, given) if wanted != given => {
+                Err(Error::input(format!("the camera {name} takes {}, and was given {}", kind(wanted), kind(given))))
+            }
+            _ => Ok(()),
+        }
+    })
+}
+
+fn depths(pictures: &BTreeMap<String, Picture>) -> BTreeMap<&str, DepthImage<'_>> {
+    let image = |it| Some(DepthImage { width: Picture::width(it), height: it.height(), values: it.depth()? });
+    pictures.iter().filter_map(|(camera, picture)| Some((&**camera, image(picture)?))).collect()
 }
 
 fn images(pictures: &BTreeMap<String, Picture>) -> BTreeMap<&str, Image<'_>> {
     let image = |it| Image { width: Picture::width(it), height: it.height(), rgb: it.rgb() };
-    pictures.iter().map(|(camera, picture)| (&**camera, image(picture))).collect()
+    pictures.iter().filter(|(_, it)| it.depth().is_none()).map(|(camera, it)| (&**camera, image(it))).collect()
 }

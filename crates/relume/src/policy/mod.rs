@@ -1,15 +1,17 @@
 //! Robot policies: from pictures and an instruction to actions in the robot's units.
 
+mod batch;
 mod bench;
 mod episode;
 mod inputs;
 
 use std::sync::Arc;
 
-pub use relume_models::policy::{Camera, PolicyInterface};
+pub use relume_models::policy::{Camera, PolicyInterface, ProprioPart};
 use relume_models::policy::{Facts, PolicyModel, Tensors};
 use relume_text::Tokenizer;
 
+pub use self::batch::EpisodeBatch;
 pub use self::episode::{Actions, Episode, EpisodeOptions};
 pub use self::inputs::{Observation, Task};
 use crate::engine::Engine;

@@ -12,6 +12,7 @@ use serde_json::Value;
 use crate::support::fixture;
 
 const DIFFUSION: &str = "octo-15-wrist-goal-padded";
+const DISCRETE: &str = "octo-discrete";
 const PROPRIO: &str = "octo-10-proprio-l1-goal";
 
 fn load(name: &str) -> Policy {
@@ -102,8 +103,8 @@ fn sensed(observation: &Observation) -> policy::Observation<'_> {
     policy::Observation {
         images: images(&observation.images),
         proprio: &observation.proprio,
-        is_padding: false,
         masked,
+        ..Default::default()
     }
 }
 
@@ -154,7 +155,7 @@ fn rollout(network: Arc<dyn PolicyModel>, policy: &Policy) -> Box<dyn policy::Ro
 
 #[test]
 fn the_cache_gives_what_the_plain_pass_does() {
-    for name in [DIFFUSION, PROPRIO, "octo-mean-of-obs", "octo-old-readouts"] {
+    for name in [DIFFUSION, PROPRIO, "octo-mean-of-obs", "octo-old-readouts", DISCRETE, "octo-resnet"] {
         let (policy, raw_state) = (load(name), [("unnormalized".into(), r#"["proprio"]"#.into())]);
         let (interface, cpu) = (policy.interface(), relume_compute::Cpu::new(Default::default()).unwrap());
         let plain = network(name, relume_compute::Reference, &raw_state);
@@ -166,7 +167,7 @@ fn the_cache_gives_what_the_plain_pass_does() {
             let mut task = goal.map(|seed| shown(&policy, seed)).unwrap_or_default();
             task.goals.retain(|camera, _| interface.camera(camera).unwrap().takes_goal);
             task.instruction = instruction.map(String::from);
-            cached.begin(&policy::Task { instruction, goals: images(&task.goals) }).unwrap();
+            cached.begin(&policy::Task { instruction, goals: images(&task.goals), ..Default::default() }).unwrap();
             let mut frames = vec![observation(&policy, 0); interface.window - 1];
             frames.iter_mut().for_each(|frame| frame.is_padding = true);
             for step in 0..4 {
@@ -192,7 +193,7 @@ fn each_step_splits_a_key_off_the_seeds() {
     let options = options(|options| options.dataset = policy.interface().datasets.last().cloned());
     let mut episode = policy.episode(&task, &options).unwrap();
     let mut reference = rollout(network(DIFFUSION, relume_compute::Reference, &[]), &policy);
-    reference.begin(&policy::Task { instruction: None, goals: images(&task.goals) }).unwrap();
+    reference.begin(&policy::Task { goals: images(&task.goals), ..Default::default() }).unwrap();
     for frame in (0..3).map(|step| observation(&policy, step)) {
         let expected = reference.step(sensed(&frame), Some(key.split())).unwrap().unwrap();
         assert_close(&episode.step(&frame).unwrap().chunk.concat(), &expected.concat());
@@ -307,4 +308,102 @@ fn preparing_changes_no_action() {
             assert_eq!(eager.step(&seen).unwrap(), plain.step(&seen).unwrap(), "{name}, step {step}");
         }
     }
+}
+
+fn output(outputs: &[(String, relume::Tensor)], name: &str) -> Vec<f32> {
+    outputs.iter().find(|(own, _)| own == name).unwrap().1.to_f32()
+}
+
+/// JAX draws the noise of a `sample_shape` as it does that of a batch.
+#[test]
+fn samples_are_the_rows_of_a_batch_of_one_observation() {
+    for name in [DIFFUSION, DISCRETE, "octo-resnet"] {
+        let policy = load(name);
+        let (task, frame) = (shown(&policy, 70), observation(&policy, 1));
+        let options = options(|options| options.dataset = policy.interface().datasets.last().cloned());
+        let mut episode = policy.episode(&task, &options).unwrap();
+        assert!(episode.sample(3).unwrap_err().to_string().contains("observed nothing"));
+        let alone = episode.predict(std::slice::from_ref(&frame)).unwrap().chunk;
+        assert_eq!(episode.sample(1).unwrap(), [alone]);
+        assert!(episode.sample(0).is_err() && episode.sample(usize::MAX).is_err());
+
+        let tensor = |dtype, shape: &[usize], row: &[u8]| {
+            relume::Tensor::from_bytes(dtype, &[&[3], shape].concat(), row.repeat(3)).unwrap()
+        };
+        let mut batch = vec![("observation/timestep_pad_mask".to_owned(), tensor("u8", &[1], &[1]))];
+        for relume::Camera { name, width, height, .. } in &policy.interface().cameras {
+            let seen = tensor("u8", &[1, *height, *width, 3], frame.images[name].rgb());
+            batch.push((format!("observation/image_{name}"), seen));
+            batch.push((format!("task/image_{name}"), tensor("u8", &[*height, *width, 3], task.goals[name].rgb())));
+        }
+        batch.push(("seed".into(), relume::Tensor::from_bytes("i64", &[1], 5_i64.to_le_bytes().to_vec()).unwrap()));
+        let batch = Vec::from_iter(batch.iter().map(|(name, tensor)| (&**name, tensor.clone())));
+        let expected = output(&policy.forward(&batch, options.dataset.as_deref()).unwrap(), "actions_unnormalized");
+        let samples = episode.sample(3).unwrap();
+        assert_close(&samples.concat().concat(), &expected);
+        assert_eq!(samples[0] == samples[1], name == "octo-resnet");
+    }
+}
+
+#[test]
+fn each_environment_of_a_batch_acts_as_it_would_alone() {
+    let policy = load(DIFFUSION);
+    let tasks = [told("cat"), shown(&policy, 70)];
+    let mut batch = policy.episodes(&tasks, &options(|options| options.execute = 2)).unwrap();
+    let alone = |index: usize| {
+        let options = options(|options| (options.execute, options.seed) = (2, 5 + index as u64));
+        run(&mut policy.episode(&tasks[index], &options).unwrap(), &policy, 4)
+    };
+    let expected = [alone(0), alone(1)];
+    for step in 0..4 {
+        let frame = observation(&policy, step);
+        let error = batch.step(&[frame.clone(), Observation::default()]).unwrap_err().to_string();
+        assert!(error.contains("environment 1") && error.contains("no image"), "{error}");
+        assert!(batch.step(std::slice::from_ref(&frame)).is_err());
+        assert_eq!(batch.step(&[frame.clone(), frame]).unwrap(), expected.each_ref().map(|steps| steps[step].clone()));
+        batch.episodes()[0].sample(2).unwrap();
+    }
+}
+
+#[test]
+fn depth_and_other_keys_of_the_state_reach_the_model_unscaled() {
+    let policy = load("octo-stacked-bins");
+    let interface = policy.interface();
+    let parts = Vec::from_iter(interface.proprio_parts.iter().map(|part| (&*part.name, part.length)));
+    assert_eq!(parts, [("proprio", 3), ("joints", 2)]);
+    let (colour, depth) = (picture(1, 36, 32), Vec::from_iter((0..36 * 32).map(|pixel| (pixel % 200) as f32 + 0.5)));
+    let (mut task, mut frame) = (Task::default(), Observation::default());
+    task.goals.insert("primary".into(), colour.clone());
+    frame.images.extend(["primary", "wrist", "depth_primary"].map(|camera| (camera.into(), colour.clone())));
+    let mean = numbers(&statistics("octo-stacked-bins")["proprio"]["mean"]);
+    frame.proprio = vec![mean[0], mean[1], 0.0, 0.9, -1.4];
+    let mut episode = policy.episode(&task, &options(|options| options.dataset = None)).unwrap();
+    let error = episode.step(&frame).unwrap_err().to_string();
+    assert!(error.contains("depth_primary takes depth, and was given colours"), "{error}");
+    assert!(Picture::of_depth(1, 1, vec![f32::NAN]).is_err());
+
+    let floats = |shape: &[usize], values: &[f32]| {
+        relume::Tensor::from_bytes("f32", shape, values.iter().flat_map(|value| value.to_le_bytes()).collect()).unwrap()
+    };
+    let colours = Vec::from_iter(colour.rgb().iter().map(|&byte| f32::from(byte)));
+    let batch = [
+        ("observation/timestep_pad_mask", floats(&[1, 1], &[1.0])),
+        ("observation/image_primary", floats(&[1, 1, 32, 36, 3], &colours)),
+        ("observation/image_wrist", floats(&[1, 1, 32, 36, 3], &colours)),
+        ("observation/depth_primary", floats(&[1, 1, 32, 36, 1], &depth)),
+        ("observation/proprio", floats(&[1, 1, 3], &[0.0; 3])),
+        ("observation/joints", floats(&[1, 1, 2], &[0.9, -1.4])),
+        ("task/image_primary", floats(&[1, 32, 36, 3], &colours)),
+        ("seed", relume::Tensor::from_bytes("i64", &[1], 5_i64.to_le_bytes().to_vec()).unwrap()),
+    ];
+    let mut chunk = |depth: Result<Picture, _>| {
+        frame.images.insert("depth_primary".into(), depth.unwrap());
+        episode.predict(std::slice::from_ref(&frame)).unwrap().chunk.concat()
+    };
+    let expected = output(&policy.forward(&batch, None).unwrap(), "actions_unnormalized");
+    assert_close(&chunk(Picture::of_depth(36, 32, depth)), &expected);
+    // A flat wall is one at any size.
+    let [small, large] = [[5, 3], [100, 77]].map(|[w, h]| chunk(Picture::of_depth(w, h, vec![90.0; w * h])));
+    assert_close(&small, &large);
+    assert_ne!(small, expected);
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Once;
 
 use anyhow::{Context, Result, bail, ensure};
-use relume::{Observation, Picture, PolicyInterface};
+use relume::{Camera, Observation, Picture, PolicyInterface};
 
 use crate::terminal;
 
@@ -14,6 +14,7 @@ use crate::terminal;
 pub struct Frames {
     /// Each camera's files, oldest first.
     files: BTreeMap<String, Vec<PathBuf>>,
+    policy: PolicyInterface,
     proprio: Vec<Vec<f32>>,
     pub count: usize,
     /// Whether they came as a folder.
@@ -62,7 +63,7 @@ impl Frames {
             "the policy sees up to {} frames at once, and was given {count}; give their folder to run them as an episode",
             policy.window
         );
-        Ok(Self { files, proprio, count, is_episode })
+        Ok(Self { files, policy: policy.clone(), proprio, count, is_episode })
     }
 
     pub fn has_camera(&self, name: &str) -> bool {
@@ -78,7 +79,7 @@ impl Frames {
     pub fn read(&self, index: usize) -> Result<Observation> {
         let mut observation = Observation::default();
         for (camera, files) in &self.files {
-            observation.images.insert(camera.clone(), picture(&files[index])?);
+            observation.images.insert(camera.clone(), picture(self.policy.camera(camera)?, &files[index])?);
         }
         observation.proprio = self.proprio.get(index).cloned().unwrap_or_default();
         Ok(observation)
@@ -113,9 +114,9 @@ fn by_number(name: &str) -> Vec<u8> {
 }
 
 /// Warns once, as a camera's frames are all alike.
-pub fn picture(path: &Path) -> Result<Picture> {
+pub fn picture(camera: &Camera, path: &Path) -> Result<Picture> {
     static WARNED: Once = Once::new();
-    let picture = Picture::open(path)?;
+    let picture = Picture::open_for(camera, path)?;
     if let Some(warning) = picture.warning() {
         WARNED.call_once(|| terminal::warn(format!("{}: {warning}", path.display())));
     }

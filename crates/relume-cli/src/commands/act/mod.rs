@@ -29,7 +29,7 @@ pub struct Args {
     /// Whose statistics give the units, where the checkpoint has several
     #[arg(long, value_name = "NAME")]
     dataset: Option<String>,
-    /// Of the diffusion head's noise, as JAX takes it
+    /// Of the head's noise, as JAX takes it
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
     /// Leave out the crop that `inspect` shows, for frames that had it already
@@ -111,7 +111,8 @@ impl Args {
         for argument in &self.goal_image {
             let (camera, path) = camera_and_path(argument, interface)?;
             ensure!(!task.goals.contains_key(&camera), "the camera {camera} has two goal images; give one");
-            task.goals.insert(camera, picture(path.as_ref())?);
+            let picture = picture(interface.camera(&camera)?, &path)?;
+            task.goals.insert(camera, picture);
         }
         Ok(task)
     }

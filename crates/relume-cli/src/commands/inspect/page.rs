@@ -98,15 +98,20 @@ fn describe_graph(page: &mut Vec<String>, graph: &GraphReport, list_all: bool) {
 
 fn describe_policy(page: &mut Vec<String>, policy: &PolicyInterface) {
     let PolicyInterface { cameras, proprio, instruction_tokens, window, horizon, action_dim, datasets, .. } = policy;
-    let cameras = cameras.iter().map(|Camera { name, width, height, takes_goal, crop, .. }| {
-        let crop = crop.map_or("no crop".into(), |area| format!("cropped to the middle {:.0}%", 100.0 * area));
+    let cameras = cameras.iter().map(|Camera { name, width, height, is_depth, takes_goal, crop, .. }| {
+        let crop = crop.map_or(if *is_depth { "depth" } else { "no crop" }.into(), |area| {
+            format!("cropped to the middle {:.0}%", 100.0 * area)
+        });
         format!(
             "camera {name}: {width}×{height}, {crop}{}",
             if *takes_goal { ", and optionally a goal image" } else { "" }
         )
     });
+    let parts = Vec::from_iter(policy.proprio_parts.iter().map(|part| format!("{} of {}", part.length, part.name)));
+    let has_other_keys = policy.proprio_parts.iter().any(|part| part.name != "proprio");
+    let parts = if has_other_keys { format!(": {}", parts.join(", then ")) } else { String::new() };
     let others = [
-        (*proprio > 0).then(|| format!("proprio: {proprio} numbers")),
+        (*proprio > 0).then(|| format!("proprio: {proprio} numbers{parts}")),
         instruction_tokens.map(|tokens| format!("instruction: up to {tokens} tokens")),
         Some(format!("history: a window of {window}")),
     ];

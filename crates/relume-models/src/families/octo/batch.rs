@@ -36,7 +36,8 @@ pub fn forward<B: Backend>(
         reported.iter().try_for_each(|&group| model.read(&outputs, group, s, &mut readouts))?;
         let embedding = model.embedding(&outputs, window - 1, s)?;
         let mut sample = |live| {
-            model.head.sample(b, c, &embedding, Noise { key, row, rows, window, live }, TimeEmbedding::Computed, s)
+            let noise = Noise { key, samples: row..row + 1, rows, window, live };
+            model.head.sample(b, c, &embedding, noise, TimeEmbedding::Computed, s)
         };
         actions.extend(sample(c.action_dim)?);
         restored.extend(scale.unnormalise(&sample(scale.length())?, c.action_dim)?.concat());

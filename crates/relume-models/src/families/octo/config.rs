@@ -5,17 +5,16 @@ use std::collections::BTreeMap;
 use relume_diagnostic::Result;
 use serde::{Deserialize, Serialize};
 
+use super::bins::Bins;
 use super::resize::Crop;
 use super::statistics::{Scale, Scheme, Statistics};
 use super::tokenizer::{Input, Tokenizer};
 use crate::contract::MOST_LAYERS;
-use crate::contract::policy::{Camera, Facts, PolicyInterface};
+use crate::contract::policy::{Camera, Facts, PolicyInterface, ProprioPart};
 use crate::contract::{Fields, check, check_sizes};
 use crate::families::t5;
 
 pub const POOLING_HEADS: usize = 8;
-/// Starts the name of a camera's array.
-pub const IMAGE: &str = "image_";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Config {
@@ -37,8 +36,11 @@ pub struct Config {
     /// The group of tokens that the head reads, or `obs` for all that are observed.
     pub readout_key: String,
     pub attention_pooling: bool,
-    /// Without it, the head regresses the actions.
+    /// Without this or `discrete`, the head regresses the actions.
     pub diffusion: Option<Diffusion>,
+    pub discrete: Option<Discrete>,
+    /// Divides a discrete head's logits. At 0, the likeliest bin is taken.
+    pub temperature: f32,
     pub horizon: usize,
     pub action_dim: usize,
     pub max_action: f32,
@@ -89,6 +91,13 @@ pub struct Diffusion {
     pub layer_norm: bool,
 }
 
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Discrete {
+    /// The tokens that it reads. Each gives the logits of an equal share of a chunk.
+    pub tokens: usize,
+    pub bins: Bins,
+}
+
 /// A group of the tokens that each frame has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Group {
@@ -128,7 +137,30 @@ impl Config {
         names.sort();
         check(names.is_sorted_by(|a, b| a < b), "two groups of tokens have one name")?;
         let key = &self.readout_key;
-        check(self.groups().any(|group| self.head_reads(group)), format!("the head reads {key}, which no tokens are"))
+        check(self.groups().any(|group| self.head_reads(group)), format!("the head reads {key}, which no tokens are"))?;
+        match self.discrete {
+            Some(discrete) => self.check_discrete(discrete),
+            None => check(self.temperature == 1.0, "temperature is for a discrete head, and this is none"),
+        }
+    }
+
+    fn check_discrete(&self, Discrete { tokens, bins }: Discrete) -> Result<()> {
+        let (numbers, key) = (self.horizon * self.action_dim, &self.readout_key);
+        check(self.diffusion.is_none(), "the head cannot be both discrete and a diffusion")?;
+        check_sizes(&[("vocab_size", bins.count), ("the head's tokens", tokens)])?;
+        check_sizes(&[("the head's logits", numbers.saturating_mul(bins.count))])?;
+        check(numbers.is_multiple_of(tokens), "the head's tokens do not divide the numbers of a chunk")?;
+        check(self.temperature >= 0.0 && self.temperature.is_finite(), "temperature must be 0 or more")?;
+        let has_tokens = self.groups().any(|group| self.name(group) == *key && self.tokens(group) == tokens);
+        check(
+            self.attention_pooling || has_tokens,
+            format!("without use_map, the discrete head needs {key} to be one group of {tokens} tokens"),
+        )
+    }
+
+    /// The vectors that the head is given for a frame.
+    pub fn head_tokens(&self) -> usize {
+        self.discrete.map_or(1, |discrete| discrete.tokens)
     }
 
     /// In their order within a frame.
@@ -173,12 +205,11 @@ impl Config {
         Vec::from_iter(self.inputs().iter().map(|input| &*input.name)).join(", ")
     }
 
-    /// Their names, heights and widths.
-    pub fn cameras(&self) -> impl Iterator<Item = (&str, [usize; 2])> {
-        self.inputs().into_iter().filter_map(|input| match input.shape[..] {
-            [height, width, 3] => Some((input.name.strip_prefix(IMAGE)?, [height, width])),
-            _ => None,
-        })
+    /// Each one's array, name, and height and width. Those in colour come before those of depth.
+    pub fn cameras(&self) -> impl Iterator<Item = (&Input, &str, [usize; 2])> {
+        let mut inputs = self.inputs();
+        inputs.sort_by_key(|input| !input.is_colour());
+        inputs.into_iter().filter_map(|input| input.camera().map(|(name, size)| (input, name, size)))
     }
 
     pub fn crop_of(&self, camera: &str) -> Option<Crop> {
@@ -196,28 +227,36 @@ impl Config {
 
     /// That of an array for which the model has room for `length` numbers.
     pub fn scale(&self, dataset: Option<&str>, array: &str, length: usize) -> Result<Scale> {
+        let entry = self.statistics.entry(dataset, array)?;
+        // Octo's loader scales these two alone, and keeps no statistics of other keys.
+        if !["action", "proprio"].contains(&array) && entry.is_absent() {
+            return Ok(Scale::identity(length));
+        }
         let scheme = match self.normalization {
             _ if self.unnormalized.iter().any(|name| name == array) => Scheme::None,
             Normalization::Normal => Scheme::Normal,
             Normalization::Bounds if self.percentile_bounds => Scheme::Bounds(["p01", "p99"]),
             Normalization::Bounds => Scheme::Bounds(["min", "max"]),
         };
-        self.statistics.entry(dataset, array)?.scale(scheme, length, array == "action" || self.pads_proprio)
+        entry.scale(scheme, length, array == "action" || self.pads_proprio)
     }
 
     pub fn facts(&self) -> Facts {
-        let camera = |(name, [height, width]): (&str, [usize; 2])| Camera {
+        let camera = |(input, name, [height, width]): (&Input, &str, [usize; 2])| Camera {
             name: name.into(),
             width,
             height,
-            takes_goal: self
-                .goals()
-                .contains(&&Input { name: format!("{IMAGE}{name}"), shape: vec![height, width, 3] }),
+            is_depth: !input.is_colour(),
+            takes_goal: self.goals().contains(&input),
             crop: self.crop_of(name).map(|crop| crop.scale.min(1.0)),
         };
         let interface = PolicyInterface {
             cameras: self.cameras().map(camera).collect(),
             proprio: self.proprio_inputs().map(|(_, length)| length).sum(),
+            proprio_parts: self
+                .proprio_inputs()
+                .map(|(name, length)| ProprioPart { name: name.into(), length })
+                .collect(),
             instruction_tokens: self.language.as_ref().map(|language| language.tokens),
             window: self.window,
             horizon: self.horizon,

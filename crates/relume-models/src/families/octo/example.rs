@@ -47,14 +47,27 @@ impl Example {
         let window = training.get("window_size").and_then(size);
         let window = window.ok_or("nothing gives the window: config.json has no window_size")?;
         let mut observations = Shapes::new();
-        for (camera, sides) in training.get("resize_size").and_then(Value::as_object).into_iter().flatten() {
-            let (height, width) = size(&sides[0])
-                .zip(size(&sides[1]))
-                .ok_or_else(|| format!("config.json: resize_size.{camera} must be [height, width]"))?;
-            observations.insert(format!("image_{camera}"), vec![height, width, 3]);
+        for (key, kind, channels) in [("resize_size", "image", 3), ("depth_resize_size", "depth", 1)] {
+            for (camera, sides) in training.get(key).and_then(Value::as_object).into_iter().flatten() {
+                let (height, width) = size(&sides[0])
+                    .zip(size(&sides[1]))
+                    .ok_or_else(|| format!("config.json: {key}.{camera} must be [height, width]"))?;
+                observations.insert(format!("{kind}_{camera}"), vec![height, width, channels]);
+            }
         }
-        let proprio = proprio.or_else(|| training.get("max_proprio_dim").and_then(size));
-        observations.extend(proprio.map(|length| ("proprio".into(), vec![length])));
+        match training.get("max_proprio_dim") {
+            // Octo's loader knows only `proprio`, so its config has no other place for the lengths of other keys.
+            Some(Value::Object(by_key)) => {
+                for (key, length) in by_key {
+                    let length =
+                        size(length).ok_or_else(|| format!("config.json: max_proprio_dim.{key} must be a length"))?;
+                    observations.insert(key.clone(), vec![length]);
+                }
+            }
+            length => {
+                observations.extend(proprio.or(length.and_then(size)).map(|length| ("proprio".into(), vec![length])));
+            }
+        }
         Ok(Self { window, observations, goals: Shapes::new(), is_from_1_5: false })
     }
 }

@@ -60,6 +60,7 @@ fn of_flax(Parameter { name, shape, stored, .. }: &Parameter) -> Initialiser {
     let inputs = elements / outputs;
     let is_xavier = ["/MlpBlock_0/", "Attention_0/", "/probe", "/cond_encoder/", "/reverse_network/Dense_"];
     match name.rsplit('.').next().unwrap_or_default() {
+        "norm" if within("/gn3/") => Constant(0.0),
         "norm" => Constant(1.0),
         "bias" if within("/MlpBlock_0/") => Normal(1e-6),
         "bias" => Constant(0.0),
@@ -92,10 +93,10 @@ pub fn example_batch(c: &Config) -> Vec<(String, Tensor)> {
         batch.push((name, Tensor::new(dtype, shape, Bytes::new(bytes)).expect("the bytes fit")));
     };
     for (side, axes, inputs) in [("observation", &[c.window][..], c.inputs()), ("task", &[], c.goals())] {
-        for Input { name, shape } in inputs {
+        for input @ Input { name, shape } in inputs {
             add(
                 format!("{side}/{name}"),
-                if shape.len() == 1 { DType::F32 } else { DType::U8 },
+                if input.is_colour() { DType::U8 } else { DType::F32 },
                 &[axes, shape].concat(),
             );
             add(format!("{side}/pad_mask_dict/{name}"), DType::Bool, axes);

@@ -2,26 +2,44 @@
 
 use std::f32::consts::TAU;
 use std::f64::consts::FRAC_PI_2;
+use std::ops::Range;
 
 use relume_compute::Epilogue::{AddTo, Apply, Store};
 use relume_compute::{Activation, Backend, Linear, Result};
 use relume_tensor::Tensor;
 
+use super::bins::Binning;
 use super::config::{self, Config, POOLING_HEADS};
 use super::transformer::{KvCache, Mlp, SelfAttention, span};
 use crate::contract::Weights;
 use crate::contract::policy::Key;
 use crate::layers::stack::Scratch;
 
-/// Makes one vector of several tokens: by a learnt query, or else by their mean.
-pub struct Pool<B: Backend>(Option<(B::Table, SelfAttention<B>, Mlp<B>)>);
+/// Makes the head's input of the tokens that it reads.
+pub enum Pool<B: Backend> {
+    /// A learnt query for each of so many vectors.
+    Attention {
+        probes: B::Table,
+        count: usize,
+        attention: SelfAttention<B>,
+        mlp: Mlp<B>,
+    },
+    Mean,
+    /// A discrete head takes its tokens as they are.
+    None,
+}
 
 impl<B: Backend> Pool<B> {
     pub fn bind(c: &Config, w: &mut Weights<B>) -> Self {
-        Self(c.attention_pooling.then(|| {
-            let attention = SelfAttention::bind(w, "pool.attention.", c.width, POOLING_HEADS);
-            (w.table("pool.probe"), attention, Mlp::bind(w, "pool.mlp.", Activation::GeluTanh))
-        }))
+        if !c.attention_pooling {
+            return if c.discrete.is_some() { Self::None } else { Self::Mean };
+        }
+        Self::Attention {
+            probes: w.table("pool.probe"),
+            count: c.head_tokens(),
+            attention: SelfAttention::bind(w, "pool.attention.", c.width, POOLING_HEADS),
+            mlp: Mlp::bind(w, "pool.mlp.", Activation::GeluTanh),
+        }
     }
 
     pub fn kv_cache(b: &B, c: &Config) -> KvCache<B> {
@@ -31,42 +49,49 @@ impl<B: Backend> Pool<B> {
     /// Of the `rows` in `s.normed`.
     pub fn forward(&self, b: &B, rows: usize, kv: &mut KvCache<B>, s: &mut Scratch<B>) -> Result<B::Buffer> {
         let mut pooled = B::Buffer::default();
-        let Some((probe, attention, mlp)) = &self.0 else {
-            b.select(&s.normed, &[0], &mut pooled);
-            for row in 1..rows as u32 {
-                b.select(&s.normed, &[row], &mut s.hidden);
-                b.add(1.0, &s.hidden, &mut pooled);
+        match self {
+            Self::Attention { probes, count, attention, mlp } => {
+                let all = Vec::from_iter(0..*count as u32);
+                kv.reserve(b, rows)?;
+                b.linear(&attention.key_value, &s.normed, Store(&mut kv.rows));
+                b.append_kv(&kv.rows, &[span(rows, 0, rows)], &mut kv.cache, 0);
+                b.gather(probes, &all, &mut s.normed);
+                b.linear(&attention.query, &s.normed, Store(&mut s.qkv));
+                attention.attend(b, &s.qkv, &[span(*count, 0, rows)], &kv.cache, &mut s.attended);
+                b.linear(&attention.out, &s.attended, Store(&mut s.stream));
+                mlp.forward(b, s);
+                b.select(&s.stream, &all, &mut pooled);
             }
-            b.scale((rows as f32).recip(), &mut pooled);
-            return Ok(pooled);
-        };
-        kv.reserve(b, rows)?;
-        b.linear(&attention.key_value, &s.normed, Store(&mut kv.rows));
-        b.append_kv(&kv.rows, &[span(rows, 0, rows)], &mut kv.cache, 0);
-        b.gather(probe, &[0], &mut s.normed);
-        b.linear(&attention.query, &s.normed, Store(&mut s.qkv));
-        attention.attend(b, &s.qkv, &[span(1, 0, rows)], &kv.cache, &mut s.attended);
-        b.linear(&attention.out, &s.attended, Store(&mut s.stream));
-        mlp.forward(b, s);
-        b.select(&s.stream, &[0], &mut pooled);
+            Self::Mean => {
+                b.select(&s.normed, &[0], &mut pooled);
+                for row in 1..rows as u32 {
+                    b.select(&s.normed, &[row], &mut s.hidden);
+                    b.add(1.0, &s.hidden, &mut pooled);
+                }
+                b.scale((rows as f32).recip(), &mut pooled);
+            }
+            Self::None => b.select(&s.normed, &Vec::from_iter(0..rows as u32), &mut pooled),
+        }
         Ok(pooled)
     }
 }
 
 pub enum Head<B: Backend> {
     Regression(Linear<B>),
+    Discrete(Linear<B>, Binning),
     Diffusion(Box<Diffusion<B>>),
 }
 
 impl<B: Backend> Head<B> {
     pub fn bind(c: &Config, w: &mut Weights<B>) -> Result<Self> {
-        Ok(match c.diffusion {
-            Some(diffusion) => Self::Diffusion(Box::new(Diffusion::bind(diffusion, w)?)),
-            None => Self::Regression(w.linear("", &["regression"])),
+        Ok(match (c.diffusion, c.discrete) {
+            (Some(diffusion), _) => Self::Diffusion(Box::new(Diffusion::bind(diffusion, w)?)),
+            (_, Some(discrete)) => Self::Discrete(w.linear("", &["logits"]), Binning::new(discrete.bins)),
+            _ => Self::Regression(w.linear("", &["regression"])),
         })
     }
 
-    /// `[horizon, action_dim]`, from the `pooled` outputs of the last frame.
+    /// `[samples, horizon, action_dim]`, from the `pooled` outputs of the last frame.
     pub fn sample(
         &self,
         b: &B,
@@ -76,25 +101,33 @@ impl<B: Backend> Head<B> {
         embedding: TimeEmbedding,
         s: &mut Scratch<B>,
     ) -> Result<Vec<f32>> {
-        let mut actions = Vec::new();
-        match self {
+        let mut values = Vec::new();
+        Ok(match self {
             Self::Regression(linear) => {
                 b.linear(linear, pooled, Store(&mut s.hidden));
-                b.read(&s.hidden, &mut actions)?;
-                actions.iter_mut().for_each(|action| *action = c.max_action * (*action / c.max_action).tanh());
+                b.read(&s.hidden, &mut values)?;
+                values.iter_mut().for_each(|action| *action = c.max_action * (*action / c.max_action).tanh());
+                values.repeat(noise.samples.len())
             }
-            Self::Diffusion(diffusion) => b.read(&diffusion.sample(b, c, pooled, noise, embedding, s), &mut actions)?,
-        }
-        Ok(actions)
+            Self::Discrete(linear, bins) => {
+                b.linear(linear, pooled, Store(&mut s.hidden));
+                b.read(&s.hidden, &mut values)?;
+                noise.categorical(&values, bins.count(), c.temperature).map(|bin| bins.decode(bin)).collect()
+            }
+            Self::Diffusion(diffusion) => {
+                b.read(&diffusion.sample(b, c, pooled, noise, embedding, s), &mut values)?;
+                values
+            }
+        })
     }
 }
 
-/// The random numbers of a sample. JAX draws them for every row of a batch and every frame of a window.
-#[derive(Clone, Copy)]
+/// The random numbers of some samples. JAX draws them as one array for all of a batch, or all of a `sample_shape`.
 pub struct Noise {
     /// What `sample_actions` is given as `rng`.
     pub key: Key,
-    pub row: usize,
+    /// Which of that array's `rows` are wanted.
+    pub samples: Range<usize>,
     pub rows: usize,
     pub window: usize,
     /// The dimensions of an action that are denoised. The others are kept noise, as in training.
@@ -102,10 +135,26 @@ pub struct Noise {
 }
 
 impl Noise {
-    /// Those of this row's last frame.
+    /// `[samples, count]`. A row has normals for every frame of the window, and those of the last are used.
     fn next(&mut self, count: usize) -> Vec<f32> {
-        let (key, first) = (self.key.split(), ((self.row + 1) * self.window - 1) * count);
-        (first..first + count).map(|index| key.normal(index, self.rows * self.window * count)).collect()
+        let (key, per_row) = (self.key.split(), self.window * count);
+        let indices = self.samples.clone().flat_map(|row| (row + 1) * per_row - count..(row + 1) * per_row);
+        indices.map(|index| key.normal(index, self.rows * per_row)).collect()
+    }
+
+    /// For each sample, a bin for each row of `logits`, by the Gumbel-max trick.
+    fn categorical(&self, logits: &[f32], bins: usize, temperature: f32) -> impl Iterator<Item = usize> {
+        let choose = move |first: usize, own: &[f32]| {
+            let score = |bin: usize| own[bin] + temperature * self.key.gumbel(first + bin, self.rows * logits.len());
+            let better = |best: (usize, f32), next: (usize, f32)| if next.1 > best.1 { next } else { best };
+            (0..bins).map(|bin| (bin, score(bin))).fold((0, f32::NEG_INFINITY), better).0
+        };
+        self.samples.clone().flat_map(move |row| {
+            logits
+                .chunks_exact(bins)
+                .enumerate()
+                .map(move |(number, own)| choose(row * logits.len() + number * bins, own))
+        })
     }
 }
 
@@ -191,13 +240,14 @@ impl<B: Backend> Diffusion<B> {
         s: &mut Scratch<B>,
     ) -> B::Buffer {
         let [mut x, mut condition, mut low, mut high] = <[B::Buffer; 4]>::default();
-        let (count, live) = (c.horizon * c.action_dim, noise.live);
-        b.linear(&self.from_readout, pooled, Store(&mut condition));
+        let (count, samples, live) = (c.horizon * c.action_dim, noise.samples.len(), noise.live);
+        b.linear(&self.from_readout, pooled, Store(&mut s.hidden));
+        b.select(&s.hidden, &vec![0; samples], &mut condition);
         b.write(&noise.next(count), count, &mut x);
         for (time, &(beta, alpha_bar)) in self.schedule.iter().enumerate().rev() {
             match embedding {
-                TimeEmbedding::Computed => self.time_encoder.forward(b, [time].into_iter(), s),
-                TimeEmbedding::LookedUp => b.gather(&self.time_table, &[time as u32], &mut s.stream),
+                TimeEmbedding::Computed => self.time_encoder.forward(b, std::iter::repeat_n(time, samples), s),
+                TimeEmbedding::LookedUp => b.gather(&self.time_table, &vec![time as u32; samples], &mut s.stream),
             }
             self.estimate_noise(b, &condition, &x, s);
 

@@ -6,7 +6,7 @@ use relume_diagnostic::{Diagnostic, Result};
 use relume_tensor::{DType, Tensor};
 
 use super::config::Config;
-use super::tokenizer::{Encoder, Input, Tokenizer};
+use super::tokenizer::{Input, Tokenizer};
 
 /// By name. Pixels are from 0 to 255.
 pub type Arrays = BTreeMap<String, Tensor>;
@@ -41,8 +41,8 @@ pub struct Frame {
 impl Frame {
     /// Whether the tokens that a tokenizer makes of it are real, if it makes any.
     pub fn is_real_to(&self, tokenizer: &Tokenizer) -> Option<bool> {
-        let is_image = matches!(tokenizer.encoder, Encoder::Stem(_));
-        let is_masked = is_image && tokenizer.inputs.iter().all(|input| self.masked.contains(&input.name));
+        let is_masked =
+            tokenizer.reads_images() && tokenizer.inputs.iter().all(|input| self.masked.contains(&input.name));
         self.inputs.contains_key(&tokenizer.inputs[0].name).then_some(self.is_real && !is_masked)
     }
 }

@@ -4,8 +4,10 @@
 //! pictures, units and history around that.
 
 mod batch;
+mod bins;
 mod cache;
 mod config;
+mod encoders;
 mod example;
 mod export;
 mod fresh;
@@ -24,6 +26,7 @@ mod tokenizer;
 mod tokens;
 mod training;
 mod transformer;
+mod vision;
 
 use std::sync::Arc;
 
@@ -127,6 +130,10 @@ fn title(c: &Config) -> String {
         (12, 768) => " base",
         _ => "",
     };
-    let head = if c.diffusion.is_some() { "diffusion" } else { "regression" };
+    let head = match (c.diffusion, c.discrete) {
+        (Some(_), _) => "diffusion",
+        (_, Some(_)) => "discrete",
+        _ => "regression",
+    };
     format!("Octo {}{size}, {head} head", if c.correct_attention { "1.5" } else { "1.0" })
 }

@@ -1,7 +1,8 @@
 //! Octo's parameters, and where Flax keeps them.
 
-use super::config::{Config, Diffusion, Group, POOLING_HEADS};
-use super::tokenizer::{Encoder, Stem, Tokenizer, depth};
+use super::config::{Config, Diffusion, Discrete, Group, POOLING_HEADS};
+use super::tokenizer::{Encoder, Tokenizer};
+use super::vision::{Layer, Resnet, Stem};
 use crate::contract::{Naming, Role, Step, Stored};
 
 pub const ROOT: &str = "octo_transformer";
@@ -30,8 +31,10 @@ pub fn enumerate(c: &Config) -> Naming {
         let Group::Observed(index) = group else { continue };
         let tokenizer = &c.observations[index];
         table.projection(&name, tokenizer.output()[1]);
-        if let Encoder::Stem(stem) = &tokenizer.encoder {
-            table.stem(&name, tokenizer, stem);
+        match &tokenizer.encoder {
+            Encoder::Stem(stem) => table.stem(&name, tokenizer, stem),
+            Encoder::Resnet(resnet) => table.resnet(&name, tokenizer, resnet),
+            Encoder::Numbers { .. } => {}
         }
     }
     for index in 0..c.layers {
@@ -47,20 +50,26 @@ pub fn enumerate(c: &Config) -> Naming {
         let scope = format!("{HEAD}/map_head");
         table.naming.add(
             "pool.probe",
-            &[1, c.width],
+            &[c.head_tokens(), c.width],
             Role::Embedding,
-            Stored::plain(format!("{scope}/probe"), &[1, 1, c.width]),
+            Stored::plain(format!("{scope}/probe"), &[1, c.head_tokens(), c.width]),
         );
         table.attention("pool", &scope, POOLING_HEADS);
         table.norm("pool.mlp.norm", &format!("{scope}/LayerNorm_0"), c.width);
         table.mlp("pool.mlp", &format!("{scope}/MlpBlock_0"), [c.width, 4 * c.width, c.width]);
     }
-    match c.diffusion {
-        Some(diffusion) => table.diffusion(diffusion),
-        None => table.dense("regression", &format!("{HEAD}/mean_proj"), &[c.width], &[c.horizon * c.action_dim]),
+    let numbers = c.horizon * c.action_dim;
+    match (c.diffusion, c.discrete) {
+        (Some(diffusion), _) => table.diffusion(diffusion),
+        (_, Some(Discrete { tokens, bins })) => {
+            table.dense("logits", &format!("{HEAD}/vocab_proj"), &[c.width], &[numbers / tokens * bins.count]);
+        }
+        _ => table.dense("regression", &format!("{HEAD}/mean_proj"), &[c.width], &[numbers]),
     }
     // The head's thin layers take no time, and their errors would go straight into the actions.
-    let is_thin = |name: &str| name == "regression" || (name.starts_with("diffusion.") && !name.contains(".blocks."));
+    let is_thin = |name: &str| {
+        ["regression", "logits"].contains(&name) || (name.starts_with("diffusion.") && !name.contains(".blocks."))
+    };
     for parameter in table.naming.parameters.iter_mut().filter(|p| p.role == Role::Matrix && is_thin(&p.name)) {
         parameter.role = Role::LowRank;
     }
@@ -113,20 +122,45 @@ impl Table<'_> {
         self.naming.add(format!("{group}.positions"), &[axes.iter().product(), self.c.width], Role::Embedding, stored);
     }
 
+    /// As values, because it is standardised, or cut into a frame's channels and a goal's, before it is packed.
+    fn convolution(&mut self, name: &str, scope: &str, layer: &Layer, has_bias: bool) {
+        self.values(format!("{name}.kernel"), format!("{scope}/kernel"), &layer.kernel_shape());
+        if has_bias {
+            self.values(format!("{name}.bias"), format!("{scope}/bias"), &[layer.outputs]);
+        }
+    }
+
     fn stem(&mut self, group: &str, tokenizer: &Tokenizer, stem: &Stem) {
         let scope = format!("{ROOT}/observation_tokenizers_{}/{}_0", tokenizer.name, stem.class);
-        let mut channels = depth(&tokenizer.inputs) + depth(&tokenizer.goals);
-        for (index, layer) in stem.layers.iter().enumerate() {
-            let (name, convolution) = (format!("{group}.stem.{index}"), format!("{scope}/StdConv_{index}"));
-            // As values, because it is standardised before it is packed.
-            let shape = [layer.kernel, layer.kernel, channels, layer.features];
-            self.values(format!("{name}.kernel"), format!("{convolution}/kernel"), &shape);
-            self.values(format!("{name}.bias"), format!("{convolution}/bias"), &[layer.features]);
-            self.norm(&format!("{name}.norm"), &format!("{scope}/GroupNorm_{index}"), layer.features);
-            channels = layer.features;
+        let (layers, last) = stem.layers(tokenizer.image_shape());
+        for (index, layer) in layers.iter().enumerate() {
+            let name = format!("{group}.stem.{index}");
+            self.convolution(&name, &format!("{scope}/StdConv_{index}"), layer, true);
+            self.norm(&format!("{name}.norm"), &format!("{scope}/GroupNorm_{index}"), layer.outputs);
         }
-        let inputs = [stem.patch, stem.patch, channels];
-        self.dense(&format!("{group}.stem.embedding"), &format!("{scope}/embedding"), &inputs, &[stem.features]);
+        let scope = format!("{scope}/embedding");
+        if layers.is_empty() {
+            self.convolution(&format!("{group}.stem.patches"), &scope, &last, true);
+        } else {
+            self.dense(&format!("{group}.stem.embedding"), &scope, &last.kernel_shape()[..3], &[last.outputs]);
+        }
+    }
+
+    fn resnet(&mut self, group: &str, tokenizer: &Tokenizer, resnet: &Resnet) {
+        let scope = format!("{ROOT}/observation_tokenizers_{}/{}_0", tokenizer.name, resnet.class);
+        let mut add = |name: &str, scope: &str, suffix: &str, layer: &Layer| {
+            self.convolution(&format!("{group}.stem.{name}"), &format!("{scope}/conv{suffix}"), layer, false);
+            self.norm(&format!("{group}.stem.{name}.norm"), &format!("{scope}/gn{suffix}"), layer.outputs);
+        };
+        let layers = resnet.layers(tokenizer.image_shape());
+        add("root", &scope, "_root", &layers.root);
+        for unit in &layers.units {
+            let (name, scope) = (unit.name(), format!("{scope}/{}", unit.name().replace('.', "/")));
+            for (layer, number) in unit.layers.iter().zip(["1", "2", "3"]) {
+                add(&format!("{name}.{number}"), &scope, number, layer);
+            }
+            unit.projection.iter().for_each(|layer| add(&format!("{name}.projection"), &scope, "_proj", layer));
+        }
     }
 
     fn diffusion(&mut self, Diffusion { time_dim, hidden, blocks, layer_norm, .. }: Diffusion) {

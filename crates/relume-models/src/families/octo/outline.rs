@@ -1,7 +1,7 @@
 //! Octo's diagram.
 
 use super::config::Config;
-use super::tokenizer::Tokenizer;
+use super::tokenizer::{Encoder, Tokenizer};
 use crate::contract::outline::{self, Block, Column, Kind, Node, Outline};
 use crate::families::t5;
 
@@ -19,7 +19,12 @@ pub fn of(c: &Config) -> Outline {
         let (Tokenizer { name, inputs, .. }, [_, features]) = (tokenizer, tokenizer.output());
         let shape: Vec<_> = inputs.iter().take(1).flat_map(|input| &input.shape).map(usize::to_string).collect();
         let detail = format!("to {features} features");
-        let stem = Block::new(Kind::Convolution, "Convolutional stem", detail, &format!("obs_{name}"), &[".stem"]);
+        let title = match &tokenizer.encoder {
+            Encoder::Stem(stem) if stem.layers.is_empty() => "Patch embedding",
+            Encoder::Resnet(_) => "ResNet",
+            _ => "Convolutional stem",
+        };
+        let stem = Block::new(Kind::Convolution, title, detail, &format!("obs_{name}"), &[".stem"]);
         let steps =
             (shape.len() == 3).then(|| stem.into()).into_iter().chain([projection(format!("obs_{name}"), features)]);
         Column { input: format!("{name}, {}", shape.join(" × ")), steps: steps.collect(), output: "" }
@@ -40,11 +45,14 @@ fn trunk(c: &Config, inputs: usize) -> Column {
     let layer = vec![norm("blocks.#.attention.norm").before([attention]), norm("blocks.#.mlp.norm").before([mlp])];
     let pooling = Block::new(Kind::Cross, "Attention pooling", "over the readouts", "", &["pool"]);
     let actions = format!("{} actions of {}", c.horizon, c.action_dim);
-    let head = match c.diffusion {
-        Some(own) => {
+    let head = match (c.diffusion, c.discrete) {
+        (Some(own), _) => {
             Block::new(Kind::Head, "Diffusion head", format!("{} steps, {actions}", own.steps), "", &["diffusion"])
         }
-        None => Block::new(Kind::Head, "Regression head", actions, "", &["regression"]),
+        (_, Some(own)) => {
+            Block::new(Kind::Head, "Discrete head", format!("{} bins, {actions}", own.bins.count), "", &["logits"])
+        }
+        _ => Block::new(Kind::Head, "Regression head", actions, "", &["regression"]),
     };
 
     let mut steps = vec![sequence.into(), Node::Repeated { times: c.layers, steps: layer }, norm("norm").into()];

@@ -4,7 +4,7 @@ use std::f32::consts::PI;
 
 use serde::{Deserialize, Serialize};
 
-use crate::contract::policy::Image;
+use crate::contract::policy::{DepthImage, Image};
 
 /// The middle of a picture, which is enlarged to the whole.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -38,10 +38,10 @@ pub fn resize(picture: Image<'_>, [height, width]: [usize; 2], crop: Option<Crop
     let cropping = crop.map(Crop::sides).map(|[down, across]| [zoom(height, down), zoom(width, across)]);
     let values = if [picture.height, picture.width] != [height, width] {
         let taps = [lanczos(picture.height, height), lanczos(picture.width, width)];
-        let resized = filter(picture.rgb, picture.width, &taps);
-        if let Some(taps) = &cropping { filter(&resized, width, taps) } else { resized }
+        let resized = filter::<3, _>(picture.rgb, picture.width, &taps);
+        if let Some(taps) = &cropping { filter::<3, _>(&resized, width, taps) } else { resized }
     } else if let Some(taps) = &cropping {
-        filter(picture.rgb, width, taps)
+        filter::<3, _>(picture.rgb, width, taps)
     } else {
         return picture.rgb.to_vec();
     };
@@ -49,16 +49,26 @@ pub fn resize(picture: Image<'_>, [height, width]: [usize; 2], crop: Option<Crop
     values.into_iter().map(|value| (value.clamp(0.0, 255.0) + 12_582_912.0).to_bits() as u8).collect()
 }
 
-/// Lanczos-3, widened when shrinking so that it also removes what would alias.
+/// `[height, width]`, as Octo's loader resizes depth: bilinear, and never cropped.
+pub fn resize_depth(picture: DepthImage<'_>, [height, width]: [usize; 2]) -> Vec<f32> {
+    let triangle = |inputs, outputs| antialiased(inputs, outputs, 1.0, |x| (1.0 - x.abs()).max(0.0));
+    filter::<1, _>(picture.values, picture.width, &[triangle(picture.height, height), triangle(picture.width, width)])
+}
+
 fn lanczos(inputs: usize, outputs: usize) -> Taps {
+    let sinc = |x: f32| if x.abs() < 1e-3 { 1.0 } else { (PI * x).sin() / (PI * x) };
+    antialiased(inputs, outputs, 3.0, |x| sinc(x) * sinc(x / 3.0))
+}
+
+/// A `kernel` that reaches to `radius`, widened when shrinking so that it also removes what would alias.
+fn antialiased(inputs: usize, outputs: usize, radius: f32, kernel: impl Fn(f32) -> f32) -> Taps {
     let step = inputs as f32 / outputs as f32;
-    let (widening, sinc) = (step.max(1.0), |x: f32| if x.abs() < 1e-3 { 1.0 } else { (PI * x).sin() / (PI * x) });
+    let widening = step.max(1.0);
     let taps = |output: usize| {
         let centre = (output as f32 + 0.5) * step - 0.5;
-        let last = ((centre + 3.0 * widening) as usize).min(inputs - 1);
-        let first = ((centre - 3.0 * widening).ceil() as usize).min(last);
-        let distances = (first..=last).map(|input| (input as f32 - centre) / widening);
-        let weights: Vec<f32> = distances.map(|x| sinc(x) * sinc(x / 3.0)).collect();
+        let last = ((centre + radius * widening) as usize).min(inputs - 1);
+        let first = ((centre - radius * widening).ceil() as usize).min(last);
+        let weights: Vec<f32> = (first..=last).map(|input| kernel((input as f32 - centre) / widening)).collect();
         let total: f32 = weights.iter().sum();
         (first, weights.iter().map(|weight| weight / total).collect())
     };
@@ -74,16 +84,19 @@ fn zoom(size: usize, side: f32) -> Taps {
     (0..size).map(taps).collect()
 }
 
-fn filter<T: Copy + Into<f32>>(pixels: &[T], width: usize, [down, across]: &[Taps; 2]) -> Vec<f32> {
-    let (mut row, mut out) = (vec![0.0; 3 * width], Vec::with_capacity(3 * down.len() * across.len()));
+/// Over pixels of `C` channels.
+fn filter<const C: usize, T: Copy + Into<f32>>(pixels: &[T], width: usize, [down, across]: &[Taps; 2]) -> Vec<f32> {
+    let (mut row, mut out) = (vec![0.0; C * width], Vec::with_capacity(C * down.len() * across.len()));
     for (first, weights) in down {
         row.fill(0.0);
-        for (source, weight) in pixels[3 * width * first..].chunks_exact(3 * width).zip(weights) {
+        for (source, weight) in pixels[C * width * first..].chunks_exact(C * width).zip(weights) {
             row.iter_mut().zip(source).for_each(|(sum, &value)| *sum += weight * value.into());
         }
         for (first, weights) in across {
-            let sources = row.as_chunks::<3>().0[*first..].iter().zip(weights);
-            out.extend(sources.fold([0.0; 3], |sum, (pixel, weight)| [0, 1, 2].map(|c| sum[c] + weight * pixel[c])));
+            let sources = row.as_chunks::<C>().0[*first..].iter().zip(weights);
+            out.extend(
+                sources.fold([0.0; C], |sum, (pixel, weight)| std::array::from_fn(|c| sum[c] + weight * pixel[c])),
+            );
         }
     }
     out

@@ -8,13 +8,12 @@ use relume_diagnostic::{Diagnostic, Result};
 use relume_tensor::{Bytes, DType, Tensor};
 
 use super::cache::Cache;
-use super::config::IMAGE;
 use super::head::Noise;
 use super::inputs::{self, Arrays, Frame, Instruction};
 use super::model::Octo;
-use super::resize::resize;
+use super::resize::{resize, resize_depth};
 use super::statistics::Scale;
-use crate::contract::policy::{Chunk, Image, Key, Observation, Rollout, RolloutOptions, Task};
+use crate::contract::policy::{Chunk, DepthImage, Image, Key, Observation, Rollout, RolloutOptions, Task};
 
 /// T5's end token, after which an instruction is padded with zeros.
 const END: u32 = 1;
@@ -27,6 +26,8 @@ pub struct OctoRollout<B: Backend> {
     proprio: Vec<Scale>,
     /// The last window, oldest frame first. It is empty before the first step.
     history: Vec<Arc<Frame>>,
+    /// That of the last step or prediction.
+    last_window: Vec<Arc<Frame>>,
     cache: Cache<B>,
 }
 
@@ -35,7 +36,8 @@ impl<B: Backend> OctoRollout<B> {
         let (c, dataset) = (&model.config, options.dataset.as_deref());
         let action = c.action_scale(dataset)?;
         let proprio = c.proprio_inputs().map(|(name, length)| c.scale(dataset, name, length)).collect::<Result<_>>()?;
-        Ok(Self { action, proprio, history: Vec::new(), cache: Cache::new(model.clone()), model, options })
+        let cache = Cache::new(model.clone());
+        Ok(Self { action, proprio, history: Vec::new(), last_window: Vec::new(), cache, model, options })
     }
 
     /// Without a text, it only stands in for an instruction, as in training.
@@ -55,29 +57,35 @@ impl<B: Backend> OctoRollout<B> {
         Ok(Instruction { ids, length, is_real: text.is_some() })
     }
 
-    fn images(&self, by_camera: &BTreeMap<&str, Image<'_>>) -> Arrays {
+    fn images(&self, colours: &BTreeMap<&str, Image<'_>>, depths: &BTreeMap<&str, DepthImage<'_>>) -> Arrays {
         let c = &self.model.config;
-        let fitted = c.cameras().filter_map(|(camera, [height, width])| {
-            let rgb = resize(*by_camera.get(camera)?, [height, width], c.crop_of(camera).filter(|_| self.options.crop));
-            let tensor = Tensor::new(DType::U8, vec![height, width, 3], Bytes::new(rgb));
-            Some((format!("{IMAGE}{camera}"), tensor.expect("it was resized to this shape")))
+        let fitted = c.cameras().filter_map(|(input, camera, size)| {
+            let tensor = if input.is_colour() {
+                let rgb = resize(*colours.get(camera)?, size, c.crop_of(camera).filter(|_| self.options.crop));
+                Tensor::new(DType::U8, input.shape.clone(), Bytes::new(rgb)).expect("it was resized to this shape")
+            } else {
+                Tensor::from_f32(input.shape.clone(), resize_depth(*depths.get(camera)?, size))
+            };
+            Some((input.name.clone(), tensor))
         });
         fitted.collect()
     }
 
     fn frame(&self, observation: &Observation<'_>) -> Arc<Frame> {
-        let (mut inputs, mut rest) = (self.images(&observation.images), observation.proprio);
+        let (mut inputs, mut rest) = (self.images(&observation.images, &observation.depths), observation.proprio);
         for ((name, length), scale) in self.model.config.proprio_inputs().zip(&self.proprio) {
             let values = rest.split_off(..length).expect("the lengths add up to the interface's");
             inputs.insert(name.into(), Tensor::from_f32(vec![length], scale.normalise(values)));
         }
-        let masked = observation.masked.iter().map(|camera| format!("{IMAGE}{camera}")).collect();
+        let masked = self.model.config.cameras().filter(|(_, camera, _)| observation.masked.contains(camera));
+        let masked = masked.map(|(input, ..)| input.name.clone()).collect();
         Arc::new(Frame { inputs, is_real: !observation.is_padding, masked })
     }
 
-    fn sample(&mut self, window: &[Arc<Frame>], key: Key) -> Result<Chunk> {
-        let noise = Noise { key, row: 0, rows: 1, window: window.len(), live: self.action.length() };
-        self.action.unnormalise(&self.cache.sample(window, noise)?, self.model.config.action_dim)
+    fn chunks(&mut self, window: &[Arc<Frame>], key: Key, count: usize) -> Result<Vec<Chunk>> {
+        let noise = Noise { key, samples: 0..count, rows: count, window: window.len(), live: self.action.length() };
+        let (actions, c) = (self.cache.sample(window, noise)?, &self.model.config);
+        actions.chunks(c.horizon * c.action_dim).map(|chunk| self.action.unnormalise(chunk, c.action_dim)).collect()
     }
 }
 
@@ -85,13 +93,20 @@ impl<B: Backend> Rollout for OctoRollout<B> {
     fn begin(&mut self, task: &Task<'_>) -> Result<()> {
         let language = self.model.config.language.as_ref();
         let instruction = language.map(|language| self.instruction(task.instruction, language.tokens)).transpose()?;
-        self.cache.begin(inputs::Task { instruction, goals: self.images(&task.goals) })?;
+        self.cache.begin(inputs::Task { instruction, goals: self.images(&task.goals, &task.goal_depths) })?;
         self.clear_history();
         Ok(())
     }
 
     fn predict(&mut self, window: &[Observation<'_>], key: Key) -> Result<Chunk> {
-        self.sample(&Vec::from_iter(window.iter().map(|observation| self.frame(observation))), key)
+        let window = Vec::from_iter(window.iter().map(|observation| self.frame(observation)));
+        let chunk = self.chunks(&window, key, 1)?.remove(0);
+        self.last_window = window;
+        Ok(chunk)
+    }
+
+    fn sample(&mut self, key: Key, count: usize) -> Result<Vec<Chunk>> {
+        self.chunks(&self.last_window.clone(), key, count)
     }
 
     /// The first frame also fills the slots before it, masked. That is not the same as a shorter window.
@@ -105,9 +120,10 @@ impl<B: Backend> Rollout for OctoRollout<B> {
             }
         };
         window.push(frame);
-        let chunk = key.map(|key| self.sample(&window, key)).transpose()?;
+        let chunk = key.map(|key| self.chunks(&window, key, 1)).transpose()?;
+        self.last_window.clone_from(&window);
         self.history = window;
-        Ok(chunk)
+        Ok(chunk.map(|mut chunks| chunks.remove(0)))
     }
 
     fn clear_history(&mut self) {

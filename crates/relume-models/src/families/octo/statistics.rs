@@ -70,6 +70,10 @@ impl Statistics {
 }
 
 impl Entry<'_> {
+    pub fn is_absent(&self) -> bool {
+        self.values.is_null()
+    }
+
     /// The model has room for `most` numbers. With `may_be_padded`, the dataset may have fewer.
     pub fn scale(&self, scheme: Scheme, most: usize, may_be_padded: bool) -> Result<Scale> {
         let keys = if let Scheme::Bounds(keys) = scheme { keys } else { ["mean", "std"] };
@@ -111,6 +115,10 @@ pub struct Scale {
 }
 
 impl Scale {
+    pub fn identity(length: usize) -> Self {
+        Self { numbers: vec![None; length], scheme: Scheme::None }
+    }
+
     /// How many numbers the dataset has.
     pub fn length(&self) -> usize {
         self.numbers.len()

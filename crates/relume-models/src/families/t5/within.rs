@@ -38,6 +38,22 @@ impl EncoderSizes {
         gated: false,
     };
 
+    /// Those of one of Google's models, by its name on the hub.
+    pub fn published(name: &str) -> Option<Self> {
+        let name = name.strip_prefix("google/").or(name.strip_prefix("google-t5/")).unwrap_or(name);
+        let ([width, heads, hidden, layers], gated) = match name {
+            "t5-efficient-tiny" => ([256, 4, 1024, 4], false),
+            "t5-small" => ([512, 8, 2048, 6], false),
+            "t5-base" => return Some(Self::BASE),
+            "t5-large" => ([1024, 16, 4096, 24], false),
+            "flan-t5-small" | "t5-v1_1-small" => ([512, 6, 1024, 8], true),
+            "flan-t5-base" | "t5-v1_1-base" => ([768, 12, 2048, 12], true),
+            "flan-t5-large" | "t5-v1_1-large" => ([1024, 16, 2816, 24], true),
+            _ => return None,
+        };
+        Some(Self { width, heads, hidden, layers, gated, ..Self::BASE })
+    }
+
     /// From the shapes of the tensors whose names start with `scope`.
     pub fn of_flax(checkpoint: &Checkpoint, scope: &str) -> Result<Self> {
         let (first, name) = ((Side::Encoder, 0), |key| format!("{scope}{}", Origin::Flax.name(key)));

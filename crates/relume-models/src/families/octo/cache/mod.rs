@@ -31,6 +31,8 @@ pub struct Cache<B: Backend> {
     frames: Vec<(Arc<Frame>, usize, B::Buffer)>,
     /// The first frames of the next window.
     prepared: Option<(Vec<Arc<Frame>>, Prefix<B>)>,
+    /// The head's input for the last window, from which further samples can be drawn.
+    pooled: Option<(Vec<Arc<Frame>>, B::Buffer)>,
     kv: KvCache<B>,
     pool_kv: KvCache<B>,
     scratch: Scratch<B>,
@@ -54,6 +56,7 @@ impl<B: Backend> Cache<B> {
             goal_features: BTreeMap::new(),
             frames: Vec::new(),
             prepared: None,
+            pooled: None,
             kv: KvCache::new(b, c.heads, c.width / c.heads),
             pool_kv: Pool::kv_cache(b, c),
             scratch: Scratch::default(),
@@ -72,12 +75,25 @@ impl<B: Backend> Cache<B> {
             self.language = task.instruction.map(|instruction| self.read(instruction)).transpose()?;
         }
         self.goals = task.goals;
-        (self.goal_features, self.frames, self.prepared) = Default::default();
+        (self.goal_features, self.frames, self.prepared, self.pooled) = Default::default();
         Ok(())
     }
 
-    /// `[horizon, action_dim]`, still normalised, for a window whose oldest frame is first.
+    /// `[samples, horizon, action_dim]`, still normalised, for a window whose oldest frame is first.
     pub fn sample(&mut self, window: &[Arc<Frame>], noise: Noise) -> Result<Vec<f32>> {
+        let pooled = match self.pooled.take() {
+            Some((frames, pooled)) if are_same(&frames, window) => pooled,
+            _ => self.pool(window)?,
+        };
+        let Octo { backend, config, head, .. } = &*self.model;
+        let actions = head.sample(backend, config, &pooled, noise, TimeEmbedding::LookedUp, &mut self.scratch);
+        let actions = actions.inspect_err(|_| self.has_failed = true)?;
+        self.pooled = Some((window.to_vec(), pooled));
+        Ok(actions)
+    }
+
+    /// The head's input.
+    fn pool(&mut self, window: &[Arc<Frame>]) -> Result<B::Buffer> {
         let model = self.model.clone();
         let (b, c) = (&*model.backend, &model.config);
         inputs::check_window(c, window.iter().map(|frame| &**frame))?;
@@ -90,9 +106,7 @@ impl<B: Backend> Cache<B> {
         let (task, s) = (self.language.as_ref().and_then(|language| language.prefix.as_ref()), &mut self.scratch);
         let prefixes = Vec::from_iter(task.into_iter().chain(prepared.as_ref().map(|(_, prefix)| prefix)));
         model.transformer.forward_after(b, &prefixes, &sequence, &mut self.kv, s)?;
-        let embedding = model.pool.forward(b, sequence.head_rows().len(), &mut self.pool_kv, s)?;
-        let actions = model.head.sample(b, c, &embedding, noise, TimeEmbedding::LookedUp, s);
-        Ok(actions.inspect_err(|_| self.has_failed = true)?)
+        Ok(model.pool.forward(b, sequence.head_rows().len(), &mut self.pool_kv, s)?)
     }
 
     /// Does the work that the next window needs for its first frames, if it starts with these and has one more.
