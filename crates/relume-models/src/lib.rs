@@ -21,7 +21,7 @@ pub use contract::peft::{Factors, Peft};
 pub use contract::recognised::Recognised;
 pub use contract::{
     Cancellation, Facts, Feed, Info, Kind, LanguageModel, LoadOptions, Network, Output, ParameterStore, Sequence,
-    Session, Vocabulary, export, model_type, outline, policy, training,
+    Session, Vocabulary, export, graph, model_type, outline, policy, training,
 };
 pub use families::octo::resize_picture;
 pub use families::t5::state as t5x_state;

@@ -62,12 +62,15 @@ pub fn load<B: Backend>(
 }
 
 impl Trainable<'_> {
-    /// The model, on a backend that holds its parameters.
-    pub fn bind<B: ParameterStore>(&self, backend: Arc<B>) -> Result<Box<dyn LanguageModel>> {
+    /// The model, on a backend that holds its parameters, unless it is a policy.
+    pub fn bind<B: ParameterStore>(&self, backend: Arc<B>) -> Result<Option<Box<dyn LanguageModel>>> {
         let parameters = self.parameters();
-        match bind(&*parameters.spec, Weights::lent(&parameters.naming, backend))? {
-            Network::Language(model) => Ok(model),
-            Network::Policy(_) => unreachable!("only a language model is made trainable"),
+        if parameters.info.is_policy {
+            return Ok(None);
         }
+        Ok(match bind(&*parameters.spec, Weights::lent(&parameters.naming, backend))? {
+            Network::Language(model) => Some(model),
+            Network::Policy(_) => None,
+        })
     }
 }

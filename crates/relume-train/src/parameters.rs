@@ -15,7 +15,7 @@ const ALIGNMENT: usize = 16;
 pub struct Layout {
     /// Each with its place.
     pub masters: Vec<(Master, Range<usize>)>,
-    /// T5X's arrays, each with its masters: one, or one for each layer of a stack.
+    /// The stored arrays, each with its masters: one, or one for each of its parts, such as the layers of a stack.
     pub arrays: Vec<(Entry, Vec<usize>)>,
     /// The floats in all, with the gaps between masters.
     pub len: usize,
@@ -77,10 +77,10 @@ pub fn is_finite(values: &[f32]) -> bool {
     values.iter().fold(true, |all, value| all & value.is_finite())
 }
 
-/// Joins layers along a new axis, before which there are `outer` elements.
-pub fn stack(layers: &[&[f32]], outer: usize) -> Vec<f32> {
-    let inner = layers[0].len() / outer;
-    let pieces = (0..outer).flat_map(|at| layers.iter().map(move |layer| &layer[at * inner..][..inner]));
+/// Joins layers along an axis, before which there are `outer` elements.
+pub fn stack<'a>(layers: &[&'a [f32]], outer: usize) -> Vec<f32> {
+    let piece = |at: usize, layer: &'a [f32]| &layer[at * layer.len() / outer..][..layer.len() / outer];
+    let pieces = (0..outer).flat_map(|at| layers.iter().map(move |layer| piece(at, layer)));
     pieces.collect::<Vec<_>>().concat()
 }
 

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use relume_diagnostic::Result;
 use relume_models::Kind;
-use relume_models::export::Role;
 use relume_models::training::Master;
 
 use crate::data::{Batch, Example};
@@ -71,7 +70,7 @@ impl TrainState {
         let (step, rate) = (self.step, self.recipe.learning_rate(self.step));
         for (index, (master, range)) in layout.masters.iter().enumerate() {
             let (gradients, weights) = (&mut gradients[range.clone()], &mut weights[range.clone()]);
-            if master.role != Role::Values && self.recipe.weight_decay > 0.0 {
+            if master.decays && self.recipe.weight_decay > 0.0 {
                 scale(weights, (1.0 - rate * self.recipe.weight_decay) as f32);
             }
             let moments = self.optimizer.moments(index);

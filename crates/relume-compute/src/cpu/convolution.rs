@@ -42,7 +42,7 @@ pub fn convolve<S: Simd>(
 }
 
 /// Fills `out` with the patches of the pixels from `first` on.
-fn gather<'a, S: Simd>(
+pub fn gather<'a, S: Simd>(
     s: S,
     convolution: &Convolution,
     x: &Buffer,

@@ -4,6 +4,7 @@ pub mod adapt;
 mod config;
 pub mod export;
 mod family;
+pub mod graph;
 mod initialiser;
 mod language;
 mod layout;

@@ -1,4 +1,4 @@
-//! A language model for a trainer: which of its parameters learn, and where their first values come from.
+//! A model for a trainer: which of its parameters learn, and where their first values come from.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -14,7 +14,7 @@ use super::export::{Export, Parameters};
 use super::initialiser::Initialiser;
 pub use super::language::Forced;
 use super::layout::LowRank;
-use super::naming::{Parameter, Role};
+use super::naming::{Naming, Parameter, Role};
 use super::weights::{LoadOptions, Weights};
 
 /// What learns.
@@ -45,6 +45,8 @@ pub struct Master {
     pub shape: Vec<usize>,
     /// What it is to the model.
     pub role: Role,
+    /// Whether weight decay applies to it.
+    pub decays: bool,
     /// If it is one of LoRA's.
     pub factor: Option<Factor>,
     /// The name of the head, if the head is this embedding.
@@ -105,6 +107,7 @@ pub struct Trainable<'a> {
     pub(crate) description: String,
     method: Method,
     masters: Vec<Master>,
+    frozen: Vec<Parameter>,
     places: HashMap<String, usize>,
 }
 
@@ -127,9 +130,30 @@ impl<'a> Trainable<'a> {
         Self::of(export, description, Method::Whole, masters)
     }
 
+    /// Trains some parameters, the way round that they are stored, over others that are `frozen`. Those that are
+    /// neither play no part in the trainer's passes.
+    pub(crate) fn in_part(
+        parameters: Parameters<'a>,
+        trained: &[Parameter],
+        frozen: Vec<Parameter>,
+        decays: fn(&Parameter) -> bool,
+    ) -> Self {
+        let master = |own: &Parameter| Master {
+            decays: decays(own),
+            ..Master::of(own, own.shape.clone(), own.stored.transposed)
+        };
+        let export = Export { tensors: Vec::new(), parameters };
+        Self { frozen, ..Self::of(export, String::new(), Method::Whole, trained.iter().map(master).collect()) }
+    }
+
+    fn quantize(&self) -> Option<Quantization> {
+        if let Method::Lora { quantize, .. } = self.method { quantize } else { None }
+    }
+
     fn of(export: Export<'a>, description: String, method: Method, masters: Vec<Master>) -> Self {
         let places = export.parameters.naming.parameters.iter().map(|it| it.name.clone()).zip(0..).collect();
-        Self { export, description, method, masters, places }
+        let frozen = if method == Method::Whole { Vec::new() } else { export.parameters.naming.parameters.clone() };
+        Self { export, description, method, masters, frozen, places }
     }
 
     /// The checkpoint's.
@@ -163,29 +187,27 @@ impl<'a> Trainable<'a> {
         initialiser.draw(&master.shape, seed, self.places[of]).ok_or_else(too_large)
     }
 
-    /// All the parameters of the base under an adapter, and else none.
+    /// The parameters that a pass reads and does not train, such as all of the base under an adapter.
     pub fn frozen(&self) -> Vec<Frozen> {
-        let Method::Lora { quantize, .. } = self.method else { return Vec::new() };
         let frozen = |Parameter { name, shape, role, stored, .. }: &Parameter| Frozen {
             name: name.clone(),
             shape: shape.clone(),
             role: *role,
             dtype: self.parameters().source.get(&stored.name).and_then(|tensor| tensor.dtype).unwrap_or(DType::F32),
-            quantize: quantize.filter(|_| matches!(role, Role::Matrix | Role::Head)),
+            quantize: self.quantize().filter(|_| matches!(role, Role::Matrix | Role::Head)),
         };
-        self.parameters().naming.parameters.iter().map(frozen).collect()
+        self.frozen.iter().map(frozen).collect()
     }
 
     /// Reads and packs the [`frozen`](Self::frozen) ones, which come in the same order.
     pub fn load_frozen<B: Backend>(&self, backend: Arc<B>, threads: usize) -> Result<Vec<Loaded<B>>> {
-        let Method::Lora { quantize, .. } = self.method else { return Ok(Vec::new()) };
-        let mut naming = self.parameters().naming.clone();
+        let mut naming = Naming { parameters: self.frozen.clone(), ..Naming::default() };
         for parameter in &mut naming.parameters {
             // All logits are wanted, so the head needs nothing that speeds up an argmax.
             parameter.role = if parameter.role == Role::Head { Role::Matrix } else { parameter.role };
             parameter.low_rank = None;
         }
-        let options = LoadOptions { quantize, threads, keep_mapped: true };
+        let options = LoadOptions { quantize: self.quantize(), threads, keep_mapped: true };
         let mut weights = Weights::load(self.parameters().source, &naming, backend, &options)?;
         let take = |Parameter { name, role, .. }: &Parameter| match role {
             Role::Values => Loaded::Values(weights.values(name)),
@@ -247,6 +269,7 @@ impl Master {
             name: name.clone(),
             shape,
             role: *role,
+            decays: *role != Role::Values,
             factor: None,
             tied: None,
             transposed,

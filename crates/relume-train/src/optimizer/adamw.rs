@@ -1,4 +1,4 @@
-//! PyTorch's AdamW. Its weight decay is the recipe's, which any optimizer may have.
+//! AdamW, as PyTorch has it or as Octo has optax's. Its weight decay is the recipe's, which any optimizer may have.
 
 use relume_compute::learn::{AdamStep, Learner};
 use relume_models::training::Master;
@@ -10,11 +10,13 @@ use super::{Factoring, Optimizer, Update};
 pub struct AdamW {
     betas: [f64; 2],
     epsilon: f32,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub bf16_momentum: bool,
 }
 
 impl Default for AdamW {
     fn default() -> Self {
-        Self { betas: [0.9, 0.999], epsilon: 1e-8 }
+        Self { betas: [0.9, 0.999], epsilon: 1e-8, bf16_momentum: false }
     }
 }
 
@@ -39,6 +41,7 @@ impl Optimizer for AdamW {
             rate: (rate / first) as f32,
             correction: second.sqrt().recip() as f32,
             epsilon: self.epsilon,
+            rounds_momentum: self.bf16_momentum,
         };
         learner.adam(step, columns, gradients, [moments.m, moments.v], weights)
     }

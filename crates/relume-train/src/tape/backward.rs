@@ -1,5 +1,7 @@
 //! From the gradient of each operation's value to those of its inputs and weights.
 
+use std::f32::consts::TAU;
+
 use relume_compute::learn::Activations;
 
 use super::dropout::OwnedMasks;
@@ -16,19 +18,34 @@ impl Machine<'_> {
             Operation::Vector(vector) => {
                 vector.places.iter().zip(dy.values()).for_each(|(&at, gradient)| self.gradients[at] += gradient);
             }
+            &Operation::Parameter { start, .. } => {
+                self.gradients[start..].iter_mut().zip(dy.values()).for_each(|(sum, dy)| *sum += dy);
+            }
             Operation::Gather { table, ids } => {
                 if let Home::Trained { start, .. } = table.home {
                     scatter(&dy, ids, &mut self.gradients[table.range(start)]);
                 }
             }
             Operation::Select(rows) => self.add_to(node.inputs[0], |_, dx| scatter(&dy, rows, dx.values_mut())),
+            Operation::Concatenate => {
+                let mut rest = dy.values();
+                for &part in &node.inputs {
+                    let own = rest.split_off(..self.nodes[part].shape[0] * dy.width()).expect("the rows were counted");
+                    self.set(part, |_, dx| dx.values_mut().copy_from_slice(own));
+                }
+            }
+            Operation::Mean(runs) => self.add_to(node.inputs[0], |_, dx| {
+                for (run, dy) in runs.iter().zip(dy.values().chunks_exact(dy.width())) {
+                    for row in dx.values_mut()[run.start * dy.len()..run.end * dy.len()].chunks_exact_mut(dy.len()) {
+                        row.iter_mut().zip(dy).for_each(|(sum, dy)| *sum += dy / run.len() as f32);
+                    }
+                }
+            }),
             &Operation::Norm { ref columns, centred, epsilon } => {
                 let (norm, mut dx) = (values.norm(node, 1, centred, epsilon), self.so_far(node.inputs[0]));
                 let sums = self.learner.norm_back(&norm, columns.clone(), input(0), &dy, &mut dx);
                 self.accumulate(node.inputs[0], dx);
-                for (&vector, sums) in node.inputs[1..].iter().zip(sums.chunks_exact(norm.scale.len())) {
-                    self.set(vector, |_, gradient| gradient.values_mut().copy_from_slice(sums));
-                }
+                self.set_vectors(&node.inputs[1..], &sums);
             }
             Operation::Product { terms, biases } => {
                 terms.iter().for_each(|term| self.term_back(node, term, values, &dy));
@@ -76,6 +93,37 @@ impl Machine<'_> {
                 values.recurrence(node, with, |it| self.learner.wkv_back(it, &with.sequences, &dy, &mut gradients));
                 node.inputs.iter().zip(gradients).for_each(|(&input, gradient)| self.accumulate(input, gradient));
             }
+            Operation::Fourier(times) => self.add_to(node.inputs[0], |_, dfrequencies| {
+                for (time, dy) in times.iter().zip(dy.values().chunks_exact(dy.width())) {
+                    for (index, (sum, frequency)) in
+                        dfrequencies.values_mut().iter_mut().zip(input(0).values()).enumerate()
+                    {
+                        let (sin, cos) = (TAU * time * frequency).sin_cos();
+                        *sum += TAU * time * (cos * dy[dy.len() / 2 + index] - sin * dy[index]);
+                    }
+                }
+            }),
+            Operation::Patches(window) => {
+                self.set(node.inputs[0], |machine, dx| machine.learner.patches_back(window, &dy, dx));
+            }
+            Operation::MaxPool(window) => {
+                self.set(node.inputs[0], |machine, dx| machine.learner.max_pool_back(window, input(0), &dy, dx));
+            }
+            &Operation::Standardise(epsilon) => {
+                self.set(node.inputs[0], |machine, dx| machine.learner.standardise_back(epsilon, input(0), &dy, dx));
+            }
+            Operation::Convolve(window) => {
+                self.set(node.inputs[0], |machine, dx| machine.learner.convolve_back(window, input(1), &dy, dx));
+                self.set(node.inputs[1], |machine, dkernel| {
+                    machine.learner.convolve_back_to_kernel(window, input(0), &dy, dkernel);
+                });
+            }
+            Operation::GroupNorm(with) => {
+                let mut dx = self.pool.take(&self.nodes[node.inputs[0]]);
+                let sums = self.learner.norm_groups_back(values.group_norm(node, with), input(0), &dy, &mut dx);
+                self.accumulate(node.inputs[0], dx);
+                self.set_vectors(&node.inputs[1..], &sums);
+            }
         }
         self.pool.give(node, dy);
     }
@@ -95,6 +143,13 @@ impl Machine<'_> {
             let mut gradient = self.pool.take(&self.nodes[value]);
             kernel(self, &mut gradient);
             self.accumulate(value, gradient);
+        }
+    }
+
+    /// From their gradients end to end. They are all as long.
+    fn set_vectors(&mut self, vectors: &[Value], sums: &[f32]) {
+        for (&vector, sums) in vectors.iter().zip(sums.chunks_exact(self.nodes[vectors[0]].shape[1])) {
+            self.set(vector, |_, gradient| gradient.values_mut().copy_from_slice(sums));
         }
     }
 

@@ -1,5 +1,7 @@
 //! The value of each operation.
 
+use std::f32::consts::TAU;
+
 use relume_compute::learn::Activations;
 
 use super::dropout::OwnedMasks;
@@ -17,8 +19,25 @@ impl Machine<'_> {
                 let all = if vector.is_trained { self.weights } else { &self.frozen.values };
                 out.values_mut().iter_mut().zip(&*vector.places).for_each(|(out, &at)| *out = all[at] + vector.offset);
             }
+            &Operation::Parameter { start, is_trained } => {
+                let all = if is_trained { self.weights } else { &self.frozen.values };
+                out.values_mut().copy_from_slice(&all[start..][..node.shape[0] * node.shape[1]]);
+            }
             Operation::Gather { table, ids } => self.gather(table, ids, out),
             Operation::Select(rows) => learner.select(input(0), rows, out),
+            Operation::Concatenate => {
+                let mut rest = out.values_mut();
+                for part in (0..node.inputs.len()).map(|index| input(index).values()) {
+                    rest.split_off_mut(..part.len()).expect("the rows were counted").copy_from_slice(part);
+                }
+            }
+            Operation::Mean(runs) => {
+                for (run, mean) in runs.iter().zip(out.values_mut().chunks_exact_mut(node.shape[1])) {
+                    mean.fill(0.0);
+                    learner.sum_rows(input(0).grid().rows(run.clone()), mean);
+                    mean.iter_mut().for_each(|sum| *sum /= run.len() as f32);
+                }
+            }
             &Operation::Norm { ref columns, centred, epsilon } => {
                 learner.norm(&values.norm(node, 1, centred, epsilon), columns.clone(), input(0), out);
             }
@@ -48,6 +67,18 @@ impl Machine<'_> {
             Operation::Shift(sequences) => learner.shift(sequences, false, input(0), out),
             Operation::Lerp => learner.lerp(values.first(node), out),
             Operation::Wkv(with) => values.recurrence(node, with, |it| learner.wkv(it, &with.sequences, out)),
+            Operation::Fourier(times) => {
+                for (time, row) in times.iter().zip(out.values_mut().chunks_exact_mut(node.shape[1])) {
+                    for (index, frequency) in input(0).values().iter().enumerate() {
+                        (row[node.shape[1] / 2 + index], row[index]) = (TAU * time * frequency).sin_cos();
+                    }
+                }
+            }
+            Operation::Patches(window) => learner.patches(window, input(0), out),
+            Operation::MaxPool(window) => learner.max_pool(window, input(0), out),
+            &Operation::Standardise(epsilon) => learner.standardise(epsilon, input(0), out),
+            Operation::Convolve(window) => learner.convolve(window, input(0), input(1), out),
+            Operation::GroupNorm(with) => learner.norm_groups(values.group_norm(node, with), input(0), out),
             Operation::Loss => {}
         }
         result

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use relume_compute::learn::QueryKeyRanges;
-use relume_compute::{Activation, Mask};
+use relume_compute::learn::{QueryKeyRanges, Visible};
+use relume_compute::{Activation, Convolution, Mask};
 
 use super::dropout::OwnedMasks;
 use super::store::{Matrix, Vector};
@@ -33,6 +33,10 @@ pub enum Rows {
     Tokens(usize),
     /// Some of those that have a label.
     Labelled,
+    /// The pixels of images that have so many each.
+    Pixels(usize),
+    /// The so many inputs of a convolution's kernel.
+    Kernel(usize),
 }
 
 /// Each comment lists the inputs, unless there is just `x`.
@@ -41,12 +45,21 @@ pub enum Operation {
     Constant(Vec<f32>),
     /// None.
     Vector(Vector),
+    /// None. It is the whole of a parameter, which starts there among the weights, or else among the frozen values.
+    Parameter {
+        start: usize,
+        is_trained: bool,
+    },
     /// None.
     Gather {
         table: Matrix,
         ids: Vec<u32>,
     },
     Select(Vec<u32>),
+    /// The parts, whose rows follow each other.
+    Concatenate,
+    /// A row for each of these runs of rows.
+    Mean(Vec<Range<usize>>),
     /// `x`, the scale, and any bias.
     Norm {
         columns: Range<usize>,
@@ -88,7 +101,17 @@ pub enum Operation {
     Lerp,
     /// The inputs of the backend's operation, its own parameters, and the scale and bias of its norm.
     Wkv(Wkv),
-    /// Logits, for the next labels. Its own value is nothing.
+    /// The frequencies. It has the time of each row.
+    Fourier(Vec<f32>),
+    Patches(Convolution),
+    MaxPool(Convolution),
+    /// Each column of a kernel, with this added to its deviation.
+    Standardise(f32),
+    /// The images, and the kernel.
+    Convolve(Convolution),
+    /// `x`, the scale, the bias, and any bias that `x` is yet to get.
+    GroupNorm(GroupNorm),
+    /// What is scored, such as the logits for the next labels. Its own value is nothing.
     Loss,
 }
 
@@ -109,7 +132,15 @@ pub struct Attention {
     pub scale: f32,
     pub soft_cap: Option<f32>,
     pub mask: Mask,
+    pub visible: Option<Vec<Visible>>,
     pub dropout: Option<Vec<f32>>,
+}
+
+pub struct GroupNorm {
+    pub pixels: usize,
+    pub groups: usize,
+    pub epsilon: f32,
+    pub rectifies: bool,
 }
 
 pub struct Wkv {
@@ -143,7 +174,9 @@ impl Node {
                 terms.iter().filter(|term| term.matrix.is_trained()).map(|term| self.inputs[term.input]).collect()
             }
             Norm { .. } | Activate { .. } | ActivateApart(_) | Gate | Attend(_) | Lerp | Wkv(_) => self.inputs.clone(),
+            Fourier(_) | MaxPool(_) | Standardise(_) | Convolve(_) | GroupNorm(_) => self.inputs.clone(),
             Rope(_) => vec![self.inputs[1]],
+            Parameter { .. } | Concatenate | Mean(_) | Patches(_) => Vec::new(),
             Constant(_) | Vector(_) | Gather { .. } | Select(_) | Mix { .. } | Drop { .. } | Shift(_) | Loss => {
                 Vec::new()
             }
@@ -157,7 +190,8 @@ impl Node {
 
     /// Whether it takes much more than one sweep to work out.
     pub fn is_costly(&self) -> bool {
-        matches!(self.operation, Operation::Product { .. } | Operation::Attend(_) | Operation::Wkv(_))
+        use Operation::*;
+        matches!(self.operation, Product { .. } | Attend(_) | Wkv(_) | Convolve(_))
     }
 
     pub fn bytes(&self) -> usize {

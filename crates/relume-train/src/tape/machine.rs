@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use relume_compute::learn::{Activations, Attended, Learner, Loss, Recurrence, Scored};
+use relume_compute::learn::{self, Activations, Attended, Learner, Recurrence};
 use relume_compute::{Cpu, Norm, Wkv6, Wkv7};
 
-use super::graph::{Attention, Node, Operation, Rows, Value, Version, Wkv};
+use super::graph::{Attention, GroupNorm, Node, Operation, Rows, Value, Version, Wkv};
 use super::plan::{Plan, Step};
 use super::store::Frozen;
 
@@ -39,13 +39,8 @@ impl Pool {
     }
 }
 
-/// What the logits are scored against, in the order of their rows.
-pub struct Labels<'a> {
-    pub loss: Loss,
-    pub ids: &'a [u32],
-    /// What each one's gradient is multiplied by.
-    pub weights: &'a [f32],
-}
+/// Is given the input of each loss in turn, and leaves its gradient in its place.
+pub type Score<'a> = dyn FnMut(&Learner, &mut Activations) + 'a;
 
 /// The values that exist now.
 pub struct Values(Vec<Option<Activations>>);
@@ -63,9 +58,8 @@ pub struct Machine<'a> {
 }
 
 impl Machine<'_> {
-    /// Returns how each label did.
-    pub fn run(&mut self, plan: &Plan, labels: &Labels<'_>) -> Vec<Scored> {
-        let (mut values, mut scores) = (Values(self.nodes.iter().map(|_| None).collect()), Vec::new());
+    pub fn run(&mut self, plan: &Plan, score: &mut Score<'_>) {
+        let mut values = Values(self.nodes.iter().map(|_| None).collect());
         let learns = plan.steps.iter().any(|step| matches!(step, Step::Backward(_)));
         for &step in &plan.steps {
             let (Step::Forward(value) | Step::Backward(value) | Step::Free(value)) = step;
@@ -73,8 +67,7 @@ impl Machine<'_> {
             match (step, &node.operation) {
                 (Step::Forward(_), Operation::Loss) => {
                     let mut logits = values.0[node.inputs[0]].take().expect("they were just worked out");
-                    let (ids, weights) = (&labels.ids[scores.len()..], &labels.weights[scores.len()..]);
-                    scores.extend(self.learner.score(labels.loss, ids, weights, &mut logits));
+                    score(self.learner, &mut logits);
                     match learns {
                         true => self.accumulate(node.inputs[0], logits),
                         false => self.pool.give(&self.nodes[node.inputs[0]], logits),
@@ -86,7 +79,6 @@ impl Machine<'_> {
                 (Step::Free(_), _) => values.0[value].take().into_iter().for_each(|it| self.pool.give(node, it)),
             }
         }
-        scores
     }
 
     /// Adds to the gradient of `value`, if it needs one.
@@ -121,7 +113,27 @@ impl Values {
         let &Attention { heads, key_value_heads, head_size, scale, soft_cap, mask, .. } = with;
         let ([queries, memory], sequences, dropout) = (self.first(node), &with.sequences, with.dropout.as_deref());
         let bias = (node.inputs.len() > 2).then(|| self.of(node, 2).values());
-        Attended { queries, memory, sequences, heads, key_value_heads, head_size, scale, soft_cap, mask, bias, dropout }
+        let visible = with.visible.as_deref();
+        Attended {
+            queries,
+            memory,
+            sequences,
+            heads,
+            key_value_heads,
+            head_size,
+            scale,
+            soft_cap,
+            mask,
+            visible,
+            bias,
+            dropout,
+        }
+    }
+
+    pub fn group_norm(&self, node: &Node, with: &GroupNorm) -> learn::GroupNorm<'_> {
+        let (&GroupNorm { pixels, groups, epsilon, rectifies }, [_, scale, bias]) = (with, self.first(node));
+        let shift = (node.inputs.len() > 3).then(|| self.of(node, 3).values());
+        learn::GroupNorm { pixels, groups, epsilon, rectifies, scale: scale.values(), bias: bias.values(), shift }
     }
 
     pub fn recurrence(&self, node: &Node, with: &Wkv, run: impl FnOnce(Recurrence<'_>)) {

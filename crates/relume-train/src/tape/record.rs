@@ -94,6 +94,11 @@ impl Tape {
         self.recording.lock().expect("no operation has panicked")
     }
 
+    /// The place of a small parameter, and whether that is among the weights and not the frozen values.
+    pub fn values(&self, name: &str) -> Option<(Range<usize>, bool)> {
+        self.vectors.get(name).cloned()
+    }
+
     fn lack(&self, operation: &'static str) {
         self.lock().lacking.get_or_insert(operation);
     }
@@ -125,9 +130,10 @@ impl Recording {
     }
 
     /// A value with rows of its own.
-    fn source(&mut self, operation: Operation, inputs: Vec<Value>, shape: [usize; 2], rows: Rows) -> Value {
+    pub fn source(&mut self, operation: Operation, inputs: Vec<Value>, shape: [usize; 2], rows: Rows) -> Value {
         let is_trained = match &operation {
             Operation::Vector(vector) => vector.is_trained,
+            &Operation::Parameter { is_trained, .. } => is_trained,
             Operation::Gather { table, .. } => table.is_trained(),
             Operation::Product { terms, .. } => terms.iter().any(|term| term.matrix.is_trained()),
             _ => false,
@@ -139,13 +145,13 @@ impl Recording {
     }
 
     /// A value with the rows of its first input.
-    fn derive(&mut self, operation: Operation, inputs: Vec<Value>, width: usize) -> Value {
+    pub fn derive(&mut self, operation: Operation, inputs: Vec<Value>, width: usize) -> Value {
         let Node { shape: [count, _], rows, .. } = self.nodes[inputs[0]];
         self.source(operation, inputs, [count, width], rows)
     }
 
     /// A value with the shape of its first input.
-    fn map(&mut self, operation: Operation, inputs: Vec<Value>) -> Value {
+    pub fn map(&mut self, operation: Operation, inputs: Vec<Value>) -> Value {
         let width = self.width(inputs[0]);
         self.derive(operation, inputs, width)
     }
@@ -155,16 +161,16 @@ impl Recording {
     }
 
     /// The `inputs`, and after them the values of some `vectors`.
-    fn with<'a>(&mut self, inputs: &[Value], vectors: impl IntoIterator<Item = &'a Vector>) -> Vec<Value> {
+    pub fn with<'a>(&mut self, inputs: &[Value], vectors: impl IntoIterator<Item = &'a Vector>) -> Vec<Value> {
         inputs.iter().copied().chain(vectors.into_iter().map(|vector| self.vector(vector))).collect()
     }
 
-    fn norm(&mut self, norm: &Norm<Tape>, columns: Range<usize>, x: Value) -> Value {
+    pub fn norm(&mut self, norm: &Norm<Tape>, columns: Range<usize>, x: Value) -> Value {
         let inputs = self.with(&[x], [&norm.scale].into_iter().chain(&norm.bias));
         self.map(Operation::Norm { columns, centred: norm.centred, epsilon: norm.epsilon }, inputs)
     }
 
-    fn mix(&mut self, factor: f32, site: Option<Site>, x: Value, addend: Option<Value>) -> Value {
+    pub fn mix(&mut self, factor: f32, site: Option<Site>, x: Value, addend: Option<Value>) -> Value {
         if site == Some(Site::Branch) {
             // The sites of adapters count up from zero.
             let (rate, streams, site) = (self.dropout.rate, self.streams[x].clone(), !(x as u64));
@@ -178,14 +184,14 @@ impl Recording {
         self.map(Operation::Mix { factor, masks }, [x].into_iter().chain(addend).collect())
     }
 
-    fn activate(&mut self, activations: &[Activation], site: Option<Site>, x: Value) -> Value {
+    pub fn activate(&mut self, activations: &[Activation], site: Option<Site>, x: Value) -> Value {
         let width = self.width(x) / activations.len();
         let masks = self.dropout.masks(site, width);
         self.derive(Operation::Activate { activations: activations.to_vec(), masks }, vec![x], width)
     }
 
     /// The parts' results side by side. If they are `apart`, so are their inputs.
-    fn product(&mut self, linear: &Linear<Tape>, x: Value, is_apart: bool) -> Value {
+    pub fn product(&mut self, linear: &Linear<Tape>, x: Value, is_apart: bool) -> Value {
         let (mut terms, mut biases, mut adapted) = (Vec::new(), Vec::new(), Vec::new());
         let (mut first_input, mut first_output) = (0, 0);
         for part in &linear.parts {
@@ -346,8 +352,17 @@ impl Backend for Tape {
             rows(spans).into_iter().zip(keys.clone()).map(|(queries, keys)| QueryKeyRanges { queries, keys });
         let sequences: Vec<_> = sequences.collect();
         let dropout = tape.dropout.of_keys(dropout, heads, &sequences);
-        let attention =
-            graph::Attention { sequences, heads, key_value_heads, head_size, scale, soft_cap, mask, dropout };
+        let attention = graph::Attention {
+            sequences,
+            heads,
+            key_value_heads,
+            head_size,
+            scale,
+            soft_cap,
+            mask,
+            visible: None,
+            dropout,
+        };
         let inputs = tape.with(&[*x, *memory], bias.map(|bias| &bias.table));
         *out = tape.derive(Operation::Attend(attention), inputs, heads * head_size);
     }

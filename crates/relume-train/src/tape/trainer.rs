@@ -13,7 +13,7 @@ use relume_models::{Facts, Kind, LanguageModel};
 
 use super::dropout::Dropout;
 use super::graph::{Node, Rows};
-use super::machine::{Labels, Machine, Pool};
+use super::machine::{Machine, Pool, Score};
 use super::plan::Plan;
 use super::record::{Recording, Tape};
 use super::store::Frozen;
@@ -23,7 +23,7 @@ use crate::random::{Purpose, Random};
 /// The label of a position that has no loss.
 pub const IGNORED: u32 = u32::MAX;
 /// The graph, and what the kernels work in whatever the number of tokens.
-const WORKING_BYTES: usize = 16 << 20;
+pub const WORKING_BYTES: usize = 16 << 20;
 
 /// An example, as the model is fed it. Its ids must be within the vocabulary.
 #[derive(Clone, Debug)]
@@ -114,10 +114,11 @@ pub struct Trainer {
     pub activation_bytes: usize,
     /// The most logits that are held at once, unless one token has more.
     pub most_logits: usize,
-    model: Box<dyn LanguageModel>,
-    tape: Arc<Tape>,
+    /// A policy has none: its loss comes with each pass.
+    language_model: Option<Box<dyn LanguageModel>>,
+    pub(super) tape: Arc<Tape>,
     frozen: Frozen,
-    frozen_bytes: usize,
+    pub(crate) frozen_bytes: usize,
     pool: Pool,
 }
 
@@ -133,7 +134,7 @@ impl Trainer {
         });
         let trainer = Self {
             frozen_bytes: bytes.sum(),
-            model: model.bind(tape.clone())?,
+            language_model: model.bind(tape.clone())?,
             weights: Slab::new(layout.len)?,
             gradients: Slab::new(layout.len)?,
             microbatch_tokens: 2048,
@@ -145,6 +146,9 @@ impl Trainer {
             layout,
             tape,
         };
+        if trainer.language_model.is_none() {
+            return Ok(trainer);
+        }
         let unbound = trainer.tape.lock().lacking;
         trainer.record(&[trainer.blank()], &Pass::default())?;
         let lacking = unbound.or(trainer.tape.lock().lacking);
@@ -154,9 +158,13 @@ impl Trainer {
         })
     }
 
-    /// Those of the model.
+    /// Those of the model, which must be a language model.
     pub fn facts(&self) -> &Facts {
-        self.model.facts()
+        self.language_model().facts()
+    }
+
+    fn language_model(&self) -> &dyn LanguageModel {
+        self.language_model.as_deref().expect("only a language model is given sequences")
     }
 
     /// For batches of up to so many `examples`, whose sources and fed tokens are at most of these `lengths`.
@@ -171,6 +179,7 @@ impl Trainer {
                 Rows::Vector => 1,
                 Rows::Tokens(0) if self.facts().kind != Kind::Decoder => source,
                 Rows::Tokens(_) | Rows::Constant => fed,
+                Rows::Pixels(_) | Rows::Kernel(_) => node.shape[0],
                 Rows::Labelled => fed.min(self.rows_of_logits()),
             };
         }
@@ -246,14 +255,20 @@ impl Trainer {
     }
 
     fn run_microbatch(&mut self, sequences: &[Sequence], pass: &Pass, learns: bool) -> Result<Vec<Scored>> {
-        let nodes = &self.record(sequences, pass)?;
-        let plan = if learns { Plan::training(nodes, self.activation_bytes) } else { Plan::forward(nodes) };
-        self.pool.fit(&plan, self.activation_bytes);
+        let (nodes, mut scores) = (self.record(sequences, pass)?, Vec::new());
         let labelled = sequences.iter().flat_map(|it| it.labelled().map(|label| (label, it.divisor.recip() as f32)));
         let (ids, weights): (Vec<_>, Vec<_>) = labelled.unzip();
-        let labels = Labels { loss: pass.loss, ids: &ids, weights: &weights };
+        self.execute(&nodes, learns, &mut |learner, logits| {
+            scores.extend(learner.score(pass.loss, &ids[scores.len()..], &weights[scores.len()..], logits));
+        });
+        Ok(scores)
+    }
+
+    pub(super) fn execute(&mut self, nodes: &[Node], learns: bool, score: &mut Score<'_>) {
+        let plan = if learns { Plan::training(nodes, self.activation_bytes) } else { Plan::forward(nodes) };
+        self.pool.fit(&plan, self.activation_bytes);
         let Self { learner, weights, gradients, frozen, pool, .. } = self;
-        Ok(Machine { nodes, learner, weights, gradients, frozen, pool, pending: HashMap::new() }.run(&plan, &labels))
+        Machine { nodes, learner, weights, gradients, frozen, pool, pending: HashMap::new() }.run(&plan, score);
     }
 
     fn record(&self, sequences: &[Sequence], pass: &Pass) -> Result<Vec<Node>> {
@@ -269,7 +284,7 @@ impl Trainer {
         let rows: Vec<_> = (0..).zip(labels).filter(|(_, label)| **label != IGNORED).map(|(row, _)| row).collect();
         let groups = rows.len().div_ceil(self.rows_of_logits());
         let wanted: Vec<_> = rows.chunks(rows.len().div_ceil(groups.max(1)).max(1)).collect();
-        self.model.teacher_force(Forced { sources: &sources, fed: &fed, wanted: &wanted })?;
+        self.language_model().teacher_force(Forced { sources: &sources, fed: &fed, wanted: &wanted })?;
         Ok(std::mem::take(&mut self.tape.lock().nodes))
     }
 

@@ -106,7 +106,7 @@ fn flush<S: Simd>(s: S, x: S::F) -> S::F {
 
 /// 1 above zero, and else 0.
 #[inline(always)]
-fn is_positive<S: Simd>(s: S, x: S::F) -> S::F {
+pub fn is_positive<S: Simd>(s: S, x: S::F) -> S::F {
     s.min(s.splat(1.0), s.max(s.splat(0.0), s.mul(x, s.splat(f32::MAX))))
 }
 

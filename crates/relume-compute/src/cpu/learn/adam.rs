@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use half::bf16;
+
 use super::Learner;
 use crate::cpu::pool::Disjoint;
 
@@ -19,6 +21,8 @@ pub struct AdamStep {
     pub correction: f32,
     /// Is added to that moment's corrected root.
     pub epsilon: f32,
+    /// Whether the first moment is rounded to bf16 after its use, and its beta with it, as optax's `mu_dtype` has them.
+    pub rounds_momentum: bool,
 }
 
 impl Learner {
@@ -38,6 +42,7 @@ impl Learner {
         self.cpu.engine().workers.run_rows(weights, width, work, |row, weights, _| {
             // SAFETY: each row of `weights` has its own.
             let others = others.each_ref().map(|all| unsafe { all.slice(row * width..(row + 1) * width) });
+            let update = if step.rounds_momentum { update::<true> } else { update::<false> };
             if !update(step, others, weights) {
                 is_finite.store(false, Relaxed);
             }
@@ -47,13 +52,18 @@ impl Learner {
 }
 
 /// Memory bounds it, so the compiler's own vectors do.
-fn update(step: AdamStep, [g, m, v]: [&mut [f32]; 3], weights: &mut [f32]) -> bool {
-    let (AdamStep { gains, rate, correction, epsilon }, mut is_finite) = (step, true);
+fn update<const ROUNDS: bool>(step: AdamStep, [g, m, v]: [&mut [f32]; 3], weights: &mut [f32]) -> bool {
+    let (AdamStep { gains, rate, correction, epsilon, .. }, mut is_finite) = (step, true);
+    let beta = bf16::from_f32(1.0 - gains[0]).to_f32();
     let flushed = |value: f32| if value.abs() < SMALLEST { 0.0 } else { value };
     for (((g, m), v), weight) in g.iter_mut().zip(m).zip(v).zip(weights) {
-        *m = flushed(*m + gains[0] * (*g - *m));
+        *m = flushed(if ROUNDS { gains[0] * *g + beta * *m } else { *m + gains[0] * (*g - *m) });
         *v = flushed(*v + gains[1] * (*g * *g - *v));
         *weight -= rate * *m / (v.sqrt() * correction + epsilon);
+        if ROUNDS {
+            // To the nearest, and to even from half way. `bf16::from_f32` has branches, which do not vectorise.
+            *m = f32::from_bits(m.to_bits().wrapping_add(0x7fff + (m.to_bits() >> 16 & 1)) & 0xffff_0000);
+        }
         *g = 0.0;
         is_finite &= v.is_finite() & weight.is_finite();
     }

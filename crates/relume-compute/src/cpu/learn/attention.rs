@@ -26,6 +26,15 @@ pub struct QueryKeyRanges {
     pub keys: Range<usize>,
 }
 
+/// The keys of its sequence that a query sees: those before `end`, but for a gap.
+#[derive(Clone, Debug)]
+pub struct Visible {
+    /// The key before it is seen.
+    pub end: usize,
+    /// May be empty.
+    pub gap: Range<usize>,
+}
+
 /// `(softmax(soft_cap(scale · q·kᵀ) + bias) · dropout) · v`, for each head of each sequence.
 #[derive(Clone, Copy)]
 pub struct Attended<'a> {
@@ -47,6 +56,8 @@ pub struct Attended<'a> {
     pub soft_cap: Option<f32>,
     /// Which keys a query sees.
     pub mask: Mask,
+    /// One for each row of the queries, in place of `mask`.
+    pub visible: Option<&'a [Visible]>,
     /// `[heads, 2 · reach + 1]`, by the key's position minus the query's. Greater distances count as the last.
     pub bias: Option<&'a [f32]>,
     /// `[heads, rows of memory]`: a factor for each key's weight, the same for all queries.
@@ -169,11 +180,16 @@ impl Head<'_> {
     fn blocks(&self) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
         let size = self.q.rows.div_ceil(self.q.rows.div_ceil(BLOCK));
         let blocks = (0..self.q.rows).step_by(size).rev().map(move |first| first..self.q.rows.min(first + size));
-        blocks.map(|block| (block.clone(), self.seen(block.start).start..self.seen(block.end - 1).end))
+        let end = |block: Range<usize>| block.map(|query| self.seen(query).end).max().unwrap_or(0);
+        blocks.map(move |block| (block.clone(), self.seen(block.start).start..end(block)))
     }
 
     fn seen(&self, query: usize) -> Range<usize> {
-        self.of.mask.visible(query, self.k.rows)
+        self.visible(query).map_or_else(|| self.of.mask.visible(query, self.k.rows), |visible| 0..visible.end)
+    }
+
+    fn visible(&self, query: usize) -> Option<&Visible> {
+        self.of.visible.map(|all| &all[self.ranges.queries.start + query])
     }
 
     fn bias<'b>(&self, room: &'b mut [f32]) -> Option<&'b [f32]> {
@@ -213,6 +229,9 @@ impl Head<'_> {
                 }
                 row[..seen.start - keys.start].fill(f32::NEG_INFINITY);
                 row[seen.end - keys.start..].fill(f32::NEG_INFINITY);
+                if let Some(Visible { gap, .. }) = self.visible(query) {
+                    row[gap.clone()].fill(f32::NEG_INFINITY);
+                }
                 let each = s.splat(rows::exponentiate(s, scores).recip());
                 s.update(scores.as_flattened_mut(), [], inlined!(|odds, _| share(s, odds, each)));
             }

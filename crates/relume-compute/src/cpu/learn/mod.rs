@@ -6,8 +6,10 @@
 mod activation;
 mod adam;
 mod attention;
+mod columns;
 mod elements;
 mod frozen;
+mod images;
 mod loss;
 mod product;
 mod rows;
@@ -20,7 +22,8 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 pub use self::adam::AdamStep;
-pub use self::attention::{Attended, QueryKeyRanges};
+pub use self::attention::{Attended, QueryKeyRanges, Visible};
+pub use self::columns::GroupNorm;
 pub use self::loss::{Loss, Scored};
 pub use self::rows::Masks;
 pub use self::sweeps::Factors;
@@ -55,13 +58,15 @@ pub struct Learner {
     widened: Scratch,
     /// Those of a WKV, with a row for each sequence.
     states: Buffer,
+    /// Those of a few images, for a convolution.
+    patches: Activations,
 }
 
 impl Learner {
     /// Allocates nothing until a kernel needs it.
     pub fn new(cpu: Cpu) -> Self {
-        let (upright, partial, widened, states) = Default::default();
-        Self { cpu: Arc::new(cpu), upright, partial, widened, states }
+        let (upright, partial, widened, states, patches) = Default::default();
+        Self { cpu: Arc::new(cpu), upright, partial, widened, states, patches }
     }
 
     /// The backend that packs frozen matrices for it.
@@ -94,6 +99,11 @@ impl Activations {
     /// The values in a row.
     pub fn width(&self) -> usize {
         self.0.width
+    }
+
+    /// `[rows, width]`.
+    pub fn shape(&self) -> [usize; 2] {
+        [self.0.rows, self.0.width]
     }
 
     /// The bytes of the largest shape that it has had.
