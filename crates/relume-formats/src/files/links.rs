@@ -56,9 +56,14 @@ fn is_in_hub_cache(folder: &Path, link: &Path, target: &Path) -> bool {
         let shared = is_repository(&repository).then(|| repository.with_file_name("blobs"));
         return shared.into_iter().chain([repository.join("blobs")]).any(|blobs| target.starts_with(blobs));
     }
-    // Older ones filled a `local_dir` with links to blobs. Whoever wrote such a link knew the content's hash.
-    let is_blob = target.parent().is_some_and(|blobs| blobs.ends_with("blobs"))
-        && target.ancestors().nth(2).as_ref().is_some_and(is_repository);
-    let is_hash = |name: &str| name.len() >= 40 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-    is_blob && is_hash(&name(target)) && link.read_link().is_ok_and(|next| next.file_name() == target.file_name())
+    // A link from elsewhere must name a blob, or a file of a snapshot, by its hash: its writer had the repository.
+    let Ok(next) = link.read_link() else { return false };
+    let is_hashed_in = |kind: &str, path: &Path| {
+        let is_hash = name(path).len() >= 40 && name(path).bytes().all(|byte| byte.is_ascii_hexdigit());
+        is_hash && parent(path).ends_with(kind) && is_repository(&&*parent(&parent(path)))
+    };
+    let snapshot = folder.join(parent(&next)).canonicalize().ok();
+    let snapshot = snapshot.filter(|own| is_hashed_in("snapshots", own) && own.file_name() == parent(&next).file_name());
+    (is_hashed_in("blobs", target) && next.file_name() == target.file_name())
+        || snapshot.is_some_and(|own| target.starts_with(&own) || is_in_hub_cache(&own, link, target))
 }

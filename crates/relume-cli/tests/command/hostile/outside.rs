@@ -67,7 +67,10 @@ fn no_file_of_a_tokenizer_comes_from_outside() {
 fn a_side_file_may_lead_into_its_cache_or_be_the_users_own_link() {
     let config = fs::read(model("llama-3-tied").join("config.json")).unwrap();
     let blob = format!("hub/models--a--b/blobs/{}", "0f".repeat(20));
+    let in_snapshot = format!("hub/models--a--b/snapshots/{}/config.json", "1e".repeat(20));
     for (place, target, is_allowed) in [
+        ("links", &*in_snapshot, true),
+        ("links", "hub/models--a--b/snapshots/main/config.json", false),
         ("hub/models--a--b/snapshots/1", &*blob, true),
         ("local-dir", &blob, true),
         ("clone/model", "clone/.git/annex/objects/a/b", true),
