@@ -15,6 +15,7 @@ mod product;
 mod rows;
 mod state;
 mod sweeps;
+mod thin;
 mod view;
 mod wkv;
 

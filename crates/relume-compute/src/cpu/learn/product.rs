@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::thin::Thin;
 use super::{Learner, MatrixView};
 use crate::cpu::float::FloatProduct;
 use crate::cpu::isa::dispatch;
@@ -85,6 +86,10 @@ impl Learner {
         assert!(a.columns == b.rows && b.columns <= stride);
         let workers = &mut self.cpu.engine().workers;
         let out = Disjoint::new(out);
+        if let Some(thin) = Thin::of(a, b) {
+            let (room, out) = (&mut self.upright, Place::new(&out, stride));
+            return dispatch!(self.cpu.kernels, s => thin.multiply(s, workers, [a, b], room, out, adds));
+        }
         let depth = a.columns.div_ceil(a.columns.div_ceil(DEPTH)).next_multiple_of(LANES);
         for first in (0..a.columns).step_by(depth) {
             let piece = first..a.columns.min(first + depth);
@@ -126,14 +131,7 @@ impl Desk<'_> {
     /// # Safety
     /// No other thread may be using that part of `out`.
     pub unsafe fn multiply<S: Simd>(&mut self, s: S, a: MatrixView<'_>, b: MatrixView<'_>, out: Place<'_>, adds: bool) {
-        let a = if a.transposed {
-            let vectors = a.padded_stride() / LANES;
-            let copy = self.upright.take(a.rows * vectors);
-            a.copy(s, copy, vectors, 1);
-            a.copied_to(copy)
-        } else {
-            a
-        };
+        let a = a.upright(s, self.upright);
         let (depth, panel_stride) = (a.columns, a.columns | 1);
         for column in (0..b.columns).step_by(GROUP) {
             let width = GROUP.min(b.columns - column);

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::cpu::memory::Scratch;
 use crate::cpu::simd::{LANES, Simd, kernel};
 
 /// A copy reads a few lines of each row, which the processor does not fetch ahead by itself.
@@ -86,6 +87,17 @@ impl<'a> MatrixView<'a> {
                 }
             }
         });
+    }
+
+    /// Itself, or if it is transposed, a copy in `room` that is not.
+    pub(super) fn upright<S: Simd>(self, s: S, room: &'a mut Scratch) -> Self {
+        if !self.transposed {
+            return self;
+        }
+        let vectors = self.padded_stride() / LANES;
+        let copy = room.take(self.rows * vectors);
+        self.copy(s, copy, vectors, 1);
+        self.copied_to(copy)
     }
 
     /// A view of this shape over a copy with [`padded_stride`](Self::padded_stride).
