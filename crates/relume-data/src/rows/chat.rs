@@ -1,13 +1,27 @@
 //! A row's list of messages, as OpenAI's API and transformers' templates take it.
 
-use relume_diagnostic::{Diagnostic, Result};
+use relume_diagnostic::{Diagnostic, Result, message};
 use serde_json::Value;
+
+use super::{Columns, Record};
 
 /// Keys that elsewhere change what is learned.
 const UNREAD: [&str; 4] = ["tool_calls", "function_call", "reasoning_content", "weight"];
 
+/// The key or column that holds a row's messages, if rows may be chats.
+pub(super) fn key(columns: &Columns) -> Option<&str> {
+    (columns.reads_chats && columns.target.is_none()).then(|| columns.prompt.as_deref().unwrap_or("messages"))
+}
+
+/// Both `list` and `tools` are JSON.
+pub(super) fn record(line: usize, list: &str, tools: Option<&str>) -> Result<Record> {
+    let has_tools = tools.is_some_and(|tools| !matches!(tools, "null" | "[]"));
+    let messages = messages(list, has_tools).map_err(|error| message!("on line {line}, {}", error))?;
+    Ok(Record { messages, ..Record::new(line, list, None)? })
+}
+
 /// The role and the content of each.
-pub(super) fn messages(list: &str, has_tools: bool) -> Result<Vec<(String, String)>> {
+fn messages(list: &str, has_tools: bool) -> Result<Vec<(String, String)>> {
     let unread = |what: String| {
         Diagnostic::file(format!("{what}, which would be ignored")).remedy("remove it, or write it into a content")
     };

@@ -132,15 +132,10 @@ fn record((line, json): (usize, String), columns: &Columns) -> Result<(Layout, R
     if object.is_empty() {
         return Ok((Layout::default(), Record::new(line, "", None)?));
     }
-    let key = columns.prompt.as_deref().unwrap_or("messages");
-    let list = object.iter().find(|(name, value)| name.eq_ignore_ascii_case(key) && value.get().starts_with('['));
-    if let Some((_, list)) = list.filter(|_| columns.reads_chats && columns.target.is_none()) {
-        let has_tools = object.get("tools").is_some_and(|tools| !matches!(tools.get(), "null" | "[]"));
-        let messages = chat::messages(list.get(), has_tools).map_err(|error| message!("on line {line}, {}", error))?;
-        return Ok((
-            Layout { has_chats: true, ..Layout::default() },
-            Record { messages, ..Record::new(line, list.get(), None)? },
-        ));
+    let named = |key: &str| object.iter().find(|(name, value)| name.eq_ignore_ascii_case(key) && value.get().starts_with('['));
+    if let Some((_, list)) = chat::key(columns).and_then(named) {
+        let record = chat::record(line, list.get(), object.get("tools").map(|tools| tools.get()))?;
+        return Ok((Layout { has_chats: true, ..Layout::default() }, record));
     }
     let names: Vec<_> = object.keys().map(String::as_str).collect();
     let choice = columns.choose(&names).map_err(|error| message!("on line {line}, {}", error))?;

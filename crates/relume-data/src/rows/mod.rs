@@ -78,7 +78,7 @@ impl Rows {
         opened.map_err(|error| fault(name, error))
     }
 
-    /// As [`open`](Self::open), but a row of JSON may also be a chat: a list under the key `messages`.
+    /// As [`open`](Self::open), but a row of JSON or Parquet may also be a chat: a list under the key `messages`.
     pub fn open_examples(path: &Path, columns: &Columns) -> Result<Self> {
         Self::open(path, &Columns { reads_chats: true, ..columns.clone() })
     }

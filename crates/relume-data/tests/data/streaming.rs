@@ -58,3 +58,28 @@ fn parquet_gives_its_two_columns() {
     assert_eq!(rows, [(1, "one", Some("yes")), (2, "two", Some("no"))]);
     assert_says(read("a.parquet", &bytes[..bytes.len() - 9]), &["cannot be read as Parquet"]);
 }
+
+#[cfg(feature = "parquet")]
+#[test]
+fn parquet_gives_chats() {
+    use parquet::data_type::{ByteArray, ByteArrayType};
+    use parquet::file::writer::SerializedFileWriter;
+
+    let message = "required group element { required binary role (UTF8); required binary content (UTF8); }";
+    let schema = format!("message rows {{ required group messages (LIST) {{ repeated group list {{ {message} }} }} }}");
+    let schema = parquet::schema::parser::parse_message_type(&schema).unwrap().into();
+    let file = tempfile::Builder::new().suffix(".parquet").tempfile().unwrap();
+    let mut writer = SerializedFileWriter::new(file.as_file(), schema, Default::default()).unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    for cells in [["user", "assistant"], ["Hi", "Hello"]] {
+        let (mut column, cells) = (group.next_column().unwrap().unwrap(), cells.map(ByteArray::from));
+        column.typed::<ByteArrayType>().write_batch(&cells, Some(&[1, 1]), Some(&[0, 1])).unwrap();
+        column.close().unwrap();
+    }
+    group.close().unwrap();
+    writer.close().unwrap();
+
+    let rows = relume_data::Rows::open_examples(file.path(), &Columns::default()).unwrap();
+    let chats: Vec<_> = rows.map(|row| row.unwrap().messages).collect();
+    assert_eq!(chats, [[("user".to_owned(), "Hi".to_owned()), ("assistant".into(), "Hello".into())]]);
+}
