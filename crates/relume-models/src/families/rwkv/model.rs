@@ -1,6 +1,6 @@
 //! From ids to the head's input, through a version's blocks.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use relume_compute::{Backend, Linear, Norm, Span};
 
@@ -53,7 +53,7 @@ impl<Buffer> Shifted<Buffer> {
     }
 }
 
-pub struct Rwkv<B: Backend, L> {
+pub struct Rwkv<B: Backend, L: Block<B>> {
     pub(super) backend: Arc<B>,
     pub(super) facts: Facts,
     head_size: usize,
@@ -64,6 +64,8 @@ pub struct Rwkv<B: Backend, L> {
     pub(super) tuned_states: Option<Vec<Vec<f32>>>,
     norm: Norm<B>,
     pub(super) head: Linear<B>,
+    /// What the last session left to the next. Faulting it in anew takes a twentieth of a small model's prompt.
+    pub(super) spare_scratch: Mutex<Scratch<B::Buffer, L::Scratch>>,
 }
 
 /// The activations of a pass.
@@ -104,6 +106,7 @@ impl<B: Backend, L: Block<B>> Rwkv<B, L> {
             }),
             norm: w.layer_norm("norm", EPSILON),
             head: w.linear("", &["head"]),
+            spare_scratch: Mutex::default(),
             backend: w.backend,
         }
     }

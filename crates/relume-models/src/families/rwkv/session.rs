@@ -39,7 +39,7 @@ struct RwkvSession<'m, B: Backend, L: Block<B>> {
 impl<'m, B: Backend, L: Block<B>> RwkvSession<'m, B, L> {
     fn new(model: &'m Rwkv<B, L>, cancellation: Cancellation) -> Self {
         let (rows, scratch, logits) = Default::default();
-        Self {
+        let mut session = Self {
             model,
             cancellation,
             lengths: vec![model.tuned_states.as_ref().map(|_| 0)],
@@ -47,6 +47,14 @@ impl<'m, B: Backend, L: Block<B>> RwkvSession<'m, B, L> {
             rows,
             scratch,
             logits,
+        };
+        session.swap_scratch();
+        session
+    }
+
+    fn swap_scratch(&mut self) {
+        if let Ok(mut spare) = self.model.spare_scratch.lock() {
+            std::mem::swap(&mut *spare, &mut self.scratch);
         }
     }
 
@@ -95,6 +103,12 @@ impl<'m, B: Backend, L: Block<B>> RwkvSession<'m, B, L> {
         model.forward(&rows.ids, &rows.spans, rows.wanted(), states, scratch);
         rows.clear();
         sink.deliver(&*model.backend, &model.head, &scratch.normed, model.facts().vocabulary, logits)
+    }
+}
+
+impl<B: Backend, L: Block<B>> Drop for RwkvSession<'_, B, L> {
+    fn drop(&mut self) {
+        self.swap_scratch();
     }
 }
 
