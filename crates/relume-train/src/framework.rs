@@ -1,9 +1,11 @@
 //! A run that is not T5X's: its method, its recipe and its output.
 
 use relume_diagnostic::{At, Diagnostic, Result, message, setting};
+use relume_formats::Adapter;
 use relume_models::export::Parameters;
 use relume_models::training::{Method, Trainable};
 use relume_models::{AdapterReport, Factors, Peft};
+use serde_json::Map;
 
 use crate::job::{Job, ModelWriter};
 use crate::recipe::Recipe;
@@ -99,9 +101,10 @@ pub fn store(
     peft.config.insert("lora_dropout".into(), recipe.lora_dropout.into());
     let task = if job.is_t5() { "SEQ_2_SEQ_LM" } else { "CAUSAL_LM" };
     peft.config.insert("task_type".into(), task.into());
-    if !job.overrides.is_empty() {
-        let cause = message!("an adapter does not record {}", setting("overrides"));
-        (job.note)(&Diagnostic::warning(cause).remedy("give it again wherever the result is used"));
+    let overrides = job.overrides.iter().filter(|(field, _)| field != "context");
+    let overrides = Map::from_iter(overrides.map(|(field, value)| (field.clone(), value.as_str().into())));
+    if !overrides.is_empty() {
+        peft.config.insert(Adapter::OVERRIDES.into(), overrides.into());
     }
     Ok((Store::Framework { model: Model::Adapter(peft), files }, "a PEFT adapter"))
 }

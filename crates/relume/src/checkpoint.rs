@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use relume_formats::{Format, StoredTensor};
+use relume_formats::{Adapter, Format, StoredTensor};
 use relume_models::Recognised;
 
 use crate::graph::Interpreted;
@@ -112,9 +112,11 @@ impl Checkpoint {
                 message!("{} is for hub models, and this is local", setting("revision")),
             )));
         }
-        let options = OpenOptions { format: format.map(|format| format.name().into()), ..options.clone() };
+        let mut options = OpenOptions { format: format.map(|format| format.name().into()), ..options.clone() };
         let which = relume_formats::OpenOptions { step: options.step, format, side_files: relume_models::side_files() };
         let mut stored = locate::with_adapter(model, &which, &options)?;
+        // The user's own come last, and so win.
+        options.overrides.splice(..0, stored.adapter.iter().flat_map(Adapter::overrides));
         if let Some(path) = &options.time_state {
             add_time_state(&mut stored, path)?;
         }

@@ -26,6 +26,16 @@ pub struct Adapter {
 }
 
 impl Adapter {
+    /// The key of its config under which relume records [`overrides`](Self::overrides).
+    pub const OVERRIDES: &str = "relume_overrides";
+
+    /// The fields of the base's config that were overruled when it was trained, each with its value.
+    pub fn overrides(&self) -> Vec<(String, String)> {
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+        let fields = self.config.get(Self::OVERRIDES).and_then(Value::as_object).into_iter().flatten();
+        fields.map(|(field, value)| (field.clone(), text(value))).collect()
+    }
+
     /// The path or hub name of the model that it was trained on.
     pub fn base(&self) -> Option<&str> {
         self.config.get("base_model_name_or_path")?.as_str().filter(|name| !name.is_empty())
