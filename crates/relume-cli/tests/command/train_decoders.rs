@@ -103,7 +103,8 @@ fn what_is_saved_is_what_was_trained() {
 fn an_adapter_keeps_the_settings_that_it_was_trained_with() {
     let bench = Bench::new();
     write_batch(&bench, "ids.safetensors", &[5, 0, 17, 30], &[-100, 0, 17, 30]);
-    train(&bench, &model("rwkv6-pth"), "--data ids.safetensors --out run --lora 2 --steps 1 --set key_clamp=true").text();
+    train(&bench, &model("rwkv6-pth"), "--data ids.safetensors --out run --lora 2 --steps 1 --set key_clamp=true")
+        .text();
     let is_clamped = |flags: &[&str]| relume("inspect", bench.path("run"), flags).text().contains("with the key clamp");
     assert!(is_clamped(&[]) && !is_clamped(&["--set", "key_clamp=false"]));
 }

@@ -132,7 +132,8 @@ fn record((line, json): (usize, String), columns: &Columns) -> Result<(Layout, R
     if object.is_empty() {
         return Ok((Layout::default(), Record::new(line, "", None)?));
     }
-    let named = |key: &str| object.iter().find(|(name, value)| name.eq_ignore_ascii_case(key) && value.get().starts_with('['));
+    let named =
+        |key: &str| object.iter().find(|(name, value)| name.eq_ignore_ascii_case(key) && value.get().starts_with('['));
     if let Some((_, list)) = chat::key(columns).and_then(named) {
         let record = chat::record(line, list.get(), object.get("tools").map(|tools| tools.get()))?;
         return Ok((Layout { has_chats: true, ..Layout::default() }, record));

@@ -63,7 +63,8 @@ fn is_in_hub_cache(folder: &Path, link: &Path, target: &Path) -> bool {
         is_hash && parent(path).ends_with(kind) && is_repository(&&*parent(&parent(path)))
     };
     let snapshot = folder.join(parent(&next)).canonicalize().ok();
-    let snapshot = snapshot.filter(|own| is_hashed_in("snapshots", own) && own.file_name() == parent(&next).file_name());
+    let snapshot =
+        snapshot.filter(|own| is_hashed_in("snapshots", own) && own.file_name() == parent(&next).file_name());
     (is_hashed_in("blobs", target) && next.file_name() == target.file_name())
         || snapshot.is_some_and(|own| target.starts_with(&own) || is_in_hub_cache(&own, link, target))
 }

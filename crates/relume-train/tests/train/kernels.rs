@@ -12,7 +12,9 @@ fn learners() -> impl Iterator<Item = Learner> {
 #[test]
 fn products_agree_with_plain_sums_either_way_round_and_stay_within_their_columns() {
     for mut learner in learners() {
-        for [rows, depth, columns] in [[1, 1, 1], [13, 1031, 65], [401, 17, 15], [70, 5, 131], [7, 40, 300], [21, 19, 23]] {
+        for [rows, depth, columns] in
+            [[1, 1, 1], [13, 1031, 65], [401, 17, 15], [70, 5, 131], [7, 40, 300], [21, 19, 23]]
+        {
             let [a, b] = [0..rows * depth, 7..7 + depth * columns].map(|range| range.map(noise).collect::<Vec<_>>());
             for (turns_a, turns_b, adds) in (0..8).map(|bits| (bits & 1 > 0, bits & 2 > 0, bits & 4 > 0)) {
                 let at = |values: &[f32], turns: bool, [i, j]: [usize; 2], [height, width]: [usize; 2]| {

@@ -50,7 +50,8 @@ impl Thin {
         adds: bool,
     ) {
         let ([rows, depth], columns) = (a.shape(), b.columns);
-        let (work, cut) = (rows * depth * columns, |task: usize, size: usize, end: usize| task * size..end.min((task + 1) * size));
+        let (work, cut) =
+            (rows * depth * columns, |task: usize, size: usize, end: usize| task * size..end.min((task + 1) * size));
         match self {
             Self::Depth => {
                 let b = b.upright(s, room);
@@ -188,7 +189,8 @@ unsafe fn dot_products<S: Simd>(s: S, a: MatrixView<'_>, b: MatrixView<'_>, out:
     for row in (0..a.rows).step_by(TILE) {
         for column in (0..b.rows).step_by(TILE) {
             // A ragged tile repeats the last row.
-            let [x, w] = [(a, row), (b, column)].map(|(of, first)| std::array::from_fn(|i| of.row((first + i).min(of.rows - 1))));
+            let [x, w] = [(a, row), (b, column)]
+                .map(|(of, first)| std::array::from_fn(|i| of.row((first + i).min(of.rows - 1))));
             for (row, sums) in (row..a.rows).zip(dot_tile(s, x, w).chunks_exact(TILE)) {
                 // SAFETY: the caller has them alone.
                 for (out, sum) in unsafe { out.row(row, b.rows) }[column..].iter_mut().zip(sums) {
