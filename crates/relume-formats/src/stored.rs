@@ -178,6 +178,27 @@ impl StoredTensor {
         Tensor::new(dtype, shape.to_vec(), bytes).map_err(|cause| self.error(&format!("is damaged: {cause}")))
     }
 
+    /// Hands `take` each step along its first axis, with its index. Where the container allows, only one is in memory.
+    pub fn for_each_slice(&self, mut take: impl FnMut(usize, Tensor) -> Result<()>) -> Result<()> {
+        if let (Source::Zarr(location), None) = (&self.source, &self.pending)
+            && let array = self.zarr_array(location)?
+            && array.can_stream()
+        {
+            let ((dtype, shape), mut indices) = (self.layout()?, 0..);
+            return array.stream(&mut |bytes| {
+                let slice = Tensor::new(dtype, shape[1..].to_vec(), bytes).expect("it was decoded to this size");
+                take(indices.next().unwrap_or_default(), slice)
+            });
+        }
+        let whole = self.read()?;
+        (0..whole.shape().first().copied().unwrap_or(0)).try_for_each(|index| {
+            let slice =
+                whole.rows(index..index + 1).reshape(&whole.shape()[1..]).map_err(|_| self.error("is no stack"))?;
+            slice.bytes().prefetch();
+            take(index, slice.clone()).map(|()| slice.bytes().release())
+        })
+    }
+
     /// Checks that the files which opening did not touch are there.
     pub(crate) fn check_files(&self) -> Result<()> {
         match &self.source {

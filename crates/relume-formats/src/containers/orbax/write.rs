@@ -11,6 +11,9 @@ use super::{AGGREGATE, metadata};
 use crate::AtomicFile;
 use crate::encodings::numpy;
 
+/// In one array of MessagePack's, whose lengths have 32 bits.
+const MOST_BYTES: usize = (1 << 32) - (1 << 20);
+
 /// Writes `_METADATA` and `checkpoint` into `folder`, which is created. See [`write_flax`] for the rest.
 pub fn write_orbax(folder: &Path, names: &[&str], next: impl FnMut(usize) -> Result<Tensor>) -> Result<()> {
     std::fs::create_dir_all(folder).at(folder)?;
@@ -70,6 +73,9 @@ fn write_map<W: Write>(
 
 pub fn write_array(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
     let (dtype, bytes) = (tensor.dtype(), tensor.bytes());
+    if bytes.len() > MOST_BYTES {
+        return write_chunked(file, tensor);
+    }
     let name = numpy::name(dtype).ok_or_else(|| io::Error::other(format!("it cannot hold a tensor of {dtype}")))?;
     let too_large = |_| io::Error::other("it cannot hold a tensor of over 4 GiB");
     let mut head = Vec::new();
@@ -84,5 +90,28 @@ pub fn write_array(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
     file.write_all(&head)?;
     file.write_all(bytes)?;
     bytes.release();
+    Ok(())
+}
+
+/// As Flax and Orbax write a large array: flat, in pieces, under numbered keys.
+fn write_chunked(file: &mut dyn Write, tensor: &Tensor) -> io::Result<()> {
+    const ELEMENTS: usize = 1 << 27;
+    let (mut file, count) = (file, tensor.elements());
+    let flat = tensor.reshape(&[count]).map_err(io::Error::other)?;
+    encode::write_map_len(&mut file, 3)?;
+    encode::write_str(&mut file, "__msgpack_chunked_array__")?;
+    encode::write_bool(&mut file, true)?;
+    encode::write_str(&mut file, "shape")?;
+    encode::write_map_len(&mut file, tensor.shape().len() as u32)?;
+    for (axis, &size) in tensor.shape().iter().enumerate() {
+        encode::write_str(&mut file, &axis.to_string())?;
+        encode::write_uint(&mut file, size as u64)?;
+    }
+    encode::write_str(&mut file, "chunks")?;
+    encode::write_map_len(&mut file, count.div_ceil(ELEMENTS) as u32)?;
+    for (index, start) in (0..count).step_by(ELEMENTS).enumerate() {
+        encode::write_str(&mut file, &index.to_string())?;
+        write_array(&mut file, &flat.rows(start..count.min(start + ELEMENTS)))?;
+    }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod header;
 mod shard;
+mod slices;
 mod store;
 
 use relume_diagnostic::Result;
