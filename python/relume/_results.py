@@ -53,6 +53,8 @@ class Report:
     tokenizer: str | None
     """The file that the vocabulary is in."""
     tokenizer_problem: str | None
+    robot_problem: str | None
+    """What must still be said before a policy drives a robot."""
     problems: list[str]
     """What keeps it from running, as sentences."""
 

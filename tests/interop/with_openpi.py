@@ -12,8 +12,8 @@ from openpi_client.websocket_client_policy import WebsocketClientPolicy
 from PIL import Image
 from websockets.exceptions import InvalidStatus
 
-from serving import TOKENIZER, Server, ServerCase
-from support import model, relume
+from serving import TOKENIZER, Server, ServerCase, running
+from support import FIXTURES, model, read, relume
 
 CAMERAS, STATEFUL = "octo-15-wrist-goal-padded", "octo-10-proprio-l1-goal"
 FLAGS = ["--dataset", "bridge_dataset", "--seed", 3]
@@ -92,3 +92,21 @@ class Robot(ServerCase):
                     json_numpy.loads(post("/act", json.dumps({"encoded": body}))) if is_encoded else post("/act", body)
                 )
                 np.testing.assert_array_equal(action, np.float32(step["action"]), strict=True)
+
+    def test_pi0_answers_each_robot_as_openpi_does(self) -> None:
+        robots = FIXTURES / "pi0-robots"
+        for robot in robots / "droid", robots / "libero", robots / "aloha":
+            preset, expected = json.loads((robot / "preset.json").read_text()), read(robot / "expected.safetensors")
+            request: dict[str, Any] = {"prompt": preset["prompt"]}
+            for key, array in read(robot / "request.safetensors").items():
+                place = request.setdefault("images", {}) if key.startswith("images/") else request
+                place[key.removeprefix("images/")] = array
+            settings = [f"--set={name}={str(value).lower()}" for name, value in preset["settings"].items()]
+            flags = [*settings, "--seed", 0, "--tokenizer", robots / "tokenizer.model"]
+            with self.subTest(robot.name), running(robot / "model", *flags) as server:
+                client = self.connect(server)
+                for name in "robot_actions", "robot_actions_again":
+                    self.assert_close(client.infer(request)["actions"], expected[name], preset["tolerance"])
+                body = json_numpy.dumps(request | {"chunk": True}).encode()
+                with urllib.request.urlopen(f"{server.url}/act", body) as reply:
+                    self.assert_close(json_numpy.loads(reply.read()), expected["robot_actions"], preset["tolerance"])

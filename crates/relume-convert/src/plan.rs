@@ -87,7 +87,10 @@ impl<'a> Plan<'a> {
             plan.layout[export.tensors.iter().position(|tensor| tensor.role == Role::Matrix).unwrap_or(0)].1;
         (writer.add_settings)(&mut plan, of_matrices);
         for (name, tensor) in plan.extras.tensors.clone() {
-            plan.add((name, tensor.dtype(), tensor.shape().to_vec()), Origin::Given(tensor));
+            let is_float = matches!(tensor.dtype(), DType::F32 | DType::F16 | DType::BF16);
+            let dtype = if is_float { precision.of_floats(tensor.dtype()) } else { tensor.dtype() };
+            let tensor = tensor.recoded(dtype).map_err(|cause| refusal(format!("{name}: {cause}").into()))?;
+            plan.add((name, dtype, tensor.shape().to_vec()), Origin::Given(tensor));
         }
         export.dry_run(format, &plan.layout, &plan.extras).map_err(refusal)?;
         if plan.extras.is_t5x_run {

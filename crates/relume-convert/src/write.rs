@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 
-use relume_diagnostic::{Diagnostic, Result, message};
+use relume_diagnostic::{At, Diagnostic, Result, message};
 use relume_formats::OpenOptions;
 use relume_formats::write::{self, Output};
 use relume_models::export::SideFile;
@@ -57,6 +57,11 @@ impl Plan<'_> {
                     relume_formats::check_side_file(from)?;
                     write::file(&path, &fs::read(from).map_err(|cause| Diagnostic::io(from, cause))?)
                 }
+                SideFile::Folder(files) => files.iter().try_for_each(|(name, value)| {
+                    let (file, content) = (path.join(name), format!("{value:#}\n"));
+                    file.parent().iter().try_for_each(|folder| fs::create_dir_all(folder).at(folder))?;
+                    write::file(&file, content.as_bytes())
+                }),
                 SideFile::Arrays(arrays) => {
                     let names: Vec<_> = arrays.iter().map(|(name, _)| &**name).collect();
                     relume_formats::write_flax(&path, &names, |index| Ok(arrays[index].1.clone()))

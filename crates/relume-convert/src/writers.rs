@@ -114,7 +114,7 @@ static WRITERS: [Writer; 7] = [
         write: |plan, path, next| {
             let tree = match plan.extras.is_t5x_run {
                 true => start_t5x_run(plan, path).map(|_| format!("{}/state", t5x::step_name(plan.step)))?,
-                false => format!("{}/default", plan.step),
+                false => plan.extras.lone_tree.map_or_else(|| format!("{}/default", plan.step), String::from),
             };
             let names: Vec<_> = plan.layout.iter().map(|(name, ..)| &**name).collect();
             relume_formats::write_orbax(&path.join(tree), &names, next)
@@ -145,7 +145,7 @@ static WRITERS: [Writer; 7] = [
 fn entries_of_run(plan: &Plan<'_>) -> Vec<String> {
     match plan.extras.is_t5x_run {
         true => vec!["model-info.txt".into(), t5x::step_name(plan.step)],
-        false => vec![plan.step.to_string()],
+        false => vec![plan.extras.lone_tree.map_or_else(|| plan.step.to_string(), String::from)],
     }
 }
 

@@ -53,6 +53,8 @@ pub struct Report {
     pub tokenizer: Option<String>,
     /// If there is none, how to get one.
     pub tokenizer_problem: Option<String>,
+    /// For a policy, what must still be said before it drives a robot.
+    pub robot_problem: Option<String>,
     /// What keeps it from running, as sentences.
     pub problems: Vec<String>,
 }
@@ -100,6 +102,7 @@ impl Checkpoint {
             optimizer: relume_report::optimizer(stored),
             tokenizer_problem: tokenizer.as_ref().and_then(|found| found.as_ref().err()).map(|it| it.worded(wording)),
             tokenizer: tokenizer.and_then(Result::ok),
+            robot_problem: self.check_robot().err().map(|it| it.worded(wording)),
             problems: problems.iter().map(|problem| problem.worded(wording)).collect(),
         }
     }

@@ -128,7 +128,7 @@ impl Args {
 
     fn load(&self) -> Result<Served> {
         let checkpoint = self.runtime.source.open()?;
-        if checkpoint.policy_interface().is_none() {
+        let Some(interface) = checkpoint.policy_interface() else {
             if self.robot != Robot::default() {
                 bail!(UsageError(
                     "--dataset, --instruction, --camera, --history, --seed, --no-crop and --ensemble are for robot policies"
@@ -136,7 +136,7 @@ impl Args {
                 ));
             }
             return Ok(Served::Language(self.speculation.apply(self.language_model(&checkpoint)?, &self.runtime)?));
-        }
+        };
         if self.speculation.is_wanted() {
             bail!(UsageError("--lookup and --draft are for language models".into()));
         }
@@ -146,7 +146,10 @@ impl Args {
         options.history = *history;
         (options.episode.dataset, options.episode.crop, options.episode.ensemble) =
             (dataset.clone(), !no_crop, *ensemble);
-        Ok(Served::Policy(checkpoint.load_policy(&self.runtime.options(TokenizerUse::IfPresent)?)?, options))
+        checkpoint.check_robot()?;
+        let takes_goal = interface.cameras.iter().any(|camera| camera.takes_goal);
+        let tokenizer = if takes_goal { TokenizerUse::IfPresent } else { TokenizerUse::Required };
+        Ok(Served::Policy(checkpoint.load_policy(&self.runtime.options(tokenizer)?)?, options))
     }
 
     /// Without a tokenizer, it can still be asked in ids.

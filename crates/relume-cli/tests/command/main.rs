@@ -23,6 +23,7 @@ mod hub;
 mod init;
 mod inspect;
 mod outputs;
+mod pi0;
 mod reasoning;
 mod rows;
 mod run;

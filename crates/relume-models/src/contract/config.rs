@@ -72,6 +72,11 @@ impl<'a> ConfigBuilder<'a> {
         }
     }
 
+    /// What the user gave for a field, as they wrote it.
+    pub fn overridden(&self, field: &str) -> Option<&'a str> {
+        self.overrides.iter().rev().find(|(own, _)| own == field).map(|(_, text)| text.trim())
+    }
+
     pub fn assumptions(&self) -> Vec<Diagnostic> {
         self.assumptions.iter().map(|(_, assumption)| assumption.clone()).collect()
     }

@@ -28,6 +28,12 @@ pub enum Step {
     SwapLastAxes,
     /// Takes this from every value.
     Subtract(f32),
+    /// From PyTorch's `[outputs, channels, rows, columns]` to `[outputs, rows · columns, channels]`.
+    ChannelsLast,
+    /// Puts a stack of matrices along the diagonal of one. It is for LoRA's factors, which are never written.
+    BlockDiagonal,
+    /// Adds a stack of matrices up. It is for LoRA's factors too.
+    Sum,
 }
 
 /// LoRA's factors: a matrix gains `scale · b · a`.
@@ -77,11 +83,18 @@ impl Stored {
 
     /// The tensor's name, and which part of it this is, as NumPy would index it.
     pub fn label(&self) -> String {
-        match self.steps.first() {
-            Some(Step::Select { axis, index }) => format!("{}[{}{index}]", self.name, ":,".repeat(*axis)),
-            Some(Step::Rows(rows)) => format!("{}[{}:{}]", self.name, rows.start, rows.end),
-            _ => self.name.clone(),
-        }
+        let index = |step: &Step| match step {
+            Step::Select { axis, index } => Some(format!("[{}{index}]", ":,".repeat(*axis))),
+            Step::Rows(rows) => Some(format!("[{}:{}]", rows.start, rows.end)),
+            _ => None,
+        };
+        [self.name.clone()].into_iter().chain(self.steps.iter().map_while(index)).collect()
+    }
+
+    /// If it is one of a stack along the first axis, its index, and how it lies in that slice.
+    pub fn within_slice(&self) -> Option<(usize, Self)> {
+        let [Step::Select { axis: 0, index }, rest @ ..] = &self.steps[..] else { return None };
+        Some((*index, Self { shape: self.shape[1..].to_vec(), steps: rest.to_vec(), ..self.clone() }))
     }
 
     /// Cuts a parameter of `shape` out of the stored tensor. It is left transposed if it was stored so.
@@ -107,6 +120,9 @@ impl Step {
             Self::Rows(rows) => tensor.rows(rows.clone()),
             Self::SwapLastAxes => swap_last_axes(tensor),
             &Self::Subtract(offset) => shifted(tensor, -offset),
+            Self::ChannelsLast => swap_last_axes(&as_stack(tensor, tensor.shape()[1])),
+            Self::BlockDiagonal => block_diagonal(tensor),
+            Self::Sum => sum(tensor),
             &Self::Deinterleave(size) => reorder(tensor, size, |row| 2 * (row % (size / 2)) + row / (size / 2)),
         }
     }
@@ -120,6 +136,8 @@ impl Step {
                 swap_last_axes(&stack.expect("a naming's shapes agree"))
             }
             Self::Subtract(offset) => shifted(&tensor, offset),
+            Self::ChannelsLast => swap_last_axes(&as_stack(&tensor, stored_shape[2..].iter().product())),
+            Self::BlockDiagonal | Self::Sum => unreachable!("factors are merged before they are written"),
             Self::Deinterleave(size) => reorder(&tensor, size, |row| row % 2 * (size / 2) + row / 2),
         }
     }
@@ -134,6 +152,29 @@ fn swap_last_axes(stack: &Tensor) -> Tensor {
     let &[count, rows, columns] = stack.shape() else { panic!("it is a stack of matrices") };
     let turned: Vec<_> = (0..count).map(|index| stack.select(0, index).turned()).collect();
     Tensor::joined(&turned, 0, &[count, columns, rows])
+}
+
+/// Each step of the first axis as a matrix of so many `rows`.
+fn as_stack(tensor: &Tensor, rows: usize) -> Tensor {
+    let count = tensor.shape()[0];
+    tensor.reshape(&[count, rows, tensor.elements() / (count * rows)]).expect("a naming's shapes agree")
+}
+
+fn block_diagonal(stack: &Tensor) -> Tensor {
+    let &[count, rows, columns] = stack.shape() else { panic!("it is a stack of matrices") };
+    let mut values = vec![0.0; count * rows * count * columns];
+    for (row, (to, from)) in values.chunks_mut(count * columns).zip(stack.to_f32().chunks(columns)).enumerate() {
+        to[row / rows * columns..][..columns].copy_from_slice(from);
+    }
+    Tensor::from_f32(vec![count * rows, count * columns], values)
+}
+
+fn sum(stack: &Tensor) -> Tensor {
+    let mut sums = vec![0.0; stack.elements() / stack.shape()[0]];
+    for matrix in stack.to_f32().chunks(sums.len()) {
+        sums.iter_mut().zip(matrix).for_each(|(sum, value)| *sum += value);
+    }
+    Tensor::from_f32(stack.shape()[1..].to_vec(), sums)
 }
 
 fn shifted(tensor: &Tensor, offset: f32) -> Tensor {

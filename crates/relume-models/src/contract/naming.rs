@@ -87,6 +87,8 @@ pub struct Naming {
     pub shared_embedding: &'static [&'static str],
     /// The parameters into which a conversion has folded a factor, which an adapter's update then needs too.
     pub folded: HashMap<String, f32>,
+    /// The shapes that some parameters are padded to with zeros as they are quantised, so that rows are whole blocks.
+    pub padded_for_blocks: HashMap<String, Vec<usize>>,
 }
 
 impl Naming {

@@ -29,6 +29,8 @@ pub enum SideFile {
     Arrays(Vec<(String, Tensor)>),
     /// One of the source's, as it is.
     Copy(PathBuf),
+    /// Files of JSON, by their paths within it.
+    Folder(Vec<(PathBuf, Value)>),
 }
 
 /// What a container holds besides the parameters.
@@ -46,6 +48,8 @@ pub struct Extras {
     pub notes: Vec<Diagnostic>,
     /// Whether the output is a T5X run, which has a step and an optimizer's state.
     pub is_t5x_run: bool,
+    /// The folder of an Orbax tree that is not a step of a run.
+    pub lone_tree: Option<&'static str>,
     /// Whether the output's side files say what the source's do.
     pub keeps_settings: bool,
 }

@@ -38,6 +38,8 @@ pub struct RolloutOptions {
     pub dataset: Option<String>,
     /// Whether pictures get their [`Camera::crop`].
     pub crop: bool,
+    /// Whether it is only timed, so that the robot's units need not be known.
+    pub is_for_timing: bool,
     /// The model's tokenizer.
     pub encode: Encode,
     /// Takes warnings.
@@ -81,6 +83,8 @@ pub struct Facts {
     pub partitionable: bool,
     /// What gives its actions their units, or why they have none. Its lists change results, and its other values do not.
     pub statistics: Result<Fields>,
+    /// What must still be said or fetched before it drives a robot. A raw pass does without.
+    pub readiness: Result<()>,
 }
 
 /// What a policy takes and gives.
@@ -103,6 +107,9 @@ pub struct PolicyInterface {
     pub action_dim: usize,
     /// Those that it has statistics of. The one dataset of a fine-tune has no name.
     pub datasets: Vec<String>,
+    /// What its robot sends that it does not read.
+    #[serde(skip)]
+    pub ignored_keys: Vec<String>,
 }
 
 /// A camera that a policy was trained with. Pictures of any size are resized to its.
@@ -121,6 +128,10 @@ pub struct Camera {
     pub takes_goal: bool,
     /// The share of a picture's area, around its middle, that the policy is shown, if that is not all.
     pub crop: Option<f32>,
+    /// The key under which the robot sends its pictures, if the policy knows its robot.
+    pub key: Option<String>,
+    /// Whether every observation must have its picture.
+    pub is_required: bool,
 }
 
 /// One of the arrays that a policy's proprioception consists of.

@@ -8,8 +8,9 @@ use std::thread;
 use relume_compute::{Backend, Linear, Norm, Part};
 use relume_diagnostic::Diagnostic;
 use relume_formats::{Checkpoint, StoredTensor};
-use relume_tensor::{DType, Quantization};
+use relume_tensor::{DType, Quantization, Tensor};
 
+use crate::contract::layout::padded;
 use crate::contract::naming::{Naming, Parameter, Role};
 
 /// How weights are loaded.
@@ -74,12 +75,13 @@ impl<B: Backend> Weights<B> {
         // Largest first, so that threads end together, and the peak of memory is near the final size.
         jobs.sort_by_key(|(tensor, _)| Reverse(tensor.byte_count()));
 
+        let loader = Loader { backend: &*backend, checkpoint, naming, options };
         let jobs = Mutex::new(jobs.iter());
         let next = || jobs.lock().expect("no loader has panicked").next();
         let work = || {
             let mut loaded = Vec::new();
             while let Some((tensor, parameters)) = next() {
-                let outcome = load_tensor(&*backend, checkpoint, tensor, parameters, options, &mut loaded);
+                let outcome = loader.tensor(tensor, parameters, &mut loaded);
                 outcome.inspect_err(|_| while next().is_some() {})?;
             }
             Ok::<_, Diagnostic>(loaded)
@@ -121,6 +123,13 @@ impl<B: Backend> Weights<B> {
         };
         let loaded = naming.parameters.iter().map(|parameter| (parameter.name.clone(), lend(parameter))).collect();
         Self { backend, quantize: None, quantized_matrices: 0, float_matrices: 0, loaded }
+    }
+
+    /// Takes the parameters whose names start with `scope`, which then go by the rest of their names.
+    pub fn within(&mut self, scope: &str) -> Self {
+        let own = self.loaded.extract_if(|name, _| name.starts_with(scope));
+        let loaded = own.map(|(name, loaded)| (name[scope.len()..].to_owned(), loaded)).collect();
+        Self { backend: self.backend.clone(), loaded, ..*self }
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -197,27 +206,56 @@ impl<B: Backend> Weights<B> {
     }
 }
 
-fn load_tensor<B: Backend>(
-    backend: &B,
-    checkpoint: &Checkpoint,
-    stored: &StoredTensor,
-    parameters: &[&Parameter],
-    options: &LoadOptions,
-    out: &mut Vec<(String, Loaded<B>)>,
-) -> Result<(), Diagnostic> {
-    let whole = stored.read()?;
-    if parameters.iter().any(|parameter| parameter.role != Role::Embedding) {
-        whole.bytes().prefetch();
+struct Loader<'a, B: Backend> {
+    backend: &'a B,
+    checkpoint: &'a Checkpoint,
+    naming: &'a Naming,
+    options: &'a LoadOptions,
+}
+
+impl<B: Backend> Loader<'_, B> {
+    /// Appends the parameters that come from one stored tensor.
+    fn tensor(
+        &self,
+        stored: &StoredTensor,
+        parameters: &[&Parameter],
+        out: &mut Vec<(String, Loaded<B>)>,
+    ) -> Result<(), Diagnostic> {
+        // A stack of layers can be a third of the model, so it is read layer by layer.
+        let in_slices: Option<Vec<_>> = parameters.iter().map(|parameter| parameter.stored.within_slice()).collect();
+        if let Some(places) = in_slices {
+            return stored.for_each_slice(|index, slice| {
+                for (parameter, (_, place)) in parameters.iter().zip(&places).filter(|(_, place)| place.0 == index) {
+                    out.push((parameter.name.clone(), self.pack(parameter, place.extract(&slice, &parameter.shape))?));
+                }
+                Ok(())
+            });
+        }
+        let whole = stored.read()?;
+        if parameters.iter().any(|parameter| parameter.role != Role::Embedding) {
+            whole.bytes().prefetch();
+        }
+        for parameter in parameters {
+            // A matrix keeps its factors apart, so that it stays in its own type.
+            let tensor = match parameter.role {
+                Role::Embedding => parameter.merged(&whole, self.checkpoint)?,
+                _ => parameter.stored.extract(&whole, &parameter.shape),
+            };
+            out.push((parameter.name.clone(), self.pack(parameter, tensor)?));
+        }
+        // Mapped pages count as memory.
+        whole.bytes().release();
+        Ok(())
     }
-    for parameter in parameters {
-        // A matrix keeps its factors apart, so that it stays in its own type.
-        let tensor = match parameter.role {
-            Role::Embedding => parameter.merged(&whole, checkpoint)?,
-            _ => parameter.stored.extract(&whole, &parameter.shape),
-        };
-        let transposed = parameter.stored.transposed;
+
+    /// `tensor` is still transposed if it was stored so.
+    fn pack(&self, parameter: &Parameter, mut tensor: Tensor) -> Result<Loaded<B>, Diagnostic> {
+        let (Self { backend, options, .. }, transposed) = (self, parameter.stored.transposed);
+        if let Some(shape) = self.naming.padded_for_blocks.get(&parameter.name).filter(|_| options.quantize.is_some()) {
+            tensor = padded(&tensor, &if transposed { vec![shape[1], shape[0]] } else { shape.clone() });
+        }
         let upright = || if transposed { tensor.transposed() } else { tensor.clone() };
-        let loaded = match parameter.role {
+        Ok(match parameter.role {
             Role::Values => Loaded::Values(upright().to_f32()),
             Role::Embedding if options.keep_mapped => Loaded::Table(backend.table(upright())),
             Role::Embedding => {
@@ -237,7 +275,7 @@ fn load_tensor<B: Backend>(
                         is_head: false,
                     })
                 };
-                let factors = parameter.factors(checkpoint)?;
+                let factors = parameter.factors(self.checkpoint)?;
                 let low_rank = if let Some([a, b]) = &factors { Some([pack(a)?, pack(b)?]) } else { None };
                 Loaded::Matrix {
                     matrix: backend.matrix(&weights)?,
@@ -245,10 +283,6 @@ fn load_tensor<B: Backend>(
                     is_quantized: is_wide.then_some(is_quantized),
                 }
             }
-        };
-        out.push((parameter.name.clone(), loaded));
+        })
     }
-    // Mapped pages count as memory.
-    whole.bytes().release();
-    Ok(())
 }

@@ -4,6 +4,7 @@ pub mod gemma;
 pub mod llama;
 pub mod octo;
 pub mod phi;
+pub mod pi0;
 pub mod qwen3;
 mod rwkv;
 pub mod rwkv6;
@@ -14,6 +15,7 @@ pub mod t5;
 macro_rules! with_families {
     ($then:ident) => {
         $then! {
+            pi0::Pi0,
             octo::Config,
             rwkv7::Config,
             rwkv6::Config,

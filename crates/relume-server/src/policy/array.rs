@@ -70,7 +70,14 @@ impl Array {
     /// One picture, or with a leading axis, one for each frame; and whether there is such an axis.
     pub fn pictures(self) -> Result<(Vec<Picture>, bool)> {
         let fault = |rest: &str| Failure::about(&self.name, rest);
-        let Data::Bytes(bytes) = &self.data else { return Err(fault("must be uint8, from 0 to 255")) };
+        let bytes = match &self.data {
+            Data::Bytes(bytes) => bytes,
+            // As openpi takes floats.
+            Data::Numbers(shares) if shares.iter().all(|share| (0.0..=1.0).contains(share)) => {
+                &shares.iter().map(|share| (255.0 * share) as u8).collect()
+            }
+            Data::Numbers(_) => return Err(fault("must be uint8, from 0 to 255, or floats from 0 to 1")),
+        };
         let (height, width, is_planar) = match self.shape[..] {
             [height, width, 3] | [_, height, width, 3] if !bytes.is_empty() => (height, width, false),
             [3, height, width] | [_, 3, height, width] if !bytes.is_empty() => (height, width, true),

@@ -46,7 +46,10 @@ pub fn routes(shared: Arc<Shared>, policy: Policy, options: PolicyOptions) -> io
     }
     let cameras = interface.cameras.iter().map(|camera| (&*camera.name, camera.is_depth));
     let parts = interface.proprio_parts.iter().map(|part| (part.name.clone(), part.length)).collect();
-    let keys = Keys::new(cameras, parts, &options.cameras);
+    let own = interface.cameras.iter().filter_map(|camera| Some((camera.name.clone(), camera.key.clone()?)));
+    // The user's keys come first, and so win.
+    let given = Vec::from_iter(options.cameras.iter().cloned().chain(own));
+    let keys = Keys::new(cameras, parts, &given).ignoring(&interface.ignored_keys);
     let description = json!({ "policy": interface, "keys": keys, "dataset": options.episode.dataset });
     let robots = Robots::new(options.history);
     let control = PolicyState { shared, policy, options, keys, description: description.clone(), robots };

@@ -37,6 +37,8 @@ pub struct Keys {
     /// The keys that training had for the state's parts, and their lengths.
     #[serde(skip)]
     state_parts: Vec<(String, usize)>,
+    #[serde(skip)]
+    ignored: Vec<String>,
 }
 
 pub struct Query {
@@ -132,7 +134,18 @@ impl Keys {
             all.filter(|key| given.iter().all(|(_, taken)| short(taken) != key)).collect()
         };
         let cameras = cameras.map(|(camera, _)| (camera.into(), keys(camera))).collect();
-        Self { cameras, state: if state_parts.is_empty() { &[] } else { &STATE }, depth_cameras, state_parts }
+        Self {
+            cameras,
+            state: if state_parts.is_empty() { &[] } else { &STATE },
+            depth_cameras,
+            state_parts,
+            ignored: Vec::new(),
+        }
+    }
+
+    /// The same, for a robot that is known to send these keys too.
+    pub fn ignoring(self, keys: &[String]) -> Self {
+        Self { ignored: keys.iter().map(|key| short(key).into()).collect(), ..self }
     }
 
     /// A camera's pictures, if one of `keys` is sent, and whether they have an axis for the frames.
@@ -183,6 +196,7 @@ impl Keys {
         let (dataset, episode) = (text(&mut fields, &["dataset", "unnorm_key"])?, episode(&mut fields)?);
         let bits = |seed| integer_of(&seed).or(integer_of(&seed).map(i64::cast_unsigned));
         let (seed, reset) = (fields.read("seed", "a whole number of 64 bits", bits)?, fields.flag("reset")?);
+        fields.entries.retain(|key, _| !self.ignored.contains(key));
         let unused = Vec::from_iter(fields.entries.keys().take(LISTED_KEYS).map(|key| quoted(key))).join(", ");
         self.check_cameras(fields, &frames[0], &unused)?;
         Ok(Query { has_history: has_history || frames.len() > 1, frames, task, dataset, episode, seed, reset, unused })

@@ -211,7 +211,7 @@ fn of_observations(array: impl Fn(usize, &str, Value) -> Value) -> Vec<(Value, &
         (json!({ "image": [[[1, 2, 256]]] }), "image must be uint8"),
         (json!({ "image_primary": pixel(9) }), "image and image_primary mean the same"),
         (json!({ "observation": { "image": pixel(9) } }), "image comes twice"),
-        (image(12, "<f4", json!([1, 1, 3])), "image must be uint8"),
+        (json!({ "image": [[[0.5, 2.0, 0.0]]] }), "image must be uint8, from 0 to 255, or floats from 0 to 1"),
         (image(12, ">f4", json!([1, 1, 3])), "image.dtype is >f4; send |u1"),
         (image(8, "|O", json!([1])), "image.dtype is |O"),
         (image(4, "|u1", json!([1, 1, 4])), "image has the shape [1, 1, 4], and must be [H, W, 3] or [3, H, W]"),

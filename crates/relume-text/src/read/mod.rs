@@ -24,7 +24,8 @@ use crate::stream::Decoder;
 use crate::tokenizer::{Style, TokenizerOptions};
 use crate::vocabulary::Vocabulary;
 
-const SENTENCEPIECE_NAMES: [&str; 3] = ["spiece.model", "sentencepiece.model", "tokenizer.model"];
+const SENTENCEPIECE_NAMES: [&str; 4] =
+    ["spiece.model", "sentencepiece.model", "tokenizer.model", "paligemma_tokenizer.model"];
 
 /// What every reader yields.
 pub(crate) struct Parts {

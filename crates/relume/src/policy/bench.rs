@@ -8,13 +8,16 @@ use super::{Episode, EpisodeOptions, Observation, Policy};
 use crate::bench::{Clock, milliseconds};
 use crate::{Picture, Result, Timings};
 
+/// In tokens: a sentence, with a robot's state written after it.
+const LONGEST_INSTRUCTION: usize = 47;
+
 impl Policy {
     pub(crate) fn bench(&self, clock: Clock<'_>) -> Result<Timings> {
         let (loaded, interface) = (clock.loaded("one control step".into(), &self.0.engine), self.interface());
         let options = EpisodeOptions { dataset: interface.datasets.first().cloned(), ..EpisodeOptions::default() };
         // Any ids take the same time, so no tokenizer is needed.
-        let ids = vec![0; interface.instruction_tokens.map_or(0, |tokens| tokens / 2).max(1)];
-        let mut episode = Episode::new(self, &options, Box::new(move |_| Ok(ids.clone())))?;
+        let ids = vec![0; interface.instruction_tokens.map_or(0, |tokens| tokens / 2).clamp(1, LONGEST_INSTRUCTION)];
+        let mut episode = Episode::new(self, &options, Box::new(move |_| Ok(ids.clone())), true)?;
         episode.rollout.begin(&policy::Task { instruction: Some(""), ..Default::default() })?;
 
         let mut step = 0;
@@ -36,7 +39,11 @@ impl Policy {
             episode.step(&observation).map(|_| milliseconds(start))
         };
         (0..interface.window).try_for_each(|_| time(false).map(drop))?;
-        let ([latency_ms, prepared_ms], runs) = clock.medians(|| Ok([time(false)?, time(true)?]))?;
+        let ([latency_ms, prepared_ms], runs) = clock.medians(|| {
+            let latency = time(false)?;
+            // Without a history there is nothing to prepare.
+            Ok([latency, if interface.window > 1 { time(true)? } else { latency }])
+        })?;
         let timings = Timings { latency_ms, prepared_latency_ms: Some(prepared_ms), runs, ..loaded };
         clock.finish(timings, &self.0.engine, || time(false))
     }

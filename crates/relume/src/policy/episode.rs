@@ -77,14 +77,14 @@ impl Policy {
             let text = relume_text::enough_for(text, policy.interface().instruction_tokens.unwrap_or(0));
             policy.0.tokenizer.as_ref().map_err(Error::clone)?.encode_bare(text).map_err(Error::input)
         };
-        let mut episode = Episode::new(self, options, Box::new(encode))?;
+        let mut episode = Episode::new(self, options, Box::new(encode), false)?;
         episode.reset(task).map(|()| episode)
     }
 }
 
 impl Episode {
     /// Without a task yet.
-    pub(super) fn new(policy: &Policy, options: &EpisodeOptions, encode: Encode) -> Result<Self> {
+    pub(super) fn new(policy: &Policy, options: &EpisodeOptions, encode: Encode, is_for_timing: bool) -> Result<Self> {
         let horizon = policy.interface().horizon;
         if !(1..=horizon).contains(&options.execute) {
             return Err(Error::of_setting(
@@ -97,7 +97,8 @@ impl Episode {
         }
         let teller = policy.clone();
         let tell = Box::new(move |note| teller.tell(&note));
-        let rollout = RolloutOptions { dataset: options.dataset.clone(), crop: options.crop, encode, tell };
+        let rollout =
+            RolloutOptions { dataset: options.dataset.clone(), crop: options.crop, is_for_timing, encode, tell };
         Ok(Self {
             rollout: policy.0.network.clone().rollout(rollout)?,
             progress: Progress::new(policy, options),

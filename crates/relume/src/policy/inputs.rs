@@ -40,11 +40,12 @@ impl Task {
             }
         }
         let reads_text = interface.instruction_tokens.is_some();
-        let takes_task = reads_text || interface.cameras.iter().any(|camera| camera.takes_goal);
+        let takes_goal = interface.cameras.iter().any(|camera| camera.takes_goal);
         match self.instruction.as_deref() {
             Some(_) if !reads_text => Err(Error::input("the policy reads no instruction").remedy("leave it out")),
-            None if takes_task && self.goals.is_empty() => {
-                Err(Error::input("the policy needs a task").remedy("give an instruction or a goal image"))
+            None if (reads_text || takes_goal) && self.goals.is_empty() => {
+                let remedy = if takes_goal { "give an instruction or a goal image" } else { "give an instruction" };
+                Err(Error::input("the policy needs a task").remedy(remedy))
             }
             instruction => {
                 Ok(policy::Task { instruction, goals: images(&self.goals), goal_depths: depths(&self.goals) })
@@ -61,6 +62,10 @@ impl Observation {
             return Err(Error::input(format!("the observation has no image; give one for the camera {}", camera.name)));
         }
         check_kinds(pictures, interface)?;
+        if let Some(camera) = interface.cameras.iter().find(|it| it.is_required && !pictures.contains_key(&it.name)) {
+            let key = camera.key.as_ref().map(|key| format!(" ({key})")).unwrap_or_default();
+            return Err(Error::input(format!("the observation has no image for the camera {}{key}", camera.name)));
+        }
         masked.iter().try_for_each(|name| interface.camera(name).map(drop))?;
         if proprio.len() != interface.proprio {
             let (given, wanted) = (proprio.len(), interface.proprio);

@@ -96,6 +96,13 @@ impl Checkpoint {
         self.policy_facts().map(|facts| facts.interface)
     }
 
+    /// Fails if it is a policy that cannot drive a robot until more is said, such as which robot. No weights are read.
+    pub fn check_robot(&self) -> Result<()> {
+        let readiness = self.policy_facts().map_or(Ok(()), |facts| facts.readiness);
+        readiness
+            .map_err(|cause| if cause.path().is_some() { cause } else { Error::new(cause.kind(), self.about(cause)) })
+    }
+
     pub(crate) fn statistics_problem(&self) -> Option<Error> {
         self.policy_facts()?.statistics.err().map(|problem| self.about(problem))
     }

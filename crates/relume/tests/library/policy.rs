@@ -150,7 +150,9 @@ fn plain_pass(network: &dyn PolicyModel, policy: &Policy, task: &Task, window: &
 
 fn rollout(network: Arc<dyn PolicyModel>, policy: &Policy) -> Box<dyn policy::Rollout> {
     let (dataset, encode) = (policy.interface().datasets.last().cloned(), Box::new(|text: &str| Ok(ids(text))));
-    network.rollout(RolloutOptions { dataset, crop: false, encode, tell: Box::new(drop) }).unwrap()
+    network
+        .rollout(RolloutOptions { dataset, crop: false, is_for_timing: false, encode, tell: Box::new(drop) })
+        .unwrap()
 }
 
 #[test]

@@ -71,6 +71,7 @@ impl Args {
         })?;
         let checkpoint = self.runtime.source.open()?;
         // All that can be wrong with the arguments is found before the weights are read.
+        checkpoint.check_robot()?;
         let interface = match checkpoint.policy_interface() {
             Some(interface) => interface,
             None => checkpoint.load_policy(&options)?.interface().clone(),
@@ -83,7 +84,8 @@ impl Args {
         let window = window.collect::<Result<Vec<_>>>()?;
 
         let mut episode = checkpoint.load_policy(&options)?.episode(&task, &self.episode_options())?;
-        for camera in interface.cameras.iter().filter(|camera| !frames.has_camera(&camera.name)) {
+        for camera in interface.cameras.iter().filter(|camera| !camera.is_required && !frames.has_camera(&camera.name))
+        {
             terminal::note(format!("acting without the camera {0}, which --image {0}=PATH would add", camera.name));
         }
         let steps = if frames.is_episode {

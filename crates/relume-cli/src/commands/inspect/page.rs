@@ -31,6 +31,7 @@ pub fn lines(inspection: &Inspection, list_all: bool) -> Vec<String> {
     }
     if let Some(policy) = &report.policy {
         describe_policy(&mut page, policy);
+        field(&mut page, "robot", report.robot_problem.iter().map(without_path));
     }
     field(&mut page, "adapter", report.adapter.iter().flat_map(adapter));
     field(&mut page, "size", [size(report, &parameters)]);
@@ -55,6 +56,7 @@ pub fn lines(inspection: &Inspection, list_all: bool) -> Vec<String> {
         field(&mut page, "values", clean.into_iter().chain(at_most(findings.clone(), list_all)));
     }
     let verdict = match (report.runnable, &report.tokenizer_problem) {
+        (true, _) if report.robot_problem.is_some() => "yes, on tensors (forward); a robot needs more, as said above",
         (true, None) => "yes",
         (true, Some(_)) if report.policy.is_some() => "yes",
         (true, Some(_)) => "yes, on ids (--tokens); text needs the tokenizer",
@@ -98,12 +100,13 @@ fn describe_graph(page: &mut Vec<String>, graph: &GraphReport, list_all: bool) {
 
 fn describe_policy(page: &mut Vec<String>, policy: &PolicyInterface) {
     let PolicyInterface { cameras, proprio, instruction_tokens, window, horizon, action_dim, datasets, .. } = policy;
-    let cameras = cameras.iter().map(|Camera { name, width, height, is_depth, takes_goal, crop, .. }| {
+    let cameras = cameras.iter().map(|Camera { name, width, height, is_depth, takes_goal, crop, key, .. }| {
         let crop = crop.map_or(if *is_depth { "depth" } else { "no crop" }.into(), |area| {
             format!("cropped to the middle {:.0}%", 100.0 * area)
         });
         format!(
-            "camera {name}: {width}×{height}, {crop}{}",
+            "camera {name}{}: {width}×{height}, {crop}{}",
+            key.iter().filter(|&key| key != name).map(|key| format!(" ({key})")).collect::<String>(),
             if *takes_goal { ", and optionally a goal image" } else { "" }
         )
     });

@@ -14,6 +14,7 @@ use relume_diagnostic::Result;
 use relume_formats::{Checkpoint, Format};
 
 pub use self::config::Gemma;
+pub use self::model::norm;
 use self::orbax::Tree;
 use crate::contract::outline::{Block, Node, Outline};
 use crate::contract::{

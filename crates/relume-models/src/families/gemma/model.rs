@@ -21,7 +21,7 @@ pub fn bind<B: Backend>(c: &Gemma, mut w: Weights<B>) -> Result<Network> {
 }
 
 /// An RMS norm that multiplies by one more than its weight.
-fn norm<B: Backend>(c: &Config, w: &mut Weights<B>, name: &str) -> Norm<B> {
+pub fn norm<B: Backend>(c: &Config, w: &mut Weights<B>, name: &str) -> Norm<B> {
     Norm { scale: w.plus_one(name), bias: None, centred: false, epsilon: c.epsilon }
 }
 

@@ -249,6 +249,8 @@ impl Config {
             is_depth: !input.is_colour(),
             takes_goal: self.goals().contains(&input),
             crop: self.crop_of(name).map(|crop| crop.scale.min(1.0)),
+            key: None,
+            is_required: false,
         };
         let interface = PolicyInterface {
             cameras: self.cameras().map(camera).collect(),
@@ -262,6 +264,7 @@ impl Config {
             horizon: self.horizon,
             action_dim: self.action_dim,
             datasets: self.statistics.datasets().into_iter().map(String::from).collect(),
+            ignored_keys: Vec::new(),
         };
         let statistics = self.statistics.0.clone().and_then(|(_, all)| {
             // Of several datasets, only the one that is chosen need be sound.
@@ -271,7 +274,7 @@ impl Config {
             Ok(Fields::from_iter([("dataset_statistics".into(), all.into())]))
         });
         let tokenizer = self.language.as_ref().and_then(|language| language.tokenizer.clone());
-        Facts { interface, tokenizer, partitionable: self.threefry_partitionable, statistics }
+        Facts { interface, tokenizer, partitionable: self.threefry_partitionable, statistics, readiness: Ok(()) }
     }
 }
 

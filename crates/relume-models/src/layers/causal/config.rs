@@ -1,6 +1,6 @@
 //! The config of a causal transformer.
 
-use relume_compute::Mask;
+use relume_compute::{Activation, Mask};
 use relume_diagnostic::Result;
 use relume_formats::Checkpoint;
 use serde::{Deserialize, Serialize};
@@ -46,6 +46,40 @@ pub struct Config {
 }
 
 impl Config {
+    /// Layers with no biases, windows or scaling, for a model that has no head and takes no ids.
+    pub fn of_layers(
+        layers: usize,
+        [width, hidden]: [usize; 2],
+        [heads, key_value_heads, head_size]: [usize; 3],
+        activation: Activation,
+        epsilon: f32,
+    ) -> Self {
+        Self {
+            vocabulary: 1,
+            width,
+            layers,
+            heads,
+            key_value_heads: Some(key_value_heads),
+            head_size: Some(head_size),
+            hidden,
+            activation: Named(activation),
+            epsilon,
+            rotary_size: None,
+            rope_theta: 10_000.0,
+            rope_scaling: None,
+            window: None,
+            window_from_layer: 0,
+            qkv_bias: false,
+            out_bias: false,
+            mlp_bias: false,
+            head_bias: false,
+            head_norms: false,
+            tied: false,
+            context: 1,
+            end_tokens: Vec::new(),
+        }
+    }
+
     pub fn finish(builder: &mut ConfigBuilder<'_>) -> Result<Self> {
         let config: Self = builder.finish()?;
         config.check().map(|()| config)
