@@ -21,7 +21,7 @@ pub mod write;
 
 pub use checkpoint::{AbsentChunks, Checkpoint};
 pub use containers::adapter::Adapter;
-pub use containers::orbax::write::{write_flax, write_orbax};
+pub use containers::orbax::write::{flax_bytes, write_flax, write_orbax};
 pub use containers::safetensors::{read_safetensors, write_safetensors};
 pub use detect::{OpenOptions, open};
 pub use encodings::json::{check_size as check_json_size, read_object as read_json};

@@ -23,7 +23,7 @@ pub use contract::{
     Cancellation, Facts, Feed, Info, Kind, LanguageModel, LoadOptions, Network, Output, ParameterStore, Sequence,
     Session, Vocabulary, export, graph, model_type, outline, policy, training,
 };
-pub use families::octo::resize_picture;
+pub use families::octo::{fine_tune, resize_picture};
 pub use families::t5::state as t5x_state;
 pub use layers::causal::export::sort_as_modules;
 pub use registry::{FAMILIES, describe, load, members, recognise, side_files};

@@ -32,6 +32,13 @@ pub fn write_flax(path: &Path, names: &[&str], mut next: impl FnMut(usize) -> Re
     file.commit()
 }
 
+/// What [`write_flax`] would write of a few small `arrays` to `path`.
+pub fn flax_bytes(path: &Path, arrays: &[(String, Tensor)]) -> Result<Vec<u8>> {
+    let (mut bytes, names) = (Vec::new(), Vec::from_iter(arrays.iter().map(|(name, _)| &**name)));
+    write_tree(&mut bytes, path, &names, &mut |bytes, index| write_array(bytes, &arrays[index].1).at(path))?;
+    Ok(bytes)
+}
+
 /// Writes the leaf at an index of the names.
 type WriteLeaf<'a, W> = dyn FnMut(&mut W, usize) -> Result<()> + 'a;
 

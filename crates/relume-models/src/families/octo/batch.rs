@@ -54,15 +54,15 @@ pub fn forward<B: Backend>(
         .collect())
 }
 
-struct Batch<'a> {
+pub struct Batch<'a> {
     given: &'a Tensors,
     c: &'a Config,
-    rows: usize,
-    window: usize,
+    pub rows: usize,
+    pub window: usize,
 }
 
 impl<'a> Batch<'a> {
-    fn new(given: &'a Tensors, c: &'a Config, tell: &dyn Fn(Diagnostic)) -> Result<Self> {
+    pub fn new(given: &'a Tensors, c: &'a Config, tell: &dyn Fn(Diagnostic)) -> Result<Self> {
         let observed = |name: &str| c.inputs().iter().any(|input| input.name == name);
         // Upstream's batches hold some entries that no model reads.
         let is_known = |name: &str| match name.split_once('/') {
@@ -117,7 +117,7 @@ impl<'a> Batch<'a> {
         }
     }
 
-    fn frame(&self, row: usize, timestep: usize) -> Result<Frame> {
+    pub fn frame(&self, row: usize, timestep: usize) -> Result<Frame> {
         let inputs = self.arrays("observation", &self.c.inputs(), &[row, timestep])?;
         let mut frame = Frame { inputs, is_real: self.is_set(STEPS, &[row, timestep])?, masked: Default::default() };
         for name in frame.inputs.keys() {
@@ -128,7 +128,7 @@ impl<'a> Batch<'a> {
         Ok(frame)
     }
 
-    fn task(&self, row: usize) -> Result<Task> {
+    pub fn task(&self, row: usize) -> Result<Task> {
         Ok(Task { instruction: self.instruction(row)?, goals: self.arrays("task", &self.c.goals(), &[row])? })
     }
 

@@ -192,6 +192,11 @@ impl Config {
         self.readout_key == self.name(group) || (self.readout_key == "obs" && !matches!(group, Group::Readout(_)))
     }
 
+    /// Whether an instruction's tokens have an effect. A masked one has, if the head averages over its copy.
+    pub fn reads_instruction(&self, is_real: bool) -> bool {
+        is_real || (self.repeat_task_tokens && self.head_reads(Group::TaskCopy) && !self.attention_pooling)
+    }
+
     /// What it observes. Any may be left out, unless it is stacked with one that is given.
     pub fn inputs(&self) -> Vec<&Input> {
         distinct(self.observations.iter().flat_map(|tokenizer| &tokenizer.inputs))

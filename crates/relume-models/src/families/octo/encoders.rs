@@ -10,6 +10,8 @@ use super::vision::{self, Layer, NORM_GROUPS};
 use crate::contract::Weights;
 use crate::layers::stack::Scratch;
 
+/// Is added to the deviation by which a kernel is standardised.
+pub const KERNEL_EPSILON: f64 = 1e-5;
 const IMAGENET_MEANS: [f32; 3] = [0.485, 0.456, 0.406];
 const IMAGENET_DEVIATIONS: [f32; 3] = [0.229, 0.224, 0.225];
 
@@ -192,7 +194,7 @@ fn standardised(mut kernel: Vec<f32>, outputs: usize) -> Vec<f32> {
         }
     }
     let means: Vec<f64> = sums.iter().map(|sum| sum / count).collect();
-    let spread = |(squares, mean): (&f64, &f64)| (squares / count - mean * mean).max(0.0).sqrt() + 1e-5;
+    let spread = |(squares, mean): (&f64, &f64)| (squares / count - mean * mean).max(0.0).sqrt() + KERNEL_EPSILON;
     let spreads: Vec<f64> = squares.iter().zip(&means).map(spread).collect();
     for row in kernel.chunks_exact_mut(outputs) {
         for (output, weight) in row.iter_mut().enumerate() {
@@ -221,12 +223,19 @@ fn pixels(c: &Tokenizer, inputs: &[Input], first: usize, given: &Arrays) -> Vec<
     };
     if c.imagenet {
         for pixel in stacked.chunks_exact_mut(depth(inputs)) {
-            for (value, channel) in pixel.iter_mut().zip(first..) {
-                *value = (*value / 255.0 - IMAGENET_MEANS[channel % 3]) / IMAGENET_DEVIATIONS[channel % 3];
-            }
+            pixel.iter_mut().zip(first..).for_each(|(value, channel)| *value = scaled_pixel(c, channel, *value));
         }
     } else {
-        stacked.iter_mut().for_each(|value| *value = *value / 127.5 - 1.0);
+        stacked.iter_mut().for_each(|value| *value = scaled_pixel(c, 0, *value));
     }
     stacked
+}
+
+/// A value from 0 to 255, in a `channel` of the tokenizer's whole stack, as its encoder reads it.
+#[inline]
+pub fn scaled_pixel(c: &Tokenizer, channel: usize, value: f32) -> f32 {
+    match c.imagenet {
+        true => (value / 255.0 - IMAGENET_MEANS[channel % 3]) / IMAGENET_DEVIATIONS[channel % 3],
+        false => value / 127.5 - 1.0,
+    }
 }

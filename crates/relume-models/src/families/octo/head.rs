@@ -270,7 +270,8 @@ impl<B: Backend> Diffusion<B> {
     }
 }
 
-fn cosine_schedule(steps: usize) -> Vec<(f64, f64)> {
+/// For each step, β and ᾱ.
+pub fn cosine_schedule(steps: usize) -> Vec<(f64, f64)> {
     let level = |step: usize| ((step as f64 / steps as f64 + 0.008) / 1.008 * FRAC_PI_2).cos().powi(2);
     let mut alpha_bar = 1.0;
     let mut next = |step| {

@@ -11,6 +11,11 @@ use super::tokenizer::{Input, Tokenizer};
 /// By name. Pixels are from 0 to 255.
 pub type Arrays = BTreeMap<String, Tensor>;
 
+/// T5's end token, after which an instruction is padded with zeros.
+const END: u32 = 1;
+
+/// What the robot is to do.
+#[derive(Clone)]
 pub struct Task {
     /// Without one, there are no language tokens.
     pub instruction: Option<Instruction>,
@@ -18,7 +23,8 @@ pub struct Task {
     pub goals: Arrays,
 }
 
-#[derive(PartialEq, Eq)]
+/// A text, as the language encoder reads it.
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Instruction {
     /// With the end token and the padding.
     pub ids: Vec<u32>,
@@ -28,9 +34,22 @@ pub struct Instruction {
     pub is_real: bool,
 }
 
+impl Instruction {
+    /// Cut or padded to so many `tokens`, with the end token. Without ids it only stands in for one, as in training.
+    pub(super) fn padded(mut ids: Vec<u32>, tokens: usize) -> Self {
+        let is_real = !ids.is_empty();
+        ids.truncate(tokens - 1);
+        ids.push(END);
+        let length = ids.len();
+        ids.resize(tokens, 0);
+        Self { ids, length, is_real }
+    }
+}
+
 /// The observations of one moment.
 #[derive(Clone)]
 pub struct Frame {
+    /// Such as `image_primary` and `proprio`.
     pub inputs: Arrays,
     /// Its entry in `timestep_pad_mask`.
     pub is_real: bool,
@@ -40,7 +59,7 @@ pub struct Frame {
 
 impl Frame {
     /// Whether the tokens that a tokenizer makes of it are real, if it makes any.
-    pub fn is_real_to(&self, tokenizer: &Tokenizer) -> Option<bool> {
+    pub(super) fn is_real_to(&self, tokenizer: &Tokenizer) -> Option<bool> {
         let is_masked =
             tokenizer.reads_images() && tokenizer.inputs.iter().all(|input| self.masked.contains(&input.name));
         self.inputs.contains_key(&tokenizer.inputs[0].name).then_some(self.is_real && !is_masked)

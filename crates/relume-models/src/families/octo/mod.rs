@@ -10,6 +10,7 @@ mod config;
 mod encoders;
 mod example;
 mod export;
+pub mod fine_tune;
 mod fresh;
 mod head;
 mod infer;

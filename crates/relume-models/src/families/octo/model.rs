@@ -127,8 +127,7 @@ impl<B: Backend> Octo<B> {
     /// With their positions. A masked instruction has none, unless the head averages over its copy.
     pub fn language_tokens(&self, instruction: &Instruction, s: &mut Scratch<B>) -> Result<Option<B::Buffer>> {
         let c = &self.config;
-        let is_averaged = c.repeat_task_tokens && c.head_reads(Group::TaskCopy) && !c.attention_pooling;
-        let Some(language) = self.language.as_ref().filter(|_| instruction.is_real || is_averaged) else {
+        let Some(language) = self.language.as_ref().filter(|_| c.reads_instruction(instruction.is_real)) else {
             return Ok(None);
         };
         inputs::check_instruction(c, instruction)?;

@@ -15,9 +15,6 @@ use super::resize::{resize, resize_depth};
 use super::statistics::Scale;
 use crate::contract::policy::{Chunk, DepthImage, Image, Key, Observation, Rollout, RolloutOptions, Task};
 
-/// T5's end token, after which an instruction is padded with zeros.
-const END: u32 = 1;
-
 pub struct OctoRollout<B: Backend> {
     model: Arc<Octo<B>>,
     options: RolloutOptions,
@@ -40,9 +37,8 @@ impl<B: Backend> OctoRollout<B> {
         Ok(Self { action, proprio, history: Vec::new(), last_window: Vec::new(), cache, model, options })
     }
 
-    /// Without a text, it only stands in for an instruction, as in training.
     fn instruction(&self, text: Option<&str>, tokens: usize) -> Result<Instruction> {
-        let (mut ids, most) = (text.map_or(Ok(Vec::new()), &self.options.encode)?, tokens - 1);
+        let (ids, most) = (text.map_or(Ok(Vec::new()), &self.options.encode)?, tokens - 1);
         if text.is_some() && ids.is_empty() {
             return Err(Diagnostic::input("the instruction is empty").remedy("write one, or leave it out"));
         }
@@ -50,11 +46,7 @@ impl<B: Backend> OctoRollout<B> {
             let warning = format!("the instruction is too long, and the policy reads its first {most} tokens");
             (self.options.tell)(Diagnostic::warning(warning));
         }
-        ids.truncate(most);
-        ids.push(END);
-        let length = ids.len();
-        ids.resize(tokens, 0);
-        Ok(Instruction { ids, length, is_real: text.is_some() })
+        Ok(Instruction::padded(ids, tokens))
     }
 
     fn images(&self, colours: &BTreeMap<&str, Image<'_>>, depths: &BTreeMap<&str, DepthImage<'_>>) -> Arrays {

@@ -13,10 +13,34 @@ use crate::contract::Weights;
 use crate::families::t5;
 use crate::layers::stack::{Encoder as _, Scratch};
 
-pub struct LanguageTokenizer<B: Backend> {
+/// The T5 within the model.
+pub struct TextEncoder<B: Backend> {
     sizes: t5::EncoderSizes,
     embedding: B::Table,
-    encoder: t5::EncoderStack<B>,
+    stack: t5::EncoderStack<B>,
+}
+
+impl<B: Backend> TextEncoder<B> {
+    pub fn bind(c: &Language, w: &mut Weights<B>) -> Self {
+        Self {
+            sizes: c.encoder,
+            embedding: w.table("embedding"),
+            stack: t5::EncoderStack::bind(&c.encoder.config(), w),
+        }
+    }
+
+    /// Into `s.normed`. Padding is hidden from T5, but its outputs are tokens like the others.
+    pub fn forward(&self, b: &B, instruction: &Instruction, s: &mut Scratch<B>) -> Result<()> {
+        let (count, mut kv) = (instruction.ids.len(), KvCache::new(b, self.sizes.heads, self.sizes.head_size));
+        kv.reserve(b, count)?;
+        b.gather(&self.embedding, &instruction.ids, &mut s.stream);
+        self.stack.forward(b, &[span(count, 0, instruction.length)], &mut kv.cache, s);
+        Ok(())
+    }
+}
+
+pub struct LanguageTokenizer<B: Backend> {
+    encoder: TextEncoder<B>,
     projection: Linear<B>,
     positions: B::Table,
 }
@@ -25,22 +49,17 @@ impl<B: Backend> LanguageTokenizer<B> {
     pub fn bind(c: &Language, w: &mut Weights<B>) -> Self {
         let scope = format!("task_{}.", c.name);
         Self {
-            sizes: c.encoder,
-            embedding: w.table("embedding"),
-            encoder: t5::EncoderStack::bind(&c.encoder.config(), w),
+            encoder: TextEncoder::bind(c, w),
             projection: w.linear(&scope, &["projection"]),
             positions: w.table(&format!("{scope}positions")),
         }
     }
 
-    /// With their positions. Padding is hidden from T5, but its outputs are tokens like the others.
+    /// With their positions.
     pub fn forward(&self, b: &B, instruction: &Instruction, s: &mut Scratch<B>) -> Result<B::Buffer> {
-        let (count, mut tokens) = (instruction.ids.len(), B::Buffer::default());
-        let mut kv = KvCache::new(b, self.sizes.heads, self.sizes.head_size);
-        kv.reserve(b, count)?;
-        b.gather(&self.embedding, &instruction.ids, &mut s.stream);
-        self.encoder.forward(b, &[span(count, 0, instruction.length)], &mut kv.cache, s);
-        b.gather(&self.positions, &Vec::from_iter(0..count as u32), &mut tokens);
+        let mut tokens = B::Buffer::default();
+        self.encoder.forward(b, instruction, s)?;
+        b.gather(&self.positions, &Vec::from_iter(0..instruction.ids.len() as u32), &mut tokens);
         b.linear(&self.projection, &s.normed, AddTo(&mut tokens));
         Ok(tokens)
     }
@@ -87,15 +106,19 @@ impl<B: Backend> ObservationTokenizer<B> {
         match &self.encoder {
             Encoder::Image(encoder) => encoder.forward(b, &self.config, frame, goal_features, s),
             Encoder::Numbers(bins) => {
-                let numbers = self.config.inputs.iter().flat_map(|input| frame[&input.name].to_f32());
-                let tokens: Vec<f32> = match bins {
-                    Some(bins) => numbers.flat_map(|number| one_hot(bins.encode(number), bins.count())).collect(),
-                    None => numbers.collect(),
-                };
-                b.write(&tokens, self.config.output()[1], &mut s.attended);
+                b.write(&number_tokens(&self.config, bins.as_ref(), frame), self.config.output()[1], &mut s.attended);
             }
         }
         b.linear(&self.projection, &s.attended, Store(out));
+    }
+}
+
+/// A token for each number of a frame: itself, or the bin that it falls in.
+pub fn number_tokens(c: &Tokenizer, bins: Option<&Binning>, frame: &Arrays) -> Vec<f32> {
+    let numbers = c.inputs.iter().flat_map(|input| frame[&input.name].to_f32());
+    match bins {
+        Some(bins) => numbers.flat_map(|number| one_hot(bins.encode(number), bins.count())).collect(),
+        None => numbers.collect(),
     }
 }
 
