@@ -10,6 +10,8 @@ impl Wording for Flags {
         let flag = match name {
             "overrides" => "set".into(),
             "cameras" => "camera".into(),
+            "image_sizes" => "image-size".into(),
+            "evaluation" => "eval".into(),
             "shapes" => "shape".into(),
             "batch_size" => "batch".into(),
             "format" => "from".into(),

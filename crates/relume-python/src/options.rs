@@ -155,15 +155,35 @@ pub fn train(given: &Bound<'_, PyDict>) -> PyResult<TrainOptions> {
         keywords.set("pack", &mut options.pack)?;
         keywords.set("shuffle", &mut options.shuffle)?;
         keywords.set("microbatch_tokens", &mut options.microbatch_tokens)?;
+        let policy = &mut options.policy;
+        (policy.train, policy.head) = (named(keywords, "train")?, named(keywords, "head")?);
+        keywords.set("window", &mut policy.window)?;
+        keywords.set("horizon", &mut policy.horizon)?;
+        keywords.set("image_sizes", &mut policy.image_sizes)?;
+        (policy.modality, policy.normalization) = (named(keywords, "modality")?, named(keywords, "normalization")?);
+        keywords.set("augment", &mut policy.augment)?;
+        policy.keys = keys(keywords)?;
         // The package takes this where it opens the model itself.
         let has_adapter = keywords.take::<std::path::PathBuf>("adapter")?.is_some();
         let faults = [
             (has_adapter, "this model is open already; give adapter= to relume.open"),
-            (options.evaluate_every.is_some() && options.evaluation.is_none(), "eval_every needs eval"),
             (options.span_corruption && options.columns.target.is_some(), "span_corruption reads no target_column"),
         ];
         faults.into_iter().find(|(is_so, _)| *is_so).map_or(Ok(()), |(_, fault)| Err(Failure::input(fault).into()))
     })
+}
+
+pub fn keys(keywords: &mut Keywords<'_>) -> PyResult<relume::Keys> {
+    let mut keys = relume::Keys::default();
+    keywords.set("cameras", &mut keys.cameras)?;
+    keywords.set("action_key", &mut keys.action_key)?;
+    keywords.set("proprio_key", &mut keys.proprio_key)?;
+    keywords.set("instruction_key", &mut keys.instruction_key)?;
+    keywords.set("instruction", &mut keys.instruction)?;
+    keywords.set("standardize", &mut keys.standardize)?;
+    keywords.set("action_mask", &mut keys.action_mask)?;
+    keywords.set("held_out", &mut keys.held_out)?;
+    Ok(keys)
 }
 
 fn quantize(keywords: &mut Keywords<'_>) -> PyResult<Option<Quantize>> {

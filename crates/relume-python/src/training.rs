@@ -45,6 +45,9 @@ impl Training {
         options: &Bound<'_, PyDict>,
     ) -> PyResult<Self> {
         let (py, mut options) = (options.py(), options::train(options)?);
+        if options.evaluate_every.is_some() && options.evaluation.is_none() && !data.is_dir() {
+            return Err(Failure::input("eval_every needs eval").into());
+        }
         options.share = Share { worker: share.0, workers: share.1 };
         let inner = checkpoint.run(py, move |checkpoint, _| Ok(checkpoint.train(data, out, &options)?))?;
         Ok(Self { inner: Some(ProcessLocal::new(Arc::new(Mutex::new(inner)))), notes: checkpoint.notes.clone() })

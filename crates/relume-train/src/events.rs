@@ -25,9 +25,11 @@ impl Events {
         Ok(events)
     }
 
+    /// NaN stands for one that this kind of model lacks.
     pub fn scalars(&mut self, step: u64, scalars: &[(&str, f64)]) -> Result<()> {
         let scalar = |&(tag, value): &(&str, f64)| Scalar { tag: tag.into(), simple_value: Some(value as f32) };
-        let summary = Some(Summary { value: scalars.iter().map(scalar).collect() });
+        let summary =
+            Some(Summary { value: scalars.iter().filter(|(_, value)| !value.is_nan()).map(scalar).collect() });
         self.write(Event { step, summary, ..Event::default() })
     }
 

@@ -12,9 +12,12 @@ use crate::position;
 /// Marks the folder as a run's, and is locked while that goes on.
 const LOCK: &str = ".relume-train.lock";
 
-/// How the folders of steps begin: as T5X names them, and as transformers does.
+/// How the folders of steps begin: as T5X names them, and as transformers does. Octo's are a bare number.
 pub const T5X_STEP: &str = "checkpoint_";
 pub const STEP: &str = "checkpoint-";
+
+/// Where one of Octo's steps has its parameters.
+pub const TREE: &str = "default";
 
 pub struct Folder {
     pub path: PathBuf,
@@ -26,7 +29,7 @@ pub fn another_out() -> Message {
 }
 
 fn step_of(name: &str) -> Option<u64> {
-    [T5X_STEP, STEP].iter().find_map(|start| name.strip_prefix(start))?.parse().ok()
+    [T5X_STEP, STEP, ""].iter().find_map(|start| name.strip_prefix(start))?.parse().ok()
 }
 
 impl Folder {
@@ -63,7 +66,8 @@ impl Folder {
                 .remedy(another_out()));
         }
         let is_anothers = |name: &String| {
-            let is_step = step_of(name).is_some();
+            let is_step =
+                step_of(name).is_some() && (name.parse::<u64>().is_err() || path.join(name).join(TREE).exists());
             is_step && !path.join(name).join(position::FILE).exists()
         };
         folder.lock()?;

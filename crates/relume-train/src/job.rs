@@ -34,13 +34,13 @@ pub struct Job<'a> {
     pub overrides: &'a [(String, String)],
     /// Whether the user has overruled what the model's own files say of its network or its vocabulary.
     pub is_overridden: bool,
-    /// Needed for text data.
-    pub tokenizer: Option<&'a Arc<Tokenizer>>,
+    /// Needed for text data and for instructions. Or why there is none.
+    pub tokenizer: std::result::Result<&'a Arc<Tokenizer>, &'a Diagnostic>,
     /// Are copied to the output.
     pub tokenizer_files: &'a TokenizerFiles,
     /// Writes a conversation as the model is later asked.
     pub encode_chat: &'a EncodeChat<'a>,
-    /// The file of examples.
+    /// The file of examples, or a robot dataset.
     pub data: &'a Path,
     /// The run's folder. If it has checkpoints, the run goes on from the newest.
     pub out: &'a Path,

@@ -1,4 +1,4 @@
-//! Trains language models, whole or through an adapter.
+//! Trains language models, whole or through an adapter, and robot policies.
 //!
 //! The model code of inference runs on a backend that records a [`tape`], for the backward pass. A [`TrainState`]
 //! makes a step of that and an optimizer, in two halves so that workers can sum their gradients in between. A [`Run`]
@@ -12,9 +12,11 @@ mod folder;
 mod framework;
 mod job;
 mod memory;
+mod objective;
 mod optimizer;
 mod options;
 mod parameters;
+mod policy;
 mod position;
 mod random;
 mod recipe;
@@ -31,6 +33,7 @@ pub mod tape;
 pub use data::{Batch, EncodeChat, Example, SpanCorruption, is_ready_batch};
 pub use job::{Job, ModelWriter};
 pub use options::{Decay, OptimizerKind, TrainOptions};
+pub use policy::PolicyOptions;
 pub use recipe::Recipe;
 pub use report::{Evaluation, TrainPlan, TrainStep};
 pub use run::Run;

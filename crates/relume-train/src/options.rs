@@ -9,6 +9,7 @@ use relume_diagnostic::{Diagnostic, Result, setting};
 use relume_tensor::Quantization;
 use serde::{Deserialize, Serialize};
 
+use crate::policy::PolicyOptions;
 use crate::share::Share;
 
 /// The most rows in a batch: far beyond any real one, and still a list that fits in memory.
@@ -90,7 +91,8 @@ pub struct TrainOptions {
     pub z_loss: Option<f64>,
     /// The fraction of the target that is spread over the wrong tokens.
     pub label_smoothing: Option<f64>,
-    /// The fraction of values that are dropped: at T5's sites, or before a decoder's adapter. Zero turns off all dropout.
+    /// The fraction of values that are dropped: at T5's sites, in Octo's transformer, or before a decoder's adapter.
+    /// Zero turns off all dropout.
     pub dropout: Option<f64>,
     /// Leaves the model's optimizer state unread, and starts from zeros.
     pub reset_optimizer: bool,
@@ -116,7 +118,10 @@ pub struct TrainOptions {
     /// A batch's gradient is accumulated over parts of about so many tokens, which bounds the memory. By default 2048.
     pub microbatch_tokens: Option<NonZeroUsize>,
 
-    /// Held-out examples, of the same kind as the data.
+    /// What only a robot policy's run has.
+    pub policy: PolicyOptions,
+
+    /// Held-out examples, of the same kind as the data. A robot dataset has its own.
     pub evaluation: Option<PathBuf>,
     /// They are evaluated at multiples of this step, and at the last. By default, whenever a checkpoint is due.
     pub evaluate_every: Option<NonZeroU64>,
@@ -150,6 +155,17 @@ impl TrainOptions {
             ),
             (self.input_length.is_some_and(|length| length < 2), "input_length", "must be at least 2"),
             (self.target_length.is_some_and(|length| length < 2), "target_length", "must be at least 2"),
+            (self.policy.window == Some(0), "window", "must be at least 1"),
+            (
+                self.policy.horizon.is_some_and(|steps| !(1..=4096).contains(&steps)),
+                "horizon",
+                "must be from 1 to 4096",
+            ),
+            (
+                self.policy.image_sizes.values().flatten().any(|side| !(1..=4096).contains(side)),
+                "image_sizes",
+                "must be from 1 to 4096 a side",
+            ),
             (self.share.worker >= self.share.workers, "share", "must have a worker below the number of workers"),
         ];
         let fault = faults.into_iter().find(|(is_so, ..)| *is_so);

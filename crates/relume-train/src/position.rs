@@ -96,6 +96,20 @@ impl Position {
 }
 
 impl Identity {
+    pub fn new(model: Fingerprint, data_fingerprint: String, recipe: &Recipe) -> Self {
+        Self {
+            model_step: recipe.first_step,
+            model_fingerprint: model.text(),
+            data_fingerprint,
+            corrupted_piece: None,
+            seed: recipe.seed,
+            shuffle: recipe.shuffles,
+            lora: None,
+            quantize: None,
+            overrides: Vec::new(),
+        }
+    }
+
     pub fn fingerprint(&self) -> String {
         let mut fingerprint = Fingerprint::new();
         let text = serde_json::to_string(self).expect("it is plain data");

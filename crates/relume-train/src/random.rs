@@ -9,6 +9,7 @@ pub enum Purpose {
     Noise = 2,
     Dropout = 3,
     Fingerprint = 4,
+    Diffusion = 5,
 }
 
 /// SplitMix64.

@@ -8,12 +8,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::optimizer::{Adafactor, AdamW, OptimizerSettings};
 use crate::options::{MOST_ROWS, OptimizerKind, TrainOptions};
+use crate::policy::PolicyRecipe;
 use crate::schedule::{Curve, Schedule};
 
 /// T5X counts steps in an i32.
 pub const MOST_STEPS: usize = i32::MAX as usize;
 /// Adam's first updates are large whatever the gradient.
 const USUAL_WARMUP_STEPS: u64 = 10;
+
+/// Where nothing says how long a run is, it makes three passes over its `rows`, and at least 100 steps.
+pub fn usual_steps(rows: usize, batch_size: usize) -> u64 {
+    (3 * rows).div_ceil(batch_size).clamp(100, MOST_STEPS) as u64
+}
 
 /// What a batch's summed loss is divided by.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,7 +46,7 @@ pub struct Recipe {
     pub(crate) z_loss: f64,
     pub(crate) label_smoothing: f64,
     pub(crate) normaliser: Normaliser,
-    /// At T5's sites.
+    /// At T5's sites, or in a policy's transformer.
     pub(crate) dropout: f64,
     /// On the input of an adapter's factors.
     pub(crate) lora_dropout: f64,
@@ -50,6 +56,8 @@ pub struct Recipe {
     pub(crate) lengths: [usize; 2],
     pub(crate) packs: bool,
     pub(crate) shuffles: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) policy: Option<PolicyRecipe>,
 }
 
 impl Recipe {
@@ -89,6 +97,7 @@ impl Recipe {
             lengths: [512, 512],
             packs: false,
             shuffles: true,
+            policy: None,
         }
     }
 
@@ -103,6 +112,7 @@ impl Recipe {
                 peak: options.learning_rate.unwrap_or(own.peak),
                 warmup_steps: options.warmup_steps.unwrap_or(own.warmup_steps),
                 decay: options.schedule.unwrap_or(own.decay),
+                ..own
             });
         }
         match options.dropout {

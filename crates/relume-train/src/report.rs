@@ -16,6 +16,8 @@ pub struct TrainPlan {
     pub last_step: u64,
     /// What the run's folder is, such as "a PEFT adapter".
     pub output: &'static str,
+    /// Whether the model is a robot policy.
+    pub is_policy: bool,
     /// `Adafactor` or `AdamW`.
     pub optimizer: &'static str,
     /// Whether the optimizer's state was read, and does not start from zeros.
@@ -28,7 +30,7 @@ pub struct TrainPlan {
     pub dropout: f32,
     /// The weights that are trained: all, or an adapter's.
     pub parameters: usize,
-    /// The examples in the data.
+    /// The examples in the data. A robot dataset has one for each frame that is not held out.
     pub examples: usize,
     /// The rows of a batch.
     pub batch_size: usize,
@@ -47,9 +49,9 @@ pub struct TrainStep {
     /// The count of updates, with this one and the model's own.
     pub step: u64,
     /// The loss before the update, as the family's framework reports it. A decoder's is the mean over the learned
-    /// tokens. T5's is their sum, unless `config.gin` divides it.
+    /// tokens. T5's is their sum, unless `config.gin` divides it. A policy's is its head's.
     pub loss: f64,
-    /// The loss per target token.
+    /// The loss per target token. A policy's is the same as `loss`.
     pub mean_loss: f64,
     /// The rate that was used.
     pub learning_rate: f64,
@@ -71,12 +73,25 @@ pub struct TrainStep {
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Evaluation {
-    /// The loss per target token, without dropout.
+    /// The loss per target token, or that of a policy's head, without dropout.
     pub mean_loss: f64,
-    /// The fraction of target tokens that are the likeliest, given those before them.
+    /// The fraction of target tokens that are the likeliest, given those before them. NaN for a policy.
+    #[serde(skip_serializing_if = "is_nan")]
     pub token_accuracy: f64,
     /// The fraction of examples whose greedy answer has the target's text. One that cannot be spelled is never right.
+    /// NaN for a policy.
+    #[serde(skip_serializing_if = "is_nan")]
     pub exact_match: f64,
+}
+
+fn is_nan(value: &f64) -> bool {
+    value.is_nan()
+}
+
+impl Evaluation {
+    pub(crate) fn of_loss(mean_loss: f64) -> Self {
+        Self { mean_loss, token_accuracy: f64::NAN, exact_match: f64::NAN }
+    }
 }
 
 impl From<Metrics> for Evaluation {

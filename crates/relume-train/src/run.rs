@@ -1,16 +1,13 @@
 //! The loop's body: a step, its logs, and whatever is due after it.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use relume_diagnostic::{Diagnostic, Kind, Message, Result, message, setting};
 use relume_formats::AtomicFolder;
-use relume_text::Tokenizer;
 
-use crate::data::{Batch, Data, Stream};
-use crate::evaluate::evaluate;
 use crate::events::Events;
 use crate::folder::Folder;
+use crate::objective::Objective;
 use crate::parameters::is_finite;
 use crate::position::{self, Best, Position};
 use crate::report::{Evaluation, TrainPlan, TrainStep};
@@ -19,20 +16,16 @@ use crate::state::TrainState;
 use crate::store::{self, Store};
 use crate::tape::Metrics;
 
-/// The held-out examples that are in memory at once.
-pub const EVALUATED_TOGETHER: usize = 256;
-
 /// A training run that has its folder. [`Job::start`](crate::Job::start) makes one.
 pub struct Run {
     pub(crate) state: TrainState,
     pub(crate) store: Store,
-    pub(crate) stream: Stream,
-    pub(crate) held_out: Option<(Data, Events)>,
-    /// Gives the held-out answers their text.
-    pub(crate) tokenizer: Option<Arc<Tokenizer>>,
+    pub(crate) objective: Box<dyn Objective>,
     pub(crate) folder: Folder,
     /// The training log. Only the worker that writes has one.
     pub(crate) events: Option<Events>,
+    /// The log of the evaluations, if there are held-out examples.
+    pub(crate) evaluation_events: Option<Events>,
     pub(crate) share: Share,
     pub(crate) pending: Option<PendingStep>,
     pub(crate) position: Position,
@@ -74,9 +67,9 @@ impl Run {
             return Ok(None);
         }
         self.is_poisoned = true;
-        let (began, batch) = (Instant::now(), self.stream.next(&self.state.recipe)?);
-        let totals = self.state.gradients(&batch, self.share.of(&batch))?.into();
-        let pending = self.pending.insert(PendingStep { began, tokens: batch.tokens(), totals });
+        let began = Instant::now();
+        let (metrics, tokens) = self.objective.gradients(&mut self.state, self.share)?;
+        let pending = self.pending.insert(PendingStep { began, tokens, totals: metrics.into() });
         Ok(Some(Gradients { values: &mut self.state.trainer.gradients, totals: &mut pending.totals }))
     }
 
@@ -96,7 +89,7 @@ impl Run {
         self.is_poisoned = false;
 
         let seconds = began.elapsed().as_secs_f64();
-        let Evaluation { mean_loss, token_accuracy, .. } = metrics.into();
+        let Evaluation { mean_loss, token_accuracy, .. } = self.objective.scores(metrics);
         let scalars = [
             ("loss", metrics.loss),
             ("mean_loss", mean_loss),
@@ -119,11 +112,11 @@ impl Run {
 
     /// Returns whether the present step's held-out loss is the lowest so far.
     fn note_if_best(&mut self, mean_loss: f64) -> bool {
-        let Some((Data { fingerprint, .. }, _)) = &self.held_out else { return false };
-        let rival = self.position.best.as_ref().filter(|best| best.data_fingerprint == *fingerprint);
+        let Some(fingerprint) = self.objective.held_out() else { return false };
+        let rival = self.position.best.as_ref().filter(|best| best.data_fingerprint == fingerprint);
         let is_best = mean_loss < rival.map_or(f64::INFINITY, |best| best.mean_loss);
         if is_best {
-            self.position.best = Some(Best { step: self.state.step, mean_loss, data_fingerprint: fingerprint.clone() });
+            self.position.best = Some(Best { step: self.state.step, mean_loss, data_fingerprint: fingerprint.into() });
         }
         is_best
     }
@@ -131,17 +124,11 @@ impl Run {
     /// Scores the held-out examples, if there are any, and logs the result.
     pub fn evaluate(&mut self) -> Result<Option<Evaluation>> {
         self.check_usable()?;
-        let Some((data, events)) = &mut self.held_out else { return Ok(None) };
-        let mut metrics = Metrics::default();
-        for first in (0..data.examples()).step_by(EVALUATED_TOGETHER) {
-            let indices = first..data.examples().min(first + EVALUATED_TOGETHER);
-            // Held-out text has the same noise every time.
-            let examples = indices.map(|index| data.example(index, index as u64)).collect::<Result<_>>()?;
-            metrics += evaluate(&mut self.state, Batch { examples, padded_targets: 1 }, self.tokenizer.as_deref())?;
-        }
-        let evaluation @ Evaluation { mean_loss, token_accuracy, exact_match } = metrics.into();
+        let Some(evaluation) = self.objective.evaluate(&mut self.state)? else { return Ok(None) };
+        let Evaluation { mean_loss, token_accuracy, exact_match } = evaluation;
         let scalars = [("mean_loss", mean_loss), ("accuracy", token_accuracy), ("exact_match", exact_match)];
-        events.scalars(self.state.step, &scalars).map(|()| Some(evaluation))
+        self.evaluation_events.iter_mut().try_for_each(|events| events.scalars(self.state.step, &scalars))?;
+        Ok(Some(evaluation))
     }
 
     /// Writes a checkpoint, unless this step has one, and removes the oldest. Returns the step.
@@ -160,7 +147,7 @@ impl Run {
         } else if !is_finite(&self.state.trainer.weights) {
             return Err(self.diverged(step, "the weights are not finite", false));
         }
-        self.position.examples_taken = self.stream.taken;
+        self.position.examples_taken = self.objective.taken();
         let folder = AtomicFolder::create(&self.folder.path.join(self.store.step_name(step)), false)?;
         self.store.save(&self.state, &folder.path())?;
         folder.write(position::FILE, self.position.text().as_bytes())?;
@@ -170,7 +157,7 @@ impl Run {
         self.keep_only(count).map(|()| step)
     }
 
-    /// Makes the run's folder the model of its newest step. A T5X folder is that by itself.
+    /// Makes the run's folder the model of its newest step. One of T5X's or of Octo's is that by itself.
     pub(crate) fn publish(&self) -> Result<()> {
         match self.store {
             Store::Framework { .. } if self.saved > self.plan.first_step => {

@@ -34,6 +34,9 @@ pub struct Curve {
     pub peak: f64,
     pub warmup_steps: u64,
     pub decay: Decay,
+    /// Whether the first update counts as 0, as in optax, so that a warm-up starts with a rate of zero.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub counts_from_zero: bool,
 }
 
 /// T5X's `create_learning_rate_scheduler`: a product of factors that depend on the step.
@@ -55,20 +58,21 @@ const OF_CURVE: [&str; 3] = ["constant", "linear_warmup", "cosine_decay"];
 impl Schedule {
     /// For a run whose updates start at these steps.
     pub fn factored(&self, steps: Range<u64>) -> Factored {
-        let &Curve { peak, warmup_steps, decay } = match self {
+        let &Curve { peak, warmup_steps, decay, counts_from_zero } = match self {
             Self::Curve(curve) => curve,
             Self::T5x(factored) => return factored.clone(),
         };
         let wanted = OF_CURVE.into_iter().zip([true, warmup_steps > 0, decay == Decay::Cosine]);
-        // The first update counts as 1, and the cosine ends one after the last, so that none has a rate of zero.
+        // Otherwise the first update counts as 1. The cosine ends one after the last, which so has a rate.
+        let first = u64::from(!counts_from_zero);
         Factored {
             factors: FACTORS.into_iter().filter(|(name, _)| wanted.clone().any(|own| own == (name, true))).collect(),
             base: peak,
             warmup: warmup_steps as f64,
             decay_factor: 1.0,
             steps_per_decay: 1.0,
-            steps_per_cycle: (steps.end.saturating_sub(steps.start).saturating_sub(warmup_steps) + 1) as f64,
-            step_offset: steps.start as f64 - 1.0,
+            steps_per_cycle: (steps.end.saturating_sub(steps.start).saturating_sub(warmup_steps) + first).max(1) as f64,
+            step_offset: steps.start as f64 - first as f64,
             min: 0.0,
         }
     }
@@ -84,13 +88,14 @@ impl Schedule {
             peak: own.base,
             warmup_steps: if warms_up { own.warmup as u64 } else { 0 },
             decay: if decays { Decay::Cosine } else { Decay::Constant },
+            counts_from_zero: false,
         })
     }
 }
 
 impl Curve {
     pub fn constant(peak: f64) -> Self {
-        Self { peak, warmup_steps: 0, decay: Decay::Constant }
+        Self { peak, warmup_steps: 0, decay: Decay::Constant, counts_from_zero: false }
     }
 }
 

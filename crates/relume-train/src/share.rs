@@ -34,6 +34,12 @@ impl Share {
         let owners: Vec<_> = owners.collect();
         owners.partition_point(|&owner| owner < self.worker)..owners.partition_point(|&owner| owner <= self.worker)
     }
+
+    /// The same for so many `examples` that all cost the same.
+    pub(crate) fn of_equal(self, examples: usize) -> Range<usize> {
+        let start = |worker: usize| (examples as u128 * worker as u128 / self.workers as u128) as usize;
+        start(self.worker)..start(self.worker + 1)
+    }
 }
 
 /// What a worker found in its [`Share`] of a batch. Each number is to be replaced by its sum over all workers.

@@ -15,40 +15,39 @@ use crate::data::{Data, Reader, Stream};
 use crate::events::Events;
 use crate::folder::Folder;
 use crate::job::{Job, ModelWriter};
+use crate::objective::{EVALUATED_TOGETHER, NextToken, Objective};
 use crate::options::OptimizerKind;
 use crate::position::{Identity, Position};
 use crate::random::Fingerprint;
-use crate::recipe::{MOST_STEPS, Recipe};
+use crate::recipe::{Recipe, usual_steps};
 use crate::report::TrainPlan;
-use crate::run::{EVALUATED_TOGETHER, Run};
+use crate::run::Run;
 use crate::state::TrainState;
 use crate::store::{self, Store};
 use crate::tape::{Memory, Trainer};
-use crate::{framework, memory, t5x};
-
-/// Where nothing says how long a run is, it makes so many passes over its data, and at least so many steps.
-const USUAL_EPOCHS: usize = 3;
-const FEWEST_USUAL_STEPS: usize = 100;
+use crate::{framework, memory, policy, t5x};
 
 /// The newest step of a run that is resumed.
-struct Saved {
-    step: u64,
-    path: PathBuf,
-    position: Position,
+pub(crate) struct Saved {
+    pub step: u64,
+    pub path: PathBuf,
+    pub position: Position,
 }
 
 /// A run that has read all that it needs, and written nothing.
-struct Prepared {
-    state: TrainState,
-    store: Store,
-    position: Position,
-    data: Data,
-    held_out: Option<Data>,
-    output: &'static str,
-    optimizer_restored: bool,
-    memory_bytes: u64,
+pub(crate) struct Prepared {
+    pub state: TrainState,
+    pub store: Store,
+    pub position: Position,
+    pub objective: Box<dyn Objective>,
+    pub examples: usize,
+    pub batch_size: usize,
+    pub packed: bool,
+    pub output: &'static str,
+    pub optimizer_restored: bool,
+    pub memory_bytes: u64,
     /// Those of the run's own folder.
-    side_files: Vec<(String, Vec<u8>)>,
+    pub side_files: Vec<(String, Vec<u8>)>,
 }
 
 impl<'a> Job<'a> {
@@ -56,7 +55,10 @@ impl<'a> Job<'a> {
     pub fn start(&self, cpu: Cpu, writer: Box<dyn ModelWriter>) -> Result<Run> {
         let options = self.options;
         options.check()?;
-        if options.quantize.is_some() && !self.is_adapter() {
+        let is_policy = self.recognised.info.is_policy;
+        if let Some(name) = options.policy.differences(&Default::default()).next().filter(|_| !is_policy) {
+            return Err(Diagnostic::of_setting(setting(name), "is for robot policies, and this is a language model"));
+        } else if options.quantize.is_some() && !self.is_adapter() && !is_policy {
             let remedy = message!("train an adapter with {}, or leave out {}", setting("lora"), setting("quantize"));
             return Err(Diagnostic::input("weights that are trained stay in f32").remedy(remedy));
         }
@@ -65,9 +67,12 @@ impl<'a> Job<'a> {
         let read = |(step, path): (u64, PathBuf)| Position::read(&path).map(|position| Saved { step, path, position });
         let saved = folder.steps()?.pop().map(read).transpose()?;
         let scratch = if writes { folder.nearest().to_owned() } else { std::env::temp_dir() };
-        let prepared = match self.as_t5x(saved.as_ref())? {
-            Some(model) => self.prepare_t5x(&model, saved, &scratch, cpu)?,
-            None => self.prepare(saved, &scratch, cpu, writer)?,
+        let prepared = if is_policy {
+            policy::prepare(self, saved, &scratch, cpu)?
+        } else if let Some(model) = self.as_t5x(saved.as_ref())? {
+            self.prepare_t5x(&model, saved, &scratch, cpu)?
+        } else {
+            self.prepare(saved, &scratch, cpu, writer)?
         };
         self.begin(prepared, folder)
     }
@@ -131,9 +136,9 @@ impl<'a> Job<'a> {
 
         let listing = model_info(&arrays.variables, Partitioning::of(Some(&settings.gin)));
         let own = [("config.gin".into(), settings.text().into()), ("model-info.txt".into(), listing.into_bytes())];
-        let (store, output, side_files) =
-            (Store::T5x(arrays), "a T5X run", [&own[..], &self.tokenizer_files.files].concat());
-        Ok(Prepared { state, store, position, data, held_out, output, optimizer_restored, memory_bytes, side_files })
+        let side_files = [&own[..], &self.tokenizer_files.files].concat();
+        let prepared = self.of_text(state, (Store::T5x(arrays), "a T5X run"), position, (data, held_out), memory_bytes);
+        Ok(Prepared { optimizer_restored, side_files, ..prepared })
     }
 
     fn prepare(
@@ -145,13 +150,11 @@ impl<'a> Job<'a> {
     ) -> Result<Prepared> {
         let mut recipe = framework::recipe(self, saved.as_ref().and_then(|saved| saved.position.recipe.as_ref()))?;
         let model = framework::trainable(self, recipe.seed)?;
-        let (store, output) = framework::store(self, &model, &recipe, writer)?;
+        let store = framework::store(self, &model, &recipe, writer)?;
         let (threads, trainer) = (cpu.threads(), Trainer::new(&model, cpu)?);
         let (data, held_out) = self.read_data(trainer.facts(), &recipe, threads, scratch, saved.is_some())?;
         if recipe.last_step == 0 {
-            let steps =
-                (USUAL_EPOCHS * data.rows(recipe.packs)).div_ceil(data.ready_rows().unwrap_or(recipe.batch_size));
-            recipe.last_step = steps.clamp(FEWEST_USUAL_STEPS, MOST_STEPS) as u64;
+            recipe.last_step = usual_steps(data.rows(recipe.packs), data.ready_rows().unwrap_or(recipe.batch_size));
         }
 
         let (masters, mut fingerprint) = (model.masters(), Fingerprint::new());
@@ -179,8 +182,34 @@ impl<'a> Job<'a> {
             store::restore(&mut state, &saved.path)?;
             state.step = saved.step;
         }
-        let (optimizer_restored, side_files) = (saved.is_some(), Vec::new());
-        Ok(Prepared { state, store, position, data, held_out, output, optimizer_restored, memory_bytes, side_files })
+        Ok(Prepared {
+            optimizer_restored: saved.is_some(),
+            ..self.of_text(state, store, position, (data, held_out), memory_bytes)
+        })
+    }
+
+    fn of_text(
+        &self,
+        state: TrainState,
+        (store, output): (Store, &'static str),
+        position: Position,
+        (data, held_out): (Data, Option<Data>),
+        memory_bytes: u64,
+    ) -> Prepared {
+        let (examples, ready_rows, tokenizer) = (data.examples(), data.ready_rows(), self.tokenizer.ok().cloned());
+        Prepared {
+            objective: Box::new(NextToken { stream: Stream::new(data, position.examples_taken), held_out, tokenizer }),
+            examples,
+            batch_size: ready_rows.unwrap_or(state.recipe.batch_size),
+            packed: state.recipe.packs && ready_rows.is_none(),
+            optimizer_restored: false,
+            side_files: Vec::new(),
+            state,
+            store,
+            position,
+            output,
+            memory_bytes,
+        }
     }
 
     fn read_data(
@@ -192,7 +221,7 @@ impl<'a> Job<'a> {
         resumes: bool,
     ) -> Result<(Data, Option<Data>)> {
         let Self { options, note, encode_chat, .. } = *self;
-        let tokenizer = self.tokenizer.map(Arc::as_ref);
+        let tokenizer = self.tokenizer.ok().map(Arc::as_ref);
         let reader = Reader { tokenizer, encode_chat, options, lengths: recipe.lengths, model, threads, scratch, note };
         // The data of a run that has begun was accepted then.
         let data = reader.read(self.data, !resumes)?;
@@ -201,7 +230,7 @@ impl<'a> Job<'a> {
     }
 
     /// Where the run stands. One that is resumed must be the same run.
-    fn position(&self, identity: Identity, saved: Option<&Saved>) -> Result<Position> {
+    pub(crate) fn position(&self, identity: Identity, saved: Option<&Saved>) -> Result<Position> {
         let Some(Saved { position, .. }) = saved else { return Ok(Position::new(identity)) };
         position
             .identity
@@ -239,7 +268,7 @@ impl<'a> Job<'a> {
     }
 
     fn begin(&self, prepared: Prepared, mut folder: Folder) -> Result<Run> {
-        let Prepared { state, store, mut position, data, held_out, side_files, .. } = prepared;
+        let Prepared { state, store, mut position, objective, side_files, .. } = prepared;
         let (options, writes, TrainState { recipe, step, .. }) = (self.options, self.options.share.worker == 0, &state);
         let (step, kept) = (*step, position.keep);
         position.keep = options.keep.unwrap_or(kept);
@@ -248,36 +277,39 @@ impl<'a> Job<'a> {
         if writes {
             folder.prepare(if is_done { &[] } else { &side_files })?;
         }
-        let warm = recipe.schedule.curve().map_or(0, |curve| curve.warmup_steps.saturating_sub(1));
+        let warm = recipe
+            .schedule
+            .curve()
+            .map_or(0, |curve| curve.warmup_steps.saturating_sub((!curve.counts_from_zero).into()));
         let plan = TrainPlan {
             first_step: recipe.first_step,
             step,
             last_step: recipe.last_step,
             output: prepared.output,
+            is_policy: self.recognised.info.is_policy,
             optimizer: recipe.optimizer.get().name(),
             optimizer_restored: prepared.optimizer_restored,
             learning_rate: recipe.learning_rate(step.max(recipe.first_step.saturating_add(warm))),
             schedule: recipe.schedule.factored(recipe.first_step..recipe.last_step).describe(),
             dropout: recipe.dropout.max(recipe.lora_dropout) as f32,
             parameters: state.trainer.layout.masters.iter().map(|(_, range)| range.len()).sum(),
-            examples: data.examples(),
-            batch_size: data.ready_rows().unwrap_or(recipe.batch_size),
-            packed: recipe.packs && data.ready_rows().is_none(),
+            examples: prepared.examples,
+            batch_size: prepared.batch_size,
+            packed: prepared.packed,
             memory_bytes: prepared.memory_bytes,
             fingerprint: position.identity.fingerprint(),
         };
         let (save_every, keep) = (options.save_every.map_or(100, NonZeroU64::get), kept.max(position.keep));
         let events = |name: &str| Events::start(&self.out.join(name), step + 1);
         let run = Run {
-            stream: Stream::new(data, position.examples_taken),
-            held_out: held_out.map(|data| events("training_eval").map(|events| (data, events))).transpose()?,
+            evaluation_events: objective.held_out().map(|_| events("training_eval")).transpose()?,
             events: writes.then(|| events("train")).transpose()?,
             share: options.share,
             pending: None,
             evaluate_every: options.evaluate_every.map_or(save_every, NonZeroU64::get),
             saved: step,
             is_poisoned: false,
-            tokenizer: self.tokenizer.cloned(),
+            objective,
             state,
             store,
             folder,
@@ -296,15 +328,5 @@ impl<'a> Job<'a> {
 }
 
 fn identity(model: Fingerprint, data: &Data, recipe: &Recipe) -> Identity {
-    Identity {
-        model_step: recipe.first_step,
-        model_fingerprint: model.text(),
-        data_fingerprint: data.fingerprint.clone(),
-        corrupted_piece: data.piece(),
-        seed: recipe.seed,
-        shuffle: recipe.shuffles,
-        lora: None,
-        quantize: None,
-        overrides: Vec::new(),
-    }
+    Identity { corrupted_piece: data.piece(), ..Identity::new(model, data.fingerprint.clone(), recipe) }
 }

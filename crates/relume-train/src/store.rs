@@ -2,24 +2,29 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use relume_diagnostic::{Diagnostic, Result};
 use relume_formats::write::{self, Entry, t5x};
 use relume_models::Peft;
+use relume_models::fine_tune::FineTune;
 use relume_tensor::{DType, Tensor};
 
-use crate::folder::{STEP, T5X_STEP};
+use crate::folder::{STEP, T5X_STEP, TREE};
 use crate::job::ModelWriter;
 use crate::optimizer::SLOTS;
 use crate::parameters::is_finite;
 use crate::state::TrainState;
 use crate::t5x::Arrays;
+use crate::tape::Trainer;
 
 /// The optimizer's moments, and the masters too: a framework's layout need not give those back bit for bit.
 pub const STATE: &str = "optimizer.safetensors";
 
 pub enum Store {
     T5x(Arrays),
+    /// The side files are the run's, as Octo's loader wants them.
+    Octo(Arc<FineTune>),
     /// The tokenizer's files go with each step, so that any step is a model by itself.
     Framework {
         model: Model,
@@ -34,28 +39,41 @@ pub enum Model {
 
 impl Store {
     pub fn step_name(&self, step: u64) -> String {
-        format!("{}{step}", if let Self::T5x(_) = self { T5X_STEP } else { STEP })
+        match self {
+            Self::T5x(_) => format!("{T5X_STEP}{step}"),
+            Self::Octo(_) => step.to_string(),
+            Self::Framework { .. } => format!("{STEP}{step}"),
+        }
     }
 
     /// Fills the empty folder of a step.
     pub fn save(&self, state: &TrainState, folder: &Path) -> Result<()> {
-        let (model, files) = match self {
+        let Trainer { layout, weights, .. } = &state.trainer;
+        match self {
             Self::T5x(arrays) => {
                 return t5x::fill_step(folder, &arrays.variables, &mut |index| Ok(arrays.tensor(index, state)));
             }
-            Self::Framework { model, files } => (model, files),
-        };
-        let values = |name: &str| state.trainer.layout.named(name, &state.trainer.weights);
-        match model {
-            Model::Whole(writer) => writer.write(&values, folder)?,
-            Model::Adapter(peft) => peft.write(&values, folder)?,
+            Self::Octo(model) => {
+                let leaves = model.leaves();
+                relume_formats::write_orbax(&folder.join(TREE), &leaves, |index| {
+                    let trained = layout.arrays.iter().position(|((name, ..), _)| name == leaves[index]);
+                    trained.map_or_else(|| model.leaf(leaves[index]), |array| Ok(layout.tensor(array, weights)))
+                })?;
+            }
+            Self::Framework { model, files } => {
+                let values = |name: &str| layout.named(name, weights);
+                match model {
+                    Model::Whole(writer) => writer.write(&values, folder)?,
+                    Model::Adapter(peft) => peft.write(&values, folder)?,
+                }
+                files.iter().try_for_each(|(name, content)| write::file(&folder.join(name), content))?;
+            }
         }
-        files.iter().try_for_each(|(name, content)| write::file(&folder.join(name), content))?;
-        let (layout, places): (Vec<_>, Vec<_>) = state_tensors(state).into_iter().unzip();
-        relume_formats::write_safetensors(&folder.join(STATE), false, &layout, |index| {
+        let (entries, places): (Vec<_>, Vec<_>) = state_tensors(state).into_iter().unzip();
+        relume_formats::write_safetensors(&folder.join(STATE), false, &entries, |index| {
             let values = match places[index] {
                 (master, Some(slot)) => state.optimizer.slot(master, slot),
-                (master, None) => &state.trainer.weights[state.trainer.layout.masters[master].1.clone()],
+                (master, None) => &weights[layout.masters[master].1.clone()],
             };
             Ok(Tensor::from_f32(vec![values.len()], values.to_vec()))
         })

@@ -80,11 +80,15 @@ pub use relume_generate::{
     Ticket, Workload,
 };
 pub use relume_models::AdapterReport;
+pub use relume_models::fine_tune::{HeadKind, TrainedPart};
 pub use relume_report::{Optimizer, Statistics, TensorInfo};
 pub use relume_tensor::Quantization as Quantize;
 #[doc(hidden)]
 pub use relume_text::list_characters;
-pub use relume_train::{Decay, Evaluation, Gradients, OptimizerKind, Share, TrainOptions, TrainPlan, TrainStep};
+pub use relume_train::demonstrations::Modality;
+pub use relume_train::{
+    Decay, Evaluation, Gradients, OptimizerKind, PolicyOptions, Share, TrainOptions, TrainPlan, TrainStep,
+};
 pub use report::{Report, plot_actions};
 pub use score::{Continuation, Score};
 pub use tensor::Tensor;

@@ -1,4 +1,4 @@
-//! Training a language model, whole or through an adapter.
+//! Training a language model, whole or through an adapter, or a robot policy.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -35,25 +35,24 @@ impl Checkpoint {
     /// Starts to train on `data`, into the folder `out`. If that holds the same run, it goes on from there.
     ///
     /// With [`lora`](TrainOptions::lora), or if the model was opened with an adapter, `out` becomes a PEFT adapter.
-    /// Otherwise it is a whole model of the family's own framework.
+    /// Otherwise it is a whole model of the family's own framework. A policy's `data` is the folder of a robot dataset.
     ///
     /// A hub model's optimizer state is at hand only if it was opened with
     /// [`optimizer_state`](crate::OpenOptions::optimizer_state).
     pub fn train(&self, data: impl AsRef<Path>, out: impl AsRef<Path>, options: &TrainOptions) -> Result<Training> {
-        let recognised = match (self.problems().first(), &self.recognised) {
-            (_, Some(policy)) if policy.info.is_policy => Err("a robot policy"),
-            (Some(problem), _) => return Err(Error::file(problem)),
-            (None, recognised) => recognised.as_ref().ok_or("a graph of no known family"),
-        };
-        let refusal = |what| Error::input(self.about(format!("it is {what}, and relume trains only language models")));
-        let (recognised, data, out) = (recognised.map_err(refusal)?, data.as_ref(), out.as_ref());
+        if let Some(problem) = self.problems().first() {
+            return Err(Error::file(problem));
+        }
+        let refusal = || Error::input(self.about("it is a graph of no known family, which relume does not train"));
+        let (recognised, data, out) = (self.recognised.as_ref().ok_or_else(refusal)?, data.as_ref(), out.as_ref());
 
         let has_text = [data].into_iter().chain(options.evaluation.as_deref()).any(|file| !is_ready_batch(file));
-        let is_required = has_text || self.options.tokenizer.is_some();
-        let (tokenizer, tokenizer_files) = match self.tokenizer_with_files(is_required) {
-            Ok((tokenizer, files)) => (Some(Arc::new(tokenizer)), files),
+        // Only its dataset tells whether a policy needs one.
+        let is_required = (has_text && !recognised.info.is_policy) || self.options.tokenizer.is_some();
+        let (tokenizer, tokenizer_files) = match self.tokenizer_with_files(has_text || is_required) {
+            Ok((tokenizer, files)) => (Ok(Arc::new(tokenizer)), files),
             Err(error) if is_required => return Err(error),
-            Err(_) => Default::default(),
+            Err(error) => (Err(error), TokenizerFiles::default()),
         };
         let has_encoder = recognised.info.formats.contains(&Format::T5x);
         let encode_chat = |messages: &[Message], opens_answer| {

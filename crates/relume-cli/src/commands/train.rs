@@ -4,9 +4,12 @@ use std::str::FromStr;
 
 use anyhow::{Result, bail};
 use indicatif::{HumanBytes, HumanCount};
-use relume::{Decay, Device, Evaluation, OptimizerKind, TrainOptions, TrainPlan, TrainStep, Training};
+use relume::{
+    Decay, Device, Evaluation, HeadKind, Modality, Normalization, OptimizerKind, PolicyOptions, TrainOptions,
+    TrainPlan, TrainStep, TrainedPart, Training,
+};
 
-use crate::arguments::{Bits, Source, UsageError};
+use crate::arguments::{Bits, DatasetKeys, Source, UsageError};
 use crate::wording::Flags;
 use crate::{interrupt, terminal};
 
@@ -18,8 +21,8 @@ use crate::{interrupt, terminal};
 pub struct Args {
     #[command(flatten)]
     source: Source,
-    /// Pairs or texts in JSON Lines, CSV, TSV or Parquet; chats in JSON Lines; running text (.txt); or a batch of ids (.safetensors)
-    #[arg(long, value_name = "FILE")]
+    /// Pairs or texts in JSON Lines, CSV, TSV or Parquet; chats in JSON Lines; running text (.txt); an RLDS or LeRobot dataset; or a ready batch (.safetensors)
+    #[arg(long, value_name = "PATH")]
     data: PathBuf,
     /// The folder to write, which is then a MODEL. If it holds this run, the run goes on
     #[arg(long, value_name = "DIR")]
@@ -27,16 +30,16 @@ pub struct Args {
     /// End this many steps past the model's own [default: 3 epochs and at least 100; a T5X run's TRAIN_STEPS]
     #[arg(long, value_name = "N")]
     steps: Option<NonZeroU64>,
-    /// Held-out examples, of the same kind as --data
-    #[arg(long, value_name = "FILE")]
+    /// Held-out examples, of the same kind as --data [default: a robot dataset's held-out episodes]
+    #[arg(long, value_name = "PATH")]
     eval: Option<PathBuf>,
     /// Evaluate at every Nth step [default: --save-every]
-    #[arg(long, value_name = "N", requires = "eval")]
+    #[arg(long, value_name = "N")]
     eval_every: Option<NonZeroU64>,
     /// Save at every Nth step, at the end and on Ctrl-C [default: 100]
     #[arg(long, value_name = "N")]
     save_every: Option<NonZeroU64>,
-    /// How many of the newest checkpoints stay, besides the best on --eval [default: 2]
+    /// How many of the newest checkpoints stay, besides the best on held-out examples [default: 2]
     #[arg(long, value_name = "K")]
     keep: Option<NonZeroUsize>,
     /// How many threads [default: the physical cores]
@@ -65,19 +68,19 @@ pub struct Args {
     /// The rate; constant, unless it is given a warm-up or a schedule [default: by the optimizer and the method]
     #[arg(long, value_name = "X", help_heading = "Learning")]
     learning_rate: Option<f64>,
-    /// Raise the rate over this many steps [default: 10 for AdamW's default rate, else 0]
+    /// Raise the rate over this many steps [default: 0; with the default rate 10 for AdamW, and 4% of the steps for a policy]
     #[arg(long, value_name = "N", help_heading = "Learning")]
     warmup_steps: Option<u64>,
-    /// What the rate does after the warm-up: constant or cosine [default: constant]
+    /// What the rate does after the warm-up: constant or cosine [default: constant; cosine for a policy's default rate]
     #[arg(long, value_name = "NAME", value_parser = named::<Decay>, help_heading = "Learning")]
     schedule: Option<Decay>,
-    /// Take this, times the rate, off every matrix at each step [default: 0]
+    /// Take this, times the rate, off every matrix at each step [default: 0; 0.01 for a policy]
     #[arg(long, value_name = "X", help_heading = "Learning")]
     weight_decay: Option<f64>,
     /// Scale a gradient down to this norm; 0 never does [default: 1 for AdamW]
     #[arg(long, value_name = "X", help_heading = "Learning")]
     clip_norm: Option<f64>,
-    /// The fraction of values to drop: at T5's sites, or before a decoder's adapter; 0 turns off all dropout
+    /// The fraction of values to drop: at T5's sites, in Octo's transformer, or before a decoder's adapter; 0 turns off all dropout
     #[arg(long, value_name = "X", help_heading = "Learning")]
     dropout: Option<f64>,
     /// The weight of the term that keeps the logits small
@@ -105,7 +108,7 @@ pub struct Args {
     /// Pre-train a T5 on the inputs' text, as is done with a .txt file
     #[arg(long, conflicts_with = "target_column", help_heading = "Data")]
     span_corruption: bool,
-    /// The rows of a batch [default: 8; 16 for T5]
+    /// The rows of a batch [default: 8; 16 for T5; 32 for a policy]
     #[arg(long, value_name = "B", help_heading = "Data")]
     batch: Option<usize>,
     /// The most tokens in a row's input, or in a piece of running text [default: 512]
@@ -123,6 +126,57 @@ pub struct Args {
     /// Accumulate a batch's gradient over parts of this many tokens; fewer take less memory [default: 2048]
     #[arg(long, value_name = "N", help_heading = "Data")]
     microbatch_tokens: Option<NonZeroUsize>,
+
+    #[command(flatten)]
+    policy: Policy,
+}
+
+#[derive(clap::Args)]
+struct Policy {
+    /// What learns: full, head or head-mlp [default: full]
+    #[arg(long, value_name = "PART", value_parser = named::<TrainedPart>, help_heading = "Robot policies")]
+    train: Option<TrainedPart>,
+    /// Another action head: diffusion, l1, mse or discrete [default: the model's]
+    #[arg(long, value_name = "KIND", value_parser = named::<HeadKind>, help_heading = "Robot policies")]
+    head: Option<HeadKind>,
+    /// The frames that it sees at once [default: the model's]
+    #[arg(long, value_name = "N", help_heading = "Robot policies")]
+    window: Option<usize>,
+    /// The actions in a chunk [default: the model's]
+    #[arg(long, value_name = "N", help_heading = "Robot policies")]
+    horizon: Option<usize>,
+    /// What a camera's pictures are resized to, as in wrist=128x128; a bare size is primary's [default: the model's]
+    #[arg(long, value_name = "NAME=HxW", value_parser = image_size, help_heading = "Robot policies")]
+    image_size: Vec<(String, [usize; 2])>,
+    /// What tells the task: language, image or multimodal [default: all that the model takes and the data has]
+    #[arg(long, value_name = "NAME", value_parser = named::<Modality>, help_heading = "Robot policies")]
+    modality: Option<Modality>,
+    /// Of actions and proprioception: normal or bounds [default: the model's]
+    #[arg(long, value_name = "NAME", value_parser = named::<Normalization>, help_heading = "Robot policies")]
+    normalization: Option<Normalization>,
+    /// Crop pictures and change their colours at random [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", help_heading = "Robot policies")]
+    augment: Option<bool>,
+    #[command(flatten)]
+    keys: DatasetKeys,
+}
+
+impl Policy {
+    fn options(&self) -> Result<PolicyOptions> {
+        let mut options = PolicyOptions::default();
+        (options.train, options.head, options.window, options.horizon) =
+            (self.train, self.head, self.window, self.horizon);
+        (options.modality, options.normalization, options.augment) = (self.modality, self.normalization, self.augment);
+        (options.image_sizes, options.keys) = (self.image_size.iter().cloned().collect(), self.keys.keys()?);
+        Ok(options)
+    }
+}
+
+fn image_size(text: &str) -> Result<(String, [usize; 2]), &'static str> {
+    let (name, size) = text.split_once('=').unwrap_or(("primary", text));
+    let (height, width) = size.split_once('x').unwrap_or((size, size));
+    let sides = height.parse().ok().zip(width.parse().ok()).ok_or("it must be like 256x256 or wrist=128x128")?;
+    Ok((name.into(), sides.into()))
 }
 
 fn named<T: FromStr<Err = relume::Error>>(name: &str) -> Result<T, String> {
@@ -168,7 +222,10 @@ impl Args {
             && let Some(done @ TrainStep { step, mean_loss, tokens, seconds, evaluation, saved, .. }) =
                 training.step()?
         {
-            let state = format!("loss {mean_loss:.4}, {:.0} tokens/s", tokens as f64 / seconds);
+            let state = match plan.is_policy {
+                true => format!("loss {mean_loss:.4}, {:.1} examples/s", plan.batch_size as f64 / seconds),
+                false => format!("loss {mean_loss:.4}, {:.0} tokens/s", tokens as f64 / seconds),
+            };
             bar.set_message(format!("steps, {state}"));
             bar.inc(1);
             best.clone_from(&done.best);
@@ -187,7 +244,11 @@ impl Args {
         if self.device != Device::Cpu {
             bail!("`relume train` does not run on {}: training needs the processor; leave out --device", self.device);
         }
+        if self.eval_every.is_some() && self.eval.is_none() && !self.data.is_dir() {
+            return Err(UsageError("--eval-every needs --eval, or a robot dataset".into()).into());
+        }
         let mut options = TrainOptions::default();
+        options.policy = self.policy.options()?;
         (options.steps, options.learning_rate, options.dropout) = (self.steps, self.learning_rate, self.dropout);
         (options.lora, options.quantize, options.exact) = (self.lora, self.quantize.map(Into::into), self.exact);
         (options.optimizer, options.weight_decay, options.clip_norm) =
@@ -239,6 +300,9 @@ impl Args {
 }
 
 fn describe(step: u64, Evaluation { mean_loss, token_accuracy, exact_match, .. }: Evaluation) -> String {
+    if token_accuracy.is_nan() {
+        return format!("step {step}: held-out loss {mean_loss:.4}");
+    }
     let (tokens, answers) = (100.0 * token_accuracy, 100.0 * exact_match);
     format!("step {step}: held-out loss {mean_loss:.4}, {tokens:.1}% of tokens and {answers:.1}% of answers right")
 }

@@ -152,7 +152,7 @@ fn bad_input_is_refused_before_anything_is_written() {
         (MODEL, "--data pairs.jsonl --steps 1 --input-length 5000", &["context of 4096"]),
         (MODEL, "--data pairs.jsonl --steps 1 --quantize q8", &["f32", "--lora"]),
         ("t5-encoder", "--data pairs.jsonl --steps 1", &["no decoder"]),
-        ("octo-old-readouts", "--data pairs.jsonl --steps 1", &["only language models"]),
+        ("octo-old-readouts", "--data pairs.jsonl --steps 1", &["pairs.jsonl", "learns from demonstrations"]),
     ];
     for (fixture, flags, words) in cases {
         bench.train(fixture, flags).args(["--out", "run"]).refuses(words);

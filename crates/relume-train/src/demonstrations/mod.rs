@@ -116,6 +116,8 @@ pub struct Frames {
 /// The examples of a run. Each is a function of the seed and its number.
 pub struct Windows {
     data: Arc<Demonstrations>,
+    /// Its statistics normalise the numbers.
+    units: Arc<Demonstrations>,
     sampling: Sampling,
     order: Order,
     frames: FrameCache,
@@ -133,11 +135,41 @@ impl Windows {
             let remedy = message!("give a smaller {}", setting("held_out"));
             return Err(Diagnostic::at(data.dataset().path(), "no episode is left to learn from").remedy(remedy));
         }
+        Self::open(data.clone(), data, sampling, scratch, bytes)
+    }
+
+    /// Only for [`held_out`](Self::held_out), and in the `units` of the dataset that is learned.
+    pub fn for_evaluation(
+        data: Arc<Demonstrations>,
+        units: Arc<Demonstrations>,
+        sampling: Sampling,
+        scratch: &Path,
+    ) -> Result<Self> {
+        Self::open(data, units, sampling, scratch, SHUFFLED_BYTES)
+    }
+
+    fn open(
+        data: Arc<Demonstrations>,
+        units: Arc<Demonstrations>,
+        sampling: Sampling,
+        scratch: &Path,
+        bytes: u64,
+    ) -> Result<Self> {
         let frames = FrameCache::new(data.clone(), &sampling.cameras, scratch, 2 * bytes)?;
         let lengths = data.training_episodes().iter().map(|&episode| (episode, data.length(episode))).collect();
         let order = Order::new(lengths, (bytes / frames.frame_bytes().max(1)) as usize, sampling.seed);
         frames.preload(&[data.training_episodes(), data.held_out_episodes()].concat())?;
-        Ok(Self { data, sampling, order, frames })
+        Ok(Self { data, units, sampling, order, frames })
+    }
+
+    /// What they are of.
+    pub fn data(&self) -> &Demonstrations {
+        &self.data
+    }
+
+    /// How they are made.
+    pub fn sampling(&self) -> &Sampling {
+        &self.sampling
     }
 
     /// One for each frame. An epoch has each once.
@@ -199,7 +231,7 @@ impl Windows {
         let (mut action, mut action_pad_mask) = (Vec::new(), Vec::new());
         for (slot, ahead) in self.slots(window).flat_map(|slot| (0..*horizon).map(move |ahead| (slot, ahead))) {
             let step = (slot.max(0) as usize + ahead).min(last);
-            action.extend(data.action_statistics().normalise(data.action(window.episode, step), *normalization));
+            action.extend(self.units.action_statistics().normalise(data.action(window.episode, step), *normalization));
             // Upstream counts one step past the goal, and so its checkpoints were trained.
             action_pad_mask.push(slot + ahead as isize <= window.goal.unwrap_or(last) as isize + 1);
         }
@@ -228,7 +260,7 @@ impl Windows {
             Ok(Frames { rgb, pad_mask, goal: window.goal.map(picture).transpose()?.flatten() })
         };
         let normalise = |&step: &usize| {
-            data.proprio_statistics().normalise(data.proprio(episode, step), self.sampling.normalization)
+            self.units.proprio_statistics().normalise(data.proprio(episode, step), self.sampling.normalization)
         };
         Ok(Observations {
             cameras: self.sampling.cameras.iter().enumerate().map(camera).collect::<Result<_>>()?,

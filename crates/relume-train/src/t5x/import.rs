@@ -65,6 +65,7 @@ impl Recipe {
                 .map_or_else(|| gin.lengths(), |both| Ok(both.into()))?,
             packs: gin.flag("DatasetConfig.pack")?.unwrap_or(false),
             shuffles: gin.flag("DatasetConfig.shuffle")?.unwrap_or(true),
+            policy: None,
         };
         recipe.overrule(options, true).map(|()| recipe)
     }
