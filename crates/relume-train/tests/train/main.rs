@@ -4,6 +4,7 @@ mod corruption;
 mod gradients;
 mod kernels;
 mod optimizer;
+mod policy;
 mod recipe;
 mod steps;
 mod support;
