@@ -32,7 +32,7 @@ class Recipe:
 
 
 RECIPES = {
-    4: Recipe(clues=range(4, 9), puzzles=50_000, layers=2, steps=4000, max_tokens=256),
+    4: Recipe(clues=range(4, 9), puzzles=50_000, layers=2, steps=1500, max_tokens=256),
     9: Recipe(clues=range(36, 46), puzzles=50_000, layers=3, steps=20_000, max_tokens=1500),
 }
 

@@ -62,6 +62,21 @@ proptest! {
         prop_assert_eq!(values(&checkpoint, "target/w"), counting(shape.iter().product()));
         prop_assert_eq!(checkpoint.get("target/w").unwrap().chunks.as_ref(), Some(&chunks));
     }
+
+    #[test]
+    fn slices_are_the_whole_in_order(
+        axes in prop::collection::vec((1usize..6, 1usize..7), 2..4),
+        compressor in prop::sample::select(&[None, Some("zstd")][..]),
+    ) {
+        let (shape, chunks): (Vec<_>, Vec<_>) = axes.into_iter().unzip();
+        let (step, mut slices) = (counting_step(&shape, &chunks, compressor), Vec::new());
+        open(step.root()).get("target/w").unwrap().for_each_slice(|index, slice| {
+            assert_eq!((index, slice.shape()), (slices.len(), &shape[1..]));
+            slices.push(slice.to_f32());
+            Ok(())
+        }).unwrap();
+        prop_assert_eq!(slices.concat(), counting(shape.iter().product()));
+    }
 }
 
 #[test]

@@ -111,7 +111,7 @@ fn describe_policy(page: &mut Vec<String>, policy: &PolicyInterface) {
         )
     });
     let parts = Vec::from_iter(policy.proprio_parts.iter().map(|part| format!("{} of {}", part.length, part.name)));
-    let has_other_keys = policy.proprio_parts.iter().any(|part| part.name != "proprio");
+    let has_other_keys = policy.proprio_parts.iter().any(|part| !["proprio", "state"].contains(&&*part.name));
     let parts = if has_other_keys { format!(": {}", parts.join(", then ")) } else { String::new() };
     let others = [
         (*proprio > 0).then(|| format!("proprio: {proprio} numbers{parts}")),
