@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
 use std::ops::ControlFlow;
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use relume::{Delta, Diagnostic, ErrorKind, Event, Observer};
 use serde::Serialize;
 
@@ -42,6 +43,19 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 /// A line on standard error. If that is closed there is nobody to tell.
 pub fn say(line: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(line));
+}
+
+/// Says what a command has written, and how large it is.
+pub fn wrote(path: &Path, what: &str) {
+    say(&format!("wrote {}: {what}, {}", path.display(), HumanBytes(size(path))));
+}
+
+/// Of a file, or of all the files in a folder.
+fn size(path: &Path) -> u64 {
+    match path.symlink_metadata() {
+        Ok(own) if own.is_dir() => path.read_dir().into_iter().flatten().flatten().map(|it| size(&it.path())).sum(),
+        own => own.map_or(0, |own| own.len()),
+    }
 }
 
 pub fn note(note: impl Into<Diagnostic>) {

@@ -1,8 +1,8 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::builder::PossibleValue;
-use relume::{ConvertOptions, ExportOptions};
+use relume::{Checkpoint, ConvertOptions, ExportOptions, OpenOptions, Report};
 
 use crate::arguments::Source;
 use crate::terminal;
@@ -78,10 +78,21 @@ impl Args {
         if self.raw {
             let mut options = ExportOptions::default();
             (options.params_only, options.force) = (self.params_only, self.output.force);
-            return Ok(checkpoint.export_raw(&self.out, &options, terminal::interruptible("tensors"))?);
+            checkpoint.export_raw(&self.out, &options, terminal::interruptible("tensors"))?;
+        } else {
+            let mut options = self.output.options();
+            options.params_only = self.params_only;
+            checkpoint.convert(&self.out, &options, terminal::interruptible("written and checked"))?;
         }
-        let mut options = self.output.options();
-        options.params_only = self.params_only;
-        Ok(checkpoint.convert(&self.out, &options, terminal::interruptible("written and checked"))?)
+        terminal::wrote(&self.out, &if self.raw { "the raw tensors".into() } else { describe(&self.out) });
+        Ok(())
     }
+}
+
+/// What a model that was just written reads back as.
+pub fn describe(path: &Path) -> String {
+    let Ok(written) = Checkpoint::open(path, &OpenOptions::default()) else { return "the model".into() };
+    let Report { family, format, tensors, tokenizer, .. } = written.report();
+    let tokenizer = if tokenizer.is_some() { " and a tokenizer" } else { "" };
+    format!("{} as {format}, with {tensors} tensors{tokenizer}", family.unwrap_or("the model"))
 }

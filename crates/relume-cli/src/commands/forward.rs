@@ -5,6 +5,7 @@ use clap::ValueEnum;
 use relume::{Channels, ForwardInputs, ForwardOptions, TokenizerUse};
 
 use crate::arguments::Runtime;
+use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -87,6 +88,8 @@ impl Args {
             Order::Bgr => Channels::Bgr,
             Order::Grey => Channels::Grey,
         };
-        Ok(checkpoint.forward(&inputs, &self.outputs, &options)?)
+        checkpoint.forward(&inputs, &self.outputs, &options)?;
+        terminal::wrote(&self.outputs, "the outputs");
+        Ok(())
     }
 }

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use relume::InitOptions;
 
-use super::convert::Output;
+use super::convert::{Output, describe};
 use crate::arguments::key_value;
 use crate::terminal;
 
@@ -31,6 +31,8 @@ impl Args {
         let mut options = InitOptions::default();
         (options.seed, options.tokenizer, options.output) = (self.seed, self.tokenizer, self.output.options());
         (options.overrides, options.observer) = (self.set, Some(terminal::observer()));
-        Ok(relume::init(&self.config, &self.out, &options, terminal::interruptible("written and checked"))?)
+        relume::init(&self.config, &self.out, &options, terminal::interruptible("written and checked"))?;
+        terminal::wrote(&self.out, &describe(&self.out));
+        Ok(())
     }
 }

@@ -140,7 +140,9 @@ fn the_vocabulary_and_its_sentinels_go_along() {
     let [t5x, hf] = ["t5x", "hf"].map(|name| scratch.path().join(name));
     convert(model("t5-flax-v11"), &t5x, "--to t5x --set extra_ids=3").with_tokenizer().text();
     assert!(fs::read_to_string(t5x.join("config.gin")).unwrap().contains("extra_ids = 3"));
-    assert_eq!(convert(&t5x, &hf, "").streams().1, "");
+    let said = convert(&t5x, &hf, "").streams().1;
+    assert!(said.starts_with(&format!("wrote {}: t5 as safetensors, with ", hf.display())), "{said}");
+    assert_eq!(said.lines().count(), 1, "{said}");
     let ids = relume("run", &hf, &["<extra_id_0>", "--max-tokens", "1", "--json"]).json()["prompt_tokens"].clone();
     assert_eq!(ids, json!([93, 1]));
 }
