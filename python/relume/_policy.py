@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _native
@@ -170,7 +170,7 @@ class EpisodeBatch:
         self._tasks[index] = task
 
 
-def _unbatched(name: str, batch: Any) -> list[Any]:
+def _unbatched(name: str, batch: object) -> list[Any]:
     """The entries along the first axis. A dict of batches becomes a list of dicts."""
     if batch is None:
         return []
@@ -181,10 +181,12 @@ def _unbatched(name: str, batch: Any) -> list[Any]:
         return [dict(zip(parts, entries, strict=True)) for entries in zip(*parts.values(), strict=True)]
     if isinstance(batch, str | os.PathLike):
         raise InputError(f"{name} is one path; give a list with one for each environment")
+    if not isinstance(batch, Iterable):
+        raise InputError(f"{name} is {batch!r:.80}; give a list with an entry for each environment")
     return list(batch)
 
 
-def _each(name: str, batch: Any, count: int) -> list[Any]:
+def _each(name: str, batch: object, count: int) -> list[Any]:
     entries = [None] * count if batch is None else _unbatched(name, batch)
     if len(entries) != count:
         raise InputError(f"there are {count} environments, and {name} for {len(entries)}")

@@ -22,8 +22,8 @@ class Environment(Protocol):
     """What a rollout needs of a `gymnasium.Env`."""
 
     def reset(self, *, seed: int | None = None) -> tuple[Any, Mapping[str, Any]]: ...
-    def step(self, action: Any, /) -> tuple[Any, SupportsFloat, bool, bool, Mapping[str, Any]]: ...
-    def render(self) -> Any: ...
+    def step(self, action: Floats, /) -> tuple[Any, SupportsFloat, bool, bool, Mapping[str, Any]]: ...
+    def render(self) -> object: ...
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def roll_out(
     return Rollout(success, total, np.stack(actions), bool(terminated))
 
 
-def _observe(inputs: Inputs, env: Environment, observation: Any) -> tuple[Images, Proprio | None]:
+def _observe(inputs: Inputs, env: Environment, observation: Any) -> tuple[Images, Proprio | None]:  # noqa: ANN401
     """Finds the pictures and the state under the names that Octo's and LeRobot's environments give them."""
     import numpy as np
 
@@ -74,7 +74,7 @@ def _observe(inputs: Inputs, env: Environment, observation: Any) -> tuple[Images
     named = {**observation, **pixels} if isinstance(pixels, Mapping) else observation
     images = {name: named[key] for name in inputs.cameras for key in (name, f"image_{name}") if key in named}
     if inputs.cameras and not images:
-        picture = env.render() if pixels is None else pixels
+        picture: Any = env.render() if pixels is None else pixels
         if picture is None or isinstance(picture, Mapping):
             raise InputError(
                 f"the environment shows none of the cameras {inputs.cameras}; "

@@ -26,7 +26,8 @@ def test_each_environment_of_a_batch_acts_as_it_would_alone() -> None:
         if step == 1:
             batch.reset(1)
             alone[1].reset(goal=GOALS[1])
-        for wrong in frames[:1], {"primary": frames, "wrist": frames[:1]}, [frames[0], {}], "frame.png":
+        wrongs: list[Any] = [frames[:1], {"primary": frames, "wrist": frames[:1]}, [frames[0], {}], "frame.png"]
+        for wrong in wrongs:
             with pytest.raises(relume.InputError):
                 batch.step(wrong)
         actions = batch.step({"primary": frames, "wrist": frames[::-1]})
@@ -58,7 +59,7 @@ def test_samples_differ_and_need_an_observation() -> None:
 def test_depth_is_floats_and_the_state_may_come_in_parts() -> None:
     policy, depth = load("octo-stacked-bins"), np.linspace(0, 200, 12 * 16).reshape(12, 16)
 
-    def act(depth: NDArray[Any], proprio: Any) -> NDArray[np.float32]:
+    def act(depth: NDArray[Any], proprio: list[int] | dict[str, list[int]]) -> NDArray[np.float32]:
         images = {"primary": GOALS[0], "wrist": GOALS[1], "depth_primary": depth}
         return policy.act(images, goal=GOALS[0], proprio=proprio).chunk
 
@@ -78,7 +79,7 @@ class Slides(gymnasium.Env[Any, NDArray[np.float32]]):
         self.action_space = gymnasium.spaces.Box(-0.3, 0.3, (14,))
         self.kind, self.time = kind, 0
 
-    def observation(self) -> Any:
+    def observation(self) -> Any:  # noqa: ANN401
         picture, state = self.render(), np.full(14, self.time / 2)
         return {
             "octo": {"image_primary": picture, "proprio": state},
@@ -97,7 +98,7 @@ class Slides(gymnasium.Env[Any, NDArray[np.float32]]):
         self.time += 1
         return self.observation(), 0.5, self.time == 3, False, {"success": self.time == 2}
 
-    def render(self) -> Any:
+    def render(self) -> Any:  # noqa: ANN401
         return PICTURES[self.time, 0]
 
 
