@@ -10,6 +10,7 @@ Every call releases the GIL and answers Ctrl-C. Notes and warnings go to the log
 
 from ._checkpoint import Checkpoint, open
 from ._converting import convert, diff, init
+from ._datasets import ActionErrors, Dataset, DatasetReport, NumberError, Replay, evaluate_policy
 from ._errors import (
     ComputeError,
     ContextFullError,
@@ -22,7 +23,16 @@ from ._errors import (
 )
 from ._model import Model, devices, load
 from ._native import __version__
-from ._options import ConvertOptions, EpisodeOptions, GenerateOptions, LoadOptions, OpenOptions, TrainOptions
+from ._options import (
+    ConvertOptions,
+    DatasetKeys,
+    EpisodeOptions,
+    EvalOptions,
+    GenerateOptions,
+    LoadOptions,
+    OpenOptions,
+    TrainOptions,
+)
 from ._policy import Episode, EpisodeBatch
 from ._results import (
     Actions,
@@ -42,6 +52,7 @@ from ._streaming import Chat, Stream
 from ._training import train
 
 __all__ = [
+    "ActionErrors",
     "Actions",
     "Chat",
     "Checkpoint",
@@ -50,12 +61,16 @@ __all__ = [
     "ComputeError",
     "ContextFullError",
     "ConvertOptions",
+    "Dataset",
+    "DatasetKeys",
+    "DatasetReport",
     "Delta",
     "Device",
     "Episode",
     "EpisodeBatch",
     "EpisodeOptions",
     "Error",
+    "EvalOptions",
     "Evaluation",
     "FileError",
     "ForkError",
@@ -66,7 +81,9 @@ __all__ = [
     "LoadOptions",
     "Logprob",
     "Model",
+    "NumberError",
     "OpenOptions",
+    "Replay",
     "Report",
     "Rollout",
     "Score",
@@ -78,6 +95,7 @@ __all__ = [
     "convert",
     "devices",
     "diff",
+    "evaluate_policy",
     "init",
     "load",
     "open",

@@ -59,6 +59,40 @@ class OpenAndLoadOptions(OpenOptions, LoadOptions, total=False):
     """Both, for `relume.load`."""
 
 
+class DatasetKeys(TypedDict, total=False):
+    """Which keys of a robot dataset play which part. What is left out is matched by its usual names."""
+
+    cameras: dict[str, str] | None
+    """The key of each camera, as in `{"primary": "image_0"}`. The command calls it `--camera`."""
+    action_key: str | None
+    """The action's key, or its pieces, as in "delta(state[:6]),binarize(action[6])"."""
+    proprio_key: str | None
+    """The same for proprioception, or "none"."""
+    instruction_key: str | None
+    """The instruction's key, or "none"."""
+    instruction: str | None
+    """One instruction for every episode, in place of the dataset's."""
+    standardize: Literal["bridge", "rt1", "none"] | None
+    """One of Octo's standardisations."""
+    action_mask: Sequence[int] | None
+    """True for each number of the action that is normalised. By default all are."""
+    held_out: float | None
+    """The fraction of the training episodes to hold out. By default the `val` split, or else 0.05."""
+
+
+class EvalOptions(DatasetKeys, LoadOptions, total=False):
+    """How a policy is evaluated."""
+
+    episodes: int | None
+    """The most held-out episodes to use. By default 100."""
+    goal: bool
+    """Gives each episode's last frame as the goal, in place of its instruction."""
+    dataset: str | None
+    """Whose statistics give the units, where the checkpoint has several and none has the dataset's name."""
+    seed: int | None
+    """Of the noise of a head that samples."""
+
+
 class GenerateOptions(TypedDict, total=False):
     """How to choose tokens, and when to stop. The default is greedy.
 

@@ -12,6 +12,7 @@ const BY_COMMAND: &str = r#"
 relume inspect my-t5x-run/
 relume inspect model.gguf --tensors --stats --json
 relume inspect google/flan-t5-small --html page.html
+relume inspect my-lerobot-dataset/
 relume run google/flan-t5-small "Translate English to German: The house is wonderful."
 relume run my-t5x-run/ --input prompts.csv --json > answers.jsonl
 relume run model.gguf "Once upon a time" --temperature 0.8 --max-tokens 100
@@ -30,6 +31,8 @@ relume diff my-t5x-run/ my-t5/
 relume init config.json fresh/ --seed 1
 relume train google/flan-t5-small --data pairs.csv --eval held-out.csv --out tuned/ --steps 500
 relume train HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --out adapter/ --lora 16
+relume eval my-octo/ --data my-lerobot-dataset/ --plot errors.svg
+relume eval my-octo/ --data bridge_dataset/ --standardize bridge --camera primary=image_0 --json
 relume serve google/flan-t5-small
 relume serve my-octo/ --dataset bridge_dataset
 relume bench google/flan-t5-small --quantize q8 --batch 16

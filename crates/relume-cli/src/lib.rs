@@ -16,7 +16,7 @@ use std::{io, panic};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    act, bench, chat, completions, convert, devices, diff, embed, forward, init, inspect, run, score, train,
+    act, bench, chat, completions, convert, devices, diff, embed, eval, forward, init, inspect, run, score, train,
 };
 pub use crate::terminal::observer;
 
@@ -30,7 +30,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Say what a checkpoint is, and what is missing to run it
+    /// Say what a checkpoint or a robot dataset is, and what is missing to use it
     Inspect(inspect::Args),
     /// Generate an answer to a prompt, or to each in a file
     Run(run::Args),
@@ -52,6 +52,8 @@ enum Command {
     Init(init::Args),
     /// Train a language model or a LoRA adapter for it, or carry on a run
     Train(train::Args),
+    /// Compare a robot policy's actions with held-out demonstrations
+    Eval(eval::Args),
     /// Answer OpenAI's clients, or a robot, over HTTP and WebSocket
     #[cfg(feature = "serve")]
     Serve(commands::serve::Args),
@@ -87,6 +89,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Diff(args) => args.run().map(|verdict| code = verdict),
         Command::Init(args) => args.run(),
         Command::Train(args) => args.run(),
+        Command::Eval(args) => args.run(),
         #[cfg(feature = "serve")]
         Command::Serve(args) => args.run(),
         Command::Bench(args) => args.run(),

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod checkpoint;
+mod datasets;
 mod failure;
 mod keywords;
 mod model;
@@ -27,6 +28,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     panic::set_hook(Box::new(|_| {}));
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<checkpoint::Checkpoint>()?;
+    module.add_class::<datasets::Dataset>()?;
+    module.add_class::<datasets::Errors>()?;
     module.add_class::<model::Model>()?;
     module.add_class::<policy::Episode>()?;
     module.add_class::<policy::EpisodeBatch>()?;
@@ -34,6 +37,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<stream::Stream>()?;
     module.add_class::<training::Training>()?;
     module.add_function(wrap_pyfunction!(checkpoint::init, module)?)?;
+    module.add_function(wrap_pyfunction!(datasets::set_bundled_ffmpeg, module)?)?;
     module.add_function(wrap_pyfunction!(check_generation, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(devices, module)?)

@@ -7,6 +7,9 @@ pub struct AsKeywords;
 
 impl Wording for AsKeywords {
     fn setting(&self, name: &str, value: Option<&str>) -> String {
+        if let ("cameras", Some((camera, key))) = (name, value.and_then(|value| value.split_once('='))) {
+            return format!("cameras={{{camera:?}: {key:?}}}");
+        }
         let keyword = match name {
             "batch_size" => "batch",
             "evaluation" => "eval",

@@ -6,6 +6,6 @@ mod statistics;
 mod tensors;
 
 pub use page::write_html;
-pub use plot::{Actions, plot_actions};
+pub use plot::{Actions, plot_actions, plot_replays};
 pub use statistics::Statistics;
 pub use tensors::{Optimizer, TensorInfo, optimizer, tensors};

@@ -25,6 +25,7 @@
 //! | generate | [`Model::generate`], [`Model::stream`], [`Model::generate_all`], [`Chat`], [`Scheduler`] |
 //! | score and embed | [`Model::score`], [`Model::embed`] |
 //! | act | [`Policy`], [`Episode`] |
+//! | read demonstrations, and evaluate a policy on them | [`Dataset`], [`Checkpoint::evaluate`] |
 //! | run one pass on tensors | [`Model::forward`], [`Policy::forward`], [`Graph::forward`] |
 //! | write and compare | [`Checkpoint::convert`], [`Checkpoint::diff`], [`init`] |
 //! | train | [`Training`], and [`Training::gradients`] for several workers |
@@ -32,12 +33,14 @@
 //! Options are structs that may gain fields: start from the default, and set what you need. Bad input gives an
 //! [`Error`]. Nothing is printed; an [`Observer`] is told of notes and downloads.
 //!
-//! The cargo features are `hub`, which is on by default and opens `owner/name`, `gpu`, and `parquet` for training data.
+//! The cargo features are `hub`, which is on by default and opens `owner/name`, `gpu`, and `parquet` for training data
+//! and LeRobot datasets.
 
 mod bench;
 mod chat;
 mod checkpoint;
 mod convert;
+mod datasets;
 mod device;
 mod embed;
 mod engine;
@@ -58,6 +61,7 @@ pub use bench::{BenchOptions, OperationProfile, Profile, Timings};
 pub use chat::Chat;
 pub use checkpoint::{Checkpoint, Event, Observer, OpenOptions};
 pub use convert::{InitOptions, init};
+pub use datasets::{ActionErrors, Dataset, DatasetReport, EvalOptions, Matching, NumberError, Replay, Values};
 pub use device::{Device, DeviceInfo, devices};
 pub use embed::{Pooling, normalize};
 pub use forward::ForwardOptions;
@@ -68,7 +72,9 @@ pub use policy::{
     Actions, Camera, Episode, EpisodeBatch, EpisodeOptions, Observation, Policy, PolicyInterface, ProprioPart, Task,
 };
 pub use relume_convert::{Comparison, ConfigDifference, ConvertOptions, ExportOptions, Manifest, TensorDifference};
-pub use relume_data::{Columns, Keys, Normalization, Record, Rows, is_dataset};
+pub use relume_data::{
+    CameraKey, Columns, Feature, FeatureKind, Keys, Normalization, Record, Rows, is_dataset, set_bundled_ffmpeg,
+};
 pub use relume_diagnostic::{
     Diagnostic as Error, Diagnostic, Kind as ErrorKind, Library, Message, Result, Setting, Subject, Wording, command,
     config_field, is_panic_caught, message, setting,

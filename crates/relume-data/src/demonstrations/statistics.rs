@@ -81,10 +81,22 @@ impl ArrayStatistics {
         (self.p01[number], self.p99[number]) = (self.mean[number] - 1.0, self.mean[number] + 1.0);
     }
 
+    /// What makes errors of different numbers comparable: the standard deviation, or 1 for a number that is not
+    /// normalised or never moves.
+    pub fn units(&self) -> Vec<f32> {
+        let constants = self.constants();
+        let unit = |at| if self.is_normalised(at) && !constants.contains(&at) { self.std[at] } else { 1.0 };
+        (0..self.std.len()).map(unit).collect()
+    }
+
+    fn is_normalised(&self, number: usize) -> bool {
+        self.mask.as_ref().is_none_or(|mask| mask[number])
+    }
+
     /// One step's numbers on the model's scale.
     pub fn normalise<'a>(&'a self, values: &'a [f32], scheme: Normalization) -> impl Iterator<Item = f32> + 'a {
         values.iter().enumerate().map(move |(at, &value)| match scheme {
-            _ if self.mask.as_ref().is_some_and(|mask| !mask[at]) => value,
+            _ if !self.is_normalised(at) => value,
             Normalization::Normal => (value - self.mean[at]) / (self.std[at] + 1e-8),
             Normalization::Bounds => {
                 (2.0 * (value - self.p01[at]) / (self.p99[at] - self.p01[at] + 1e-8) - 1.0).clamp(-1.0, 1.0)

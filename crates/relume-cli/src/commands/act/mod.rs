@@ -63,7 +63,7 @@ struct Line<'a> {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        self.check_plot()?;
+        self.plot.iter().try_for_each(|path| super::check_plot(path, self.force))?;
         let options = self.runtime.options(if self.instruction.is_some() {
             TokenizerUse::IfPresent
         } else {
@@ -93,17 +93,10 @@ impl Args {
         } else {
             vec![self.show(episode.predict(&window)?)?]
         };
-        Ok(self.plot.iter().try_for_each(|path| relume::plot_actions(&steps, path, self.force))?)
-    }
-
-    /// An episode can take long, so this is not left until its end.
-    fn check_plot(&self) -> Result<()> {
-        let Some(path) = &self.plot else { return Ok(()) };
-        if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg")) {
-            bail!(UsageError(format!("{}: plots are SVG; end the name with .svg", path.display())));
+        if let Some(path) = &self.plot {
+            relume::plot_actions(&steps, path, self.force)?;
+            terminal::wrote(path, "the plot");
         }
-        ensure!(self.force || !path.exists(), "{}: it already exists; pass --force to replace it", path.display());
-        ensure!(path.with_file_name(".").is_dir(), "{}: its folder does not exist", path.display());
         Ok(())
     }
 

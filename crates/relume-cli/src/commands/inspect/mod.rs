@@ -1,13 +1,14 @@
+mod dataset;
 mod fold;
 mod page;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
-use relume::{Checkpoint, Manifest, Report, Statistics, TensorInfo};
+use anyhow::{Result, bail};
+use relume::{Checkpoint, Dataset, Keys, Manifest, Report, Statistics, TensorInfo};
 use serde::Serialize;
 
-use crate::arguments::Source;
+use crate::arguments::{DatasetKeys, Source, UsageError};
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -32,6 +33,8 @@ pub struct Args {
     /// Print a framework's list of the tensors
     #[arg(long, conflicts_with_all = ["tensors", "stats", "json", "html"])]
     format: Option<Listing>,
+    #[command(flatten)]
+    keys: DatasetKeys,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -64,13 +67,21 @@ struct Inspection {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let checkpoint = self.source.open()?;
+        let checkpoint = match self.source.open() {
+            // A model's folder may hold its training data too.
+            Err(_) if relume::is_dataset(&self.source.model) => return self.describe_dataset(),
+            opened => opened?,
+        };
+        if self.keys.keys()? != Keys::default() {
+            bail!(UsageError(format!("{} is a checkpoint, and has no dataset's keys", self.source.model.display())));
+        }
         if let Some(listing) = self.format {
             let manifest = if listing == Listing::ModelInfo { Manifest::ModelInfo } else { Manifest::LoadKeys };
             return Ok(terminal::text(&checkpoint.manifest(manifest)?)?);
         }
         if let Some(page) = &self.html {
             checkpoint.write_html(page, self.force, terminal::interruptible("tensors"))?;
+            terminal::wrote(page, "the page");
         }
         let tensor_list = checkpoint.tensors().into_iter().map(|info| Entry { info, stats: None }).collect();
         let mut inspection =
@@ -86,6 +97,19 @@ impl Args {
             inspection.tensor_list.clear();
         }
         Ok(terminal::json_line(&inspection)?)
+    }
+
+    fn describe_dataset(&self) -> Result<()> {
+        if self.tensors || self.stats || self.html.is_some() || self.format.is_some() {
+            let cause =
+                "--tensors, --stats, --html and --format are for checkpoints; --json has a dataset's statistics";
+            bail!(UsageError(cause.into()));
+        }
+        let report = Dataset::open(&self.source.model)?.report_in(&self.keys.keys()?, &crate::wording::Flags)?;
+        if self.json {
+            return Ok(terminal::json_line(&report)?);
+        }
+        Ok(dataset::lines(&report).iter().try_for_each(|line| terminal::line(line))?)
     }
 }
 

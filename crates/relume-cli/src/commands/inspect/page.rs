@@ -68,7 +68,7 @@ pub fn lines(inspection: &Inspection, list_all: bool) -> Vec<String> {
 }
 
 /// A label, and each of `values` wrapped beside it.
-fn field(page: &mut Vec<String>, mut label: &str, values: impl IntoIterator<Item = String>) {
+pub fn field(page: &mut Vec<String>, mut label: &str, values: impl IntoIterator<Item = String>) {
     let options =
         textwrap::Options::new(WIDTH - LABEL).break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
     for value in values {
