@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs each target for an amount of CPU time, carries on after a finding, and prints the totals.
 
-Needs Linux and `cargo install --locked cargo-fuzz`.
+Needs Linux and `cargo install --locked cargo-fuzz`, and pyarrow for the seeds of `lerobot`.
 Time adds up over calls: delete target/runs.jsonl to start again.
 """
 

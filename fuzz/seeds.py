@@ -7,6 +7,7 @@ import json
 import re
 import struct
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -337,7 +338,69 @@ def wire() -> Iterator[bytes]:
     yield from (json.dumps(body).encode() for body in bodies)
 
 
+def adapters() -> Iterator[bytes]:
+    """An adapter's config beside references to its factors and its base, and then its factors too."""
+    for case in sorted(FIXTURES.glob("lora-*")):
+        model = (case / json.loads((case / "case.json").read_text())["model"]).resolve()
+        base = {f"{path.name}@": str(path.relative_to(FIXTURES)) for path in model.iterdir()}
+        config = json.loads((case / "adapter/adapter_config.json").read_text())
+        factors = case / "adapter/adapter_model.safetensors"
+        yield folder({"adapter_config.json": config, f"{factors.name}@": str(factors.relative_to(FIXTURES)), **base})
+        yield folder({"adapter_config.json": config, factors.name: factors.read_bytes(), **base})
+
+
+def rlds() -> Iterator[bytes]:
+    """One record of two steps, in each encoding. targets/rlds.rs frames it."""
+
+    def field(tag: int, data: bytes) -> bytes:
+        size = len(data)
+        return bytes([tag << 3 | 2, size] if size < 128 else [tag << 3 | 2, size & 127 | 128, size >> 7]) + data
+
+    def tensor(dtype: str, shape: list[int], encoding: str) -> object:
+        return {"tensor": {"shape": {"dimensions": shape}, "dtype": dtype, "encoding": encoding}}
+
+    splits = [{"name": "train", "shardLengths": ["1"], "filepathTemplate": "shard"}]
+    for described, values in [
+        (tensor("float32", [2], "none"), field(2, field(1, bytes(16)))),
+        (tensor("int64", [1], "none"), field(3, field(1, b"\x01\x02"))),
+        (tensor("float16", [2], "bytes"), field(1, field(1, bytes(4)) * 2)),
+        (tensor("float64", [1], "zlib"), field(1, field(1, zlib.compress(bytes(8))) * 2)),
+    ]:
+        step = {"action": described, "task": {"text": {}}, "image": tensor("uint8", [1, 1, 3], "bytes")}
+        features = {"steps": {"sequence": {"feature": {"featuresDict": {"features": step}}}}}
+        lists = {"action": values, "task": field(1, field(1, b"go") * 2), "image": field(1, field(1, bytes(3)) * 2)}
+        entries = [field(1, field(1, f"steps/{key}".encode()) + field(2, it)) for key, it in lists.items()]
+        description: dict[str, object] = {"dataset_info.json": {"name": "a", "splits": splits}}
+        description["features.json"] = {"featuresDict": {"features": features}}
+        yield folder({**description, "record": field(1, b"".join(entries))})
+
+
+def lerobot() -> Iterator[bytes]:
+    import pyarrow
+    import pyarrow.parquet
+
+    def table(**columns: Sequence[object]) -> bytes:
+        pyarrow.parquet.write_table(pyarrow.table(columns), out := io.BytesIO(), store_schema=False, compression="none")
+        return out.getvalue()
+
+    features = {"action": {"dtype": "float32", "shape": [2]}, "top": {"dtype": "video", "shape": [2, 2, 3]}}
+    info = {"fps": 1, "features": features, "data_path": "rows", "video_path": "{video_key}.mp4"}
+    rows = table(action=[[0.0, 1.0], [2.0, 3.0]], timestamp=[0.0, 1.0], episode_index=[0, 0], task_index=[0, 0])
+    movie = struct.pack(">I4sI4s12xII", 36, b"moov", 28, b"mvhd", 1, 2)
+    v2: dict[str, object] = {"meta/episodes.jsonl": {"episode_index": 0, "length": 2}}
+    v2["meta/tasks.jsonl"] = {"task_index": 0, "task": "go"}
+    places = {f"{file}/{name}": [0] for file in ("data", "videos/top") for name in ("chunk_index", "file_index")}
+    places |= {"episode_index": [0], "length": [2], "videos/top/from_timestamp": [0]}
+    v3: dict[str, object] = {"meta/episodes/c/f.parquet": table(**places)}
+    v3["meta/tasks.parquet"] = table(task_index=[0], task=["go"])
+    for version, meta in ("v2.1", v2), ("v3.0", v3):
+        yield folder({"meta/info.json": {"codebase_version": version, **info}, **meta, "rows": rows, "top.mp4": movie})
+
+
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
     seeds.__name__: seeds
-    for seeds in (gguf, pytorch, msgpack, orbax, ocdbt, ncnn, manifests, families, tokenizer, records, wire)
+    for seeds in (
+        *(gguf, pytorch, msgpack, orbax, ocdbt, ncnn, manifests, families, adapters),
+        *(tokenizer, records, rlds, lerobot, wire),
+    )
 }

@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 pub use folder::{Folder, sections};
-use relume::{Checkpoint, GenerateOptions, LoadOptions, OpenOptions};
+use relume::{Checkpoint, Dataset, GenerateOptions, Keys, LoadOptions, OpenOptions};
 use relume_text::{Message, Tokenizer};
 pub use watchdog::watch;
 
@@ -34,6 +34,15 @@ fn run(checkpoint: &Checkpoint) {
         let _ = checkpoint.load_policy(&loading);
     } else if let Ok(model) = checkpoint.load(&loading) {
         let _ = model.generate(&[1, 2], &generating);
+    }
+}
+
+/// Does what `inspect` does with a robot dataset, and reads its first episodes. Videos are FFmpeg's to decode.
+pub fn read_dataset(path: &Path) {
+    let Ok(dataset) = Dataset::open(path) else { return };
+    let Ok(report) = dataset.report(&Keys::default()) else { return };
+    for (key, _) in report.keys.iter().filter(|(_, feature)| feature.dtype != "video") {
+        (0..dataset.episodes().min(4)).for_each(|episode| drop(dataset.read(episode, &[key])));
     }
 }
 
