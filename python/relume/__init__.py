@@ -8,6 +8,7 @@
 Every call releases the GIL and answers Ctrl-C. Notes and warnings go to the logger "relume".
 """
 
+from ._cache import CachedModel, cached_models, pull, remove_cached
 from ._checkpoint import Checkpoint, open
 from ._converting import convert, diff, init
 from ._datasets import ActionErrors, Dataset, DatasetReport, NumberError, Replay, evaluate_policy
@@ -21,6 +22,7 @@ from ._errors import (
     InputError,
     InternalError,
 )
+from ._jobs import ChangedRow, Job, JobSummary, LabelScores, TextEvaluation, TextMetrics, TextScores, text_metrics
 from ._model import Model, devices, load
 from ._native import __version__
 from ._options import (
@@ -28,7 +30,9 @@ from ._options import (
     DatasetKeys,
     EpisodeOptions,
     EvalOptions,
+    Framing,
     GenerateOptions,
+    JobOptions,
     LoadOptions,
     OpenOptions,
     TrainOptions,
@@ -36,6 +40,7 @@ from ._options import (
 from ._policy import Episode, EpisodeBatch
 from ._results import (
     Actions,
+    Classification,
     Comparison,
     Completion,
     Delta,
@@ -54,8 +59,11 @@ from ._training import train
 __all__ = [
     "ActionErrors",
     "Actions",
+    "CachedModel",
+    "ChangedRow",
     "Chat",
     "Checkpoint",
+    "Classification",
     "Comparison",
     "Completion",
     "ComputeError",
@@ -74,10 +82,15 @@ __all__ = [
     "Evaluation",
     "FileError",
     "ForkError",
+    "Framing",
     "GenerateOptions",
     "HubError",
     "InputError",
     "InternalError",
+    "Job",
+    "JobOptions",
+    "JobSummary",
+    "LabelScores",
     "LoadOptions",
     "Logprob",
     "Model",
@@ -89,9 +102,13 @@ __all__ = [
     "Score",
     "Stream",
     "TensorInfo",
+    "TextEvaluation",
+    "TextMetrics",
+    "TextScores",
     "TrainOptions",
     "TrainStep",
     "__version__",
+    "cached_models",
     "convert",
     "devices",
     "diff",
@@ -99,5 +116,8 @@ __all__ = [
     "init",
     "load",
     "open",
+    "pull",
+    "remove_cached",
+    "text_metrics",
     "train",
 ]

@@ -10,10 +10,10 @@ from . import _native
 from ._arrays import normalized, pack
 from ._checkpoint import Checkpoint, opened
 from ._errors import InputError
-from ._options import EpisodeOptions, GenerateOptions, LoadOptions, OpenAndLoadOptions, OpenOptions, Path
+from ._options import EpisodeOptions, Framing, GenerateOptions, LoadOptions, OpenAndLoadOptions, OpenOptions, Path
 from ._policy import Episode, EpisodeBatch, Inputs
 from ._prompts import Ids, Messages, Prompt, batch_size, has_messages, items, listed, one, rendered
-from ._results import Actions, Completion, Device, Report, Score, build, completion
+from ._results import Actions, Classification, Completion, Device, Report, Score, build, completion
 from ._rollout import Environment, Rollout, roll_out
 from ._streaming import Chat, Stream
 
@@ -118,6 +118,23 @@ class Model:
         pairs = list(zip(texts, targets, strict=True))
         scores = [Score(*score) for score in self._native.score(pairs, batch_size(batch))]
         return scores[0] if is_one_text and is_one_target else scores
+
+    @overload
+    def classify(  # type: ignore[overload-overlap]
+        self, text: str, labels: Iterable[str], *, batch: int | None = None, **options: Unpack[Framing]
+    ) -> Classification: ...
+    @overload
+    def classify(
+        self, text: Iterable[str], labels: Iterable[str], *, batch: int | None = None, **options: Unpack[Framing]
+    ) -> list[Classification]: ...
+    def classify(
+        self, text: str | Iterable[str], labels: Iterable[str], *, batch: int | None = None, **options: Unpack[Framing]
+    ) -> Classification | list[Classification]:
+        """The likeliest of the labels as the answer to a text, or to each of many."""
+        (texts, is_one), names = listed(text), items(labels)
+        each = _native.classify(self._native, texts, names, batch_size(batch), options)
+        found = [Classification(names[best], dict(zip(names, shares, strict=True))) for best, shares in each]
+        return found[0] if is_one else found
 
     def embed(
         self,

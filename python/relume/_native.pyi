@@ -1,5 +1,6 @@
 """The extension. Reports and answers cross as JSON, and options as the keywords that the public functions took."""
 
+import pathlib
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, final
 
@@ -14,17 +15,23 @@ __all__ = [
     "Checkpoint",
     "Dataset",
     "Episode",
-    "Errors",
     "EpisodeBatch",
+    "Errors",
+    "Job",
     "Model",
     "Stream",
     "Training",
     "__version__",
+    "cached_models",
     "check_generation",
+    "classify",
     "command",
     "devices",
     "init",
+    "pull",
+    "remove_cached",
     "set_bundled_ffmpeg",
+    "text_metrics",
 ]
 
 _Options: TypeAlias = Mapping[str, object]
@@ -40,6 +47,13 @@ def check_generation(options: _Options) -> None: ...
 def command(arguments: Sequence[str]) -> int: ...
 def devices() -> str: ...
 def init(config: Path, out: Path, seed: int, opening: _Options, output: _Options) -> None: ...
+def cached_models() -> str: ...
+def pull(name: str, options: _Options) -> pathlib.Path: ...
+def remove_cached(names: Sequence[str]) -> str: ...
+def classify(
+    model: Model, texts: Sequence[str], labels: Sequence[str], batch: int, options: _Options
+) -> list[tuple[int, list[float]]]: ...
+def text_metrics(pairs: Sequence[tuple[str, str]]) -> str: ...
 def set_bundled_ffmpeg(program: Path) -> None: ...
 
 @final
@@ -101,6 +115,16 @@ class Dataset:
     def keys(self) -> list[str]: ...
     def report(self, options: _Options) -> str: ...
     def read(self, episode: int, keys: Sequence[str]) -> list[tuple[str, NDArray[Any] | list[str] | str]]: ...
+
+@final
+class Job:
+    def __new__(cls, input: Path, options: _Options) -> Job: ...
+    def answer(self, model: Model, labels: Sequence[str] | None, options: _Options) -> str: ...
+    def score(self, model: Model, target: str | None) -> str: ...
+    def embed(self, model: Model, pooling: str, normalize: bool) -> str: ...
+    def evaluate(
+        self, model: Model, against: Model | None, labels: Sequence[str] | None, generation: _Options
+    ) -> str: ...
 
 @final
 class Errors:

@@ -59,6 +59,32 @@ class OpenAndLoadOptions(OpenOptions, LoadOptions, total=False):
     """Both, for `relume.load`."""
 
 
+class Framing(TypedDict, total=False):
+    """What makes each text a user's message."""
+
+    chat: bool
+    """Puts it into the model's chat template. Each of the others implies this."""
+    system: str | None
+    """A system message before it."""
+
+
+class JobOptions(Framing, total=False):
+    """How a file of rows is read and run."""
+
+    column: str | None
+    """The column or key that holds the prompts."""
+    template: str | None
+    """Builds each prompt from columns, as in "Classify: {Message}"."""
+    target_column: str | None
+    """The column or key that holds the targets."""
+    bad_rows: Literal["stop", "skip", "cut"] | None
+    """By default a bad row keeps all from running. "cut" shortens long prompts, and skips other bad rows."""
+    batch: int | None
+    """How many rows run together. By default 16."""
+    force: bool
+    """Replaces an existing output, and the progress of a different job."""
+
+
 class DatasetKeys(TypedDict, total=False):
     """Which keys of a robot dataset play which part. What is left out is matched by its usual names."""
 
@@ -232,6 +258,8 @@ class TrainOptions(TypedDict, total=False):
     """Decides the order of the data, its noise and the dropout."""
     column: str | None
     """The column or key that holds the inputs."""
+    template: str | None
+    """Builds each input from columns, as in "Classify: {Message}"."""
     target_column: str | None
     """The column or key that holds the targets."""
     chat: bool

@@ -142,6 +142,14 @@ class Delta:
 
 
 @dataclass(frozen=True)
+class Classification:
+    """The likeliest label, and how likely each is, given that the answer is one of them."""
+
+    label: str
+    probabilities: dict[str, float]
+
+
+@dataclass(frozen=True)
 class Score:
     """The likelihood of a target."""
 

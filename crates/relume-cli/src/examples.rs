@@ -15,11 +15,13 @@ relume inspect google/flan-t5-small --html page.html
 relume inspect my-lerobot-dataset/
 relume run google/flan-t5-small "Translate English to German: The house is wonderful."
 relume run my-t5x-run/ --input prompts.csv --json > answers.jsonl
+relume run google/flan-t5-base --input tickets.csv --template "Summarize: {Message}" --output answers.csv
 relume run model.gguf "Once upon a time" --temperature 0.8 --max-tokens 100
 relume chat HuggingFaceTB/SmolLM2-135M-Instruct --system "Answer briefly."
 relume score google/flan-t5-small "Is the sky blue?" --target yes
 relume score HuggingFaceTB/SmolLM2-135M-Instruct --input paragraphs.txt
 relume embed google/flan-t5-small "Some text" --normalize --json
+relume embed google/flan-t5-small --input texts.jsonl --output vectors.jsonl --bad-rows cut
 relume act my-octo/ --image table.jpg --instruction "pick up the spoon"
 relume act my-octo/ --image frames/ --goal-image goal.png --ensemble --plot actions.svg
 relume forward my-t5x-run/ --inputs in.safetensors --outputs out.safetensors
@@ -31,12 +33,17 @@ relume diff my-t5x-run/ my-t5/
 relume init config.json fresh/ --seed 1
 relume train google/flan-t5-small --data pairs.csv --eval held-out.csv --out tuned/ --steps 500
 relume train HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --out adapter/ --lora 16
+relume eval google/flan-t5-small --data held-out.csv --against tuned/ --output compared.csv
+relume eval google/flan-t5-base --data reviews.csv --template "Sentiment: {Review}" --labels positive,negative
 relume eval my-octo/ --data my-lerobot-dataset/ --plot errors.svg
 relume eval my-octo/ --data bridge_dataset/ --standardize bridge --camera primary=image_0 --json
 relume serve google/flan-t5-small
 relume serve my-octo/ --dataset bridge_dataset
 relume bench google/flan-t5-small --quantize q8 --batch 16
 relume bench net.param --shape 3,227,227
+relume list
+relume pull google/flan-t5-small
+relume rm google/flan-t5-small
 relume devices --json
 relume completions bash > ~/.local/share/bash-completion/completions/relume
 relume completions zsh > ~/.zfunc/_relume

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Once};
 use std::thread;
 use std::time::Duration;
 
@@ -14,8 +14,14 @@ use crate::terminal;
 
 static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
-/// From now on, Ctrl-C, SIGTERM and SIGHUP only set [`is_requested`]. A command calls this once.
+/// From now on, Ctrl-C, SIGTERM and SIGHUP only set [`is_requested`].
 pub fn catch() {
+    // A second handler would take the first signal for the second.
+    static CAUGHT: Once = Once::new();
+    CAUGHT.call_once(catch_all);
+}
+
+fn catch_all() {
     [SIGINT, SIGTERM].into_iter().for_each(catch_signal);
     // A terminal that closes and its shell both send SIGHUP, so a second one is not impatience.
     #[cfg(unix)]

@@ -52,13 +52,23 @@ enum Command {
     Init(init::Args),
     /// Train a language model or a LoRA adapter for it, or carry on a run
     Train(train::Args),
-    /// Compare a robot policy's actions with held-out demonstrations
+    /// Score answers against a file's targets, or a robot policy's actions against demonstrations
     Eval(eval::Args),
     /// Answer OpenAI's clients, or a robot, over HTTP and WebSocket
     #[cfg(feature = "serve")]
     Serve(commands::serve::Args),
     /// Time a model on this machine
     Bench(bench::Args),
+    /// List the hub models in the cache
+    #[cfg(feature = "hub")]
+    #[command(alias = "ls")]
+    List(commands::cache::List),
+    /// Download a hub model, so that it runs offline
+    #[cfg(feature = "hub")]
+    Pull(commands::cache::Pull),
+    /// Delete hub models from the cache
+    #[cfg(feature = "hub")]
+    Rm(commands::cache::Remove),
     /// List the processor and the GPUs that --device can name
     Devices(devices::Args),
     /// Print the script with which a shell completes commands and flags
@@ -89,10 +99,16 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Diff(args) => args.run().map(|verdict| code = verdict),
         Command::Init(args) => args.run(),
         Command::Train(args) => args.run(),
-        Command::Eval(args) => args.run(),
+        Command::Eval(args) => args.run(matches.subcommand_matches("eval").expect("it is this command")),
         #[cfg(feature = "serve")]
         Command::Serve(args) => args.run(),
         Command::Bench(args) => args.run(),
+        #[cfg(feature = "hub")]
+        Command::List(args) => args.run(),
+        #[cfg(feature = "hub")]
+        Command::Pull(args) => args.run(),
+        #[cfg(feature = "hub")]
+        Command::Rm(args) => args.run(),
         Command::Devices(args) => args.run(),
         Command::Completions(args) => args.run(),
     };

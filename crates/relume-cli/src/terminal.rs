@@ -131,17 +131,17 @@ pub fn progress(total: usize, things: &'static str) -> ProgressBar {
 }
 
 /// A bar for work that tells how many things are done, and how many there are.
-fn counter(things: &'static str) -> impl FnMut(usize, usize) {
+pub fn counter(things: &'static str) -> impl FnMut(usize, usize) {
     let mut bar = None;
     move |done, total| bar.get_or_insert_with(|| progress(total, things)).set_position(done as u64)
 }
 
 /// The same, and from now on a signal asks the work to stop and clear up.
 pub fn interruptible(things: &'static str) -> impl FnMut(usize, usize) -> ControlFlow<()> {
-    let (mut count, caught) = (counter(things), std::sync::Once::new());
+    let mut count = counter(things);
     move |done, total| {
         // Not before the work starts: a download on the way to it should end at once.
-        caught.call_once(interrupt::catch);
+        interrupt::catch();
         count(done, total);
         if interrupt::is_requested() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }

@@ -1,10 +1,12 @@
-//! The data that users bring: files of prompts and of examples, and robot datasets. Nothing here knows of tokens or models.
+//! The data that users bring: files of prompts, of examples and of their results, and robot datasets.
+//! Nothing here knows of tokens or models.
 
 mod datasets;
 mod demonstrations;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod picture;
+mod results;
 mod rows;
 mod tfrecord;
 
@@ -13,5 +15,6 @@ pub use datasets::{
 };
 pub use demonstrations::{ArrayStatistics, CameraKey, Demonstrations, Keys, Normalization};
 pub use picture::{PICTURE_BYTES, decode_picture};
-pub use rows::{Columns, Record, Rows};
+pub use results::{ColumnKind, Journal, ResultColumn, Results, TableOutput};
+pub use rows::{Cell, Columns, InputRow, InputTable, Record, Rows};
 pub use tfrecord::tfrecord;

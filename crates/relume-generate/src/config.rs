@@ -135,7 +135,7 @@ impl<T> OneOrMore<T> {
 }
 
 /// The checked rules, under transformers' names. The default has none.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct GenerationConfig {
     pub(super) max_length: Option<usize>,
     pub(super) max_new_tokens: Option<usize>,

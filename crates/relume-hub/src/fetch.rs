@@ -1,6 +1,6 @@
 //! From a model's name to its files: the cache if that is complete, else the hub.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use relume_diagnostic::{Diagnostic, Result, message};
@@ -39,6 +39,11 @@ impl Hub {
     /// The same hub, which says when it waits.
     pub fn with_notes(self, notes: Notes) -> Hub {
         Self { notes, ..self }
+    }
+
+    /// The folder of the cache.
+    pub fn cache(&self) -> &Path {
+        &self.settings.cache
     }
 
     /// False if the user has turned progress bars off.

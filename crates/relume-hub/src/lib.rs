@@ -8,6 +8,7 @@ mod download;
 mod error;
 mod fetch;
 mod http;
+mod inventory;
 mod names;
 mod orbax;
 mod remote;
@@ -17,6 +18,7 @@ mod snapshot;
 
 pub use download::Progress;
 pub use fetch::{Hub, Notes};
+pub use inventory::CachedModel;
 pub use names::is_repo_name;
 pub use select::Want;
 pub use settings::Settings;

@@ -1,9 +1,11 @@
 //! `relume._native`: the library's calls, made safe for an interpreter. `python/relume` gives them their public shape.
 
 mod arrays;
+mod cache;
 mod checkpoint;
 mod datasets;
 mod failure;
+mod jobs;
 mod keywords;
 mod model;
 mod options;
@@ -30,6 +32,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<checkpoint::Checkpoint>()?;
     module.add_class::<datasets::Dataset>()?;
     module.add_class::<datasets::Errors>()?;
+    module.add_class::<jobs::Job>()?;
     module.add_class::<model::Model>()?;
     module.add_class::<policy::Episode>()?;
     module.add_class::<policy::EpisodeBatch>()?;
@@ -38,6 +41,11 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<training::Training>()?;
     module.add_function(wrap_pyfunction!(checkpoint::init, module)?)?;
     module.add_function(wrap_pyfunction!(datasets::set_bundled_ffmpeg, module)?)?;
+    module.add_function(wrap_pyfunction!(cache::cached_models, module)?)?;
+    module.add_function(wrap_pyfunction!(cache::pull, module)?)?;
+    module.add_function(wrap_pyfunction!(cache::remove_cached, module)?)?;
+    module.add_function(wrap_pyfunction!(jobs::classify, module)?)?;
+    module.add_function(wrap_pyfunction!(jobs::text_metrics, module)?)?;
     module.add_function(wrap_pyfunction!(check_generation, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(devices, module)?)

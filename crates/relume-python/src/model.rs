@@ -68,8 +68,16 @@ impl Prompt {
     }
 }
 
+pub fn pooling(name: &str) -> Outcome<Pooling> {
+    match name {
+        "mean" => Ok(Pooling::Mean),
+        "last" => Ok(Pooling::Last),
+        other => Err(Failure::input(format!("pooling is \"mean\" or \"last\", and not {other:?}"))),
+    }
+}
+
 /// Prepares every item before any runs, so that a bad one costs no time.
-fn each<I, T>(items: Vec<I>, prepare: impl Fn(I) -> Outcome<T>) -> Outcome<Vec<T>> {
+pub fn each<I, T>(items: Vec<I>, prepare: impl Fn(I) -> Outcome<T>) -> Outcome<Vec<T>> {
     let count = items.len();
     items.into_iter().enumerate().map(|(index, item)| prepare(item).map_err(|error| error.at(index, count))).collect()
 }
@@ -198,11 +206,7 @@ impl Model {
     }
 
     fn embed(&self, prompts: Vec<Bound<'_, PyAny>>, pooling: &str, batch: &Bound<'_, PyAny>) -> PyResult<Array> {
-        let pooling = match pooling {
-            "mean" => Pooling::Mean,
-            "last" => Pooling::Last,
-            other => return Err(Failure::input(format!("pooling is \"mean\" or \"last\", and not {other:?}")).into()),
-        };
+        let pooling = self::pooling(pooling)?;
         let (prompts, size) = (Prompt::all(&prompts)?, extract::<NonZeroUsize>("batch", batch)?);
         self.run(batch.py(), move |model| {
             let mut rows = Vec::new();

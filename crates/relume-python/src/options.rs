@@ -147,6 +147,7 @@ pub fn train(given: &Bound<'_, PyDict>) -> PyResult<TrainOptions> {
         keywords.set("reset_optimizer", &mut options.reset_optimizer)?;
         keywords.set("seed", &mut options.seed)?;
         keywords.set("column", &mut options.columns.prompt)?;
+        keywords.set("template", &mut options.columns.template)?;
         keywords.set("target_column", &mut options.columns.target)?;
         keywords.set("span_corruption", &mut options.span_corruption)?;
         keywords.set("batch", &mut options.batch_size)?;
@@ -198,7 +199,7 @@ fn quantize(keywords: &mut Keywords<'_>) -> PyResult<Option<Quantize>> {
 }
 
 /// One of an enum's values, by its name.
-fn named<T: std::str::FromStr<Err = relume::Error>>(
+pub fn named<T: std::str::FromStr<Err = relume::Error>>(
     keywords: &mut Keywords<'_>,
     keyword: &'static str,
 ) -> PyResult<Option<T>> {

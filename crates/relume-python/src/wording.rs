@@ -30,6 +30,7 @@ impl Wording for AsKeywords {
     fn command(&self, name: &str) -> String {
         match name {
             "run" => "Model.generate".into(),
+            "list" => "relume.cached_models".into(),
             "chat" | "score" | "embed" | "act" | "forward" => format!("Model.{name}"),
             "convert" | "diff" | "init" | "train" | "devices" => format!("relume.{name}"),
             other => format!("`relume {other}`"),

@@ -131,11 +131,11 @@ pub fn run<T: Send + 'static>(
 }
 
 /// On Ctrl-C the work is waited for while it removes what it has written, unless a second one comes.
-pub fn run_with_cleanup(
+pub fn run_with_cleanup<T: Send + 'static>(
     py: Python<'_>,
     notes: &Notes,
-    work: impl FnOnce(&Cancellation) -> Outcome<()> + Send + 'static,
-) -> PyResult<()> {
+    work: impl FnOnce(&Cancellation) -> Outcome<T> + Send + 'static,
+) -> PyResult<T> {
     let mut task = Task::start(work)?;
     match task.wait(py, notes) {
         Ok(outcome) => Ok(outcome?),

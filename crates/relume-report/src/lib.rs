@@ -1,10 +1,12 @@
-//! What is shown of a checkpoint and of a policy's run: lists of tensors, statistics, the page and plots.
+//! What is shown of a checkpoint and of its answers: lists of tensors, statistics, the page, plots and metrics.
 
+mod metrics;
 mod page;
 mod plot;
 mod statistics;
 mod tensors;
 
+pub use metrics::TextMetrics;
 pub use page::write_html;
 pub use plot::{Actions, plot_actions, plot_replays};
 pub use statistics::Statistics;

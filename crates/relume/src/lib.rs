@@ -24,6 +24,8 @@
 //! | describe and read | [`Checkpoint::report`], [`Checkpoint::tensors`], [`Checkpoint::read`] |
 //! | generate | [`Model::generate`], [`Model::stream`], [`Model::generate_all`], [`Chat`], [`Scheduler`] |
 //! | score and embed | [`Model::score`], [`Model::embed`] |
+//! | classify | [`Model::classify`] |
+//! | run or evaluate on a file of rows | [`Job`], [`TextMetrics`] |
 //! | act | [`Policy`], [`Episode`] |
 //! | read demonstrations, and evaluate a policy on them | [`Dataset`], [`Checkpoint::evaluate`] |
 //! | run one pass on tensors | [`Model::forward`], [`Policy::forward`], [`Graph::forward`] |
@@ -37,16 +39,21 @@
 //! and LeRobot datasets.
 
 mod bench;
+#[cfg(feature = "hub")]
+mod cache;
 mod chat;
 mod checkpoint;
+mod classify;
 mod convert;
 mod datasets;
 mod device;
 mod embed;
 mod engine;
 mod forward;
+mod framing;
 mod generate;
 mod graph;
+mod job;
 mod locate;
 mod model;
 mod picture;
@@ -58,14 +65,21 @@ mod train;
 mod vocabulary;
 
 pub use bench::{BenchOptions, OperationProfile, Profile, Timings};
+#[cfg(feature = "hub")]
+pub use cache::{CachedModel, cache_folder, cached_models, pull, remove_cached};
 pub use chat::Chat;
 pub use checkpoint::{Checkpoint, Event, Observer, OpenOptions};
+pub use classify::{Candidates, Classification};
 pub use convert::{InitOptions, init};
 pub use datasets::{ActionErrors, Dataset, DatasetReport, EvalOptions, Matching, NumberError, Replay, Values};
 pub use device::{Device, DeviceInfo, devices};
 pub use embed::{Pooling, normalize};
 pub use forward::ForwardOptions;
+pub use framing::Framing;
 pub use graph::{Blob, Channels, ForwardInputs, Graph, GraphReport};
+pub use job::{
+    Answer, BadRows, ChangedRow, Job, JobOptions, JobSummary, LabelScores, RowResult, TextEvaluation, TextScores, Work,
+};
 pub use model::{LoadOptions, Model, TokenizerUse};
 pub use picture::Picture;
 pub use policy::{
@@ -87,7 +101,7 @@ pub use relume_generate::{
 };
 pub use relume_models::AdapterReport;
 pub use relume_models::fine_tune::{HeadKind, TrainedPart};
-pub use relume_report::{Optimizer, Statistics, TensorInfo};
+pub use relume_report::{Optimizer, Statistics, TensorInfo, TextMetrics};
 pub use relume_tensor::Quantization as Quantize;
 #[doc(hidden)]
 pub use relume_text::list_characters;

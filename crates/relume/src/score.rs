@@ -29,7 +29,7 @@ pub struct Score {
 }
 
 impl Score {
-    fn new(log_likelihood: f64, tokens: usize) -> Self {
+    pub(crate) fn new(log_likelihood: f64, tokens: usize) -> Self {
         Self { log_likelihood, tokens, perplexity: (-log_likelihood / tokens as f64).exp() }
     }
 }
@@ -73,14 +73,18 @@ impl Model {
                 }
             }
         };
-        let lost = tokenizer.unspellable(scored, &[&prompt[..], &target].concat());
-        if !lost.is_empty() {
-            let cause =
-                format!("what is to be scored has {}, which the vocabulary cannot spell", list_characters(&lost));
-            return Err(Error::input(cause).remedy("remove such characters, or use a model whose vocabulary has them"));
-        }
+        self.check_spelled(scored, &[&prompt[..], &target].concat())?;
         let continuation = Continuation { prompt, target };
         self.decoder_input(&continuation).map(|_| continuation)
+    }
+
+    pub(crate) fn check_spelled(&self, scored: &str, ids: &[u32]) -> Result<()> {
+        let lost = self.tokenizer()?.unspellable(scored, ids);
+        if lost.is_empty() {
+            return Ok(());
+        }
+        let cause = format!("what is to be scored has {}, which the vocabulary cannot spell", list_characters(&lost));
+        Err(Error::input(cause).remedy("remove such characters, or use a model whose vocabulary has them"))
     }
 
     /// Scores a batch.
@@ -118,7 +122,7 @@ impl Model {
     }
 
     /// What the decoder is fed: everything before the target's last token.
-    fn decoder_input(&self, Continuation { prompt, target }: &Continuation) -> Result<Vec<u32>> {
+    pub(crate) fn decoder_input(&self, Continuation { prompt, target }: &Continuation) -> Result<Vec<u32>> {
         self.check("the prompt", prompt)?;
         self.check("what is to be scored", target)?;
         let start = self.generator().decoder_start()?;

@@ -2,15 +2,19 @@
 
 mod keys;
 mod model;
+mod rows;
 mod sampling;
 mod texts;
 
 use std::fmt;
 
+use clap::parser::ValueSource;
+
 pub use self::keys::DatasetKeys;
 pub use self::model::{Bits, Runtime, Source, Speculation};
+pub use self::rows::{Labels, RowFlags};
 pub use self::sampling::Sampling;
-pub use self::texts::{Inputs, Texts};
+pub use self::texts::{Texts, warn_of_unspellable};
 
 /// Flags that cannot be meant, which the parser alone cannot see.
 #[derive(Debug)]
@@ -23,6 +27,18 @@ impl fmt::Display for UsageError {
 }
 
 impl std::error::Error for UsageError {}
+
+/// The first of `T`'s flags that the command line has, other than those in `but`.
+pub fn first_given<T: clap::Args>(matches: &clap::ArgMatches, but: &[&str]) -> Option<String> {
+    let flags = T::augment_args(clap::Command::new("flags"));
+    let is_given = |flag: &&clap::Arg| matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine);
+    flags
+        .get_arguments()
+        .filter(is_given)
+        .filter_map(clap::Arg::get_long)
+        .find(|name| !but.contains(name))
+        .map(|name| format!("--{name}"))
+}
 
 pub fn key_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.trim().into(), value.into())).ok_or("it must be KEY=VALUE")

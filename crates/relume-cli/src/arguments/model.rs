@@ -1,7 +1,7 @@
 //! Which checkpoint to open, and how to run it.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
@@ -52,6 +52,22 @@ impl Source {
 
     /// With `optimizer_state`, a hub model's is downloaded too.
     pub fn open_with_state(&self, optimizer_state: bool) -> Result<Checkpoint> {
+        Ok(Checkpoint::open(&self.model, &self.options(optimizer_state))?)
+    }
+
+    /// Another model, without these flags. Only if it has no tokenizer does it get this one's `--tokenizer`.
+    pub fn open_another(&self, model: &Path) -> Result<Checkpoint> {
+        let mut options = OpenOptions::default();
+        options.observer = Some(terminal::observer());
+        let checkpoint = Checkpoint::open(model, &options)?;
+        if self.tokenizer.is_none() || checkpoint.report().tokenizer.is_some() {
+            return Ok(checkpoint);
+        }
+        options.tokenizer.clone_from(&self.tokenizer);
+        Ok(Checkpoint::open(model, &options)?)
+    }
+
+    pub fn options(&self, optimizer_state: bool) -> OpenOptions {
         let mut options = OpenOptions::default();
         options.step = self.step;
         options.format.clone_from(&self.from);
@@ -64,7 +80,7 @@ impl Source {
         options.adapter.clone_from(&self.adapter);
         options.tokenizer.clone_from(&self.tokenizer);
         options.observer = Some(terminal::observer());
-        Ok(Checkpoint::open(&self.model, &options)?)
+        options
     }
 }
 

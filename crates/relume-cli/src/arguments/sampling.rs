@@ -44,7 +44,7 @@ pub struct Sampling {
     no_repeat_ngram_size: Option<usize>,
     /// Make sampling repeatable
     #[arg(long, value_name = "N")]
-    seed: Option<u64>,
+    pub seed: Option<u64>,
     /// Search with so many beams, as transformers does [default: the model's own, or 1]
     #[arg(long, value_name = "N", alias = "num-beams", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     pub beams: Option<usize>,

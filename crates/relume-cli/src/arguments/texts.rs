@@ -1,85 +1,95 @@
 //! Prompts from the command line, a pipe or a file.
 
-use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, stdin};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::Args;
-use relume::{Columns, Diagnostic, Model, Record, Rows};
+use relume::{Answer, Framing, Job, JobSummary, Model, RowResult, Work};
 use serde::Serialize;
+use serde_json::json;
 
-use super::UsageError;
+use super::{RowFlags, UsageError};
+use crate::commands::until_failure;
 use crate::terminal;
+use crate::wording::Flags;
 
 /// One text, or a file of them.
 #[derive(Args)]
+#[command(mut_group("RowFlags", |flags| flags.requires("input")))]
 pub struct Texts {
     /// The text [default: standard input, if that is not a terminal]
+    #[arg(conflicts_with = "RowFlags")]
     prompt: Option<String>,
     /// A file of prompts: text with one a line, JSON Lines, CSV, TSV or Parquet; - is standard input
-    #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
+    #[arg(long, value_name = "FILE", conflicts_with = "prompt", help_heading = "Rows")]
     pub input: Option<PathBuf>,
-    /// The column or key of --input that holds the prompts
-    #[arg(long, value_name = "NAME", requires = "input")]
-    column: Option<String>,
-    /// The column or key of --input that holds the targets, which only `score` uses
-    #[arg(long, value_name = "NAME", requires = "input")]
-    target_column: Option<String>,
-    /// How many prompts of --input run together
-    #[arg(long, value_name = "B", default_value = "16")]
-    pub batch: NonZeroUsize,
-}
-
-/// Texts that have been read, and can say where each came from.
-pub struct Inputs {
-    file: Option<PathBuf>,
-    rows: Vec<Row>,
-}
-
-struct Row {
-    line: usize,
-    prompt: String,
-    target: Option<String>,
+    #[command(flatten)]
+    rows: RowFlags,
+    /// Replace an existing output
+    #[arg(long, requires = "output", help_heading = "Rows")]
+    force: bool,
+    /// How many rows run together
+    #[arg(long, value_name = "B", default_value = "16", help_heading = "Rows")]
+    batch: NonZeroUsize,
 }
 
 /// A result, with the line of `--input` that it answers.
 #[derive(Serialize)]
-struct Numbered<'a, T> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    line: Option<usize>,
+struct Numbered<'a> {
+    line: usize,
     #[serde(flatten)]
-    result: &'a T,
+    answer: &'a Answer,
 }
 
 impl Texts {
-    /// The prompts, without any targets.
-    pub fn read(&self) -> Result<Inputs> {
-        self.read_rows(false)
+    /// The one text, where there is no file.
+    pub fn prompt(&self) -> Result<String> {
+        self.prompt.clone().map_or_else(piped_prompt, Ok)
     }
 
-    /// With `reads_targets`, a file must have a target in every row or in none.
-    pub fn read_rows(&self, reads_targets: bool) -> Result<Inputs> {
-        let Some(file) = &self.input else {
-            let prompt = self.prompt.clone().map_or_else(piped_prompt, Ok)?;
-            return Ok(Inputs { file: None, rows: vec![Row { line: 1, prompt, target: None }] });
+    /// Reads the file, if there is one.
+    pub fn job(&self, work: Work, chat: Option<Framing>) -> Result<Option<Job>> {
+        let options = self.rows.options(chat, self.batch, self.force);
+        Ok(self.input.as_ref().map(|input| Job::open(input, work, &options)).transpose()?)
+    }
+
+    /// Prints each result as JSON, or else with `print` unless there is an output. `watch` sees them all.
+    pub fn run(
+        &self,
+        job: &Job,
+        model: &Model,
+        json: bool,
+        print: impl Fn(&Answer) -> io::Result<()>,
+        mut watch: impl FnMut(&Answer),
+    ) -> Result<JobSummary> {
+        let show = |RowResult { line, answer, .. }: RowResult<'_>| match (answer, json) {
+            (Ok(answer), true) => terminal::json_line(&Numbered { line, answer }),
+            (Err(fault), true) => {
+                terminal::json_line(&json!({"line": line, "error": fault.explanation().worded(&Flags)}))
+            }
+            (Ok(answer), false) => print(answer),
+            // Answer N stays on line N.
+            (Err(_), false) => terminal::line(""),
         };
-        let mut columns = Columns::default();
-        (columns.prompt, columns.target) = (self.column.clone(), self.target_column.clone());
-        let records = Rows::open(file, &columns)?;
-        records.remarks(reads_targets).iter().for_each(terminal::tell);
-        let name = records.name().to_owned();
-        let row = |Record { line, prompt, target, .. }| Row { line, prompt, target: target.filter(|_| reads_targets) };
-        let rows = records.map(|record| record.map(row)).collect::<relume::Result<Vec<_>>>()?;
-        if rows.iter().any(|row| row.target.is_some())
-            && let Some(row) = rows.iter().find(|row| row.target.as_deref().is_none_or(str::is_empty))
-        {
-            bail!(
-                Diagnostic::at(name, format!("line {} has no target", row.line)).remedy("fill it in or remove the row")
-            );
+        let (mut bar, mut written) = (None, Ok(()));
+        let summary = job.run(&self.rows.stoppable(model), |row| {
+            let shown =
+                bar.get_or_insert_with(|| terminal::progress(job.rows(), "rows").with_position(row.index as u64));
+            shown.inc(1);
+            row.answer.into_iter().for_each(&mut watch);
+            let outcome = if json || self.rows.output.is_none() { shown.suspend(|| show(row)) } else { Ok(()) };
+            bar.take_if(|_| row.index + 1 == job.rows());
+            until_failure(&mut written, outcome)
+        });
+        // A reader that has left ends a job quietly, unless that leaves an output unwritten.
+        if self.rows.output.is_none() {
+            written?;
         }
-        Ok(Inputs { file: Some(name), rows })
+        let summary = summary?;
+        self.rows.conclude(summary.rows, &summary.skipped, &summary.cut, &summary.columns);
+        Ok(summary)
     }
 }
 
@@ -94,42 +104,13 @@ fn piped_prompt() -> Result<String> {
     Ok(if line.ends_with('\n') { &piped } else { line }.into())
 }
 
-impl Inputs {
-    /// Prepares every text before any runs, so that a bad row costs no time. `prepare` gets a prompt and its target.
-    pub fn prepare<T>(
-        &self,
-        model: &Model,
-        prepare: impl Fn(&str, Option<&str>) -> relume::Result<T>,
-    ) -> Result<Vec<T>> {
-        let row = |Row { line, prompt, target }: &Row| match &self.file {
-            Some(file) => {
-                prepare(prompt, target.as_deref()).with_context(|| format!("{}, line {line}", file.display()))
-            }
-            None => Ok(prepare(prompt, None)?),
-        };
-        let prepared = self.rows.iter().map(row).collect::<Result<_>>()?;
-        self.warn_of_unspellable(model);
-        Ok(prepared)
-    }
-
-    fn warn_of_unspellable(&self, model: &Model) {
-        let (mut characters, mut lines) = (BTreeSet::new(), Vec::new());
-        for row in &self.rows {
-            let lost = model.unspellable(&row.prompt).unwrap_or_default();
-            lines.extend((!lost.is_empty()).then_some(row.line));
-            characters.extend(lost);
-        }
-        let Some(first) = lines.first() else { return };
-        let place = match &self.file {
-            Some(_) => format!("{} of the prompts, first on line {first}", lines.len()),
-            None => "the prompt".into(),
-        };
-        let characters = relume::list_characters(&characters);
-        terminal::warn(format!("the vocabulary cannot spell {characters} in {place}, so the model reads <unk> there"));
-    }
-
-    /// Prints the result for the text with this index.
-    pub fn print_json(&self, index: usize, result: &impl Serialize) -> io::Result<()> {
-        terminal::json_line(&Numbered { line: self.file.as_ref().map(|_| self.rows[index].line), result })
+/// For the one text. A job does the same for its rows.
+pub fn warn_of_unspellable(model: &Model, prompt: &str) {
+    let lost = model.unspellable(prompt).unwrap_or_default();
+    if !lost.is_empty() {
+        let characters = relume::list_characters(&lost);
+        terminal::warn(format!(
+            "the vocabulary cannot spell {characters} in the prompt, so the model reads <unk> there"
+        ));
     }
 }

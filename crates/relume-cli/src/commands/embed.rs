@@ -1,8 +1,7 @@
 use anyhow::Result;
-use relume::TokenizerUse;
-use serde::Serialize;
+use relume::{Answer, TokenizerUse, Work};
 
-use crate::arguments::{Runtime, Texts};
+use crate::arguments::{Runtime, Texts, warn_of_unspellable};
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -28,30 +27,25 @@ enum Pooling {
     Last,
 }
 
-#[derive(Serialize)]
-struct Line {
-    embedding: Vec<f32>,
-}
-
 impl Args {
     pub fn run(self) -> Result<()> {
-        let (inputs, model) = (self.texts.read()?, self.runtime.load(TokenizerUse::Required)?);
-        let prompts = inputs.prepare(&model, |prompt, _| model.encode_for_embedding(prompt))?;
         let pooling = if self.pooling == Pooling::Last { relume::Pooling::Last } else { relume::Pooling::Mean };
-        let (bar, mut index) = (terminal::progress(prompts.len(), "texts"), 0);
-        for batch in prompts.chunks(self.texts.batch.get()) {
-            for mut embedding in model.embed(&batch.iter().map(Vec::as_slice).collect::<Vec<_>>(), pooling)? {
-                if self.normalize {
-                    relume::normalize(&mut embedding);
-                }
-                bar.inc(1);
-                bar.suspend(|| match self.json {
-                    true => inputs.print_json(index, &Line { embedding }),
-                    false => terminal::line(&embedding.iter().map(f32::to_string).collect::<Vec<_>>().join(" ")),
-                })?;
-                index += 1;
-            }
+        let print = |answer: &Answer| {
+            let Answer::Embedding { embedding } = answer else { unreachable!("the work is to embed") };
+            terminal::line(&embedding.iter().map(f32::to_string).collect::<Vec<_>>().join(" "))
+        };
+        if let Some(job) = self.texts.job(Work::Embed { pooling, normalize: self.normalize }, None)? {
+            let model = self.runtime.load(TokenizerUse::Required)?;
+            return self.texts.run(&job, &model, self.json, print, |_| {}).map(drop);
         }
-        Ok(())
+        let (text, model) = (self.texts.prompt()?, self.runtime.load(TokenizerUse::Required)?);
+        let ids = model.encode_for_embedding(&text)?;
+        warn_of_unspellable(&model, &text);
+        let mut embedding = model.embed(&[&ids], pooling)?.remove(0);
+        if self.normalize {
+            relume::normalize(&mut embedding);
+        }
+        let answer = Answer::Embedding { embedding };
+        Ok(if self.json { terminal::json_line(&answer) } else { print(&answer) }?)
     }
 }

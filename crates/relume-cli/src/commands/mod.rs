@@ -2,6 +2,8 @@
 
 pub mod act;
 pub mod bench;
+#[cfg(feature = "hub")]
+pub mod cache;
 pub mod chat;
 pub mod completions;
 pub mod convert;
@@ -37,7 +39,7 @@ fn check_plot(path: &Path, force: bool) -> Result<()> {
 }
 
 /// Turns the first failure to write into a request to stop, and keeps it for later.
-fn until_failure(failure: &mut io::Result<()>, written: io::Result<()>) -> ControlFlow<()> {
+pub fn until_failure(failure: &mut io::Result<()>, written: io::Result<()>) -> ControlFlow<()> {
     *failure = written;
     if failure.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
 }

@@ -1,10 +1,10 @@
 use std::io;
 
 use anyhow::{Result, bail};
-use relume::{Completion, Delta, GenerateOptions, Model, TokenizerUse};
+use relume::{Answer, Completion, Delta, GenerateOptions, Job, Model, TokenizerUse, Work};
 
 use super::until_failure;
-use crate::arguments::{Inputs, Runtime, Sampling, Speculation, Texts, UsageError};
+use crate::arguments::{Labels, Runtime, Sampling, Speculation, Texts, UsageError, warn_of_unspellable};
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -16,11 +16,14 @@ pub struct Args {
     #[command(flatten)]
     texts: Texts,
     /// The prompt as ids, which needs no tokenizer
-    #[arg(long, value_name = "1,2,3", value_delimiter = ',', conflicts_with_all = ["prompt", "input"])]
+    #[arg(long, value_name = "1,2,3", value_delimiter = ',', conflicts_with_all = ["prompt", "input", "RowFlags"])]
     tokens: Option<Vec<u32>>,
     /// Put each prompt into the model's chat template, as a user's message
     #[arg(long, conflicts_with = "tokens")]
     chat: bool,
+    /// Give each row the likeliest of these labels; \, is a comma within one
+    #[arg(long, value_name = "A,B,C", requires = "input", conflicts_with_all = ["prompt", "tokens", "Sampling", "Speculation"], allow_hyphen_values = true, help_heading = "Rows")]
+    labels: Option<Labels>,
     /// Print a line of JSON for each prompt
     #[arg(long)]
     json: bool,
@@ -38,19 +41,25 @@ impl Args {
             let model = self.speculation.apply(self.runtime.load(TokenizerUse::IfPresent)?, &self.runtime)?;
             return self.answer(&model, ids, &options);
         }
-        let (inputs, model) = (self.texts.read()?, self.runtime.load(TokenizerUse::Required)?);
+        let work = match self.labels.clone() {
+            Some(Labels(labels)) => Work::Classify { labels },
+            None => Work::Generate(options.clone().into()),
+        };
+        if let Some(job) = self.texts.job(work, self.chat.then(Default::default))? {
+            return self.answer_all(&job, &self.load()?);
+        }
+        let (text, model) = (self.texts.prompt()?, self.load()?);
+        let prompt = if self.chat { model.encode_chat(&[("user", &text)]) } else { model.encode(&text) }?;
+        warn_of_unspellable(&model, &text);
+        self.answer(&model, &prompt, &options)
+    }
+
+    fn load(&self) -> Result<Model> {
+        let model = self.runtime.load(TokenizerUse::Required)?;
         if self.chat && !model.has_chat_template() {
             bail!("the model has no chat template; give it the prompt as plain text");
         }
-        let prompts = inputs.prepare(&model, |prompt, _| {
-            if self.chat { model.encode_chat(&[("user", prompt)]) } else { model.encode(prompt) }
-        })?;
-        let model = self.speculation.apply(model, &self.runtime)?;
-        if self.texts.input.is_some() {
-            self.answer_all(&model, &inputs, &prompts, &options)
-        } else {
-            self.answer(&model, &prompts[0], &options)
-        }
+        self.speculation.apply(model, &self.runtime)
     }
 
     fn answer(&self, model: &Model, prompt: &[u32], options: &GenerateOptions) -> Result<()> {
@@ -72,25 +81,20 @@ impl Args {
         Ok(())
     }
 
-    fn answer_all(
-        &self,
-        model: &Model,
-        inputs: &Inputs,
-        prompts: &[Vec<u32>],
-        options: &GenerateOptions,
-    ) -> Result<()> {
-        let (bar, mut written, mut cut) = (terminal::progress(prompts.len(), "prompts"), Ok(()), Vec::new());
-        let mut indices = 0..;
-        model.generate_all(prompts, options, self.texts.batch, |completion| {
-            bar.inc(1);
-            cut.extend(self.sampling.cut_short(&completion, model));
-            let index = indices.next().expect("the range has no end");
-            let print = || if self.json { inputs.print_json(index, &completion) } else { print_line(&completion) };
-            until_failure(&mut written, bar.suspend(print))
+    fn answer_all(&self, job: &Job, model: &Model) -> Result<()> {
+        let print = |answer: &Answer| match answer {
+            Answer::Completion(completion) => print_line(completion),
+            Answer::Label { label, .. } => terminal::line(&terminal::printable(label)),
+            _ => unreachable!("the work is to generate or to classify"),
+        };
+        let mut cut = Vec::new();
+        self.texts.run(job, model, self.json, print, |answer| {
+            if let Answer::Completion(completion) = answer {
+                cut.extend(self.sampling.cut_short(completion, model));
+            }
         })?;
-        drop(bar);
         cut.first().iter().for_each(|why| terminal::note(format!("{} of the answers {why}", cut.len())));
-        Ok(written?)
+        Ok(())
     }
 }
 

@@ -1,7 +1,7 @@
 use anyhow::Result;
-use relume::{Score, TokenizerUse};
+use relume::{Answer, Score, TokenizerUse, Work};
 
-use crate::arguments::{Runtime, Texts};
+use crate::arguments::{Runtime, Texts, warn_of_unspellable};
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -20,25 +20,23 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let inputs = self.texts.read_rows(self.target.is_none())?;
-        let model = self.runtime.load(TokenizerUse::Required)?;
-        let texts =
-            inputs.prepare(&model, |prompt, target| model.continuation(prompt, self.target.as_deref().or(target)))?;
-        let (bar, mut all) = (terminal::progress(texts.len(), "texts"), Vec::new());
-        for batch in texts.chunks(self.texts.batch.get()) {
-            for score in model.score(batch)? {
-                bar.inc(1);
-                bar.suspend(|| {
-                    if self.json { inputs.print_json(all.len(), &score) } else { terminal::line(&describe(score)) }
-                })?;
-                all.push(score);
+        let print = |answer: &Answer| {
+            let Answer::Score(score) = answer else { unreachable!("the work is to score") };
+            terminal::line(&describe(*score))
+        };
+        if let Some(job) = self.texts.job(Work::Score { target: self.target.clone() }, None)? {
+            let summary =
+                self.texts.run(&job, &self.runtime.load(TokenizerUse::Required)?, self.json, print, |_| {})?;
+            if let Some(score) = summary.score.filter(|_| summary.rows > 1) {
+                terminal::say(&format!("in all: {}", describe(score)));
             }
+            return Ok(());
         }
-        drop(bar);
-        if all.len() > 1 {
-            terminal::say(&format!("in all: {}", describe(all.into_iter().sum())));
-        }
-        Ok(())
+        let (text, model) = (self.texts.prompt()?, self.runtime.load(TokenizerUse::Required)?);
+        let continuation = model.continuation(&text, self.target.as_deref())?;
+        warn_of_unspellable(&model, &text);
+        let answer = Answer::Score(model.score(&[continuation])?[0]);
+        Ok(if self.json { terminal::json_line(&answer) } else { print(&answer) }?)
     }
 }
 

@@ -99,6 +99,9 @@ pub struct Args {
     /// The column or key that holds the inputs
     #[arg(long, value_name = "NAME", help_heading = "Data")]
     column: Option<String>,
+    /// Build each input from columns, as in "Classify: {Message}"
+    #[arg(long, value_name = "TEXT", conflicts_with = "column", allow_hyphen_values = true, help_heading = "Data")]
+    template: Option<String>,
     /// The column or key that holds the targets
     #[arg(long, value_name = "NAME", help_heading = "Data")]
     target_column: Option<String>,
@@ -257,6 +260,7 @@ impl Args {
         (options.z_loss, options.label_smoothing) = (self.z_loss, self.label_smoothing);
         (options.reset_optimizer, options.seed) = (self.reset_optimizer, self.seed);
         (options.columns.prompt, options.columns.target) = (self.column.clone(), self.target_column.clone());
+        options.columns.template.clone_from(&self.template);
         (options.span_corruption, options.pack, options.shuffle) = (self.span_corruption, self.pack, self.shuffle);
         (options.batch_size, options.microbatch_tokens) = (self.batch, self.microbatch_tokens);
         (options.input_length, options.target_length) = (self.input_length, self.target_length);

@@ -156,3 +156,27 @@ fn a_familys_side_files_are_fetched() {
     hub.relume("inspect", &[]).text();
     assert!(hub.has_sent("finetune_config.json") && hub.has_sent("example_batch.msgpack"));
 }
+
+#[test]
+fn a_pulled_model_is_listed_runs_offline_and_is_removed() {
+    let hub = Hub::of(&model("llama-3-tied"));
+    let cache = |words: &[&str]| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_relume"));
+        command.args(words).env_clear().env("HF_HUB_OFFLINE", "1").env("HF_HOME", hub.cache.path());
+        command
+    };
+    assert_eq!(cache(&["list"]).text(), "");
+    assert!(Path::new(hub.relume("pull", &[]).text().trim()).exists());
+    cache(&["run", "owner/name", "--tokens", "5", "--max-tokens", "1"]).text();
+
+    let listed = cache(&["list", "--json"]).json();
+    let weights = model("llama-3-tied").join("model.safetensors").metadata().unwrap().len();
+    assert_eq!(listed["name"], "owner/name");
+    assert!((weights..2 * weights).contains(&listed["bytes"].as_u64().unwrap()));
+    for other in ["owner/other", "..", "owner/name/../.."] {
+        cache(&["rm", "owner/name", other]).refuses(&["no model of that name", "relume list"]);
+    }
+    assert!(cache(&["list"]).text().starts_with("owner/name "));
+    assert!(cache(&["rm", "owner/name"]).streams().1.starts_with("removed owner/name"));
+    assert_eq!(cache(&["list"]).text(), "");
+}

@@ -22,6 +22,7 @@ mod hostile;
 mod hub;
 mod init;
 mod inspect;
+mod jobs;
 mod outputs;
 mod pi0;
 mod reasoning;

@@ -10,7 +10,8 @@ const UNREAD: [&str; 4] = ["tool_calls", "function_call", "reasoning_content", "
 
 /// The key or column that holds a row's messages, if rows may be chats.
 pub(super) fn key(columns: &Columns) -> Option<&str> {
-    (columns.reads_chats && columns.target.is_none()).then(|| columns.prompt.as_deref().unwrap_or("messages"))
+    (columns.reads_chats && columns.target.is_none() && columns.template.is_none())
+        .then(|| columns.prompt.as_deref().unwrap_or("messages"))
 }
 
 /// Both `list` and `tools` are JSON.

@@ -87,16 +87,14 @@ fn numbered(samples: &[Sample], choice: Choice) -> Result<Option<(Table, Layout)
         return Ok(None);
     };
     let width = first.cells.len();
-    if let Some(at) = choice.target.into_iter().chain([choice.prompt]).find(|&at| at >= width) {
+    if let Some(at) = choice.positions().find(|&at| at >= width) {
         let cause = format!("there is no column {}, as the first row has {width}", at + 1);
         return Err(Diagnostic::file(cause).remedy("give a lower number"));
     }
-    let describe = |at: usize| format!("column {}", at + 1);
     let layout = Layout {
-        prompt_column: Some(describe(choice.prompt)),
-        target_column: choice.target.map(describe),
+        names: (1..=width).map(|number| format!("column_{number}")).collect(),
         remarks: vec![Diagnostic::note(format!("line {} is read as a row, and not as a header", first.line))],
-        ..Layout::default()
+        ..choice.described(|at| format!("column {}", at + 1))
     };
     Ok(Some((Table { separator, header: None, width, choice }, layout)))
 }
@@ -111,7 +109,7 @@ impl Sample {
         let is_set_off = titles.last().is_none_or(|last| header.line > last.last_line() + 1);
         let is_below_rows = !is_set_off && titles.iter().any(|row| row.width() >= header.width() && !is_hint(row));
         let names_both = names.iter().any(|name| columns.names_target(name));
-        if columns.prompt.is_none() && (is_below_rows || (!names_both && is_label(&names, column, below))) {
+        if !columns.names_prompts() && (is_below_rows || (!names_both && is_label(&names, column, below))) {
             let (line, name) = (header.line, names[column].trim());
             let cause = match title_lines {
                 Some(above) => format!("line {line} may be a header with a title on {above}, or all may be rows"),

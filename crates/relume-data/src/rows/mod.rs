@@ -1,20 +1,26 @@
 //! Files of prompts, with or without targets, read a row at a time.
 
+mod cell;
 mod chat;
 mod columns;
 mod header;
+mod input;
 mod json;
 mod lines;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod quotes;
 mod table;
+mod template;
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use relume_diagnostic::{Diagnostic, Result};
 
+pub use self::cell::Cell;
 pub use self::columns::Columns;
+pub use self::input::{InputRow, InputTable};
 use self::lines::{Lines, Source};
 
 /// One prompt of a file.
@@ -29,6 +35,8 @@ pub struct Record {
     pub target: Option<String>,
     /// The role and the content of each message, if the row is a chat. The prompt is then their JSON.
     pub messages: Vec<(String, String)>,
+    /// Where the longest cell lies in the prompt, which a template may have built.
+    longest: Range<usize>,
 }
 
 impl Record {
@@ -37,11 +45,24 @@ impl Record {
             let cause = format!("line {line} has an empty prompt");
             return Err(Diagnostic::file(cause).remedy("fill it in or remove the row"));
         }
-        Ok(Self { line, prompt: prompt.to_owned(), target: target.map(str::to_owned), messages: Vec::new() })
+        let (target, longest) = (target.map(str::to_owned), 0..prompt.len());
+        Ok(Self { line, prompt: prompt.to_owned(), target, messages: Vec::new(), longest })
     }
 }
 
-type Records = Box<dyn Iterator<Item = Result<Record>>>;
+/// A row as its reader gives it. A bad row is one too, as long as the rows after it can still be told apart.
+struct Entry {
+    line: usize,
+    record: Result<Record>,
+    /// If they are kept. Those of JSON have their keys, and others are in the order of the layout's names.
+    cells: Vec<(Option<String>, Cell)>,
+}
+
+/// An error ends them.
+type Entries = Box<dyn Iterator<Item = Result<Entry>>>;
+
+/// What a row that is only a text is called, in a template and in an output.
+const LONE_NAME: &str = "text";
 
 /// What a reader decided about a file.
 #[derive(Default)]
@@ -52,6 +73,8 @@ struct Layout {
     /// Whether the prompts have a name other than `text`, and other columns beside them.
     may_have_targets: bool,
     has_chats: bool,
+    /// Of all the columns, if the rows share them.
+    names: Vec<String>,
     remarks: Vec<Diagnostic>,
 }
 
@@ -59,7 +82,7 @@ struct Layout {
 pub struct Rows {
     name: PathBuf,
     layout: Layout,
-    records: Option<Records>,
+    entries: Option<Entries>,
 }
 
 impl Rows {
@@ -68,12 +91,22 @@ impl Rows {
     /// The extension tells the format, and the file is streamed. A pipe, or a file without a known extension, is read
     /// whole and told by its content.
     pub fn open(path: &Path, columns: &Columns) -> Result<Self> {
+        let mut rows = Self::start(path, columns)?;
+        let first = rows.next().expect("there is a row")?;
+        let first = Entry { line: first.line, record: Ok(first), cells: Vec::new() };
+        rows.entries = Some(Box::new([Ok(first)].into_iter().chain(rows.entries.take().into_iter().flatten())));
+        Ok(rows)
+    }
+
+    /// The first row may be bad.
+    fn start(path: &Path, columns: &Columns) -> Result<Self> {
         let name = if path == Path::new("-") { Path::new("standard input") } else { path };
-        let opened = read(path, name, columns).and_then(|(layout, mut records)| {
+        let columns = columns.checked()?;
+        let opened = read(path, name, &columns).and_then(|(mut layout, mut entries)| {
             let empty = || Diagnostic::file("there are no prompts").remedy("write one on each line");
-            let first = records.next().ok_or_else(empty)??;
-            let records = Box::new([Ok(first)].into_iter().chain(records));
-            Ok(Self { name: name.into(), layout, records: Some(records) })
+            let first = entries.next().ok_or_else(empty)??;
+            layout.remarks.extend(columns.doubt());
+            Ok(Self { name: name.into(), layout, entries: Some(Box::new([Ok(first)].into_iter().chain(entries))) })
         });
         opened.map_err(|error| fault(name, error))
     }
@@ -91,7 +124,7 @@ impl Rows {
     /// Whether the rows are texts that stand alone, and not prompts whose targets have an unusual name.
     pub fn has_only_text(&self, columns: &Columns) -> bool {
         let Layout { target_column, may_have_targets, has_chats, .. } = &self.layout;
-        target_column.is_none() && !has_chats && (columns.prompt.is_some() || !may_have_targets)
+        target_column.is_none() && !has_chats && (columns.names_prompts() || !may_have_targets)
     }
 
     /// The file's path, or `standard input`.
@@ -114,8 +147,8 @@ impl Iterator for Rows {
     type Item = Result<Record>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        Some(self.records.as_mut()?.next()?.map_err(|error| {
-            self.records = None;
+        Some(self.entries.as_mut()?.next()?.and_then(|entry| entry.record).map_err(|error| {
+            self.entries = None;
             fault(&self.name, error)
         }))
     }
@@ -126,15 +159,18 @@ fn fault(name: &Path, cause: Diagnostic) -> Diagnostic {
     Diagnostic::at(name, cause).sanitised()
 }
 
-fn read(path: &Path, name: &Path, columns: &Columns) -> Result<(Layout, Records)> {
-    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    let names_a_column = columns.prompt.is_some() || columns.target.is_some();
-    match &*extension {
+pub(crate) fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+fn read(path: &Path, name: &Path, columns: &Columns) -> Result<(Layout, Entries)> {
+    let names_a_column = columns.prompt.is_some() || columns.target.is_some() || columns.choose_lone().is_err();
+    match &*extension(path) {
         "parquet" => read_parquet(path, columns),
         "json" | "jsonl" | "ndjson" => json::read(Source::open(path, name)?.lines()?, columns),
         "csv" => table::read(&Source::open(path, name)?, *b",;\t", columns),
         "tsv" | "tab" => table::read(&Source::open(path, name)?, *b"\t,;", columns),
-        "txt" if !names_a_column => Ok(read_plain(Source::open(path, name)?.lines()?)),
+        "txt" if !names_a_column => read_plain(Source::open(path, name)?.lines()?, columns),
         _ => {
             let text = lines::read_whole(path, name)?;
             let (is_json, is_table) = (json::starts(&text), names_a_column || header::starts(&text));
@@ -142,25 +178,29 @@ fn read(path: &Path, name: &Path, columns: &Columns) -> Result<(Layout, Records)
             match (is_json, is_table) {
                 (true, _) => json::read(source.lines()?, columns),
                 (_, true) => table::read(&source, *b"\t,;", columns),
-                _ => Ok(read_plain(source.lines()?)),
+                _ => read_plain(source.lines()?, columns),
             }
         }
     }
 }
 
-fn read_plain(lines: Lines) -> (Layout, Records) {
-    let record = |line: Result<(usize, String)>| match line {
-        Ok((_, text)) if text.trim().is_empty() => None,
-        line => Some(line.and_then(|(number, text)| Record::new(number, text.trim_end_matches('\n'), None))),
+fn read_plain(lines: Lines, columns: &Columns) -> Result<(Layout, Entries)> {
+    let (choice, keeps_cells) = (columns.choose_lone()?, columns.keeps_cells);
+    let entry = move |(line, text): (usize, String)| {
+        let text = text.trim_end_matches('\n');
+        let cells = Vec::from_iter(keeps_cells.then(|| (None, Cell::Text(text.into()))));
+        Entry { line, record: choice.record(line, |_| Ok(text.into())), cells }
     };
-    (Layout::default(), Box::new(lines.filter_map(record)))
+    let filled = lines.filter(|line| line.as_ref().map_or(true, |(_, text)| !text.trim().is_empty()));
+    let layout = Layout { names: vec![LONE_NAME.into()], ..Layout::default() };
+    Ok((layout, Box::new(filled.map(move |line| line.map(&entry)))))
 }
 
 #[cfg(feature = "parquet")]
 use self::parquet::read as read_parquet;
 
 #[cfg(not(feature = "parquet"))]
-fn read_parquet(_: &Path, _: &Columns) -> Result<(Layout, Records)> {
+fn read_parquet(_: &Path, _: &Columns) -> Result<(Layout, Entries)> {
     let remedy = "install relume with the cargo feature `parquet`, or save the data as JSON Lines";
     Err(Diagnostic::file("this build cannot read Parquet").remedy(remedy))
 }

@@ -8,7 +8,7 @@ use relume_diagnostic::{Diagnostic, Result};
 
 use super::header::{self, Table};
 use super::lines::{Lines, Source, check_row_size};
-use super::{Columns, Layout, Record, Records, quotes};
+use super::{Cell, Columns, Entries, Entry, Layout, Record, quotes};
 
 #[derive(Clone, Copy)]
 pub(super) struct Dialect {
@@ -37,7 +37,7 @@ impl Row {
 }
 
 /// `separators` are in order of likelihood.
-pub(super) fn read(source: &Source, separators: [u8; 3], columns: &Columns) -> Result<(Layout, Records)> {
+pub(super) fn read(source: &Source, separators: [u8; 3], columns: &Columns) -> Result<(Layout, Entries)> {
     let Some((table, mut layout)) = header::find(source, separators, columns)? else {
         return Ok((Layout::default(), Box::new(iter::empty())));
     };
@@ -46,7 +46,29 @@ pub(super) fn read(source: &Source, separators: [u8; 3], columns: &Columns) -> R
     let header_line = table.header.as_ref().map_or(0, |header| header.line);
     let rows = rows(source, Dialect { separator: table.separator, quoting })?;
     let below = rows.filter(move |row| row.as_ref().map_or(true, |row| row.line > header_line));
-    Ok((layout, Box::new(below.map(move |row| record(&table, quoting, &row?)))))
+    let keeps_cells = columns.keeps_cells;
+    let entry = move |row: Row| {
+        let cells = if keeps_cells { cells(&table, &row) } else { Vec::new() };
+        Entry { line: row.line, record: record(&table, quoting, &row), cells }
+    };
+    Ok((layout, Box::new(below.map(move |row| row.map(&entry)))))
+}
+
+/// One for each column. The last also holds any that a bad row has too many.
+fn cells(table: &Table, row: &Row) -> Vec<(Option<String>, Cell)> {
+    let mut cells: Vec<_> = (0..table.width).map(|at| cell(table, row, at).to_owned()).collect();
+    for extra in row.cells.iter().take(row.width()).skip(table.width) {
+        cells[table.width - 1].push(table.separator.into());
+        cells[table.width - 1].push_str(extra);
+    }
+    cells.into_iter().map(|text| (None, Cell::Text(text))).collect()
+}
+
+fn cell<'a>(table: &Table, row: &'a Row, at: usize) -> &'a str {
+    // A space that the header also has belongs to the separator.
+    let is_padded = table.header.as_ref().and_then(|header| header.cells.get(at)).is_some_and(|it| it.starts_with(' '));
+    let cell = row.cells.get(at).unwrap_or_default();
+    if is_padded { cell.trim_start_matches(' ') } else { cell }
 }
 
 fn record(table: &Table, quoting: bool, row: &Row) -> Result<Record> {
@@ -63,13 +85,7 @@ fn record(table: &Table, quoting: bool, row: &Row) -> Result<Record> {
     if width > 1 && names == Some(&row.cells) {
         return Err(Diagnostic::file(format!("line {line} repeats the header")).remedy("remove it"));
     }
-    let cell = |at: usize| {
-        // A space that the header also has belongs to the separator.
-        let is_padded = names.and_then(|names| names.get(at)).is_some_and(|name| name.starts_with(' '));
-        let cell = row.cells.get(at).unwrap_or_default();
-        if is_padded { cell.trim_start_matches(' ') } else { cell }
-    };
-    Record::new(line, cell(table.choice.prompt), table.choice.target.map(cell))
+    table.choice.record(line, |at| Ok(cell(table, row, at).into()))
 }
 
 /// The rows that are not blank.
