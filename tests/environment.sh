@@ -2,7 +2,7 @@
 
 target=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && realpath -m "${CARGO_TARGET_DIR:-target}")
 export PYTHONDONTWRITEBYTECODE=1 DO_NOT_TRACK=1 HF_HUB_DISABLE_TELEMETRY=1 RAY_USAGE_STATS_ENABLED=0
-export JAX_PLATFORMS=cpu NO_GCE_CHECK=true ORBAX_DISABLE_TELEMETRY=1
+export JAX_PLATFORMS=cpu NO_GCE_CHECK=true ORBAX_DISABLE_TELEMETRY=1 LANGSMITH_TRACING=false
 
 # prepare_python FOLDER REQUIREMENTS [PYTHON] sets $python: to the one given, or else to that of an environment in
 # FOLDER. The copy of the list marks an installation that finished.

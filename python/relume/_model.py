@@ -70,7 +70,7 @@ class Model:
     ) -> Completion | list[Completion]:
         """Answers a prompt, or each of many in their order, `batch` (16) at a time. Each gets what it would alone."""
         prompts, is_one = listed(prompt)
-        prompts, is_chat = rendered(self._native, prompts)
+        prompts, is_chat = rendered(self._native, prompts, options)
         answers = [
             completion(values)
             for values in json.loads(self._native.generate(prompts, is_chat, batch_size(batch), options))
@@ -79,12 +79,12 @@ class Model:
 
     def stream(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Stream:
         """Answers a prompt piece by piece. Beam search gives one piece, at its end."""
-        [ready], is_chat = rendered(self._native, [one(prompt)])
+        [ready], is_chat = rendered(self._native, [one(prompt)], options)
         return Stream(_native.Stream(self._native, ready, is_chat, options))
 
-    def chat(self, system: str | None = None) -> Chat:
+    def chat(self, system: str | None = None, *, chat_template_kwargs: Mapping[str, object] | None = None) -> Chat:
         """Starts a conversation, after a system message if one is given."""
-        return Chat(_native.Chat(self._native, system))
+        return Chat(_native.Chat(self._native, system, {"chat_template_kwargs": chat_template_kwargs}))
 
     @overload
     def score(self, text: str | Ids, target: str | Ids | None = None, *, batch: int | None = None) -> Score: ...  # type: ignore[overload-overlap]

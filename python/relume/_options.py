@@ -66,6 +66,10 @@ class Framing(TypedDict, total=False):
     """Puts it into the model's chat template. Each of the others implies this."""
     system: str | None
     """A system message before it."""
+    prefill: str | None
+    """The start of the answer, from which the model goes on."""
+    chat_template_kwargs: Mapping[str, object] | None
+    """Further variables of the template, such as `enable_thinking`."""
 
 
 class JobOptions(Framing, total=False):
@@ -156,6 +160,8 @@ class GenerateOptions(TypedDict, total=False):
     """Makes sampling repeatable. Of many prompts, number i draws as it would alone with `seed + i`."""
     beams: int | None
     """Above 1, searches with so many beams."""
+    n_best: int | None
+    """Gives so many of the search's answers, as `Completion.beams`."""
     length_penalty: float | None
     """A finished beam's log-likelihood is divided by its length to this power."""
     early_stopping: bool | Literal["never"] | None
@@ -166,6 +172,22 @@ class GenerateOptions(TypedDict, total=False):
     """Reports each token's log-probability, with so many of the likeliest alternatives."""
     prompt_logprobs: bool
     """Does so for the prompt too, from its second token. Not for T5."""
+    json_schema: object
+    """The answer is JSON that is valid under this schema: a dict, its text, or a Pydantic model."""
+    regex: str | None
+    """The answer is a text that this matches as a whole."""
+    choices: Sequence[str] | None
+    """The answer is one of these."""
+    tools: Sequence[Mapping[str, object]] | None
+    """The functions that the answer to messages may call, as OpenAI's API describes them."""
+    tool_choice: str | None
+    """Either "auto", which is the default, "none", "required", or the name of a function."""
+    parallel_tool_calls: bool
+    """Whether an answer may make several calls, as it may by default."""
+    chat_template_kwargs: Mapping[str, object] | None
+    """Further variables of the chat template, such as `enable_thinking`."""
+    continue_final_message: bool
+    """The last message is the assistant's, and the answer goes on from its end."""
 
 
 class EpisodeOptions(TypedDict, total=False):

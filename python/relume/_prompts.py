@@ -1,6 +1,8 @@
 """Tells one prompt from many, and text from ids from messages."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, is_dataclass
 from numbers import Number
 from typing import Any, TypeAlias
 
@@ -8,9 +10,11 @@ from . import _native
 from ._errors import InputError
 
 Ids: TypeAlias = Sequence[int]
-Messages: TypeAlias = Sequence[Mapping[str, str]]
+Messages: TypeAlias = Sequence[Mapping[str, Any]]
 Prompt: TypeAlias = str | Ids | Messages
 
+_MESSAGE_KEYS = {"role", "content", "tool_calls", "tool_call_id", "name"}
+_CHAT_OPTIONS = ("tools", "chat_template_kwargs", "continue_final_message")
 _FORMS = "a prompt is a text, a list of ids or a list of messages"
 
 
@@ -45,21 +49,46 @@ def has_messages(prompt: object) -> bool:
     return isinstance(prompt, list) and bool(prompt) and isinstance(prompt[0], Mapping)
 
 
-def rendered(model: _native.Model, prompts: list[Any]) -> tuple[list[Any], bool]:
-    """With messages as ids, and whether they were messages."""
-    kinds = {has_messages(prompt) for prompt in prompts}
+def rendered(
+    model: _native.Model, prompts: list[Any], options: Mapping[str, object] | None = None
+) -> tuple[list[Any], bool]:
+    """With messages as ids, and whether they were messages. `options` are those of generation."""
+    kinds, options = {has_messages(prompt) for prompt in prompts}, dict(options or {})
     if len(kinds) > 1:
         raise InputError("either all prompts are messages, or none is")
-    if kinds != {True}:
-        return prompts, False
-    return [model.encode_chat([_turn(message) for message in prompt]) for prompt in prompts], True
+    if kinds == {True}:
+        return [model.encode_chat([_message(message) for message in prompt], options) for prompt in prompts], True
+    for name in _CHAT_OPTIONS:
+        if prompts and options.get(name):
+            raise InputError(f'{name} is for a chat; give the prompt as [{{"role": "user", "content": text}}]')
+    return prompts, False
 
 
-def _turn(message: object) -> tuple[str, str]:
-    match message:
-        case {"role": str(role), "content": str(content), **rest} if all(value is None for value in rest.values()):
-            return role, content
+def _message(message: object) -> dict[str, object]:
+    if isinstance(message, Mapping):
+        given = {key: value for key, value in message.items() if value is not None}
+        has_text = isinstance(given.get("content", "" if "tool_calls" in given else None), str)
+        if has_text and isinstance(given.get("role"), str) and given.keys() <= _MESSAGE_KEYS:
+            return given
     raise InputError(f'a message is {{"role": text, "content": text}}, and not {message!r:.80}')
+
+
+def as_json(name: str, given: object) -> str:
+    """An option's value as the native half takes it. A Pydantic model stands for its schema."""
+
+    def convert(value: object) -> object:
+        for method in "model_json_schema", "json_schema":
+            if hasattr(value, method):
+                return getattr(value, method)()
+        if is_dataclass(value) and not isinstance(value, type):
+            return asdict(value)
+        if isinstance(value, Mapping):
+            return dict(value)
+        if (plain := _plain(value)) is not value:
+            return plain
+        raise TypeError(f"{name} holds {value!r:.80}, which is not JSON")
+
+    return given if name == "json_schema" and isinstance(given, str) else json.dumps(given, default=convert)
 
 
 def items(given: object) -> list[Any]:

@@ -109,6 +109,40 @@ def logprobs(values: dict[str, Any], key: str = "logprobs") -> list[Logprob]:
 
 
 @dataclass(frozen=True)
+class ToolCall:
+    """A call that the model made. It can go back into a message's `tool_calls` as it is."""
+
+    name: str
+    arguments: str
+    """The text of a JSON object. It is unfinished if the answer was cut short within it."""
+
+
+@dataclass(frozen=True)
+class ToolCallDelta:
+    """What a step adds to a call."""
+
+    index: int
+    """Which of the answer's calls it is."""
+    name: str | None
+    """In a call's first piece, its function."""
+    arguments: str
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """One of a beam search's answers. The other fields are those of a `Completion`."""
+
+    score: float
+    """Its log-likelihood, after the length penalty."""
+    text: str | None
+    tokens: list[int]
+    finish_reason: Literal["stop", "length", "tool_calls"]
+    logprobs: list[Logprob] = field(repr=False)
+    reasoning: str | None = field(repr=False)
+    tool_calls: list[ToolCall] = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Completion:
     """An answer."""
 
@@ -116,17 +150,26 @@ class Completion:
     """Without any stop string. None without a tokenizer."""
     tokens: list[int]
     """The generated ids, with the end token if one came."""
-    finish_reason: Literal["stop", "length"]
+    finish_reason: Literal["stop", "length", "tool_calls"]
     prompt_tokens: list[int] = field(repr=False)
     logprobs: list[Logprob] = field(repr=False)
     """One for each token, if they were asked for."""
     prompt_logprobs: list[Logprob] = field(repr=False)
     reasoning: str | None = None
     """In a chat, what the model wrote between `<think>` and `</think>`. `text` leaves it out."""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    """The functions that it calls. `text` leaves them out."""
+    beams: list[Hypothesis] = field(default_factory=list, repr=False)
+    """With `n_best` above 1, the best answers. The first is this one."""
 
 
 def completion(values: dict[str, Any]) -> Completion:
-    return build(Completion, values, logprobs=logprobs(values), prompt_logprobs=logprobs(values, "prompt_logprobs"))
+    def lists(answer: dict[str, Any]) -> dict[str, object]:
+        calls = [build(ToolCall, call) for call in answer.get("tool_calls", ())]
+        return {"logprobs": logprobs(answer), "tool_calls": calls}
+
+    beams = [build(Hypothesis, beam, **lists(beam)) for beam in values.get("beams", ())]
+    return build(Completion, values, **lists(values), prompt_logprobs=logprobs(values, "prompt_logprobs"), beams=beams)
 
 
 @dataclass(frozen=True)
@@ -139,6 +182,8 @@ class Delta:
     logprobs: list[Logprob] = field(repr=False)
     reasoning: str = ""
     """The reasoning that became certain, all of which comes before any text."""
+    tool_calls: list[ToolCallDelta] = field(default_factory=list, repr=False)
+    """What it adds to the calls, which come after all text."""
 
 
 @dataclass(frozen=True)

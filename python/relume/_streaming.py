@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from . import _native
+from ._errors import InputError
 from ._options import GenerateOptions
-from ._results import Completion, Delta, build, completion, logprobs
+from ._results import Completion, Delta, ToolCallDelta, build, completion, logprobs
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -27,7 +28,8 @@ class Stream(Iterator[Delta]):
         if piece := self._native.next():
             is_last, values = piece[0], json.loads(piece[1])
             if not is_last:
-                return build(Delta, values, logprobs=logprobs(values))
+                calls = [build(ToolCallDelta, call) for call in values["tool_calls"]]
+                return build(Delta, values, logprobs=logprobs(values), tool_calls=calls)
             self.completion = completion(values)
         raise StopIteration
 
@@ -61,6 +63,8 @@ class Chat:
 
     def stream(self, text: str, **options: Unpack[GenerateOptions]) -> Stream:
         """The same, piece by piece."""
+        if options.get("chat_template_kwargs"):
+            raise InputError("chat_template_kwargs hold for a whole conversation; give them to Model.chat")
         return Stream(self._native.send(text, options))
 
     def clear(self) -> None:

@@ -32,7 +32,7 @@ class Server:
 @contextmanager
 def running(*words: object) -> Iterator[Server]:
     """Also checks that the server stops cleanly when asked to, and never panicked."""
-    command = [os.environ["RELUME"], "serve", *map(str, words), "--port", "0"]
+    command = [os.environ["RELUME"], "serve", *map(str, words), "--port", "0", "--quiet"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert process.stderr
         try:

@@ -75,8 +75,13 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn reserve(&self, cache: &mut Self::Cache, slot: usize, room: Capacity) -> Result<()>;
     /// Gives back the memory of a slot, which must be reserved again before it is used.
     fn release(&self, _cache: &mut Self::Cache, _slot: usize) {}
-    /// Copies the first `positions` of a slot to another that has room for them.
-    fn copy_slot(&self, cache: &mut Self::Cache, from: usize, to: usize, positions: usize);
+    /// Reserves the slot `to`, and gives it the first `room.held` positions of `from`. The two may share that memory, so
+    /// either must be reserved again before one of those positions is written.
+    fn fork_slot(&self, cache: &mut Self::Cache, from: usize, to: usize, room: Capacity) -> Result<()>;
+    /// The positions that take memory in all slots. One that several share counts once.
+    fn cached_positions(&self, _cache: &Self::Cache) -> usize {
+        0
+    }
 
     /// `out = values`, as rows of `width`.
     fn write(&self, values: &[f32], width: usize, out: &mut Self::Buffer);

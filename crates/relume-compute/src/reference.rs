@@ -60,8 +60,8 @@ impl Backend for Reference {
         Ok(())
     }
 
-    fn copy_slot(&self, cache: &mut Cache, from: usize, to: usize, _: usize) {
-        cache.slots[to] = cache.slots[from].clone();
+    fn fork_slot(&self, cache: &mut Cache, from: usize, to: usize, room: Capacity) -> Result<()> {
+        self.reserve(cache, to, room).map(|()| cache.slots[to] = cache.slots[from].clone())
     }
 
     fn write(&self, values: &[f32], width: usize, out: &mut Rows) {

@@ -1,23 +1,32 @@
 //! A request that is waiting, and one that is running.
 
-use oorandom::Rand64;
-use relume_models::Session;
+use std::sync::Arc;
 
-use crate::beam::BeamSearch;
+use oorandom::Rand64;
+use relume_diagnostic::{Diagnostic, Result};
+use relume_models::{Sequence, Session};
+
+use crate::beam::{BeamSearch, Path};
+use crate::constraint::{Guide, Step};
 use crate::cursor::Cursor;
-use crate::detokenizer::Detokenizer;
+use crate::detokenizer::{Detokenizer, Parts};
 use crate::processors::{History, Processors};
 use crate::rules::Rules;
 use crate::sampler::{Sampler, random_source};
 use crate::speculation::Draft;
-use crate::{Completion, Delta, FinishReason, Logprob, Ticket};
+use crate::{Completion, Delta, FinishReason, Hypothesis, Logprob, Ticket};
 
 /// A prompt that waits for its answer.
+#[derive(Clone)]
 pub struct Request<'m> {
     pub ticket: Ticket,
-    pub prompt: Vec<u32>,
+    /// The first of the tickets that were submitted together. Places and memory are divided between such groups.
+    pub group: Ticket,
+    /// Siblings, which are choices for one prompt, have the very same.
+    pub prompt: Arc<[u32]>,
     /// The part of the prefix cache that it reads and adds to, if any.
-    pub scope: Option<String>,
+    pub scope: Option<Arc<str>>,
+    pub seed: Option<u64>,
     pub rules: Rules<'m>,
 }
 
@@ -27,12 +36,18 @@ impl Request<'_> {
         Completion {
             text: self.rules.text(&self.prompt).map(|_| String::new()),
             reasoning: None,
-            prompt_tokens: self.prompt,
+            tool_calls: Vec::new(),
+            prompt_tokens: self.prompt.to_vec(),
             tokens: Vec::new(),
             finish_reason: FinishReason::Interrupted,
             logprobs: Vec::new(),
             prompt_logprobs: Vec::new(),
+            beams: Vec::new(),
         }
+    }
+
+    pub fn has_siblings(&self) -> bool {
+        Arc::strong_count(&self.prompt) > 1
     }
 }
 
@@ -52,7 +67,14 @@ pub struct Answer<'m> {
     pub search: Option<BeamSearch>,
     /// Whether it was in a step that failed, and must run alone to show that it was not the cause.
     pub runs_alone: bool,
+    /// Whether it has given its place to another group's answer. It keeps its sequence.
+    pub is_paused: bool,
     pub finish: Option<FinishReason>,
+    /// Why it could not go on within its constraint.
+    pub failure: Option<Diagnostic>,
+    guide: Option<Guide>,
+    /// What a search found.
+    beams: Vec<Hypothesis>,
     /// How many of its tokens have been handed out.
     reported: usize,
     text: Option<Detokenizer<'m>>,
@@ -63,26 +85,38 @@ pub struct Answer<'m> {
 
 impl<'m> Answer<'m> {
     pub fn new(request: Request<'m>, cursor: Cursor) -> Self {
-        let Request { prompt, rules, .. } = &request;
+        let Request { prompt, rules, seed, .. } = &request;
         let (mut seen, room) = (rules.opening(prompt).to_vec(), rules.room(prompt));
         seen.reserve(room);
         Self {
             cursor,
             unencoded: if rules.start.is_some() { prompt.len() } else { 0 },
             span: seen.len()..seen.len() + rules.limit(prompt),
+            search: (rules.options.beams > 1).then(|| BeamSearch::new(&seen, rules.guide(prompt))),
             seen,
             inherited: 0,
             draft: Draft::default(),
-            search: (rules.options.beams > 1).then(BeamSearch::default),
             runs_alone: false,
+            is_paused: false,
             finish: None,
+            failure: None,
+            guide: rules.guide(prompt),
+            beams: Vec::new(),
             reported: 0,
             text: rules.text(prompt),
-            random: random_source(&rules.options),
+            random: random_source(*seed),
             logprobs: Vec::with_capacity(rules.options.logprobs.map_or(0, |_| room)),
             prompt_logprobs: Vec::new(),
             request,
         }
+    }
+
+    /// Goes on in a new sequence, after it lost its own. A search starts over, as it has told nothing yet.
+    pub fn restart(&mut self, cursor: Cursor) {
+        let Request { prompt, rules, .. } = &self.request;
+        (self.cursor, self.is_paused) = (cursor, false);
+        self.unencoded = if rules.start.is_some() { prompt.len() } else { 0 };
+        self.search.iter_mut().for_each(|search| *search = BeamSearch::new(&self.seen, rules.guide(prompt)));
     }
 
     pub fn tokens(&self) -> &[u32] {
@@ -122,7 +156,11 @@ impl<'m> Answer<'m> {
         if self.awaits(position, id) && self.search.is_some() {
             self.take_beam_logits(0, logits, processors);
         } else if self.awaits(position, id) {
-            let scores = processors.apply(rules, History { prompt, seen: &self.seen }, logits, 0.0);
+            let mask = match self.guide.as_mut().map(Guide::mask).transpose() {
+                Ok(mask) => mask,
+                Err(error) => return self.fail(error),
+            };
+            let scores = processors.apply(rules, History { prompt, seen: &self.seen }, logits, 0.0, mask.as_ref());
             let id = sampler.choose(scores, options, &mut self.random);
             self.logprobs.extend(options.logprobs.map(|top| Logprob::new(id, logits, top)));
             self.accept(id);
@@ -134,7 +172,7 @@ impl<'m> Answer<'m> {
     /// Takes the logits that follow a beam.
     pub fn take_beam_logits(&mut self, beam: usize, logits: &[f32], processors: &mut Processors) {
         let (Request { prompt, rules, .. }, search) = (&self.request, self.search.as_mut().expect("it has beams"));
-        search.take_logits(beam, logits, History { prompt, seen: &self.seen }, rules, processors);
+        search.take_logits(beam, logits, prompt, rules, processors);
     }
 
     /// Ends a step that did not fail, and takes back the draft tokens that were rejected.
@@ -144,11 +182,33 @@ impl<'m> Answer<'m> {
             return;
         }
         self.runs_alone = false;
-        let start = History { prompt: &self.request.prompt, seen: &self.seen };
-        if let Some(winner) = search.advance(session, self.cursor.sequence, start, &self.request.rules) {
-            winner.seen[self.span.start..].iter().for_each(|&id| self.accept(id));
-            self.logprobs = winner.logprobs;
+        match search.advance(session, self.cursor.sequence, &self.request.prompt, &self.request.rules) {
+            Some(Ok(paths)) => {
+                let n_best = self.request.rules.options.n_best;
+                self.beams =
+                    paths.iter().take(n_best).filter(|_| n_best > 1).map(|path| self.hypothesis(path)).collect();
+                self.follow(&paths[0]);
+            }
+            Some(Err(error)) => self.fail(error),
+            None => {}
         }
+    }
+
+    /// Takes all the tokens of a beam.
+    fn follow(&mut self, path: &Path) {
+        path.seen[self.span.start..].iter().for_each(|&id| self.accept(id));
+        self.logprobs.clone_from(&path.logprobs);
+    }
+
+    fn hypothesis(&self, path: &Path) -> Hypothesis {
+        let mut answer = Self::new(self.request.clone(), Cursor::new(Sequence(0), 0));
+        answer.follow(path);
+        let Completion { tokens, text, reasoning, tool_calls, finish_reason, logprobs, .. } = answer.into_completion();
+        Hypothesis { tokens, text, reasoning, tool_calls, finish_reason, logprobs, score: path.score }
+    }
+
+    fn fail(&mut self, error: Diagnostic) {
+        (self.failure, self.finish) = (Some(error), Some(FinishReason::Interrupted));
     }
 
     /// Takes back a step that failed, which may have left anything in the positions after the first `fed`.
@@ -158,9 +218,17 @@ impl<'m> Answer<'m> {
     }
 
     pub fn accept(&mut self, id: u32) {
+        let step: Result<Step> = match &mut self.guide {
+            Some(guide) => guide.advance(id),
+            None => Ok(if self.request.rules.end_tokens.contains(&id) { Step::Ends } else { Step::Continues }),
+        };
+        let step = match step {
+            Ok(step) => step,
+            Err(error) => return self.fail(error),
+        };
         self.seen.push(id);
         self.runs_alone = false;
-        if self.request.rules.end_tokens.contains(&id) || self.text.as_mut().is_some_and(|text| text.push(id)) {
+        if step == Step::Ends || self.text.as_mut().is_some_and(|text| text.push(id)) || step == Step::Completes {
             self.finish = Some(FinishReason::Stop);
         } else if self.seen.len() == self.span.end {
             self.finish = Some(FinishReason::Length);
@@ -176,11 +244,12 @@ impl<'m> Answer<'m> {
         if reported >= self.reported {
             return None;
         }
-        let (reasoning, text) = self.text.as_mut().map(Detokenizer::release).unwrap_or_default();
+        let Parts { reasoning, text, calls } = self.text.as_mut().map(Detokenizer::release).unwrap_or_default();
         Some(Delta {
             tokens: &self.seen[self.span.start + reported..],
             text,
             reasoning,
+            tool_calls: calls,
             logprobs: self.logprobs.get(reported..).unwrap_or_default(),
             prompt_logprobs: if reported == 0 { &self.prompt_logprobs } else { &[] },
         })
@@ -188,15 +257,21 @@ impl<'m> Answer<'m> {
 
     pub fn into_completion(self) -> Completion {
         let tokens = self.tokens().to_vec();
-        let (reasoning, text) = self.text.map(Detokenizer::finish).unzip();
+        let has_text = self.text.is_some();
+        let Parts { reasoning, text, calls } = self.text.map(Detokenizer::finish).unwrap_or_default();
         Completion {
             tokens,
-            prompt_tokens: self.request.prompt,
-            text,
-            reasoning: reasoning.flatten(),
-            finish_reason: self.finish.unwrap_or(FinishReason::Interrupted),
+            prompt_tokens: self.request.prompt.to_vec(),
+            text: has_text.then_some(text),
+            reasoning,
+            finish_reason: match self.finish {
+                Some(FinishReason::Stop) if !calls.is_empty() => FinishReason::ToolCalls,
+                other => other.unwrap_or(FinishReason::Interrupted),
+            },
+            tool_calls: calls,
             logprobs: self.logprobs,
             prompt_logprobs: self.prompt_logprobs,
+            beams: self.beams,
         }
     }
 }

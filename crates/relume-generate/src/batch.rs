@@ -76,8 +76,9 @@ impl<'m> Batch<'m> {
 
     /// Gives each decoding answer its token, and divides the prefill budget among the others.
     fn schedule(&mut self, answers: &[Answer<'_>]) {
-        let isolated = answers.iter().position(|answer| answer.runs_alone);
-        let chosen = (0..answers.len()).filter(|&index| isolated.is_none_or(|isolated| index == isolated));
+        let active = || (0..answers.len()).filter(|&index| !answers[index].is_paused);
+        let isolated = active().find(|&index| answers[index].runs_alone);
+        let chosen = active().filter(|&index| isolated.is_none_or(|isolated| index == isolated));
         self.scheduled.clear();
         self.scheduled.extend(chosen.map(|answer| Scheduled { answer, tokens: 0, fed: answers[answer].cursor.fed }));
 
@@ -182,7 +183,7 @@ impl<'m> Batch<'m> {
                 continue;
             }
             let ends_prompt = end == answer.span.start && answer.tokens().is_empty();
-            if ends_prompt && session.is_recurrent() && prefix_cache.keeps(&answer.request) {
+            if ends_prompt && session.is_recurrent() && prefix_cache.shares(&answer.request) {
                 // The state before the prompt's last token is what the same prompt can start from.
                 if first + 1 == end { prefix_cache.keep_copy(session, answer)? } else { end -= 1 }
             }

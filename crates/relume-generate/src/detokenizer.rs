@@ -2,12 +2,32 @@
 
 use relume_text::{ReasoningSplitter, TextStream, Tokenizer};
 
+use crate::tools::CallParser;
+use crate::{ToolCall, ToolCallDelta};
+
+/// What is dropped before the first word.
+#[derive(Clone, Copy)]
+pub enum Trim {
+    Nothing,
+    OneSpace,
+    Spaces,
+}
+
+/// The parts of an answer: all of each, or what is new.
+#[derive(Default)]
+pub struct Parts<Reasoning, Text, Calls> {
+    pub reasoning: Reasoning,
+    pub text: Text,
+    pub calls: Calls,
+}
+
 pub struct Detokenizer<'a> {
     tokenizer: &'a Tokenizer,
     stream: TextStream<'a>,
     stops: Vec<String>,
-    /// Whether spaces before the first word are dropped.
-    trims: bool,
+    trim: Trim,
+    /// The special tokens that count as text.
+    pub shown: Vec<(u32, String)>,
     text: String,
     /// How much has been handed out. What could still become a stop string is held back.
     released: usize,
@@ -18,39 +38,54 @@ pub struct Detokenizer<'a> {
     splitter: Option<ReasoningSplitter>,
     /// Takes the text as it comes, to tell where the answer starts: a stop string does not end the reasoning.
     lookahead: Option<ReasoningSplitter>,
+    /// Takes what follows the reasoning, if there are tools.
+    pub calls: Option<CallParser>,
 }
 
 impl<'a> Detokenizer<'a> {
-    /// The text of what follows the ids `context`, with room for so many `tokens`.
-    pub fn new(tokenizer: &'a Tokenizer, context: &[u32], stops: Vec<String>, trims: bool, tokens: usize) -> Self {
-        let (stream, text) = (tokenizer.stream(context), String::with_capacity(8 * tokens));
+    /// With room for so many `tokens`.
+    pub fn new(
+        tokenizer: &'a Tokenizer,
+        stream: TextStream<'a>,
+        stops: Vec<String>,
+        trim: Trim,
+        tokens: usize,
+    ) -> Self {
         Self {
             tokenizer,
             stream,
             stops,
-            trims,
-            text,
+            trim,
+            shown: Vec::new(),
+            text: String::with_capacity(8 * tokens),
             released: 0,
             specials: Vec::new(),
             is_closed: false,
             splitter: None,
             lookahead: None,
+            calls: None,
         }
     }
 
-    /// Keeps the reasoning apart from the answer to a chat's `prompt`.
-    pub fn splitting_reasoning(self, prompt: &[u32]) -> Self {
-        // Enough for `<think>` and a line end, a byte to a token.
-        const PROMPT_END: usize = 10;
-        let prompt_end = self.tokenizer.decode(&prompt[prompt.len().saturating_sub(PROMPT_END)..]);
-        let new = || Some(ReasoningSplitter::new(&prompt_end));
-        Self { splitter: new(), lookahead: new().filter(|_| !self.stops.is_empty()), ..self }
+    /// Keeps the reasoning apart from the answer to a chat's prompt, which ends with this text.
+    pub fn split_reasoning(&mut self, prompt_end: &str) {
+        let new = || Some(ReasoningSplitter::new(prompt_end));
+        (self.splitter, self.lookahead) = (new(), new().filter(|_| !self.stops.is_empty()));
     }
 
     /// Returns whether a stop string has come.
     pub fn push(&mut self, id: u32) -> bool {
-        let (new, before) = (self.stream.push(id), self.text.len());
-        self.text.push_str(if self.trims && self.text.is_empty() { new.trim_start_matches(' ') } else { new });
+        let shown = self.shown.iter().find(|(special, _)| *special == id);
+        let (new, before) = (shown.map_or(self.stream.push(id), |(_, text)| text), self.text.len());
+        let kept = match self.trim {
+            Trim::Nothing => new,
+            Trim::OneSpace => new.strip_prefix(' ').unwrap_or(new),
+            Trim::Spaces => new.trim_start_matches(' '),
+        };
+        self.text.push_str(kept);
+        if !kept.is_empty() || (matches!(self.trim, Trim::OneSpace) && !new.is_empty()) {
+            self.trim = Trim::Nothing;
+        }
         if new.is_empty() && !self.stops.is_empty() {
             self.note_special(id);
         }
@@ -106,8 +141,8 @@ impl<'a> Detokenizer<'a> {
         }
     }
 
-    /// The reasoning and the answer that have become certain since the last call.
-    pub fn release(&mut self) -> (&str, &str) {
+    /// What has become certain since the last call.
+    pub fn release(&mut self) -> Parts<&str, &str, &[ToolCallDelta]> {
         let (start, new) = (self.released, &self.text[self.released..]);
         let may_stop = |&index: &usize| self.stops.iter().any(|stop| stop.starts_with(&new[index..]));
         let plain = new.char_indices().map(|(index, _)| index).find(may_stop).map(|index| start + index);
@@ -115,13 +150,19 @@ impl<'a> Detokenizer<'a> {
         self.released = held.filter(|_| !self.is_closed).unwrap_or(self.text.len());
         self.specials.retain(|&(offset, _)| held.is_some_and(|held| offset >= held));
         let certain = &self.text[start..self.released];
-        self.splitter.as_mut().map_or(("", certain), |splitter| splitter.push(certain, self.is_closed))
+        let is_last = self.is_closed;
+        let (reasoning, text) =
+            self.splitter.as_mut().map_or(("", certain), |splitter| splitter.push(certain, is_last));
+        let (text, calls) = self.calls.as_mut().map_or((text, &[][..]), |parser| parser.push(text, is_last));
+        Parts { reasoning, text, calls }
     }
 
     /// All the reasoning, if there was any, and the whole answer.
-    pub fn finish(mut self) -> (Option<String>, String) {
+    pub fn finish(mut self) -> Parts<Option<String>, String, Vec<ToolCall>> {
         self.close();
         self.release();
-        self.splitter.map_or((None, self.text), ReasoningSplitter::finish)
+        let (reasoning, text) = self.splitter.map_or((None, self.text), ReasoningSplitter::finish);
+        let (text, calls) = self.calls.map_or((text, Vec::new()), CallParser::finish);
+        Parts { reasoning, text, calls }
     }
 }

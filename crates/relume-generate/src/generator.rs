@@ -4,7 +4,10 @@ use relume_diagnostic::{Diagnostic, Result, command, config_field, message};
 use relume_models::{Cancellation, Facts, Kind, LanguageModel};
 use relume_text::Tokenizer;
 
+use crate::GenerateOptions;
 use crate::config::GenerationConfig;
+use crate::constraint::LazyVocabulary;
+use crate::rules::Rules;
 use crate::speculation::Speculation;
 
 /// The parts of a loaded model that generation uses.
@@ -18,6 +21,8 @@ pub struct Generator<'m> {
     pub config: std::result::Result<&'m GenerationConfig, &'m Diagnostic>,
     /// The text that ends the assistant's turn in a chat, where no token does.
     pub chat_stop: Option<&'static str>,
+    /// Its tokens as constraints need them.
+    pub constraint_vocabulary: &'m LazyVocabulary,
     /// Where draft tokens come from, if decoding is speculative.
     pub speculation: Option<&'m Speculation>,
     /// Is asked before each pass whether to give up.
@@ -25,6 +30,11 @@ pub struct Generator<'m> {
 }
 
 impl Generator<'_> {
+    /// Whether the options suit the model. Their grammar is compiled now, and not again when they are used.
+    pub fn check_options(self, options: &GenerateOptions) -> Result<()> {
+        Rules::new(self, options).map(drop)
+    }
+
     /// The id that the decoder is fed first, if prompts go to an encoder. Fails if there is no decoder.
     pub fn decoder_start(&self) -> Result<Option<u32>> {
         match self.network.facts().kind {

@@ -6,7 +6,6 @@ use std::ops::ControlFlow;
 
 use relume_diagnostic::Result;
 
-use crate::rules::Rules;
 use crate::{Completion, Delta, GenerateOptions, Generator, Progress, Scheduler, SchedulerOptions, Ticket, check_ids};
 
 /// Prompts are sorted by length within runs of so many batches, so that the first answers need not wait for the last.
@@ -14,7 +13,12 @@ const SORTED_BATCHES: usize = 8;
 
 /// Options with no chunked prefill, which only serves latency.
 pub fn offline(batch: usize, cached_tokens: usize) -> SchedulerOptions {
-    SchedulerOptions { batch: batch.try_into().unwrap_or(NonZeroUsize::MIN), chunk: NonZeroUsize::MAX, cached_tokens }
+    SchedulerOptions {
+        batch: batch.try_into().unwrap_or(NonZeroUsize::MIN),
+        chunk: NonZeroUsize::MAX,
+        cached_tokens,
+        cache_bytes: None,
+    }
 }
 
 /// A step for a caller to whom one request's failure is the end of all.
@@ -61,7 +65,7 @@ impl Generator<'_> {
         batch: NonZeroUsize,
         mut on_answer: impl FnMut(Completion) -> ControlFlow<()>,
     ) -> Result<()> {
-        Rules::new(self, options)?;
+        self.check_options(options)?;
         prompts.iter().try_for_each(|prompt| check_ids(self.network.facts(), "a prompt", prompt))?;
 
         let mut order: Vec<usize> = (0..prompts.len()).collect();

@@ -3,6 +3,7 @@ use std::str::FromStr;
 use relume_diagnostic::{Diagnostic, Message, Result, message, setting};
 
 use crate::config::GenerationConfig;
+use crate::{Constraint, Tools};
 
 /// How to choose tokens, and when to stop. The default is greedy.
 ///
@@ -44,6 +45,9 @@ pub struct GenerateOptions {
     /// Above 1, searches with so many beams, as transformers does. By default 0: the checkpoint's `num_beams` unless
     /// the answer is sampled, or 1.
     pub beams: usize,
+    /// How many of the search's answers are given, in [`Completion::beams`](crate::Completion::beams). Unless `beams` is
+    /// set, there are at least as many beams.
+    pub n_best: usize,
     /// A finished beam's log-likelihood is divided by its length to this power. By default [`Self::UNSET`]: the
     /// checkpoint's, or 1.
     pub length_penalty: f32,
@@ -58,6 +62,12 @@ pub struct GenerateOptions {
     /// The prompt is from `Model::encode_chat`, so the answer is a text of its own, which
     /// ends with the assistant's turn.
     pub chat: bool,
+    /// That prompt ends within the assistant's message, as its conversation had `continue_final_message`.
+    pub continue_final_message: bool,
+    /// What the answer must satisfy. It overrules any rule that would leave it no token.
+    pub constraint: Option<Constraint>,
+    /// The functions that the answer to a chat may call.
+    pub tools: Option<Tools>,
     /// Gives each token of the answer a [`Logprob`](crate::Logprob), with so many of the likeliest tokens at its place.
     pub logprobs: Option<usize>,
     /// Does so for the prompt too, from its second token. Not for T5, whose decoder never sees the prompt.
@@ -81,12 +91,16 @@ impl Default for GenerateOptions {
             logit_bias: Vec::new(),
             seed: None,
             beams: 0,
+            n_best: 1,
             length_penalty: Self::UNSET,
             early_stopping: None,
             stop: Vec::new(),
             ignore_eos: false,
             ignore_generation_config: false,
             chat: false,
+            continue_final_message: false,
+            constraint: None,
+            tools: None,
             logprobs: None,
             prompt_logprobs: false,
         }
@@ -151,6 +165,13 @@ impl GenerateOptions {
                 self.beams <= 1 || self.sampling_temperature().is_none(),
                 "does not sample; drop it or the sampling options",
             ),
+            ("n_best", (1..=MAX_BEAMS).contains(&self.n_best), "must be from 1 to 256"),
+            ("n_best", self.beams == 0 || self.n_best <= self.beams, "may be at most the number of beams"),
+            (
+                "n_best",
+                self.n_best == 1 || self.sampling_temperature().is_none(),
+                "is for beams, which do not sample; drop it or the sampling options",
+            ),
             ("length_penalty", given(self.length_penalty).is_none_or(f32::is_finite), "must be a number"),
             ("stop", self.stop.iter().all(|stop| !stop.is_empty()), "must not be empty"),
         ];
@@ -170,6 +191,12 @@ impl GenerateOptions {
         if let Some((name, _, other)) = needs.into_iter().find(|(_, holds, _)| !holds) {
             return fault(name, message!("needs {}", setting(other)));
         }
+        if let Some(name) = self.constraint.as_ref().map(Constraint::setting).filter(|_| !self.stop.is_empty()) {
+            return fault("stop", message!("could cut an answer that {} has not finished; drop one", setting(name)));
+        }
+        if self.ignore_eos && (self.constraint.is_some() || self.tools.is_some()) {
+            return fault("ignore_eos", "cannot apply with a constraint or with tools, which end the answer".into());
+        }
         if self.min_tokens > Some(self.max_tokens) {
             return fault("min_tokens", message!("is more than {}", setting("max_tokens").to(self.max_tokens)));
         }
@@ -181,6 +208,7 @@ impl GenerateOptions {
         let mut options = self.clone();
         if self.beams == 0 {
             options.beams = config.num_beams.filter(|_| self.sampling_temperature().is_none()).unwrap_or(1);
+            options.beams = options.beams.max(self.n_best.min(MAX_BEAMS));
         }
         options.check()?;
         options.repetition_penalty = given(self.repetition_penalty).or(config.repetition_penalty).unwrap_or(1.0);
@@ -188,7 +216,7 @@ impl GenerateOptions {
         options.early_stopping = self.early_stopping.or(config.early_stopping);
         options.no_repeat_ngram_size = self.no_repeat_ngram_size.or(config.no_repeat_ngram_size);
         options.min_tokens = self.min_tokens.or(config.min_new_tokens);
-        if self.stop.is_empty() {
+        if self.stop.is_empty() && self.constraint.is_none() {
             options.stop.clone_from(&config.stop_strings);
         }
         Ok(options)

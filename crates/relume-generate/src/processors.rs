@@ -1,5 +1,7 @@
 //! transformers' logits processors: the penalties, bans and forced tokens that come before a token is chosen.
 
+use llguidance::toktrie::SimpleVob;
+
 use crate::log_sum_exp;
 use crate::rules::Rules;
 
@@ -22,13 +24,15 @@ pub struct Processors {
 }
 
 impl Processors {
-    /// Returns the scores to choose from: `logits - offset` after every rule, in transformers' order.
+    /// Returns the scores to choose from: `logits - offset` after every rule, in transformers' order, and last
+    /// the `mask` of a constraint.
     pub fn apply(
         &mut self,
         rules: &Rules<'_>,
         History { prompt, seen }: History<'_>,
         logits: &[f32],
         offset: f64,
+        mask: Option<&SimpleVob>,
     ) -> &[f32] {
         let (options, config, opening) = (&rules.options, rules.config, rules.opening(prompt).len());
         let answer = &seen[opening..];
@@ -90,11 +94,28 @@ impl Processors {
         }
         self.force(config.forced_decoder_ids.get(&seen.len()).map_or(&[], Option::as_slice));
 
+        if let Some(mask) = mask
+            && !self.keep_only(mask)
+        {
+            self.scores.iter_mut().zip(logits).for_each(|(score, &logit)| *score = (f64::from(logit) - offset) as f32);
+            self.keep_only(mask);
+        }
+
         if config.renormalize_logits {
             let total = log_sum_exp(&self.scores) as f32;
             self.scores.iter_mut().filter(|score| score.is_finite()).for_each(|score| *score -= total);
         }
         &self.scores
+    }
+
+    /// Bans what is not in the mask, and returns whether any token is left.
+    fn keep_only(&mut self, mask: &SimpleVob) -> bool {
+        for (scores, &bits) in self.scores.chunks_mut(u32::BITS as usize).zip(mask.as_slice()) {
+            for (bit, score) in scores.iter_mut().enumerate() {
+                *score = if bits >> bit & 1 == 1 { *score } else { BANNED };
+            }
+        }
+        self.scores.iter().any(|&score| score > f32::MIN)
     }
 
     fn change_once(&mut self, ids: &[u32], change: impl Fn(f32) -> f32) {

@@ -10,8 +10,8 @@ use crate::GenerateOptions;
 const NEGLIGIBLE: f32 = 1e-12;
 
 /// The random numbers of one answer.
-pub fn random_source(options: &GenerateOptions) -> Rand64 {
-    Rand64::new(options.seed.unwrap_or_else(|| RandomState::new().hash_one(0)).into())
+pub fn random_source(seed: Option<u64>) -> Rand64 {
+    Rand64::new(seed.unwrap_or_else(|| RandomState::new().hash_one(0)).into())
 }
 
 /// Working memory, which every row of a batch shares.

@@ -59,8 +59,13 @@ impl Backend for Gpu {
         cache.release(slot);
     }
 
-    fn copy_slot(&self, cache: &mut Cache, from: usize, to: usize, positions: usize) {
-        self.copy_pages(cache, from, to, positions);
+    fn fork_slot(&self, cache: &mut Cache, from: usize, to: usize, room: Capacity) -> Result<()> {
+        cache.share(from, to, room.held);
+        self.make_room(cache, to, room).inspect_err(|_| cache.release(to))
+    }
+
+    fn cached_positions(&self, cache: &Cache) -> usize {
+        cache.positions()
     }
 
     fn write(&self, values: &[f32], width: usize, out: &mut Buffer) {

@@ -1,6 +1,6 @@
 //! Attention's keys and values. Sequences take pages from a shared stock as they grow, so that one dispatch serves a
-//! whole batch and nothing is set aside for an answer that may never come. A layer larger than a binding is split by
-//! heads.
+//! whole batch and nothing is set aside for an answer that may never come. Forks share their whole pages. A layer larger
+//! than a binding is split by heads.
 
 use std::ops::Range;
 
@@ -60,13 +60,15 @@ pub struct Cache {
     free: Vec<u32>,
     /// Free or not.
     pages: usize,
+    /// For each page, the slots that have it.
+    users: Vec<u32>,
     pub(crate) layers: Vec<Vec<Piece>>,
 }
 
 impl Cache {
     pub(crate) fn new(shape: CacheShape, exact: bool) -> Self {
         let entries = Entries { head_size: shape.head_size, are_halves: shape.compact && !exact };
-        Self { shape, entries, slots: Vec::new(), free: Vec::new(), pages: 0, layers: Vec::new() }
+        Self { shape, entries, slots: Vec::new(), free: Vec::new(), pages: 0, users: Vec::new(), layers: Vec::new() }
     }
 
     pub(crate) fn pages(&self, slot: usize) -> &[u32] {
@@ -85,15 +87,31 @@ impl Cache {
     pub(crate) fn release(&mut self, slot: usize) {
         self.truncate(slot, 0);
         if self.free.len() == self.pages {
-            (self.free, self.pages, self.layers) = Default::default();
+            (self.free, self.pages, self.users, self.layers) = Default::default();
         }
+    }
+
+    pub(crate) fn positions(&self) -> usize {
+        (self.pages - self.free.len()) * PAGE
+    }
+
+    /// Gives the slot `to` the very pages that hold the first `positions` of `from`.
+    pub(crate) fn share(&mut self, from: usize, to: usize, positions: usize) {
+        self.truncate(to, 0);
+        let mut slot = self.slots[from].clone();
+        slot.pages.truncate(positions.div_ceil(PAGE));
+        slot.pages.iter().for_each(|&page| self.users[page as usize] += 1);
+        self.slots[to] = slot;
     }
 
     /// Frees all but the first so many positions of a slot.
     fn truncate(&mut self, slot: usize, positions: usize) {
         self.slots.resize(self.slots.len().max(slot + 1), Slot::default());
         let slot = &mut self.slots[slot];
-        self.free.extend(slot.pages.drain(positions.div_ceil(PAGE).min(slot.pages.len())..).rev());
+        for page in slot.pages.drain(positions.div_ceil(PAGE).min(slot.pages.len())..).rev() {
+            self.users[page as usize] -= 1;
+            self.free.extend((self.users[page as usize] == 0).then_some(page));
+        }
         if positions == 0 {
             (slot.expected, slot.refused) = (0, None);
         }
@@ -105,7 +123,24 @@ impl Gpu {
         check_head_size(cache.shape.head_size)?;
         cache.truncate(slot, room.held);
         cache.slots[slot].expected = room.possible.min(room.certain + FORESIGHT).div_ceil(PAGE);
-        self.extend(cache, slot, room.certain).map_err(|bytes| self.full(bytes))
+        let outcome = self.unshare(cache, slot, room.held).and_then(|()| self.extend(cache, slot, room.certain));
+        outcome.map_err(|bytes| self.full(bytes))
+    }
+
+    /// Gives a slot that ends at `position` a copy of its last page, if that is unfinished and another slot has it too.
+    fn unshare(&self, cache: &mut Cache, slot: usize, position: usize) -> std::result::Result<(), usize> {
+        let index = position / PAGE;
+        let Some(&page) = cache.pages(slot).get(index).filter(|&&page| cache.users[page as usize] > 1) else {
+            return Ok(());
+        };
+        self.extend(cache, slot, (index + 2) * PAGE)?;
+        cache.slots[slot].pages.remove(index);
+        cache.users[page as usize] -= 1;
+        let pair = [[page, cache.pages(slot)[index]]];
+        for piece in cache.layers.iter().flatten() {
+            self.duplicate(&piece.memory, &pair, piece.heads.len() * cache.entries.page_words());
+        }
+        Ok(())
     }
 
     /// Gives a slot pages for so many positions, or says how many bytes were refused.
@@ -113,10 +148,14 @@ impl Gpu {
         let wanted = positions.div_ceil(PAGE).saturating_sub(cache.slots[slot].pages.len());
         if wanted > cache.free.len() {
             let least = cache.pages + wanted - cache.free.len();
-            let expected = cache.slots.iter().map(|slot| slot.expected.max(slot.pages.len())).sum();
+            let to_come: usize = cache.slots.iter().map(|slot| slot.expected.saturating_sub(slot.pages.len())).sum();
+            let expected = cache.pages - cache.free.len() + to_come;
             self.grow(cache, least.max(expected).max(cache.pages * 3 / 2)).or_else(|_| self.grow(cache, least))?;
         }
-        cache.slots[slot].pages.extend(cache.free.drain(cache.free.len() - wanted..).rev());
+        for page in cache.free.drain(cache.free.len() - wanted..).rev() {
+            cache.users[page as usize] = 1;
+            cache.slots[slot].pages.push(page);
+        }
         Ok(())
     }
 
@@ -145,18 +184,8 @@ impl Gpu {
         }
         cache.free.splice(..0, (cache.pages as u32..pages as u32).rev());
         cache.pages = pages;
+        cache.users.resize(pages, 0);
         Ok(())
-    }
-
-    pub(crate) fn copy_pages(&self, cache: &mut Cache, from: usize, to: usize, positions: usize) {
-        if let Some(bytes) = cache.refused(from).or_else(|| self.extend(cache, to, positions).err()) {
-            return cache.spoil(to, bytes);
-        }
-        let pairs = cache.pages(from).iter().zip(cache.pages(to)).take(positions.div_ceil(PAGE));
-        let pairs = Vec::from_iter(pairs.map(|(&from, &to)| [from, to]));
-        for piece in cache.layers.iter().flatten() {
-            self.duplicate(&piece.memory, &pairs, piece.heads.len() * cache.entries.page_words());
-        }
     }
 }
 

@@ -4,6 +4,7 @@ mod arrays;
 mod cache;
 mod checkpoint;
 mod datasets;
+mod constraints;
 mod failure;
 mod jobs;
 mod keywords;

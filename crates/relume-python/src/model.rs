@@ -140,10 +140,9 @@ impl Model {
         self.run(py, move |model| Ok(model.encode(&text)?))
     }
 
-    fn encode_chat(&self, py: Python<'_>, turns: Vec<(String, String)>) -> PyResult<Vec<u32>> {
-        self.run(py, move |model| {
-            Ok(model.encode_chat(&Vec::from_iter(turns.iter().map(|(role, text)| (&**role, &**text))))?)
-        })
+    fn encode_chat(&self, messages: &Bound<'_, PyAny>, options: &Bound<'_, PyDict>) -> PyResult<Vec<u32>> {
+        let conversation = crate::constraints::conversation(messages, options)?;
+        self.run(messages.py(), move |model| Ok(model.encode_conversation(&conversation)?))
     }
 
     fn decode(&self, py: Python<'_>, ids: &Bound<'_, PyAny>) -> PyResult<String> {

@@ -85,6 +85,8 @@ pub fn generate(given: &Bound<'_, PyDict>) -> PyResult<GenerateOptions> {
         options.logit_bias = keywords.take::<BTreeMap<_, _>>("logit_bias")?.into_iter().flatten().collect();
         keywords.set("seed", &mut options.seed)?;
         options.beams = keywords.take("beams")?.map_or(options.beams, NonZeroUsize::get);
+        keywords.set("n_best", &mut options.n_best)?;
+        crate::constraints::read(keywords, options)?;
         keywords.set("length_penalty", &mut options.length_penalty)?;
         if let Some(when) = keywords.take::<Bound<'_, PyAny>>("early_stopping")? {
             options.early_stopping = Some(when.str()?.to_cow()?.to_lowercase().parse().map_err(Failure::from)?);

@@ -5,8 +5,8 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
-use relume::{Completion, Delta, GenerateOptions, Logprob};
+use pyo3::types::{PyDict, PyList};
+use relume::{Completion, Delta, GenerateOptions, Logprob, ToolCallDelta};
 use serde::Serialize;
 
 use crate::failure::{Failure, Outcome};
@@ -22,6 +22,7 @@ struct Added<'a> {
     tokens: &'a [u32],
     text: &'a str,
     reasoning: &'a str,
+    tool_calls: &'a [ToolCallDelta],
     logprobs: &'a [Logprob],
 }
 
@@ -33,8 +34,8 @@ struct Writer {
 
 impl Writer {
     fn write(self, answer: impl FnOnce(&mut dyn FnMut(Delta<'_>) -> ControlFlow<()>) -> Outcome<Completion>) {
-        let mut on_delta = |Delta { tokens, text, reasoning, logprobs, .. }: Delta<'_>| {
-            let _ = self.pieces.send(Ok((false, json(&Added { tokens, text, reasoning, logprobs }))));
+        let mut on_delta = |Delta { tokens, text, reasoning, tool_calls, logprobs, .. }: Delta<'_>| {
+            let _ = self.pieces.send(Ok((false, json(&Added { tokens, text, reasoning, tool_calls, logprobs }))));
             ControlFlow::Continue(())
         };
         let _ = self.pieces.send(guarded(|| Ok((true, json(&answer(&mut on_delta)?)))));
@@ -96,7 +97,8 @@ pub struct Chat(ProcessLocal<Sender<Turn>>);
 #[pymethods]
 impl Chat {
     #[new]
-    fn new(py: Python<'_>, model: &Model, system: Option<String>) -> PyResult<Self> {
+    fn new(py: Python<'_>, model: &Model, system: Option<String>, options: &Bound<'_, PyDict>) -> PyResult<Self> {
+        let variables = crate::constraints::conversation(PyList::empty(py).as_any(), options)?.chat_template_kwargs;
         let stop = Arc::new(Mutex::new(Cancellation::default()));
         let of_this_turn = stop.clone();
         let model_for_chat = model.language()?.interruptible(move || lock(&of_this_turn).is_set());
@@ -106,6 +108,7 @@ impl Chat {
                 Ok(chat) => chat,
                 Err(failure) => return drop(started.send(failure)),
             };
+            chat.set_chat_template_kwargs(variables);
             drop(started);
             for turn in queue {
                 match turn {

@@ -5,7 +5,7 @@ use relume_formats::StoredTensor;
 use relume_tensor::Tensor;
 use serde::Serialize;
 
-/// A summary of a tensor's values. All but the counts are over the finite ones.
+/// A summary of a tensor's values. All but the counts are over the finite ones, and NaN if there are none.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 #[allow(missing_docs)]
@@ -45,7 +45,7 @@ impl Statistics {
         });
         let finite = tensor.elements() as u64 - result.nan - result.infinite;
         if finite == 0 {
-            return Self { min: 0.0, max: 0.0, ..result };
+            return Self { min: f32::NAN, max: f32::NAN, mean: f64::NAN, standard_deviation: f64::NAN, ..result };
         }
         result.mean = sum / finite as f64;
         result.standard_deviation = (squares / finite as f64 - result.mean.powi(2)).max(0.0).sqrt();

@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use relume::{ErrorKind, Message, Subject, message};
 use serde_json::{Value, json};
 
-use crate::wording::{ForClients, is_request_field};
+use crate::wording::{ForClients, request_field};
 
 #[derive(Clone, Debug)]
 pub struct Failure {
@@ -60,6 +60,11 @@ impl Failure {
         Self { code: Some(code), ..self }
     }
 
+    /// What the metrics and the log call an answer that it ends.
+    pub fn end(&self) -> &'static str {
+        if self.status == StatusCode::GATEWAY_TIMEOUT { "timeout" } else { "error" }
+    }
+
     pub fn for_openai(&self) -> Value {
         let kind = match self.status.as_u16() {
             429 => "rate_limit_error",
@@ -73,7 +78,7 @@ impl Failure {
 impl From<relume::Error> for Failure {
     fn from(error: relume::Error) -> Self {
         let param = match error.subject() {
-            Some(Subject::Setting(setting)) if is_request_field(setting.name()) => Some(setting.name().into()),
+            Some(Subject::Setting(setting)) => request_field(setting.name()).map(String::from),
             _ => None,
         };
         let failure = match error.kind() {

@@ -9,6 +9,7 @@ mod failure;
 pub mod fuzz;
 mod guard;
 mod listen;
+mod log;
 mod metrics;
 mod openai;
 mod options;
@@ -28,7 +29,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-pub use self::options::{History, PolicyOptions, ServerOptions};
+pub use self::options::{History, LogWriter, PolicyOptions, ServerOptions};
 use self::shared::{Phase, Shared};
 
 /// How long the answers under way have to finish, once the server is told to stop.
@@ -61,7 +62,7 @@ impl Server {
         let mut builder = Builder::new_multi_thread();
         let runtime = builder.worker_threads(1).max_blocking_threads(BLOCKING_THREADS).enable_all().build()?;
         let address = listener.local_addr()?;
-        let shared = Arc::new(Shared::new(options, address, &served));
+        let shared = Arc::new(Shared::new(options, address, &served)?);
         let router = routes::router(&shared, served)?;
         listener.set_nonblocking(true)?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
@@ -101,6 +102,7 @@ impl Server {
         });
         shared.enter(Phase::Ending);
         runtime.shutdown_timeout(CLOSE_TIMEOUT);
+        shared.log.flush();
     }
 }
 

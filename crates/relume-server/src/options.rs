@@ -1,6 +1,10 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use relume::{EpisodeOptions, SchedulerOptions};
+
+/// Is given each line of the log.
+pub type LogWriter = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// Who may ask, and for how much.
 #[derive(Clone)]
@@ -20,10 +24,12 @@ pub struct ServerOptions {
     pub max_body: Option<usize>,
     /// The longest that a request may take, its wait included.
     pub timeout: Duration,
-    /// How a language model's answers share it.
+    /// How a language model's answers share it. Without `cache_bytes`, that is half of the memory that is free.
     pub scheduling: SchedulerOptions,
     /// Whether a prompt may reuse the work for another client's, which tells it what that one asked.
     pub share_cache: bool,
+    /// Gets a line for each request, with none of its text. It is called on a thread of its own.
+    pub log: Option<LogWriter>,
 }
 
 impl Default for ServerOptions {
@@ -38,6 +44,7 @@ impl Default for ServerOptions {
             timeout: Duration::from_secs(600),
             scheduling: SchedulerOptions::default(),
             share_cache: false,
+            log: None,
         }
     }
 }

@@ -12,6 +12,7 @@ use axum::routing::get;
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, quoted};
+use crate::listen::Connection;
 use crate::shared::Shared;
 use crate::{Served, guard, openai, page, policy};
 
@@ -74,9 +75,13 @@ pub fn not_found(uri: &Uri, known: &str) -> Failure {
     Failure::new(StatusCode::NOT_FOUND, format!("there is no route {}; {known}", quoted(uri.path())))
 }
 
-/// Turns away who may not ask, words a failure, and counts the request.
-async fn middleware(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
+/// Turns away who may not ask, words a failure, and counts and logs the request.
+async fn middleware(State(shared): State<Arc<Shared>>, mut request: Request, next: Next) -> Response {
     let route = request.extensions().get::<MatchedPath>().cloned();
+    let route = route.as_ref().map_or("other", MatchedPath::as_str);
+    let peer = request.extensions().get::<Arc<Connection>>().map(|connection| connection.peer);
+    let entry = shared.log.entry(peer, request.method(), route);
+    request.extensions_mut().insert(entry.clone());
     let site = guard::check_site(&shared, request.headers());
     let mut response = match (&site, guard::preflight(&request), guard::check_key(&shared, &request)) {
         (Err(failure), ..) => failure.clone().into_response(),
@@ -97,7 +102,7 @@ async fn middleware(State(shared): State<Arc<Shared>>, request: Request, next: N
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     headers.insert(header::VARY, HeaderValue::from_static("origin"));
     headers.extend(site.ok().flatten().map(|origin| (header::ACCESS_CONTROL_ALLOW_ORIGIN, origin)));
-    let route = route.as_ref().map_or("other", MatchedPath::as_str);
+    entry.outcome().status = Some(response.status());
     shared.metrics.requests.with_label_values(&[route, response.status().as_str()]).inc();
     response
 }

@@ -11,11 +11,16 @@ use relume::{message, setting};
 use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore, watch};
 
 use crate::failure::{Failure, Result};
+use crate::log::Log;
 use crate::metrics::Metrics;
 use crate::{Served, ServerOptions};
 
 /// The longest that a client may take to send a request, or may leave a reply unread.
 const IO_TIMEOUT: Duration = Duration::from_secs(30);
+/// So much of a body is always read, however many others are arriving.
+const SMALL_BODY: usize = 64 << 10;
+/// Keys and values get at least this much, even where the system says that nothing is free.
+const LEAST_CACHE_BYTES: u64 = 256_000_000;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Phase {
@@ -32,9 +37,12 @@ pub struct Shared {
     pub is_loopback: bool,
     pub max_body: usize,
     pub metrics: Metrics,
+    pub log: Log,
     /// When the server started, in seconds since 1970.
     pub started: u64,
     permits: Arc<Semaphore>,
+    /// The bytes that the bodies which are still arriving may take, beyond [`SMALL_BODY`] each.
+    uploads: Semaphore,
     /// Held by work that is not batched, which thus runs in the order of arrival.
     lock: Arc<Mutex<()>>,
     phase: watch::Sender<Phase>,
@@ -55,6 +63,14 @@ pub fn random() -> u64 {
     std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0)
 }
 
+/// Half of what is free, to this container if it has a limit. The rest is for the passes, and for other programs.
+fn default_cache_bytes() -> usize {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let in_container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
+    (system.available_memory().min(in_container) / 2).max(LEAST_CACHE_BYTES).try_into().unwrap_or(usize::MAX)
+}
+
 /// Runs work that would hold up the networking.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(Failure::internal()))
@@ -73,20 +89,24 @@ async fn holding<T: Send + 'static>(
 }
 
 impl Shared {
-    pub fn new(options: ServerOptions, address: SocketAddr, served: &Served) -> Self {
+    pub fn new(mut options: ServerOptions, address: SocketAddr, served: &Served) -> std::io::Result<Self> {
+        options.scheduling.cache_bytes.get_or_insert_with(default_cache_bytes);
         let is_policy = matches!(served, Served::Policy(..));
         let permits = options.scheduling.batch.get().saturating_add(options.queue).min(Semaphore::MAX_PERMITS);
-        Self {
+        let max_body = options.max_body.unwrap_or(if is_policy { 32 << 20 } else { 4 << 20 });
+        Ok(Self {
             is_policy,
             is_loopback: address.ip().is_loopback(),
-            max_body: options.max_body.unwrap_or(if is_policy { 32 << 20 } else { 4 << 20 }),
+            max_body,
+            log: Log::start(options.log.clone())?,
+            uploads: Semaphore::new(permits.saturating_mul(max_body).min(Semaphore::MAX_PERMITS)),
             metrics: Metrics::new(),
             started: unix_time(),
             permits: Arc::new(Semaphore::new(permits)),
             lock: Arc::default(),
             phase: watch::Sender::new(Phase::Serving),
             options,
-        }
+        })
     }
 
     pub fn enter(&self, phase: Phase) {
@@ -106,22 +126,28 @@ impl Shared {
         Ok(Permit { _permit: permit, since: Instant::now() })
     }
 
-    /// Admits a request before reading it, so that the queue bounds the memory of bodies too.
+    /// Reads a request's body, and only then admits it, so that an upload which stalls takes no place in the queue.
     pub async fn receive(&self, request: Request) -> Result<(Permit, Vec<u8>)> {
-        let permit = self.admit()?;
-        let (mut chunks, mut body) = (request.into_body().into_data_stream(), Vec::new());
+        let (since, mut chunks, mut body) = (Instant::now(), request.into_body().into_data_stream(), Vec::new());
         let read = async {
-            let mut announced = axum::body::HttpBody::size_hint(&chunks).lower();
-            while announced <= self.max_body as u64 {
-                let Some(chunk) = chunks.next().await else { return Ok(()) };
-                body.extend_from_slice(&chunk.map_err(|_| Failure::invalid("the body is cut short"))?);
-                announced = body.len() as u64;
+            let busy = || Failure::busy("too many large requests are arriving");
+            let mut memory = self.uploads.try_acquire_many(0).map_err(|_| busy())?;
+            if axum::body::HttpBody::size_hint(&chunks).lower() > self.max_body as u64 {
+                return Err(self.too_large());
             }
-            Err(self.too_large())
+            while let Some(chunk) = chunks.next().await {
+                body.extend_from_slice(&chunk.map_err(|_| Failure::invalid("the body is cut short"))?);
+                if body.len() > self.max_body {
+                    return Err(self.too_large());
+                }
+                let more = u32::try_from(body.len().saturating_sub(SMALL_BODY) - memory.num_permits()).ok();
+                memory.merge(more.and_then(|more| self.uploads.try_acquire_many(more).ok()).ok_or_else(busy)?);
+            }
+            Ok(())
         };
         let late = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time");
         tokio::time::timeout(self.io_timeout(), read).await.map_err(late)??;
-        Ok((permit, body))
+        Ok((Permit { since, ..self.admit()? }, body))
     }
 
     pub fn too_large(&self) -> Failure {

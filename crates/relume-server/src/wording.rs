@@ -4,8 +4,8 @@ use std::path::Path;
 
 use relume::Wording;
 
-/// The library's settings that a request can give, under the same names. Only the operator can give the others.
-const REQUEST_FIELDS: [&str; 22] = [
+/// The library's settings that a request can give. Only the operator can give the others.
+const REQUEST_FIELDS: [&str; 29] = [
     "max_tokens",
     "temperature",
     "top_k",
@@ -25,13 +25,22 @@ const REQUEST_FIELDS: [&str; 22] = [
     "early_stopping",
     "ignore_generation_config",
     "logprobs",
+    "json_schema",
+    "regex",
+    "choices",
+    "tools",
+    "tool_choice",
+    "chat_template_kwargs",
+    "continue_final_message",
     "pooling",
     "dataset",
     "instruction",
 ];
 
-pub fn is_request_field(setting: &str) -> bool {
-    REQUEST_FIELDS.contains(&setting)
+/// The field of a request that gives a setting, if there is one.
+pub fn request_field(setting: &str) -> Option<&str> {
+    let field = if ["json_schema", "regex", "choices"].contains(&setting) { "response_format" } else { setting };
+    REQUEST_FIELDS.contains(&setting).then_some(field)
 }
 
 /// Settings as a request's fields or the server's flags, and no path of the server's machine.
@@ -39,9 +48,9 @@ pub struct ForClients;
 
 impl Wording for ForClients {
     fn setting(&self, name: &str, value: Option<&str>) -> String {
-        let (name, joint) = match name {
-            field if is_request_field(field) => (field.into(), " = "),
-            flag => (format!("the server's --{}", flag.replace('_', "-")), " "),
+        let (name, joint) = match request_field(name) {
+            Some(field) => (field.into(), " = "),
+            None => (format!("the server's --{}", name.replace('_', "-")), " "),
         };
         value.map_or(name.clone(), |value| format!("{name}{joint}{value}"))
     }

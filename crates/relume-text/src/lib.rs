@@ -11,13 +11,14 @@ mod model;
 mod proto;
 mod read;
 mod sentinels;
+mod spelling;
 mod stream;
 mod tokenizer;
 mod unknown;
 mod vocabulary;
 mod write;
 
-pub use chat::{ChatFormat, ChatTemplate, Message, ReasoningSplitter};
+pub use chat::{ChatFormat, ChatTemplate, Conversation, Message, REASONING_TAGS, ReasoningSplitter, ToolFormat};
 pub use length::enough_for;
 pub use stream::TextStream;
 pub use tokenizer::{Style, Tokenizer, TokenizerOptions};

@@ -5,18 +5,24 @@ use std::ops::ControlFlow;
 use relume_generate::{answer, offline};
 use relume_models::Kind;
 use relume_text::{Message, Tokenizer};
+use serde_json::{Map, Value};
 
 use crate::model::as_input;
-use crate::{Completion, Delta, Error, ErrorKind, GenerateOptions, Model, Result, Scheduler, command, message};
+use crate::{
+    Completion, Conversation, Delta, Error, ErrorKind, GenerateOptions, Model, Result, Scheduler, command, message,
+    setting,
+};
 
 /// Where a model without a template starts to speak for the user.
 const NEXT_TURN: &str = "\nUser:";
+/// Is put after a message that is to be continued, to find where the template has put its end.
+const END_MARK: &str = "ContinueFromHere7c1e";
 
 /// A conversation with a model.
 pub struct Chat<'m> {
     model: &'m Model,
     scheduler: Scheduler<'m>,
-    messages: Vec<Message>,
+    conversation: Conversation,
 }
 
 impl Model {
@@ -40,8 +46,9 @@ impl Model {
         }
         self.tokenizer()?;
         let scheduler = self.scheduler(&offline(1, usize::MAX))?;
-        let messages = system.map(|content| turn("system", content)).into_iter().collect();
-        Ok(Chat { model: self, scheduler, messages })
+        let mut conversation = Conversation::default();
+        system.into_iter().for_each(|content| conversation.push("system", content));
+        Ok(Chat { model: self, scheduler, conversation })
     }
 
     /// Whether the model says how a conversation is written.
@@ -57,7 +64,9 @@ impl Model {
     /// Without a chat template, turns are written as `User:` and `Assistant:` lines. T5, which earlier turns only
     /// confuse, gets the system messages and what was said since its last answer.
     pub fn encode_chat(&self, turns: &[(&str, &str)]) -> Result<Vec<u32>> {
-        self.conversation(&Vec::from_iter(turns.iter().map(|(role, content)| turn(role, content))))
+        let mut conversation = Conversation::default();
+        turns.iter().for_each(|(role, content)| conversation.push(role, content));
+        self.encode_conversation(&conversation)
     }
 
     /// The text that ends the assistant's turn, where no token does.
@@ -68,9 +77,27 @@ impl Model {
         }
     }
 
-    fn conversation(&self, messages: &[Message]) -> Result<Vec<u32>> {
-        let context = self.context();
-        let ids = encode(self.tokenizer()?, self.has_encoder(), context, messages, true).map_err(as_input)?;
+    /// Like [`Self::encode_chat`], with tools, their calls and results, the template's own variables, or a started
+    /// answer. Give the answer's options the same [`tools`](GenerateOptions::tools) and
+    /// [`continue_final_message`](GenerateOptions::continue_final_message).
+    ///
+    /// A model whose template knows no tools is told of them in words.
+    pub fn encode_conversation(&self, conversation: &Conversation) -> Result<Vec<u32>> {
+        let (tokenizer, context, mut conversation) = (self.tokenizer()?, self.context(), conversation.normalized()?);
+        if conversation.involves_tools() && !tokenizer.template_has_tools() {
+            conversation = conversation.with_tools_as_text(self.has_encoder());
+        }
+        // An encoder reads the question, and its decoder the started answer.
+        let mut started = Vec::new();
+        if let (Kind::EncoderDecoder { start }, true) = (self.facts().kind, conversation.continue_final_message) {
+            let last = Vec::from_iter(conversation.turns().pop());
+            started.push(start);
+            started.extend(tokenizer.encode_conversation(&last, context, |last| Ok(last[0].content.clone()))?);
+            conversation.messages.pop();
+            conversation.continue_final_message = false;
+        }
+        let mut ids = write(tokenizer, self.has_encoder(), context, &conversation, true).map_err(as_input)?;
+        ids.extend(started);
         if self.has_encoder() && !self.has_chat_template() {
             return self.check("the prompt", &ids).map(|()| ids);
         }
@@ -91,22 +118,46 @@ pub(crate) fn encode(
     messages: &[Message],
     opens_answer: bool,
 ) -> Result<Vec<u32>> {
-    if let Some(template) = tokenizer.chat_template() {
-        return tokenizer.encode_conversation(messages, context, |turns| template.render(turns, opens_answer));
-    }
-    let write = |turns: &[Message]| if has_encoder { request(turns) } else { transcript(turns, opens_answer) };
-    let bare = tokenizer.encode_conversation(messages, context, write)?;
-    Ok(if bare.is_empty() { bare } else { tokenizer.with_special_tokens(&bare) })
+    write(tokenizer, has_encoder, context, &Conversation::from(messages), opens_answer)
 }
 
-fn turn(role: &str, content: &str) -> Message {
-    Message { role: role.into(), content: content.into() }
+fn write(
+    tokenizer: &Tokenizer,
+    has_encoder: bool,
+    context: usize,
+    conversation: &Conversation,
+    opens_answer: bool,
+) -> Result<Vec<u32>> {
+    let template = tokenizer.chat_template();
+    let render = |conversation: &Conversation, opens_answer| match template {
+        Some(template) => template.render_conversation(conversation, opens_answer),
+        None if has_encoder => request(&conversation.turns()),
+        None => transcript(&conversation.turns(), opens_answer),
+    };
+    let ids = tokenizer.encode_with_tools(conversation, context, |conversation| {
+        if !conversation.continue_final_message {
+            return render(conversation, opens_answer);
+        }
+        let mut marked = conversation.clone();
+        if let Some(Value::String(content)) = marked.messages.last_mut().map(|last| &mut last["content"]) {
+            content.push_str(END_MARK);
+        }
+        let lost =
+            || Error::of_setting(setting("continue_final_message"), "needs a template that writes the last message");
+        Ok(render(&marked, false)?.rsplit_once(END_MARK).ok_or_else(lost)?.0.to_owned())
+    })?;
+    Ok(if template.is_some() || ids.is_empty() { ids } else { tokenizer.with_special_tokens(&ids) })
 }
 
 impl Chat<'_> {
     /// Whether the model has a chat template. If not, turns are written as `User:` and `Assistant:` lines.
     pub fn has_template(&self) -> bool {
         self.model.has_chat_template()
+    }
+
+    /// Gives the chat template further variables, such as `enable_thinking`.
+    pub fn set_chat_template_kwargs(&mut self, variables: Map<String, Value>) {
+        self.conversation.chat_template_kwargs = variables;
     }
 
     /// Answers a message, streaming as [`Model::stream`] does. An answer that is broken off stays, as far as it got.
@@ -118,15 +169,15 @@ impl Chat<'_> {
         options: &GenerateOptions,
         on_delta: impl FnMut(Delta<'_>) -> ControlFlow<()>,
     ) -> Result<Completion> {
-        self.messages.push(turn("user", text));
-        let completion = self.answer(options, on_delta).inspect_err(|_| drop(self.messages.pop()))?;
-        self.messages.push(turn("assistant", completion.text.as_deref().unwrap_or_default()));
+        self.conversation.push("user", text);
+        let completion = self.answer(options, on_delta).inspect_err(|_| drop(self.conversation.messages.pop()))?;
+        self.conversation.push("assistant", completion.text.as_deref().unwrap_or_default());
         Ok(completion)
     }
 
     /// Forgets all but the system message.
     pub fn clear(&mut self) {
-        self.messages.retain(|message| message.role == "system");
+        self.conversation.messages.retain(|message| message["role"] == "system");
     }
 
     fn answer(
@@ -134,7 +185,11 @@ impl Chat<'_> {
         options: &GenerateOptions,
         on_delta: impl FnMut(Delta<'_>) -> ControlFlow<()>,
     ) -> Result<Completion> {
-        let prompt = self.model.conversation(&self.messages)?;
+        if options.tools.is_some() || options.continue_final_message {
+            let name = if options.tools.is_some() { "tools" } else { "continue_final_message" };
+            return Err(Error::of_setting(setting(name), "is for a whole list of messages, and not for one turn"));
+        }
+        let prompt = self.model.encode_conversation(&self.conversation)?;
         let mut options = options.clone();
         options.chat = true;
         answer(&mut self.scheduler, &prompt, &options, on_delta)

@@ -31,7 +31,10 @@ impl Model {
     /// chat, it starts the assistant's answer.
     pub fn candidates(&self, text: &str, chat: Option<&Framing>, labels: &[String]) -> Result<Candidates> {
         check_labels(labels)?;
-        if chat.is_some() {
+        if let Some(Framing { prefill, .. }) = chat {
+            if prefill.is_some() && self.has_encoder() {
+                return Err(Error::of_setting(setting("prefill"), "cannot stand before T5's labels"));
+            }
             return self.chat_candidates(self.encode_framed(text, chat)?, labels);
         }
         let space = if self.has_encoder() || text.ends_with(char::is_whitespace) { "" } else { " " };

@@ -26,6 +26,12 @@ impl Model {
         answer(&mut self.scheduler(&offline(1, 0))?, prompt, options, on_delta)
     }
 
+    /// Whether options suit this model, which every call checks too. A constraint is compiled now, and not again, so a
+    /// server can do that away from its scheduler's thread.
+    pub fn check_options(&self, options: &GenerateOptions) -> Result<()> {
+        self.generator().check_options(options)
+    }
+
     /// Whether the context has no room for an answer to go on.
     pub fn fills_context(&self, completion: &Completion) -> bool {
         let opening =

@@ -23,6 +23,7 @@
 //! |---|---|
 //! | describe and read | [`Checkpoint::report`], [`Checkpoint::tensors`], [`Checkpoint::read`] |
 //! | generate | [`Model::generate`], [`Model::stream`], [`Model::generate_all`], [`Chat`], [`Scheduler`] |
+//! | constrain an answer, or let it call functions | [`Constraint`], [`Tools`], [`Model::encode_conversation`] |
 //! | score and embed | [`Model::score`], [`Model::embed`] |
 //! | classify | [`Model::classify`] |
 //! | run or evaluate on a file of rows | [`Job`], [`TextMetrics`] |
@@ -96,13 +97,14 @@ pub use relume_diagnostic::{
 #[doc(hidden)]
 pub use relume_formats::{read_text, read_text_from};
 pub use relume_generate::{
-    Completion, Delta, EarlyStopping, FinishReason, GenerateOptions, Logprob, Progress, Scheduler, SchedulerOptions,
-    Ticket, Workload,
+    Completion, Constraint, Delta, EarlyStopping, FinishReason, GenerateOptions, Hypothesis, Logprob, Progress,
+    Scheduler, SchedulerOptions, Ticket, ToolCall, ToolCallDelta, ToolChoice, Tools, Workload,
 };
 pub use relume_models::AdapterReport;
 pub use relume_models::fine_tune::{HeadKind, TrainedPart};
 pub use relume_report::{Optimizer, Statistics, TensorInfo, TextMetrics};
 pub use relume_tensor::Quantization as Quantize;
+pub use relume_text::Conversation;
 #[doc(hidden)]
 pub use relume_text::list_characters;
 pub use relume_train::demonstrations::Modality;

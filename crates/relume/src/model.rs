@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::thread;
 
 use relume_compute::{Cpu, CpuOptions};
-use relume_generate::{GenerationConfig, Generator, Speculation, StatedRules, check_id, check_ids};
+use relume_generate::{GenerationConfig, Generator, LazyVocabulary, Speculation, StatedRules, check_id, check_ids};
 use relume_models::{Cancellation, Facts, Kind, LanguageModel, Network, Session};
 use relume_text::Tokenizer;
 
@@ -74,6 +74,7 @@ pub struct Model {
     cancellation: Cancellation,
     /// Or why it cannot be obeyed, which keeps a model from generating but not from scoring or embedding.
     generation_config: Result<Arc<GenerationConfig>>,
+    constraint_vocabulary: Arc<LazyVocabulary>,
     pub(crate) speculation: Option<Speculation>,
     pub(crate) engine: Engine,
 }
@@ -127,6 +128,7 @@ impl Checkpoint {
             tokenizer,
             generation_config,
             cancellation: Cancellation::default(),
+            constraint_vocabulary: Arc::default(),
             speculation: None,
             engine,
         };
@@ -261,6 +263,7 @@ impl Model {
             tokenizer: self.tokenizer.as_deref(),
             config: self.generation_config.as_deref(),
             chat_stop: self.chat_stop(),
+            constraint_vocabulary: &self.constraint_vocabulary,
             speculation: self.speculation.as_ref(),
             cancellation: &self.cancellation,
         }

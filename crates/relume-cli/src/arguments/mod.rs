@@ -1,5 +1,6 @@
 //! The flags that several commands share, and what they resolve to.
 
+mod chat;
 mod keys;
 mod model;
 mod rows;
@@ -10,6 +11,7 @@ use std::fmt;
 
 use clap::parser::ValueSource;
 
+pub use self::chat::{ChatFlags, TemplateKwargs, template_kwargs};
 pub use self::keys::DatasetKeys;
 pub use self::model::{Bits, Runtime, Source, Speculation};
 pub use self::rows::{Labels, RowFlags};
@@ -42,4 +44,14 @@ pub fn first_given<T: clap::Args>(matches: &clap::ArgMatches, but: &[&str]) -> O
 
 pub fn key_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.trim().into(), value.into())).ok_or("it must be KEY=VALUE")
+}
+
+/// Bytes, from a size such as 500MB.
+pub fn size(text: &str) -> Result<u64, &'static str> {
+    let text = text.to_uppercase();
+    let text = text.strip_suffix('B').unwrap_or(&text);
+    let units = [("K", 1e3), ("M", 1e6), ("G", 1e9), ("", 1.0)];
+    let bytes =
+        units.iter().find_map(|(suffix, unit)| Some(text.strip_suffix(suffix)?.trim().parse::<f64>().ok()? * unit));
+    bytes.filter(|&bytes| bytes >= 1.0).map(|bytes| bytes as u64).ok_or("it must be a size such as 500MB or 2GB")
 }

@@ -1,9 +1,11 @@
 //! The flags of generation.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use relume::{Completion, EarlyStopping, FinishReason, GenerateOptions, Model};
+use relume::{Completion, Constraint, EarlyStopping, FinishReason, GenerateOptions, Model};
 
 use super::UsageError;
 use crate::wording::Flags;
@@ -21,6 +23,15 @@ pub struct Sampling {
     /// End an answer at this text; may be given more than once
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     stop: Vec<String>,
+    /// Answer in JSON that is valid under the schema in this file
+    #[arg(long, value_name = "FILE", group = "constraint")]
+    json_schema: Option<PathBuf>,
+    /// Answer with a text that this regular expression matches as a whole
+    #[arg(long, value_name = "R", group = "constraint", allow_hyphen_values = true)]
+    regex: Option<String>,
+    /// Answer with one of these; \, is a comma within a choice
+    #[arg(long, value_name = "A,B,C", group = "constraint", allow_hyphen_values = true)]
+    choices: Option<String>,
     /// Go on past the end token
     #[arg(long)]
     ignore_eos: bool,
@@ -48,6 +59,9 @@ pub struct Sampling {
     /// Search with so many beams, as transformers does [default: the model's own, or 1]
     #[arg(long, value_name = "N", alias = "num-beams", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     pub beams: Option<usize>,
+    /// Give the N best answers of a search with at least N beams
+    #[arg(long, value_name = "N", alias = "num-return-sequences", default_value_t = 1, hide_default_value = true)]
+    pub n_best: usize,
     /// Divide a finished beam's log-likelihood by its length to this power [default: the model's own, or 1]
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
     length_penalty: Option<f32>,
@@ -73,6 +87,7 @@ impl Sampling {
         options.repetition_penalty = self.repetition_penalty.unwrap_or(options.repetition_penalty);
         options.no_repeat_ngram_size = self.no_repeat_ngram_size;
         options.beams = self.beams.unwrap_or(options.beams);
+        (options.n_best, options.constraint) = (self.n_best, self.constraint()?);
         options.length_penalty = self.length_penalty.unwrap_or(options.length_penalty);
         options.early_stopping = self.early_stopping;
         options.ignore_generation_config = self.ignore_generation_config;
@@ -80,10 +95,21 @@ impl Sampling {
         Ok(options)
     }
 
+    fn constraint(&self) -> Result<Option<Constraint>> {
+        if let Some(path) = &self.json_schema {
+            let unreadable = |error| relume::Error::at(path, format!("it is not JSON ({error})"));
+            let schema = serde_json::from_str(&relume::read_text(path)?).map_err(unreadable)?;
+            return Ok(Some(Constraint::json_schema(&schema).map_err(|error| relume::Error::at(path, error))?));
+        }
+        let constraint = self.regex.as_deref().map(Constraint::regex).or(self.choices.as_deref().map(choices));
+        Ok(constraint.transpose().map_err(|error| UsageError(error.worded(&Flags)))?)
+    }
+
     /// Why an answer ended early, unless the user asked for that.
     pub fn cut_short(&self, completion: &Completion, model: &Model) -> Option<String> {
         let tokens = completion.tokens.len();
-        if completion.finish_reason != FinishReason::Length || self.max_tokens == Some(tokens) {
+        let is_constrained = self.json_schema.is_some() || self.regex.is_some() || self.choices.is_some();
+        if completion.finish_reason != FinishReason::Length || (self.max_tokens == Some(tokens) && !is_constrained) {
             None
         } else if model.fills_context(completion) {
             Some(format!("stopped because the model's context of {} tokens is full", model.context()))
@@ -91,4 +117,11 @@ impl Sampling {
             Some(format!("stopped at {tokens} tokens; --max-tokens allows more"))
         }
     }
+}
+
+/// The spaces around a comma are no part of a choice.
+fn choices(list: &str) -> relume::Result<Constraint> {
+    // No argument can hold a NUL.
+    let list = list.replace("\\,", "\0");
+    Constraint::choices(list.split(',').map(|choice| choice.trim().replace('\0', ",")))
 }

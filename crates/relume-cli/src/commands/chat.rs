@@ -1,13 +1,13 @@
 use std::io::{IsTerminal, stdin};
 use std::ops::ControlFlow;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use relume::{Chat, ErrorKind, FinishReason, GenerateOptions, Model, TokenizerUse};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
 use super::until_failure;
-use crate::arguments::{Runtime, Sampling, Speculation};
+use crate::arguments::{Runtime, Sampling, Speculation, TemplateKwargs, UsageError, template_kwargs};
 use crate::{interrupt, terminal};
 
 #[derive(clap::Args)]
@@ -19,6 +19,9 @@ pub struct Args {
     /// A system message to start with
     #[arg(long, value_name = "TEXT")]
     system: Option<String>,
+    /// Variables of the chat template, such as '{"enable_thinking": false}'
+    #[arg(long, value_name = "JSON", value_parser = template_kwargs)]
+    chat_template_kwargs: Option<TemplateKwargs>,
     #[command(flatten)]
     sampling: Sampling,
 }
@@ -30,8 +33,13 @@ impl Args {
     pub fn run(mut self) -> Result<()> {
         self.runtime.is_lasting = true;
         let options = self.sampling.options(|options| options.max_tokens = usize::MAX)?;
+        if options.n_best > 1 {
+            bail!(UsageError("a chat goes on with one answer; --n-best is for `relume run`".into()));
+        }
         let model = self.speculation.apply(self.runtime.load(TokenizerUse::Required)?, &self.runtime)?;
         let mut chat = model.chat(self.system.as_deref())?;
+        model.check_options(&options)?;
+        chat.set_chat_template_kwargs(self.chat_template_kwargs.take().unwrap_or_default());
         if !chat.has_template() {
             terminal::note("this model has no chat template, so turns are written as `User:` and `Assistant:` lines");
         }
@@ -98,6 +106,8 @@ fn answer(
                 terminal::note("the context is full, so the answer stops here; /clear starts afresh");
             } else if is_cut {
                 terminal::note("the answer stops at the model's own limit; --max-tokens allows more");
+            } else if completion.finish_reason == FinishReason::Length && options.constraint.is_some() {
+                terminal::note("the answer stops before its constraint is met; --max-tokens allows more");
             }
         }
         Err(error) if is_interactive && error.kind() == ErrorKind::ContextFull => {

@@ -36,7 +36,7 @@ pub struct Output {
     #[arg(long, value_name = "Q", value_parser = BLOCK_TYPES, ignore_case = true, hide_possible_values = true)]
     quantize: Option<String>,
     /// The most weights in one file, such as 500MB [default: 5GB; for gguf, 50GB]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
+    #[arg(long, value_name = "SIZE", value_parser = crate::arguments::size)]
     shard_size: Option<u64>,
     /// Replace an earlier output
     #[arg(long)]
@@ -50,15 +50,6 @@ fn formats() -> [PossibleValue; 7] {
     let mut formats = ["hf", "gguf", "t5x", "ipex-low-bit", "ncnn", "orbax", "pytorch"].map(PossibleValue::new);
     formats[0] = PossibleValue::new("hf").alias("safetensors");
     formats
-}
-
-fn size(text: &str) -> Result<u64, &'static str> {
-    let text = text.to_uppercase();
-    let text = text.strip_suffix('B').unwrap_or(&text);
-    let units = [("K", 1e3), ("M", 1e6), ("G", 1e9), ("", 1.0)];
-    let bytes =
-        units.iter().find_map(|(suffix, unit)| Some(text.strip_suffix(suffix)?.trim().parse::<f64>().ok()? * unit));
-    bytes.filter(|&bytes| bytes >= 1.0).map(|bytes| bytes as u64).ok_or("it must be a size such as 500MB or 2GB")
 }
 
 impl Output {

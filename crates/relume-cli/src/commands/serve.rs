@@ -1,5 +1,6 @@
 use std::net::TcpListener;
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -7,7 +8,7 @@ use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueP
 use relume::{Checkpoint, ErrorKind, Model, SchedulerOptions, TokenizerUse};
 use relume_server::{History, PolicyOptions, Served, Server, ServerOptions};
 
-use crate::arguments::{Runtime, Speculation, UsageError, key_value};
+use crate::arguments::{Runtime, Speculation, UsageError, key_value, size};
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -52,6 +53,12 @@ pub struct Args {
     /// How many tokens are kept for prompts that start alike; 0 keeps none
     #[arg(long, value_name = "N", default_value_t = SchedulerOptions::default().cached_tokens, help_heading = "Limits")]
     cache_tokens: usize,
+    /// The most memory for attention's keys and values, such as 4GB [default: half of what is free once the model is loaded]
+    #[arg(long, value_name = "SIZE", value_parser = size, help_heading = "Limits")]
+    cache_memory: Option<u64>,
+    /// Write no line for each request
+    #[arg(long)]
+    quiet: bool,
     #[command(flatten)]
     robot: Robot,
 }
@@ -123,6 +130,10 @@ impl Args {
         options.max_body = self.max_body.map(NonZeroUsize::get);
         (options.queue, options.timeout) = (self.queue, self.timeout);
         (options.scheduling.batch, options.scheduling.cached_tokens) = (self.batch, self.cache_tokens);
+        options.scheduling.cache_bytes = self.cache_memory.map(|bytes| bytes.try_into().unwrap_or(usize::MAX));
+        if !self.quiet {
+            options.log = Some(Arc::new(terminal::say));
+        }
         options
     }
 
@@ -137,8 +148,8 @@ impl Args {
             }
             return Ok(Served::Language(self.speculation.apply(self.language_model(&checkpoint)?, &self.runtime)?));
         };
-        if self.speculation.is_wanted() {
-            bail!(UsageError("--lookup and --draft are for language models".into()));
+        if self.speculation.is_wanted() || self.cache_memory.is_some() {
+            bail!(UsageError("--lookup, --draft and --cache-memory are for language models".into()));
         }
         let Robot { dataset, instruction, camera, history, seed, no_crop, ensemble } = &self.robot;
         let mut options = PolicyOptions::default();

@@ -9,6 +9,7 @@ mod bench;
 mod build;
 mod cases;
 mod config_keys;
+mod constraints;
 mod convert;
 mod device;
 mod diff;

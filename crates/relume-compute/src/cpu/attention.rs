@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::cache::{Cache, Cached};
+use super::cache::{Cache, Cached, Head};
 use super::float::FloatProduct;
 use super::memory::Buffer;
 use super::pool::Disjoint;
@@ -78,26 +78,37 @@ impl Layer<'_> {
         let (&Attention { scale, soft_cap, mask, bias, .. }, Span { rows, position, slot, keys }) =
             (self.attention, tile.span);
         let (head_size, group) = (self.cache.shape.head_size, self.attention.heads / self.cache.shape.heads);
-        let (count, head) = (rows * group, self.cache.head::<E>(slot, self.layer, tile.head));
         let seen = mask.visible(position, keys).start..mask.visible(position + rows - 1, keys).end;
         let panels = seen.start / LANES..seen.end.div_ceil(LANES);
-        let first_key = panels.start * LANES;
+        let (count, first_key) = (rows * group, panels.start * LANES);
+        let blocks = self.cache.head::<E>(slot, self.layer, tile.head, first_key..seen.end);
 
         let (scaled, totals) = local.widened.take(count * head_size + count).split_at_mut(count * head_size);
         for (scaled, queries) in scaled.chunks_exact_mut(group * head_size).zip(queries) {
             scaled.iter_mut().zip(queries).for_each(|(scaled, query)| *scaled = query * scale);
         }
         // Sized for the whole slot, so that it does not grow from step to step.
-        let scores = &mut local.scores.take::<Sums>(count * head.capacity / LANES)[..count * panels.len()];
+        let most_scores = count * self.cache.capacity(slot) / LANES;
+        let scores = &mut local.scores.take::<Sums>(most_scores)[..count * panels.len()];
         // A span's later tiles find the head in cache.
         let pass = |region, panels| match tile.is_first {
             true => Pass::whole::<S, FloatProduct<E>>(region, panels, count),
             false => Pass::IN_CACHE,
         };
-        let scored = FloatProduct::dense(head.keys, scaled, head_size);
-        let keys_region = scored.region(panels.start);
-        local.foresight.read(keys_region.start, keys_region.bytes * panels.len());
-        multiply(s, scored, panels.clone(), 0..count, pass(keys_region, panels.len()), scores);
+        for Head { keys, positions, .. } in blocks.clone() {
+            let (scored, width) = (FloatProduct::dense(keys, scaled, head_size), positions.len().div_ceil(LANES));
+            let region = scored.region(0);
+            local.foresight.read(region.start, region.bytes * width);
+            if width == panels.len() {
+                multiply(s, scored, 0..width, 0..count, pass(region, width), scores);
+                continue;
+            }
+            let part = &mut local.sums.take::<Sums>(most_scores)[..count * width];
+            multiply(s, scored, 0..width, 0..count, pass(region, width), part);
+            for (row, part) in scores.chunks_exact_mut(panels.len()).zip(part.chunks_exact(width)) {
+                row[(positions.start - first_key) / LANES..][..width].copy_from_slice(part);
+            }
+        }
 
         let rows_and_totals = scores.chunks_exact_mut(panels.len()).zip(&mut *totals).enumerate();
         kernel!(s, {
@@ -119,15 +130,18 @@ impl Layer<'_> {
         });
 
         let value_panels = head_size.div_ceil(LANES);
-        let weighted = FloatProduct {
-            panels: &head.values[first_key..],
-            panel_stride: head.capacity,
-            x: scores.as_flattened(),
-            x_stride: panels.len() * LANES,
-            depth: seen.end - first_key,
-        };
         let sums = local.sums.take(count * value_panels);
-        multiply(s, weighted, 0..value_panels, 0..count, pass(weighted.region(0), value_panels), sums);
+        for Head { values, stride, positions, .. } in blocks {
+            let weighted = FloatProduct {
+                panels: values,
+                panel_stride: stride,
+                x: &scores.as_flattened()[positions.start - first_key..],
+                x_stride: panels.len() * LANES,
+                depth: positions.len(),
+            };
+            let pass = Pass { resumes: positions.start > first_key, ..pass(weighted.region(0), value_panels) };
+            multiply(s, weighted, 0..value_panels, 0..count, pass, sums);
+        }
         let outputs = outputs.flat_map(|heads| heads.chunks_exact_mut(head_size));
         kernel!(s, {
             for ((out, sums), total) in outputs.zip(sums.chunks_exact(value_panels)).zip(totals) {

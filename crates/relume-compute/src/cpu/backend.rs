@@ -53,8 +53,12 @@ impl Backend for Cpu {
         cache.release(slot);
     }
 
-    fn copy_slot(&self, cache: &mut Cache, from: usize, to: usize, positions: usize) {
-        cache.copy_slot(from, to, positions);
+    fn fork_slot(&self, cache: &mut Cache, from: usize, to: usize, room: Capacity) -> Result<()> {
+        cache.fork(from, to, room)
+    }
+
+    fn cached_positions(&self, cache: &Cache) -> usize {
+        cache.positions()
     }
 
     fn write(&self, values: &[f32], width: usize, out: &mut Buffer) {

@@ -4,6 +4,8 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytemuck::{Pod, Zeroable};
+#[cfg(target_os = "linux")]
+use memmap2::Advice;
 use memmap2::{MmapOptions, MmapRaw};
 
 use crate::{Error, Result};
@@ -28,10 +30,10 @@ impl Pages {
         let padded = len.checked_add(HUGE_PAGE + 2 * GUARD).ok_or(Error::OutOfMemory(len))?;
         let map = MmapRaw::from(MmapOptions::new().len(padded).map_anon().map_err(|_| Error::OutOfMemory(len))?);
         let start = GUARD + map.as_ptr().wrapping_add(GUARD).align_offset(HUGE_PAGE);
-        if dense {
-            #[cfg(target_os = "linux")]
-            let _ = map.advise_range(memmap2::Advice::HugePage, start, len); // Only a hint.
-        }
+        #[cfg(target_os = "linux")]
+        let _ = map.advise_range(if dense { Advice::HugePage } else { Advice::NoHugePage }, start, len); // Only a hint.
+        #[cfg(not(target_os = "linux"))]
+        let _ = dense;
         Ok(Self { map: Arc::new(map), start, len }.guarded())
     }
 

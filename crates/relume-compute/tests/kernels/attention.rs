@@ -37,9 +37,9 @@ impl Scenario for Sequences {
             for (sequence, &length) in self.lengths.iter().enumerate().filter(|&(_, &length)| length > position) {
                 // Each turn moves a sequence to its other slot, and then grows that.
                 let (slot, keys) = (2 * sequence + turn % 2, length.min(position + self.step));
-                b.reserve(&mut cache, slot, Capacity { held: 0, certain: position, possible: position }).unwrap();
+                let room = Capacity { held: position, certain: position, possible: position };
                 if turn > 0 {
-                    b.copy_slot(&mut cache, slot ^ 1, slot, position);
+                    b.fork_slot(&mut cache, slot ^ 1, slot, room).unwrap();
                 }
                 b.reserve(&mut cache, slot, Capacity { held: position, certain: keys, possible: keys }).unwrap();
                 spans.push(Span { rows: keys - position, position, slot, keys });
@@ -80,6 +80,48 @@ fn sequences(masks: impl Strategy<Value = Mask>) -> impl Strategy<Value = Sequen
         })
 }
 
+/// Four slots that grow, go back and fork one another at random, by lengths at which they share their memory.
+#[derive(Clone, Debug)]
+struct Forks {
+    seed: u64,
+    shape: CacheShape,
+    mask: Mask,
+    /// If not, a slot that would fork another is fed the same rows.
+    shares: bool,
+}
+
+impl Scenario for Forks {
+    fn run<B: Backend>(&self, b: &B) -> Vec<f32> {
+        let (heads, size) = (2 * self.shape.heads, self.shape.head_size);
+        let attention = Attention { heads, scale: 0.7, soft_cap: None, mask: self.mask, bias: None, dropout: None };
+        let (width, mut random) = (2 * heads * size, oorandom::Rand32::new(self.seed));
+        let (mut cache, mut out, mut results) = (b.cache(self.shape), B::Buffer::default(), Vec::new());
+        let mut draw = |below: usize| random.rand_range(0..below as u32) as usize;
+        let mut fed = vec![Vec::<f32>::new(); 4];
+        for turn in 0..12 {
+            let (from, to) = (draw(4), draw(4));
+            let held = (fed[from].len() / width).saturating_sub([0, 0, 5, 100][draw(4)]);
+            let (keys, is_fork) = (held + [1, 3, 150][if held == 0 { 2 } else { draw(3) }], from != to && held > 0);
+            fed[to] = [&fed[from][..held * width], &noise(turn, (keys - held) * width)].concat();
+            let position = if is_fork && !self.shares { 0 } else { held };
+            let room = Capacity { held: position, certain: keys, possible: keys + draw(200) };
+            if is_fork && self.shares {
+                b.fork_slot(&mut cache, from, to, room).unwrap();
+            } else {
+                b.reserve(&mut cache, to, room).unwrap();
+            }
+            let (x, spans) = (
+                buffer(b, &fed[to][position * width..], width),
+                [Span { rows: keys - position, position, slot: to, keys }],
+            );
+            b.append_kv(&x, &spans, &mut cache, 1);
+            b.attend(&attention, &x, &spans, &cache, 1, &mut out);
+            results.extend(values(b, &out).iter().rev().take(heads * size));
+        }
+        results
+    }
+}
+
 fn causal() -> impl Strategy<Value = Mask> {
     prop_oneof![Just(Mask::Causal), (1..40usize).prop_map(Mask::Window)]
 }
@@ -98,6 +140,18 @@ proptest! {
         for [cpu, _] in processors(false) {
             let stepped = Sequences { step: 1, ..scenario.clone() };
  prop_assert!(scenario.run(cpu) == stepped.run(cpu));
+        }
+    }
+}
+
+#[test]
+fn forks_that_share_memory_give_the_bits_of_sequences_that_do_not() {
+    for seed in 0..8 {
+        let shape = CacheShape { layers: 2, heads: 1, head_size: [8, 24][seed as usize % 2], compact: seed % 4 < 2 };
+        let shared = Forks { seed, shape, mask: if seed < 5 { Mask::Causal } else { Mask::Window(70) }, shares: true };
+        agree(&shared, true, 4e-6);
+        for [cpu, _] in processors(false) {
+            assert!(shared.run(cpu) == Forks { shares: false, ..shared.clone() }.run(cpu), "{}: {seed}", name(cpu));
         }
     }
 }

@@ -48,6 +48,10 @@ impl<'m> DraftModel<'m> {
         Self { session, facts: draft.facts(), vocabulary, feeds, ids, drafting, chosen }
     }
 
+    pub fn token_bytes(&self) -> usize {
+        self.session.token_bytes()
+    }
+
     /// Proposes the draft tokens that are wanted. If the draft model fails, those answers go on without it.
     pub fn propose(&mut self, answers: &mut [Answer<'_>], chunk: usize) -> Result<()> {
         let Err(failure) = (0..MAX_DRAFT_TOKENS).try_for_each(|round| self.round(answers, round, chunk)) else {
@@ -78,7 +82,7 @@ impl<'m> DraftModel<'m> {
                 None if !is_known(&request.prompt) => continue,
                 none => {
                     let cursor = none.insert(Cursor::new(self.session.open(request.prompt.len(), span.len())?, 0));
-                    self.session.encode(&[cursor.sequence], &[&request.prompt])?;
+                    self.session.encode(&[cursor.sequence], &[&request.prompt[..]])?;
                     cursor
                 }
             };

@@ -94,6 +94,11 @@ impl<'m> Speculator<'m> {
         }
     }
 
+    /// The bytes that a draft model keeps for each token of an answer.
+    pub fn token_bytes(&self) -> usize {
+        self.draft_model.as_ref().map_or(0, DraftModel::token_bytes)
+    }
+
     /// Drafts for the answers that are scheduled. A draft model reads up to `chunk` tokens of each to catch up.
     pub fn propose(
         &mut self,
@@ -115,7 +120,7 @@ impl<'m> Speculator<'m> {
             draft.wanted = if draft.pause > 0 { 0 } else { draft.length.min(spare).min(room.saturating_sub(1)) };
             (draft.position, draft.pause) = (answer.seen.len(), draft.pause.saturating_sub(1));
             if self.draft_model.is_none() && draft.wanted > 0 {
-                let source = answer.request.rules.start.map_or(&[][..], |_| &answer.request.prompt);
+                let source = answer.request.rules.start.map_or(&[][..], |_| &answer.request.prompt[..]);
                 lookup::continuation(source, &answer.seen).iter().take(draft.wanted).for_each(|&id| draft.push(id));
             }
         }

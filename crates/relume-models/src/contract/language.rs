@@ -123,7 +123,7 @@ pub trait Session: Send {
     /// Feeds `tokens`, which are those of each feed in turn.
     fn step(&mut self, feeds: &[Feed], tokens: &[u32], output: Output<'_>) -> Result<()>;
 
-    /// A copy of the first `tokens` that goes its own way from here. A recurrent model copies all.
+    /// A sequence with the first `tokens` of another, whose memory it shares where it can. A recurrent model copies all.
     fn fork(&mut self, sequence: Sequence, tokens: usize) -> Result<Sequence>;
 
     /// Forgets all but the first `tokens` that were fed, and returns how many are left. A recurrent model cannot go
@@ -149,6 +149,19 @@ pub trait Session: Send {
     /// Ends a sequence, and gives its memory back to the system.
     fn release(&mut self, sequence: Sequence) {
         self.end(sequence);
+    }
+
+    /// Gives back the memory of the sequences that have ended.
+    fn release_ended(&mut self) {}
+
+    /// The bytes of one token's keys and values. A recurrent model has none.
+    fn token_bytes(&self) -> usize {
+        0
+    }
+
+    /// The tokens whose keys and values take memory now. One that several sequences share counts once.
+    fn cached_tokens(&self) -> usize {
+        0
     }
 
     /// `[tokens, width]` for the prompts in turn: the encoder's output, or else the decoder's after its last norm.

@@ -70,7 +70,9 @@ struct State {
     is_live: bool,
     length: usize,
     room: usize,
-    /// The slot and the length of its encoded prompt, which forks chunk.
+    /// How many of its positions a fork may share.
+    forked: usize,
+    /// The slot and the length of its encoded prompt, which forks share.
     source: Option<(usize, usize)>,
     is_long: bool,
     /// Kept only by models that may have to start over: see `Decoder::long_after`.
@@ -131,12 +133,12 @@ impl<'m, B: Backend> TransformerSession<'m, B> {
         }
     }
 
-    fn take_slot(&mut self, certain: usize, possible: usize) -> Result<usize> {
-        let slot = self.states.iter().position(|state| !state.is_live).unwrap_or(self.states.len());
-        self.model.backend.reserve(&mut self.cache, slot, Capacity { held: 0, certain, possible })?;
-        self.states.resize_with(self.states.len().max(slot + 1), State::default);
-        self.states[slot] = State { is_live: true, room: possible, ..State::default() };
-        Ok(slot)
+    /// The first slot that has no sequence.
+    fn free_slot(&mut self) -> usize {
+        self.states.iter().position(|state| !state.is_live).unwrap_or_else(|| {
+            self.states.push(State::default());
+            self.states.len() - 1
+        })
     }
 
     fn long_after(&self) -> Option<usize> {
@@ -205,21 +207,22 @@ impl<'m, B: Backend> TransformerSession<'m, B> {
 
     /// Readies a sequence for more tokens.
     fn make_room(&mut self, Chunk { slot, tokens, .. }: Chunk<'_>) -> Result<()> {
-        let long_after = self.long_after();
+        let limit = self.long_after().filter(|_| !self.states[slot].is_long);
         let state = &mut self.states[slot];
         let length = state.length + tokens.len();
-        if length > state.room {
-            let possible = (2 * state.room).min(self.model.facts.context).max(length);
-            self.model.backend.reserve(
-                &mut self.cache,
-                slot,
-                Capacity { held: state.length, certain: length, possible },
-            )?;
-            state.room = possible;
+        let starts_over = limit.is_some_and(|limit| length > limit);
+        let held = if starts_over { 0 } else { state.length };
+        if length > state.room || held < state.forked {
+            let doubled = (2 * state.room).min(self.model.facts.context).max(length);
+            let possible = if length > state.room { doubled } else { state.room };
+            self.model.backend.reserve(&mut self.cache, slot, Capacity { held, certain: length, possible })?;
+            (state.room, state.forked) = (possible, state.forked.min(held));
         }
-        let Some(limit) = long_after.filter(|_| !state.is_long) else { return Ok(()) };
+        if limit.is_none() {
+            return Ok(());
+        }
         state.history.truncate(state.length);
-        if length <= limit {
+        if !starts_over {
             state.history.extend_from_slice(tokens);
             return Ok(());
         }
@@ -269,8 +272,10 @@ impl<'m, B: Backend> TransformerSession<'m, B> {
 impl<B: Backend> Session for TransformerSession<'_, B> {
     fn open(&mut self, prompt_tokens: usize, new_tokens: usize) -> Result<Sequence> {
         let fed = if self.model.encoder.is_some() { 1 } else { prompt_tokens };
-        let slot = self.take_slot(fed, fed + new_tokens.min(FIRST_ROOM))?;
-        self.states[slot].is_long = self.long_after().is_some_and(|limit| fed > limit);
+        let (slot, room) = (self.free_slot(), fed + new_tokens.min(FIRST_ROOM));
+        self.model.backend.reserve(&mut self.cache, slot, Capacity { held: 0, certain: fed, possible: room })?;
+        let is_long = self.long_after().is_some_and(|limit| fed > limit);
+        self.states[slot] = State { is_live: true, room, is_long, ..State::default() };
         Ok(Sequence(slot))
     }
 
@@ -302,11 +307,13 @@ impl<B: Backend> Session for TransformerSession<'_, B> {
     }
 
     fn fork(&mut self, sequence: Sequence, tokens: usize) -> Result<Sequence> {
-        let mut state = self.states[sequence.0].clone();
-        state.length = state.length.min(tokens);
-        let slot = self.take_slot(state.length, state.room)?;
-        self.model.backend.copy_slot(&mut self.cache, sequence.0, slot, state.length);
-        self.states[slot] = state;
+        let slot = self.free_slot();
+        let source = &mut self.states[sequence.0];
+        let held = source.length.min(tokens);
+        source.forked = source.forked.max(held);
+        let room = Capacity { held, certain: held, possible: source.room };
+        self.model.backend.fork_slot(&mut self.cache, sequence.0, slot, room)?;
+        self.states[slot] = State { length: held, forked: held, ..source.clone() };
         Ok(Sequence(slot))
     }
 
@@ -340,6 +347,23 @@ impl<B: Backend> Session for TransformerSession<'_, B> {
         if let Some((slot, _)) = self.states[sequence.0].source.filter(|&(slot, _)| !reads(&self.states, slot)) {
             self.model.backend.release(&mut self.sources, slot);
         }
+    }
+
+    fn release_ended(&mut self) {
+        for slot in 0..self.states.len() {
+            if !self.states[slot].is_live {
+                self.release(Sequence(slot));
+            }
+        }
+    }
+
+    fn token_bytes(&self) -> usize {
+        let CacheShape { layers, heads, head_size, compact } = self.model.cache;
+        2 * layers * heads * head_size * if compact { 2 } else { 4 }
+    }
+
+    fn cached_tokens(&self) -> usize {
+        [&self.cache, &self.sources].into_iter().map(|cache| self.model.backend.cached_positions(cache)).sum()
     }
 
     fn hidden_states(&mut self, prompts: &[&[u32]]) -> Result<Vec<f32>> {

@@ -75,7 +75,8 @@ function histogram({ values, kind }, width, height) {
     const [tall, wide] = [number && Math.max(1, (number / peak) * height), step > 4 ? step - 1 : step];
     return `M${bin * step} ${height}v${-tall}h${wide}v${tall}z`;
   };
-  return svg(`svg.histogram.${kind}`, { width, height }, svg("path", { d: values.counts.map(bar).join("") }));
+  const size = { width, height, viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none" };
+  return svg(`svg.histogram.${kind}`, size, svg("path", { d: values.counts.map(bar).join("") }));
 }
 
 /** All that is known of one tensor. */

@@ -109,9 +109,11 @@ function drawDiagram(section, columns, show) {
     wire(`M${gutter - 8} ${below}q8 0 8 -8V${y + 8}q0 -8 8 -8H${x}m-5 -3.5l4.5 3.5l-4.5 3.5`, "cross");
     bottom = Math.max(bottom, below + 4);
   }
-  const size = { width: left - GUTTER + 4, viewBox: `0 0 ${left - GUTTER + 4} ${bottom}` };
+  // Any smaller and its words could not be read, so a narrow screen scrolls.
+  const width = left - GUTTER + 4;
+  const size = { width, viewBox: `0 0 ${width} ${bottom}`, style: `min-width:${0.92 * width}px` };
   section.append(
     heading("Architecture", "Parameters per layer. Click a block for its tensors."),
-    svg("svg", size, sheets, wires, nodes),
+    text("div.scroll", svg("svg", size, sheets, wires, nodes)),
   );
 }

@@ -94,6 +94,8 @@ function layOutGraph(nodes) {
 function drawGraph(section) {
   if (!layers.length) return;
   const nodes = graphNodes();
+  const blobShapes = new Map([...report.graph.inputs, ...report.graph.outputs].map(({ name, shape }) => [name, shape]));
+  const blobShape = (layer) => blobShapes.get(layer.tops[0] ?? layer.name);
   const [wires, aside] = [layOutGraph(nodes), text("aside")];
   const reach =
     largest(
@@ -135,7 +137,13 @@ function drawGraph(section) {
       .map((tensor) => text("div", text("code", tensor.name), tensorDetail(tensor, 288)));
     aside.replaceChildren(
       text("h2", kind),
-      pairs([["Name", name], ["Reads", bottoms.join(", ")], ["Makes", tops.join(", ")], ...optionsOf(node.layer)]),
+      pairs([
+        ["Name", name],
+        ["Reads", bottoms.join(", ")],
+        ["Makes", tops.join(", ")],
+        ["Shape", shapeText(blobShape(node.layer))],
+        ...optionsOf(node.layer),
+      ]),
       ...weights,
     );
   }
@@ -150,7 +158,7 @@ function drawGraph(section) {
       height: GRAPH.h,
       rx: /put$/.test(layer.kind) ? 19 : 8,
     });
-    const detail = weights ? shapeText(weights) : (layer.tops[0] ?? layer.name);
+    const detail = weights ? shapeText(weights) : `${layer.tops[0] ?? layer.name}  ${shapeText(blobShape(layer))}`;
     node.element = svg(
       `g.node.${layer.kind === "Output" ? "embedding" : kindOfLayer(layer)}`,
       pressable(() => choose(node)),
@@ -182,16 +190,17 @@ function drawGraph(section) {
       middle * scroll.scrollHeight - scroll.clientHeight / 2,
     );
   };
-  const oninput = ({ target: { value } }) => {
-    const node =
-      value &&
-      nodes.find(({ layer }) =>
-        [layer.name, layer.kind, ...layer.tops].some((name) => name.toLowerCase().includes(value.toLowerCase())),
-      );
-    if (node) (choose(node), node.element.scrollIntoView({ block: "center", inline: "center", container: "nearest" }));
+  const searched = ({ layer, tensors }) => {
+    const shapes = [...tensors.map((name) => byName.get(name)?.shape), blobShape(layer)];
+    return [layer.name, layer.kind, titleOf(layer), ...layer.tops, ...shapes.map(searchableShape)].join(" ");
   };
+  const finder = searchBox(
+    "Find a layer, a blob or a shape",
+    (isMatch) => nodes.filter((node) => isMatch(searched(node))),
+    (node) => (choose(node), node.element.scrollIntoView({ block: "center", inline: "center", container: "nearest" })),
+  );
   const tools = [
-    html("input", { type: "search", placeholder: "Find a layer or a blob", "aria-label": "Find a layer", oninput }),
+    finder.element,
     html("button", { onclick: () => zoom(1 / 1.4), "aria-label": "Zoom out" }, "−"),
     html("button", { onclick: () => zoom(1.4), "aria-label": "Zoom in" }, "+"),
   ];

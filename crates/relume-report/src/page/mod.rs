@@ -15,8 +15,9 @@ use crate::{Statistics, tensors};
 
 const PAGE: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
-const SCRIPTS: [&str; 9] = [
+const SCRIPTS: [&str; 10] = [
     include_str!("common.js"),
+    include_str!("search.js"),
     include_str!("layers.js"),
     include_str!("outline.js"),
     include_str!("diagram.js"),
@@ -73,8 +74,11 @@ pub fn write_html(
 fn values(stored: &StoredTensor) -> Value {
     let values = with_values(stored, |tensor| {
         let statistics = Statistics::of(tensor);
-        let (mut values, (range, counts)) = (json!(statistics), histogram(tensor, &statistics));
-        (values["range"], values["counts"]) = (json!(range), json!(counts));
+        let mut values = json!(statistics);
+        if statistics.min.is_finite() {
+            let (range, counts) = histogram(tensor, &statistics);
+            (values["range"], values["counts"]) = (json!(range), json!(counts));
+        }
         values
     });
     values.map_or_else(|error| json!({"error": error.to_string()}), Option::unwrap_or_default)

@@ -9,12 +9,13 @@ const NAME_KINDS = [
   [/head|logits/i, "head"],
 ];
 
-/** The family's columns, or none. Each step learns its tensors and its size, and each tensor its kind. */
+/** The family's columns, or none. Each step learns its tensors and its size, and each tensor its kind and parameter. */
 function outline() {
   const leaves = (item) =>
     (item.steps ?? (item.branches && [item.before, ...item.branches, item.after ?? []].flat()))?.flatMap(leaves) ?? [item];
   const blocks = DATA.outline.flatMap(leaves).map((leaf) => Object.assign(leaf, { elements: 0, tensors: new Set() }));
   for (const [name, shape, stored] of DATA.parameters) {
+    if (byName.has(stored)) byName.get(stored).parameter ??= name;
     const general = name.replace(/(^|\.)\d+(?=\.)/, "$1#");
     const fit = (block) => largest([0, ...block.parameters.filter((start) => general.startsWith(start)).map((start) => start.length)]);
     const longest = largest([1, ...blocks.map(fit)]);

@@ -28,15 +28,10 @@ function drawTable(section) {
     { title: "Max", key: statistic("max"), format: real },
     { title: "Deviation", key: statistic("standard_deviation"), format: real },
   ].filter(({ key }) => tensors.some((tensor) => key(tensor) != null));
-  let [order, chosen, found] = [{ column: null, sign: 1 }, null, []];
+  let [order, chosen, found, lines] = [{ column: null, sign: 1 }, null, [], []];
 
   const [body, tally] = [text("tbody"), text("span")];
-  const search = html("input", {
-    type: "search",
-    placeholder: "Search by name, shape or type",
-    "aria-label": "Search tensors",
-    oninput: refresh,
-  });
+  const { element: finder, box, search: refresh } = searchBox("Search by name, shape or type", list, visit);
   const scope = html(
     "select",
     { "aria-label": "Which tensors", onchange: refresh },
@@ -69,24 +64,16 @@ function drawTable(section) {
     return line;
   }
 
-  function refresh() {
-    const words = search.value.toLowerCase().split(/\s+/);
-    const matches = (tensor) => {
-      const searched =
-        `${tensor.name} ${shapeText(tensor.shape)} ${tensor.shape?.join("x") ?? ""} ${tensor.dtype ?? ""} ${fault(tensor)}`.toLowerCase();
-      return words.every((word) => searched.includes(word));
-    };
+  /** Fills the table with the tensors that are in scope and match, and returns them. */
+  function list(isMatch) {
+    const matches = (tensor) =>
+      isMatch(`${tensor.name} ${searchableShape(tensor.shape)} ${tensor.dtype ?? ""} ${fault(tensor)}`);
     const isInScope = (tensor) => chosen?.has(tensor) ?? [!tensor.is_state, tensor.is_state, true][scope.selectedIndex];
     found = tensors.filter((tensor) => isInScope(tensor) && matches(tensor));
     const { key, format } = order.column ?? {};
-    if (key)
-      found.sort(
-        (a, b) =>
-          order.sign *
-          (typeof (key(a) ?? key(b)) === "number" || format
-            ? (key(a) ?? 0) - (key(b) ?? 0)
-            : collator.compare(key(a), key(b))),
-      );
+    const compare = (a, b) => (format || typeof a === "number" ? a - b : collator.compare(a, b));
+    // What has no value comes last, in either direction.
+    if (key) found.sort((a, b) => (key(a) == null) - (key(b) == null) || order.sign * compare(key(a), key(b)));
     headers.forEach((header, index) =>
       header.setAttribute(
         "aria-sort",
@@ -100,17 +87,33 @@ function drawTable(section) {
       0,
     ];
     body.replaceChildren();
+    lines = [];
     extend();
+    return found;
   }
 
-  const extend = () => body.append(...found.splice(0, PAGE_ROWS).map(row));
+  function extend() {
+    const more = found.slice(lines.length, lines.length + PAGE_ROWS).map(row);
+    lines.push(...more);
+    body.append(...more);
+  }
+
+  function visit(_, place) {
+    while (lines.length <= place) extend();
+    body.querySelector(".chosen")?.classList.remove("chosen");
+    lines[place].classList.add("chosen");
+    const [line, frame] = [lines[place], scroll].map((element) => element.getBoundingClientRect());
+    if (line.top < frame.top + line.height || line.bottom > frame.bottom)
+      scroll.scrollTop += line.top - frame.top - frame.height / 2;
+  }
+
   const onscroll = () => scroll.scrollTop + 2 * scroll.clientHeight > scroll.scrollHeight && extend();
   const scroll = html("div.scroll", { onscroll }, text("table", text("thead", text("tr", headers)), body));
-  section.append(heading("Tensors", tally, selection, scope, search), scroll);
+  section.append(heading("Tensors", tally, selection, scope, finder), scroll);
   refresh();
 
   return (title, wanted) => {
-    [chosen, search.value, selection.textContent] = [wanted, "", `${clipped(title, 48)} ✕`];
+    [chosen, box.value, selection.textContent] = [wanted, "", `${clipped(title, 48)} ✕`];
     refresh();
     section.scrollIntoView({ behavior: "smooth", block: "nearest" });
   };

@@ -11,11 +11,17 @@ const KIND_NAMES = {
   other: "Other",
 };
 
+/** A graph's names are flat, so its tensors go by the family's names for them, or else by the words of their own. */
+function nameParts({ name, parameter }) {
+  if (!layers.length) return name.split(/(?<=[/.])/);
+  return parameter?.split(/(?<=\.)/) ?? name.split(/(?<=[/._])/);
+}
+
 function nameTree(listed) {
   const root = { name: "", children: new Map() };
   for (const tensor of listed) {
     let node = root;
-    for (const name of tensor.name.split(/(?<=[/.])/)) {
+    for (const name of nameParts(tensor)) {
       if (!node.children.has(name)) node.children.set(name, { name, children: new Map() });
       node = node.children.get(name);
     }
@@ -74,10 +80,10 @@ function drawTreemap(section, show) {
   const [map, trail] = [text("div.map"), [nameTree(listed)]];
   const total = trail[0].size;
   const leaves = (node) => (node.tensor ? [node.tensor] : node.parts.flatMap(leaves));
-  const shortName = (node) => node.name.replace(/[/.]$/, "");
+  const shortName = (node) => node.name.replace(/[/._]$/, "");
   const moduleName = (path) =>
     path
-      .replace(/[/.](weight|kernel|embedding|scale|b)?$/, "")
+      .replace(/[/.](weight|kernel|embedding|scale|data|b)?$/, "")
       .split(/[/.]/)
       .at(-1);
   const back = html("button", { onclick: () => (trail.pop(), draw()) });
@@ -86,7 +92,7 @@ function drawTreemap(section, show) {
     const at = ({ x, y, w, h }) => `left:${x}px;top:${y}px;width:${w}px;height:${h}px`;
     const describe = tip(
       () =>
-        `${path}\n${node.tensor ? `${shapeText(node.tensor.shape)}: ` : ""}${whole(node.size)} parameters, ${percent(node.size / total)}`,
+        `${node.tensor?.name ?? path}\n${node.tensor ? `${shapeText(node.tensor.shape)}: ` : ""}${whole(node.size)} parameters, ${percent(node.size / total)}`,
     );
     if (node.tensor || box.w * box.h < 120) {
       if (box.w < 1.5 || box.h < 1.5) return;

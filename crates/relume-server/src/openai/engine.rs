@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::ops::Range;
+use std::num::NonZeroUsize;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::{Arc, Weak, mpsc};
 
-use axum::http::StatusCode;
-use relume::{FinishReason, GenerateOptions, Logprob, Model, Progress, Scheduler, Ticket, Workload};
+use relume::{
+    Completion, FinishReason, GenerateOptions, Hypothesis, Logprob, Model, Progress, Scheduler, Ticket, Workload,
+};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 
@@ -24,16 +25,27 @@ pub struct ChoiceDelta {
     pub index: usize,
     pub text: String,
     pub reasoning: Option<String>,
+    pub calls: Vec<CallDelta>,
+    /// The tokens that it adds.
+    pub tokens: usize,
     pub logprobs: Vec<Logprob>,
     pub prompt_logprobs: Vec<Logprob>,
     pub end: Option<End>,
 }
 
+/// Some of a tool call. Its first part has the name.
+pub struct CallDelta {
+    pub index: usize,
+    pub name: Option<String>,
+    pub arguments: String,
+}
+
 #[derive(Clone, Copy)]
 pub struct End {
     pub reason: FinishReason,
-    pub tokens: usize,
     pub cached_tokens: usize,
+    /// How many of the request's choices this settles. A search may find fewer answers than were asked for.
+    pub choices: usize,
 }
 
 /// Dropping it cancels the request.
@@ -48,7 +60,8 @@ impl ChoiceDeltas {
 struct Job {
     client: Client,
     prompts: Vec<Vec<u32>>,
-    n: usize,
+    /// The requests to the scheduler for each prompt.
+    n: NonZeroUsize,
     options: GenerateOptions,
     accepted: oneshot::Sender<Result<()>>,
 }
@@ -57,16 +70,9 @@ struct Client {
     permit: Arc<Permit>,
     scope: Arc<Scope>,
     is_streamed: bool,
+    /// The choices that one answer of the scheduler's holds.
+    n_best: usize,
     parts: UnboundedSender<Result<ChoiceDelta>>,
-}
-
-/// The choices of a request that have no slot in the batch yet.
-struct Waiting {
-    client: Rc<Client>,
-    prompts: Vec<Vec<u32>>,
-    n: usize,
-    options: GenerateOptions,
-    indices: Range<usize>,
 }
 
 /// An answer in the scheduler.
@@ -99,8 +105,11 @@ impl Engine {
         asked: &Generation,
     ) -> Result<ChoiceDeltas> {
         let ((parts, receiver), (accepted, admission)) = (unbounded_channel(), oneshot::channel());
-        let client = Client { permit, scope, is_streamed: asked.stream, parts };
-        let job = Job { client, prompts, n: asked.n, options: asked.options.clone(), accepted };
+        let n_best = asked.options.n_best;
+        // A search has nothing to tell until it ends.
+        let client = Client { permit, scope, is_streamed: asked.stream && n_best == 1, n_best, parts };
+        let n = NonZeroUsize::new(asked.n / n_best).unwrap_or(NonZeroUsize::MIN);
+        let job = Job { client, prompts, n, options: asked.options.clone(), accepted };
         self.0.send(job).map_err(|_| Failure::internal())?;
         admission.await.map_err(|_| Failure::internal())?.map(|()| ChoiceDeltas(receiver))
     }
@@ -108,29 +117,25 @@ impl Engine {
 
 fn run(model: &Model, shared: &Shared, jobs: &mpsc::Receiver<Job>) {
     let Ok(scheduler) = model.scheduler(&shared.options.scheduling) else { return };
-    let mut batch = Batch {
-        scheduler,
-        waiting: Vec::new(),
-        choices: BTreeMap::new(),
-        scopes: BTreeMap::new(),
-        shared,
-        published: Workload::default(),
-    };
+    let mut batch =
+        Batch { scheduler, choices: BTreeMap::new(), scopes: BTreeMap::new(), shared, published: Workload::default() };
+    shared.metrics.cache_limit.set(shared.options.scheduling.cache_bytes.map_or(0, gauge));
     while let Ok(job) = jobs.recv() {
         batch.admit(job);
-        while !batch.choices.is_empty() || !batch.waiting.is_empty() {
+        while !batch.choices.is_empty() {
             jobs.try_iter().for_each(|job| batch.admit(job));
             batch.drop_cancelled();
-            batch.fill();
             batch.step();
         }
     }
 }
 
+fn gauge(count: usize) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
+}
+
 struct Batch<'a> {
     scheduler: Scheduler<'a>,
-    /// The oldest first.
-    waiting: Vec<Waiting>,
     choices: BTreeMap<Ticket, Choice>,
     /// The transient scopes that the cache may hold something for, by name.
     scopes: BTreeMap<String, Weak<Scope>>,
@@ -147,39 +152,20 @@ impl Batch<'_> {
         if client.scope.is_transient {
             self.scopes.insert(client.scope.name.clone(), Arc::downgrade(&client.scope));
         }
-        let check = |(index, prompt): (usize, &Vec<u32>)| {
-            let ticket = self.scheduler.submit_in(None, prompt, &options);
-            self.scheduler.cancel(ticket.map_err(|error| Failure::from(error).of_entry(index, prompts.len()))?);
-            Ok(())
-        };
-        let outcome = prompts.iter().enumerate().try_for_each(check);
-        let (client, indices) = (Rc::new(client), 0..prompts.len() * n);
-        self.waiting.extend(outcome.is_ok().then_some(Waiting { client, prompts, n, options, indices }));
-        let _ = accepted.send(outcome);
-    }
-
-    /// Gives each free slot of the batch to the request with the fewest running, so that a large `n` starves no other.
-    fn fill(&mut self) {
-        while self.choices.len() < self.shared.options.scheduling.batch.get() {
-            let fewest = self
-                .waiting
-                .iter_mut()
-                .min_by_key(|request| (Rc::strong_count(&request.client), request.indices.start));
-            let Some(Waiting { client, prompts, n, options, indices }) = fewest else { return };
-            let index = indices.next().expect("a request leaves with its last choice");
-            let (prompt, client) = (&prompts[index / *n], client.clone());
-            let ticket = self.scheduler.submit_in(Some(&client.scope.name), prompt, options);
-            let ticket = ticket.expect("it was checked on admission");
-            options.seed = options.seed.map(|seed| seed.wrapping_add(1));
-            let choice = Choice { client, index, prompt_tokens: prompt.len(), cached_tokens: 0, has_begun: false };
-            self.choices.insert(ticket, choice);
-            self.waiting.retain(|request| !request.indices.is_empty());
+        let (client, listed) = (Rc::new(client), Vec::from_iter(prompts.iter().map(Vec::as_slice)));
+        let tickets = self.scheduler.submit_group(Some(&client.scope.name), &listed, n, &options);
+        for (number, &ticket) in tickets.iter().flatten().enumerate() {
+            let (index, prompt_tokens) = (number * client.n_best, prompts[number / n].len());
+            self.choices.insert(
+                ticket,
+                Choice { client: client.clone(), index, prompt_tokens, cached_tokens: 0, has_begun: false },
+            );
         }
+        let _ = accepted.send(tickets.map(drop).map_err(Failure::from));
     }
 
     fn drop_cancelled(&mut self) {
-        self.waiting.retain(|request| request.client.is_alive(self.shared, request.indices.len()));
-        for (ticket, _) in self.choices.extract_if(.., |_, choice| !choice.client.is_alive(self.shared, 1)) {
+        for (ticket, _) in self.choices.extract_if(.., |_, choice| !choice.client.is_alive(self.shared)) {
             self.scheduler.cancel(ticket);
         }
     }
@@ -195,9 +181,11 @@ impl Batch<'_> {
         // Before the last deltas go, so that a client which has its answer finds it counted.
         let now = self.scheduler.workload();
         let before = std::mem::replace(&mut self.published, now);
-        metrics.running.set(now.running as i64);
-        metrics.waiting.set(self.waiting.iter().fold(now.waiting, |sum, request| sum + request.indices.len()) as i64);
-        metrics.cache.set(now.cached_tokens as i64);
+        metrics.running.set(gauge(now.running));
+        metrics.waiting.set(gauge(now.waiting));
+        metrics.cache.set(gauge(now.cached_tokens));
+        metrics.cache_bytes.set(gauge(now.cache_bytes));
+        metrics.preemptions.inc_by(now.preemptions - before.preemptions);
         metrics.guessed_tokens.inc_by(now.guessed_tokens - before.guessed_tokens);
         metrics.confirmed_tokens.inc_by(now.confirmed_tokens - before.confirmed_tokens);
         ended.into_iter().for_each(|(choice, completion)| choice.end(completion, metrics));
@@ -205,18 +193,18 @@ impl Batch<'_> {
 }
 
 impl Client {
-    /// Whether its request may go on. If not, the client is told why, and so many `answers` are counted as ended.
-    fn is_alive(&self, shared: &Shared, answers: usize) -> bool {
+    /// Whether its request may go on. If not, the client is told why, and one answer is counted as ended.
+    fn is_alive(&self, shared: &Shared) -> bool {
         let end = match shared.check_time(self.permit.since) {
             _ if self.parts.is_closed() => "abandoned",
             Ok(()) => return true,
             Err(failure) => {
-                let end = if failure.status == StatusCode::GATEWAY_TIMEOUT { "timeout" } else { "error" };
+                let end = failure.end();
                 let _ = self.parts.send(Err(failure));
                 end
             }
         };
-        shared.metrics.answers.with_label_values(&[end]).inc_by(answers as u64);
+        shared.metrics.answers.with_label_values(&[end]).inc();
         false
     }
 }
@@ -240,6 +228,12 @@ impl Choice {
                         index: self.index,
                         text: delta.text.into(),
                         reasoning: (!delta.reasoning.is_empty()).then(|| delta.reasoning.into()),
+                        calls: Vec::from_iter(delta.tool_calls.iter().map(|call| CallDelta {
+                            index: call.index,
+                            name: call.name.clone(),
+                            arguments: call.arguments.clone(),
+                        })),
+                        tokens: delta.tokens.len(),
                         logprobs,
                         prompt_logprobs,
                         end: None,
@@ -251,26 +245,55 @@ impl Choice {
         }
     }
 
-    fn end(self, completion: relume::Result<relume::Completion>, metrics: &Metrics) {
+    fn end(self, completion: relume::Result<Completion>, metrics: &Metrics) {
         let Self { client, index, cached_tokens, .. } = self;
         let end = completion.as_ref().map_or("error", |completion| finish_reason(completion.finish_reason));
         metrics.answers.with_label_values(&[end]).inc();
         metrics.answer.observe(client.permit.since.elapsed().as_secs_f64());
-        let part = completion.map(
-            |relume::Completion { tokens, text, reasoning, finish_reason, logprobs, prompt_logprobs, .. }| {
-                let end = Some(End { reason: finish_reason, tokens: tokens.len(), cached_tokens });
-                let whole =
-                    ChoiceDelta { index, text: text.unwrap_or_default(), reasoning, logprobs, prompt_logprobs, end };
-                if client.is_streamed { ChoiceDelta { index, end, ..ChoiceDelta::default() } } else { whole }
-            },
-        );
         // The permit is free before the client can ask again.
-        let parts = client.parts.clone();
+        let (parts, is_streamed, n_best) = (client.parts.clone(), client.is_streamed, client.n_best);
         drop(client);
-        let _ = parts.send(part.map_err(Failure::from));
+        let mut completion = match completion {
+            Ok(completion) => completion,
+            Err(error) => return drop(parts.send(Err(error.into()))),
+        };
+        let end = |reason, choices| Some(End { reason, cached_tokens, choices });
+        let beams = std::mem::take(&mut completion.beams);
+        let Completion { tokens, text, reasoning, tool_calls, finish_reason, logprobs, prompt_logprobs, .. } =
+            completion;
+        let whole = |tokens: Vec<u32>, text: Option<String>, reasoning, calls: Vec<relume::ToolCall>, logprobs| {
+            let call = |(index, call): (usize, relume::ToolCall)| CallDelta {
+                index,
+                name: Some(call.name),
+                arguments: call.arguments,
+            };
+            let (calls, text, prompt_logprobs) =
+                (calls.into_iter().enumerate().map(call).collect(), text.unwrap_or_default(), prompt_logprobs.clone());
+            ChoiceDelta { index, text, reasoning, calls, tokens: tokens.len(), logprobs, prompt_logprobs, end: None }
+        };
+        if beams.is_empty() {
+            let part =
+                if is_streamed { ChoiceDelta::default() } else { whole(tokens, text, reasoning, tool_calls, logprobs) };
+            let _ = parts.send(Ok(ChoiceDelta { index, end: end(finish_reason, 1), ..part }));
+        }
+        let found = beams.len();
+        for (rank, Hypothesis { tokens, text, reasoning, tool_calls, finish_reason, logprobs, .. }) in
+            beams.into_iter().enumerate()
+        {
+            let end = end(finish_reason, if rank + 1 == found { n_best - rank } else { 1 });
+            let _ = parts.send(Ok(ChoiceDelta {
+                index: index + rank,
+                end,
+                ..whole(tokens, text, reasoning, tool_calls, logprobs)
+            }));
+        }
     }
 }
 
 pub fn finish_reason(reason: FinishReason) -> &'static str {
-    if reason == FinishReason::Stop { "stop" } else { "length" }
+    match reason {
+        FinishReason::Stop => "stop",
+        FinishReason::ToolCalls => "tool_calls",
+        _ => "length",
+    }
 }

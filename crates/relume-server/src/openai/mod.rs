@@ -1,5 +1,6 @@
 //! OpenAI's routes, for a language model.
 
+mod chat;
 mod embed;
 mod engine;
 mod logprobs;
@@ -29,6 +30,7 @@ pub use self::scope::ConnectionScope;
 use self::scope::Scope;
 use crate::failure::{Failure, Result, quoted};
 use crate::listen::Connection;
+use crate::log::Entry;
 use crate::page;
 use crate::routes::{json_reply, not_found};
 use crate::shared::{Shared, blocking};
@@ -92,9 +94,7 @@ fn encode_all(
     let encode = |prompt: &Prompt| match prompt {
         Prompt::Tokens(ids) => Ok(model.without_padding(ids).to_vec()),
         Prompt::Text(text) => encode_text(text),
-        Prompt::Messages(messages) => {
-            model.encode_chat(&Vec::from_iter(messages.iter().map(|(role, content)| (*role, &**content))))
-        }
+        Prompt::Messages(conversation) => model.encode_conversation(conversation),
     };
     let one = |(index, prompt)| encode(prompt).map_err(|error| Failure::from(error).of_entry(index, prompts.len()));
     prompts.iter().enumerate().map(one).collect()
@@ -125,6 +125,7 @@ async fn generate(
 ) -> Result<Response> {
     let engine = language.engine.as_ref().map_err(Failure::clone)?;
     let (headers, model, shared) = (request.headers().clone(), language.model.clone(), language.shared.clone());
+    let entry = request.extensions().get::<Arc<Entry>>().cloned().ok_or_else(Failure::internal)?;
     let (permit, body) = shared.receive(request).await?;
     // The permit goes with the work, which cannot be dropped when its client leaves.
     let (permit, asked, prompts) = blocking(move || {
@@ -133,19 +134,24 @@ async fn generate(
         check_vocabulary(&shared.options.name, &asked.model, field_of_ids(&asked.prompts, "prompt").or(biases))?;
         let prompts = encode_all(&model, &asked.prompts, |text| model.encode(text))?;
         check_size(&model, &asked, &prompts)?;
+        // Here, so that the answers under way do not wait for a grammar to compile.
+        model.check_options(&asked.options)?;
+        for (index, prompt) in prompts.iter().enumerate() {
+            model.check_prompt(prompt).map_err(|error| Failure::from(error).of_entry(index, prompts.len()))?;
+        }
         Ok((Arc::new(permit), asked, prompts))
     })
     .await?;
     let scope = Scope::of(&language.shared.options, &connection, &headers, &asked);
     let mut parts = engine.submit(permit.clone(), scope, prompts.clone(), &asked).await?;
     let is_streamed = asked.stream;
-    let mut reply = Reply::new(&language.model, &language.shared.options.name, asked, prompts);
+    let mut reply = Reply::new(&language.model, &language.shared.options.name, asked, prompts, entry);
     if is_streamed {
         return Ok(events(reply, parts));
     }
     let mut choices = Vec::new();
     while !reply.is_whole() {
-        choices.push(parts.next().await?);
+        choices.push(parts.next().await.inspect_err(|failure| reply.fail(failure))?);
         reply.count(choices.last().expect("it was just pushed"));
     }
     choices.sort_by_key(|part| part.index);
@@ -162,7 +168,10 @@ fn events(reply: Reply, parts: ChoiceDeltas) -> Response {
         let (mut reply, mut parts) = open?;
         let part = match parts.next().await {
             Ok(part) => part,
-            Err(failure) => return Some((vec![failure.for_openai().to_string()], None)),
+            Err(failure) => {
+                reply.fail(&failure);
+                return Some((vec![failure.for_openai().to_string()], None));
+            }
         };
         reply.count(&part);
         let mut lines: Vec<_> = reply.chunks(&part).iter().map(Value::to_string).collect();

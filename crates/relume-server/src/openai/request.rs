@@ -6,19 +6,18 @@ use relume::{GenerateOptions, Pooling};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::chat;
 pub use super::schema::Prompt;
-use super::schema::{
-    self, Content, EmbeddingBody, EncodingFormat, GenerationBody, Others, Prompts, Role, Stops, Whole,
-};
+use super::schema::{self, EmbeddingBody, EncodingFormat, GenerationBody, Others, Prompts, Stops, Whole};
 use crate::body;
-use crate::failure::{Failure, Result, quoted};
+use crate::failure::{Failure, Result};
 
 /// Prompts times `n`.
 const MOST_CHOICES: usize = 256;
 const MOST_INPUTS: usize = 2048;
-/// Each choice has a copy of `logit_bias`.
+/// Every step applies each.
 const MOST_BIASES: usize = 4096;
-/// Each beam has a KV cache of its own.
+/// Each beam is a row of every step.
 const MOST_BEAMS: usize = 16;
 /// Every step compares so many tokens at each place of the prompt.
 const LONGEST_NGRAM: usize = 256;
@@ -31,7 +30,7 @@ const LONGEST_TEXT: usize = 1024;
 const CHAT_TOKENS: usize = 4096;
 
 /// Fields for OpenAI's bookkeeping or speed, which change no result.
-const WITHOUT_EFFECT: [&str; 10] = [
+const WITHOUT_EFFECT: [&str; 9] = [
     "user",
     "metadata",
     "store",
@@ -41,7 +40,6 @@ const WITHOUT_EFFECT: [&str; 10] = [
     "prompt_cache_key",
     "prompt_cache_options",
     "prompt_cache_retention",
-    "parallel_tool_calls",
 ];
 
 /// What is asked of `/v1/completions` or `/v1/chat/completions`.
@@ -76,7 +74,7 @@ pub struct Embedding {
 impl Generation {
     pub fn completion(bytes: &[u8]) -> Result<Self> {
         let mut body: GenerationBody = body::from_json(bytes)?;
-        let mut asked = Self::common(prompts("prompt", body.prompt.take(), MOST_CHOICES)?, &body)?;
+        let mut asked = Self::common(prompts("prompt", body.prompt.take(), MOST_CHOICES)?, sampling(&body)?, &body)?;
         asked.echo = body.echo.unwrap_or(false);
         let max_tokens = count("max_tokens", body.max_tokens, usize::from(!asked.echo)..=usize::MAX)?;
         asked.is_echo_only = max_tokens == Some(0);
@@ -91,16 +89,20 @@ impl Generation {
             ("messages", body.messages.is_some()),
             ("max_completion_tokens", body.max_completion_tokens.is_some()),
             ("top_logprobs", body.top_logprobs.is_some()),
+            ("tools", body.tools.is_some_and(|tools| !tools.is_empty())),
+            ("tool_choice", asks_for_a_call(&body.tool_choice)),
+            ("chat_template_kwargs", body.chat_template_kwargs.is_some()),
+            ("continue_final_message", body.continue_final_message.is_some()),
+            ("add_generation_prompt", body.add_generation_prompt.is_some()),
         ])?;
         Ok(asked.options.check().map(|()| asked)?)
     }
 
     pub fn chat(bytes: &[u8]) -> Result<Self> {
         let mut body: GenerationBody = body::from_json(bytes)?;
-        let messages = body.messages.take().filter(|messages| !messages.is_empty());
-        let messages = messages.ok_or_else(|| Failure::about("messages", "must be a list of at least one message"))?;
-        let messages = messages.into_iter().enumerate().map(message).collect::<Result<_>>()?;
-        let mut asked = Self::common(vec![Prompt::Messages(messages)], &body)?;
+        let mut options = sampling(&body)?;
+        let conversation = chat::conversation(&mut body, &mut options)?;
+        let mut asked = Self::common(vec![Prompt::Messages(conversation)], options, &body)?;
         let older = count("max_tokens", body.max_tokens, 1..=usize::MAX)?;
         let max_tokens = count("max_completion_tokens", body.max_completion_tokens, 1..=usize::MAX)?.or(older);
         asked.options.max_tokens = max_tokens.unwrap_or(CHAT_TOKENS);
@@ -124,24 +126,21 @@ impl Generation {
         Ok(asked.options.check().map(|()| asked)?)
     }
 
-    fn common(prompts: Vec<Prompt>, body: &GenerationBody) -> Result<Self> {
-        let is_beyond = |value: &Option<Value>, plain: &[Value]| value.as_ref().is_some_and(|it| !plain.contains(it));
-        let no_tool = [json!("none"), json!("auto")];
+    fn common(prompts: Vec<Prompt>, mut options: GenerateOptions, body: &GenerationBody) -> Result<Self> {
         refuse(&[
-            ("tools", body.tools.as_ref().is_some_and(|tools| !tools.is_empty())),
-            ("tool_choice", is_beyond(&body.tool_choice, &no_tool)),
             ("functions", body.functions.as_ref().is_some_and(|functions| !functions.is_empty())),
-            ("function_call", is_beyond(&body.function_call, &no_tool)),
+            ("function_call", asks_for_a_call(&body.function_call)),
             ("modalities", body.modalities.iter().flatten().any(|kind| kind != "text")),
-            ("response_format", is_beyond(&body.response_format, &[json!({}), json!({ "type": "text" })])),
         ])?;
         refuse_others(&body.others)?;
-        let (n, mut options) = (count("n", body.n, 1..=MOST_CHOICES / prompts.len())?.unwrap_or(1), sampling(body)?);
-        if n > 1 && options.beams > 1 {
-            return Err(Failure::about("n", "must be 1 with beams, which give their best answer"));
+        options.constraint = chat::constraint(body.response_format.as_ref())?;
+        let n = count("n", body.n, 1..=MOST_CHOICES / prompts.len())?.unwrap_or(1);
+        match options.beams {
+            // Several greedy answers would all be the same.
+            0 | 1 => options.temperature = options.temperature.or((n > 1).then_some(1.0)),
+            beams if n > beams => return Err(Failure::about("n", "may be at most beams, whose best answers it gives")),
+            _ => options.n_best = n,
         }
-        // Several greedy answers would all be the same.
-        options.temperature = options.temperature.or((n > 1).then_some(1.0));
         let user = [short("user", &body.user)?, short("safety_identifier", &body.safety_identifier)?];
         Ok(Self {
             model: body.model.clone().unwrap_or_default(),
@@ -156,6 +155,10 @@ impl Generation {
             include_usage: body.stream_options.as_ref().and_then(|options| options.include_usage).unwrap_or(false),
         })
     }
+}
+
+fn asks_for_a_call(choice: &Option<Value>) -> bool {
+    choice.as_ref().is_some_and(|choice| ![json!("none"), json!("auto")].contains(choice))
 }
 
 /// What the request leaves out stays as the checkpoint has it.
@@ -223,7 +226,7 @@ fn unsupported(name: &str) -> Failure {
 }
 
 /// Takes fields that are not implemented, and whether each asks for anything.
-fn refuse(fields: &[(&str, bool)]) -> Result<()> {
+pub fn refuse(fields: &[(&str, bool)]) -> Result<()> {
     fields.iter().find(|(_, is_asked)| *is_asked).map_or(Ok(()), |(name, _)| Err(unsupported(name)))
 }
 
@@ -241,33 +244,6 @@ fn prompts(name: &str, given: Option<Prompts>, most: usize) -> Result<Vec<Prompt
             Err(Failure::about(name, format!("has {} entries, and may have {most}", prompts.len())))
         }
     }
-}
-
-fn message((index, message): (usize, schema::Message)) -> Result<(&'static str, String)> {
-    let path = |field: &str| format!("messages[{index}].{field}");
-    refuse(&[
-        (&path("tool_calls"), message.tool_calls.is_some_and(|calls| !calls.is_empty())),
-        (&path("function_call"), message.function_call.is_some()),
-        (&path("audio"), message.audio.is_some()),
-    ])?;
-    let text = |(index, part): (usize, schema::Part)| {
-        let fault = |field: &str, rest: String| Failure::about(&path(&format!("content[{index}].{field}")), rest);
-        match &*part.r#type {
-            "text" => part.text.ok_or_else(|| fault("text", "is missing".into())),
-            other => Err(fault("type", format!("is {}, and the model reads only text", quoted(other)))),
-        }
-    };
-    let content = match message.content {
-        Some(Content::Text(text)) => text,
-        Some(Content::Parts(parts)) => parts.into_iter().enumerate().map(text).collect::<Result<Vec<_>>>()?.join("\n"),
-        None => return Err(Failure::about(&path("content"), "must be a string, or a list of text parts")),
-    };
-    let role = match message.role {
-        Role::System | Role::Developer => "system",
-        Role::User => "user",
-        Role::Assistant => "assistant",
-    };
-    Ok((role, content))
 }
 
 impl Embedding {

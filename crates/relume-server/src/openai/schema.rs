@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Number, Value};
+use serde_json::{Map, Number, Value};
 
 /// The fields that a struct does not list.
 pub type Others = BTreeMap<String, Option<IgnoredAny>>;
@@ -53,6 +53,10 @@ pub struct GenerationBody {
     pub top_logprobs: Option<Whole>,
     pub tools: Option<Vec<Value>>,
     pub tool_choice: Option<Value>,
+    pub parallel_tool_calls: Option<bool>,
+    pub chat_template_kwargs: Option<Map<String, Value>>,
+    pub continue_final_message: Option<bool>,
+    pub add_generation_prompt: Option<bool>,
     pub functions: Option<Vec<Value>>,
     pub function_call: Option<Value>,
     pub modalities: Option<Vec<String>>,
@@ -115,9 +119,8 @@ pub enum Prompts {
 pub enum Prompt {
     Text(String),
     Tokens(Vec<u32>),
-    /// Roles and contents.
     #[serde(skip)]
-    Messages(Vec<(&'static str, String)>),
+    Messages(relume::Conversation),
 }
 
 #[derive(Deserialize)]
@@ -125,7 +128,10 @@ pub enum Prompt {
 pub struct Message {
     pub role: Role,
     pub content: Option<Content>,
-    pub tool_calls: Option<Vec<IgnoredAny>>,
+    pub tool_calls: Option<Vec<Value>>,
+    pub tool_call_id: Option<String>,
+    /// How DeepSeek and Mistral mark a message that is to be continued.
+    pub prefix: Option<bool>,
     pub function_call: Option<IgnoredAny>,
     pub audio: Option<IgnoredAny>,
 }
@@ -137,6 +143,7 @@ pub enum Role {
     Developer,
     User,
     Assistant,
+    Tool,
 }
 
 #[derive(Deserialize)]

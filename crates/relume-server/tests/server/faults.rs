@@ -35,6 +35,7 @@ fn unreadable() -> Vec<(Vec<u8>, &'static str)> {
 fn openai() {
     let server = language("t5-hf-v10-bin", |_| {});
     let part = |part: Value| json!({ "messages": [{ "role": "user", "content": [part] }] });
+    let tool = |name| json!({ "type": "function", "function": { "name": name } });
     let completions = vec![
         (json!({ "prompt": null }), "prompt is missing"),
         (json!({ "prompt": 5 }), "prompt cannot be read: it must be a string, a list of token ids, or a list"),
@@ -89,14 +90,11 @@ fn openai() {
         ),
         (json!({ "messages": [{ "content": "a" }] }), "messages[0] cannot be read: missing field `role`"),
         (
-            json!({ "messages": [{ "role": "tool", "content": "a" }] }),
-            "messages[0].role cannot be read: unknown variant `tool`, expected one of `system`",
+            json!({ "messages": [{ "role": "robot", "content": "a" }] }),
+            "messages[0].role cannot be read: unknown variant `robot`, expected one of `system`",
         ),
         (json!({ "messages": [{ "role": "user" }] }), "messages[0].content must be a string, or a list of text parts"),
-        (
-            json!({ "messages": [{ "role": "assistant", "tool_calls": [{}] }] }),
-            "messages[0].tool_calls is not supported",
-        ),
+        (json!({ "messages": [{ "role": "assistant", "tool_calls": [{}] }] }), "messages[0] has a call without a name"),
         (json!({ "messages": [{ "role": "system", "content": "a" }] }), "does not end with one"),
         (
             part(json!({ "type": "image_url" })),
@@ -105,9 +103,20 @@ fn openai() {
         (part(json!({ "type": "text" })), "messages[0].content[0].text is missing"),
         (json!({ "max_completion_tokens": 0 }), "max_completion_tokens must be"),
         (json!({ "top_logprobs": 2 }), "top_logprobs needs logprobs to be true"),
-        (json!({ "tools": [{}] }), "tools is not supported"),
-        (json!({ "tool_choice": "required" }), "tool_choice is not supported"),
-        (json!({ "response_format": { "type": "json_object" } }), "response_format is not supported"),
+        (json!({ "tools": [{}] }), "tools has an entry 0 whose form is not"),
+        (json!({ "tools": [tool("a b")] }), "tools has an entry 0 whose name is not"),
+        (json!({ "tools": [tool("a"), tool("a")] }), "tools has two functions named a"),
+        (json!({ "tools": [tool("a")] }), "which the model's vocabulary cannot spell"),
+        (json!({ "tools": [tool("a")], "tool_choice": tool("b") }), "tool_choice names the function \"b\""),
+        (json!({ "tool_choice": "required" }), "tool_choice needs tools"),
+        (json!({ "tool_choice": "any" }), "tool_choice must be"),
+        (json!({ "response_format": { "type": "json_object" } }), "response_format needs"),
+        (json!({ "response_format": { "type": "yaml" } }), "response_format cannot be read: unknown variant `yaml`"),
+        (json!({ "response_format": { "type": "regex", "regex": "(" } }), "response_format cannot be enforced"),
+        (json!({ "response_format": { "type": "regex", "regex": "a" }, "stop": "b" }), "stop could cut an answer"),
+        (json!({ "continue_final_message": true }), "continue_final_message needs the last message to be"),
+        (json!({ "chat_template_kwargs": { "messages": [] } }), "chat_template_kwargs may not set messages"),
+        (json!({ "beams": 2, "n": 3 }), "n may be at most beams"),
         (json!({ "modalities": ["audio"] }), "modalities is not supported"),
         (json!({ "reasoning_effort": "high" }), "reasoning_effort is not supported"),
     ];

@@ -54,3 +54,17 @@ fn reasoning_comes_apart_from_the_content() {
     let joined = |field: &str| deltas.iter().filter_map(|delta| delta[field].as_str()).collect::<String>();
     assert_eq!([joined("reasoning_content"), joined("content")], ["why", "so"]);
 }
+
+#[test]
+fn n_with_beams_gives_the_best_of_one_search() {
+    let server = language("t5-hf-v10-bin", |_| {});
+    let texts = |fields: Value| {
+        let request = with(json!({ "prompt": "hei", "max_tokens": 9, "beams": 4 }), fields);
+        let choices = ask(&server, "POST /v1/completions", "", request.to_string()).json()["choices"].take();
+        Vec::from_iter(choices.as_array().unwrap().iter().map(|choice| choice["text"].clone()))
+    };
+    let three = texts(json!({ "n": 3 }));
+    assert!(three.len() == 3 && three[..1] == texts(json!({})) && three[1] != three[0], "{three:?}");
+    // There are fewer answers than were asked for.
+    assert_eq!(texts(json!({ "n": 4, "response_format": { "type": "choices", "choices": ["on", "in"] } })).len(), 2);
+}

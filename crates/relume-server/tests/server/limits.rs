@@ -41,6 +41,30 @@ fn a_request_with_many_choices_keeps_no_other_out() {
 }
 
 #[test]
+fn uploads_that_stall_take_no_place_in_the_queue() {
+    let server =
+        language("rwkv6-pth", |options| (options.scheduling.batch, options.queue) = (1.try_into().unwrap(), 1));
+    let mut stalled = [(); 8].map(|()| Client::of(&server));
+    for client in &mut stalled {
+        // The server says to go on once it has begun to read the body.
+        let headers = format!("Content-Length: {}\r\nExpect: 100-continue\r\n", SHORT.len());
+        assert_eq!(client.send(COMPLETE, &headers, b"").reply().status, 100);
+    }
+    assert_eq!(ask(&server, COMPLETE, "", SHORT).status, 200);
+    stalled[0].0.write_all(SHORT.as_bytes()).unwrap();
+    assert_eq!(stalled[0].reply().status, 200);
+}
+
+#[test]
+fn a_prompt_that_the_cache_cannot_hold_is_refused() {
+    let server = language("t5-hf-v10-bin", |options| options.scheduling.cache_bytes = Some(50_000));
+    let refused = ask(&server, COMPLETE, "", serde_json::json!({ "prompt": vec![5; 2000] }).to_string());
+    assert!(refused.status == 400 && refused.body.contains("raise the server's --cache-memory"), "{}", refused.body);
+    assert_eq!(ask(&server, COMPLETE, "", SHORT).status, 200);
+    await_metric(&server, "relume_cache_limit_bytes 50000");
+}
+
+#[test]
 fn a_body_or_a_message_may_be_too_large() {
     let server = robot(policy(), Default::default(), |options| options.max_body = Some(1000));
     let chunks = format!("{}0\r\n\r\n", format!("200\r\n{}\r\n", " ".repeat(0x200)).repeat(2));

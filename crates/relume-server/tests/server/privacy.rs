@@ -71,3 +71,26 @@ fn an_error_shows_no_path() {
         assert!(reply.status == 400 && reply.body.contains(said) && !reply.body.contains("fixtures"), "{}", reply.body);
     }
 }
+
+#[test]
+fn each_request_has_a_line_in_the_log_with_nothing_that_its_client_wrote() {
+    let (sender, lines) = std::sync::mpsc::channel();
+    let server = language("rwkv6-pth", |options| {
+        options.api_key = Some("secret".into());
+        options.log = Some(std::sync::Arc::new(move |line: &str| drop(sender.send(line.to_owned()))));
+    });
+    let (key, complete) = ("Authorization: Bearer secret\r\n", "POST /v1/completions?secret");
+    let secret = r#"{"prompt": "secret", "user": "secret", "max_tokens": 2, "ignore_eos": true}"#;
+    for (line, headers, body, said) in [
+        (complete, key, secret, ["127.0.0.1 POST /v1/completions 200 ", " cached=0 generated=2 end=length"]),
+        (complete, key, ENDLESS, ["POST /v1/completions 200 ", " end=abandoned"]),
+        (complete, key, r#"{"secret": 1}"#, ["POST /v1/completions 400 ", "s"]),
+        (complete, "Authorization: Bearer secrets\r\n", secret, ["POST /v1/completions 401 ", "s"]),
+        ("GET /v1/models/secret", key, "", ["GET /v1/models/{*id} 404 ", "s"]),
+        ("secret /secret", key, "", ["OTHER other 404 ", "s"]),
+    ] {
+        ask(&server, line, headers, body);
+        let line = lines.recv_timeout(std::time::Duration::from_secs(60)).unwrap();
+        assert!(line.contains(said[0]) && line.ends_with(said[1]) && !line.contains("secret"), "{line}");
+    }
+}

@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 
 use relume_diagnostic::{Diagnostic, Result};
 
-use super::Message;
+use super::{Conversation, Message};
 use crate::Tokenizer;
 use crate::added_tokens::{AddedToken, AddedTokens, Part};
 use crate::vocabulary::Kind;
@@ -31,13 +31,34 @@ impl Tokenizer {
         context: usize,
         write: impl Fn(&[Message]) -> Result<String>,
     ) -> Result<Vec<u32>> {
-        let guard =
-            free_guard(|c| messages.iter().any(|message| message.role.contains(c) || message.content.contains(c)))?;
-        let prompt = |protect: &dyn Fn(&str) -> String| {
+        let is_used = |c: char| messages.iter().any(|message| message.role.contains(c) || message.content.contains(c));
+        self.encode_protected(free_guard(is_used)?, context, |protect| {
             let protected =
                 |Message { role, content }: &Message| Message { role: protect(role), content: protect(content) };
             write(&messages.iter().map(protected).collect::<Vec<_>>())
-        };
+        })
+    }
+
+    /// The same for a whole [`Conversation`], all of whose texts stay text: those of its tools and variables too.
+    pub fn encode_with_tools(
+        &self,
+        conversation: &Conversation,
+        context: usize,
+        write: impl Fn(&Conversation) -> Result<String>,
+    ) -> Result<Vec<u32>> {
+        let all = serde_json::to_string(conversation).expect("it is JSON");
+        self.encode_protected(free_guard(|c| all.contains(c))?, context, |protect| {
+            write(&conversation.map_texts(protect))
+        })
+    }
+
+    /// `prompt` writes the conversation, after passing each of its texts through the function that it is given.
+    fn encode_protected(
+        &self,
+        guard: char,
+        context: usize,
+        prompt: impl Fn(&dyn Fn(&str) -> String) -> Result<String>,
+    ) -> Result<Vec<u32>> {
         let text = prompt(&|text| self.guard_markers(text, guard))?;
         self.refuse_oversized(&text.replace(guard, ""), context)?;
 

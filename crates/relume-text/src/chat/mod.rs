@@ -2,29 +2,34 @@
 
 mod bounds;
 mod content;
+mod conversation;
 mod formats;
 mod reasoning;
 mod tojson;
+mod tools;
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::thread;
 
-use minijinja::{Environment, ErrorKind, Value, context};
+use minijinja::{Environment, ErrorKind, Value};
 use minijinja_contrib::pycompat;
 use relume_diagnostic::{Diagnostic, Result, catch_panic, message, setting};
+use serde_json::Value as Json;
 
 use self::bounds::Bounds;
 pub(crate) use self::content::free_guard;
+pub use self::conversation::Conversation;
 pub use self::formats::ChatFormat;
-pub use self::reasoning::ReasoningSplitter;
-pub(crate) use self::reasoning::TAGS as REASONING_TAGS;
+pub use self::reasoning::{ReasoningSplitter, TAGS as REASONING_TAGS};
+pub use self::tools::ToolFormat;
 use crate::error::file_error;
 
 /// Several times what the deepest template within the bounds needs, whatever the caller's thread has.
 const STACK_BYTES: usize = 128 << 20;
 const MAX_TIME_FORMAT: usize = 256;
-/// What a message counts for, beyond its text.
-const MESSAGE_BYTES: usize = 256;
+/// What a value counts for, beyond its text.
+const VALUE_BYTES: usize = 64;
 
 /// One turn of a conversation.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,11 +49,13 @@ pub struct ChatTemplate {
     tokens: Vec<(String, String)>,
     /// Where it is a family's default, and not the checkpoint's own.
     pub(crate) format: Option<ChatFormat>,
+    /// How it writes tool calls, if it does.
+    tool_format: OnceLock<Option<ToolFormat>>,
 }
 
 impl ChatTemplate {
     pub(crate) fn new(source: String, path: &Path, tokens: Vec<(String, String)>) -> Self {
-        Self { source, path: path.to_owned(), tokens, format: None }
+        Self { source, path: path.to_owned(), tokens, format: None, tool_format: OnceLock::new() }
     }
 
     pub(crate) fn source(&self) -> &str {
@@ -68,11 +75,23 @@ impl ChatTemplate {
     /// The prompt for `messages`, ending with the opening of the assistant's turn if `add_generation_prompt`.
     /// It already holds any start token. [`encode_conversation`](crate::Tokenizer::encode_conversation) gives its ids.
     pub fn render(&self, messages: &[Message], add_generation_prompt: bool) -> Result<String> {
-        let size = messages.iter().map(|message| MESSAGE_BYTES + message.role.len() + message.content.len()).sum();
+        self.render_conversation(&Conversation::from(messages), add_generation_prompt)
+    }
+
+    /// The same, with tools and the template's own variables.
+    pub fn render_conversation(&self, conversation: &Conversation, add_generation_prompt: bool) -> Result<String> {
+        let Conversation { messages, tools, chat_template_kwargs, .. } = conversation;
+        let mut size = 0;
+        let mut list = |items: &[Json]| Value::from_iter(items.iter().map(|item| template_value(item, &mut size)));
+        let own = [
+            ("messages", list(messages)),
+            ("tools", if tools.is_empty() { Value::from(()) } else { list(tools) }),
+            ("documents", Value::from(())),
+            ("add_generation_prompt", Value::from(add_generation_prompt)),
+        ];
+        let given = chat_template_kwargs.iter().map(|(name, value)| (&**name, template_value(value, &mut size)));
+        let variables = Value::from_pairs(own.into_iter().chain(given));
         let (bounds, source) = (Bounds::new(size), without_generation_tags(&self.source));
-        let messages: Value =
-            messages.iter().map(|message| context! { role => &message.role, content => &message.content }).collect();
-        let variables = context! { messages, add_generation_prompt, tools => (), documents => () };
         let render = || catch_panic(|| bounds.render(self.environment(bounds), &source, variables));
         let rendered = thread::scope(|scope| {
             let thread = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, render);
@@ -99,6 +118,24 @@ impl ChatTemplate {
             environment.add_global(name.as_str(), text);
         }
         environment
+    }
+}
+
+/// Also adds to `size` the bytes that the value counts for.
+fn template_value(json: &Json, size: &mut usize) -> Value {
+    *size += VALUE_BYTES + json.as_str().map_or(0, str::len);
+    match json {
+        Json::Null => Value::from(()),
+        Json::Bool(flag) => Value::from(*flag),
+        Json::Number(number) => {
+            number.as_i128().map_or_else(|| number.as_f64().map_or(Value::from(()), Value::from), Value::from)
+        }
+        Json::String(text) => Value::from(&**text),
+        Json::Array(items) => items.iter().map(|item| template_value(item, size)).collect(),
+        Json::Object(fields) => Value::from_pairs(fields.iter().map(|(key, value)| {
+            *size += key.len();
+            (&**key, template_value(value, size))
+        })),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Keeps a reasoning model's `<think>` part apart from its answer, as the text streams.
 
-pub(crate) const TAGS: [&str; 2] = ["<think>", "</think>"];
+/// What opens a model's reasoning, and what closes it.
+pub const TAGS: [&str; 2] = ["<think>", "</think>"];
 const OPEN: &str = TAGS[0];
 const CLOSE: &str = TAGS[1];
 

@@ -417,8 +417,9 @@ impl Backend for Tape {
         Ok(())
     }
 
-    fn copy_slot(&self, _: &mut Cache, _: usize, _: usize, _: usize) {
+    fn fork_slot(&self, _: &mut Cache, _: usize, _: usize, _: Capacity) -> Result<()> {
         self.lack("a copy of a KV cache");
+        Ok(())
     }
 
     fn copy_row(&self, _: usize, _: usize, _: &mut Value) {

@@ -53,7 +53,7 @@ impl Work {
     pub(super) fn within(mut self, chat: Option<&Framing>) -> Result<Self> {
         match &mut self {
             Self::Generate(options) => {
-                options.chat = chat.is_some();
+                chat.iter().for_each(|framing| framing.apply(options));
                 options.check()?;
             }
             Self::Classify { labels } => crate::classify::check_labels(labels)?,

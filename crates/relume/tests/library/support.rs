@@ -61,3 +61,27 @@ pub fn drain(scheduler: &mut Scheduler<'_>) -> BTreeMap<Ticket, (Result<Completi
 
 /// The prompt that transformers' figures for `t5-hf-v10-bin` were made with.
 pub const PROMPT: [u32; 12] = [77, 28, 29, 31, 69, 60, 89, 40, 43, 78, 68, 1];
+
+/// The ids of `<|end|>`, `<call>`, `<think>` and `</think>` in [`speller`]'s vocabulary, whose first ids are the bytes.
+pub const END: u32 = 270;
+pub const CALL: u32 = 273;
+pub const THINK: [u32; 2] = [275, 276];
+
+/// A model with random weights that can spell anything, with its own chat template or this one.
+pub fn speller(template: Option<&str>) -> Model {
+    let folder = tempfile::tempdir().unwrap();
+    let out = folder.path().join("model");
+    let config = fixture("tools/config.json");
+    relume::init(&config, &out, &Default::default(), |_, _| std::ops::ControlFlow::Continue(())).unwrap();
+    template.into_iter().for_each(|template| std::fs::write(out.join("chat_template.jinja"), template).unwrap());
+    Checkpoint::open(out, &OpenOptions::default()).unwrap().load(&LoadOptions::default()).unwrap()
+}
+
+/// Sampling that soon closes a string, a list or an object, for [`speller`].
+pub fn sampled(seed: u64, adjust: impl FnOnce(&mut GenerateOptions)) -> GenerateOptions {
+    options(300, |o| {
+        (o.temperature, o.seed) = (Some(1.0), Some(seed));
+        o.logit_bias = b"\"]},".iter().map(|&byte| (byte.into(), 3.0)).collect();
+        adjust(o);
+    })
+}

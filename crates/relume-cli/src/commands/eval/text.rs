@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use relume::{ChangedRow, Checkpoint, Job, LabelScores, TextEvaluation, TextScores, TokenizerUse, Work};
 
 use super::Args;
-use crate::arguments::{Labels, RowFlags, Sampling};
+use crate::arguments::{ChatFlags, Labels, RowFlags, Sampling};
 use crate::terminal::{self, printable};
 
 /// How many changed rows the terminal shows, and how many characters of each text.
@@ -26,9 +26,8 @@ pub struct TextFlags {
     /// How many rows run together
     #[arg(long, value_name = "B", default_value = "16", help_heading = "Rows")]
     batch: NonZeroUsize,
-    /// Put each prompt into the model's chat template, as a user's message
-    #[arg(long)]
-    chat: bool,
+    #[command(flatten)]
+    chat: ChatFlags,
     #[command(flatten)]
     pub sampling: Sampling,
 }
@@ -36,16 +35,14 @@ pub struct TextFlags {
 pub fn run(Args { runtime, data, force, json, text, .. }: &Args, checkpoint: &Checkpoint) -> Result<()> {
     let work = match text.labels.clone() {
         Some(Labels(labels)) => Work::Classify { labels },
-        None => Work::Generate(text.sampling.options(|options| options.chat = text.chat)?.into()),
+        None => Work::Generate(text.sampling.options(|options| text.chat.apply(options))?.into()),
     };
     let job =
-        Job::open_with_targets(data, work, &text.rows.options(text.chat.then(Default::default), text.batch, *force))?;
+        Job::open_with_targets(data, work, &text.rows.options(text.chat.framing(), text.batch, *force))?;
     let second = text.against.as_ref().map(|path| runtime.source.open_another(path)).transpose()?;
     let load = |checkpoint: &Checkpoint| {
         let model = checkpoint.load(&runtime.options(TokenizerUse::Required)?)?;
-        if text.chat && !model.has_chat_template() {
-            bail!("the model has no chat template; give it the prompt as plain text");
-        }
+        text.chat.check(&model)?;
         Ok(model)
     };
     let (model, against) = (load(checkpoint)?, second.as_ref().map(load).transpose()?);

@@ -1,25 +1,30 @@
 //! Continuous batching: each step runs one pass over all active requests, which come and go between steps.
 
+mod admission;
+
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use relume_diagnostic::{Diagnostic, Kind, Result};
 use relume_models::Session;
 
+use self::admission::Waiting;
 use crate::answer::{Answer, Request};
 use crate::batch::Batch;
+use crate::budget::Budget;
 use crate::prefix_cache::PrefixCache;
 use crate::rules::Rules;
 use crate::speculation::Speculator;
 use crate::{Completion, Delta, GenerateOptions};
 use crate::{Generator, check_ids};
 
-/// How a [`Scheduler`] divides time and memory. Nothing here changes an answer.
+/// How a [`Scheduler`] divides time and memory. Nothing here changes an answer's tokens.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct SchedulerOptions {
-    /// The most answers under way at once, each beam counting as one. Further requests wait, in order. A search with
-    /// more beams than this runs alone.
+    /// The most answers under way at once, each beam counting as one. Further requests wait, in order. A search that
+    /// takes every place still lets one other answer run.
     pub batch: NonZeroUsize,
     /// Chunked prefill: the prompt tokens in a step that also decodes. Any other step reads four times as many. An
     /// encoder does as much work, in whole layers.
@@ -27,12 +32,16 @@ pub struct SchedulerOptions {
     /// The size of the prefix cache: the most tokens whose keys and values are kept after their answers, in up to
     /// twice `batch` sequences. An encoder needs the whole prompt to be the same. Zero turns reuse off.
     pub cached_tokens: usize,
+    /// The most bytes of keys and values, of the answers and the prefix cache together. Requests wait until they fit.
+    /// When answers outgrow it, the newest is preempted, and later reads its tokens again. One that outgrows it alone
+    /// ends there. By default there is no limit.
+    pub cache_bytes: Option<usize>,
 }
 
 impl Default for SchedulerOptions {
     fn default() -> Self {
         let [batch, chunk] = [16, 128].map(|count| NonZeroUsize::new(count).expect("it is not zero"));
-        Self { batch, chunk, cached_tokens: 4096 }
+        Self { batch, chunk, cached_tokens: 4096, cache_bytes: None }
     }
 }
 
@@ -61,10 +70,14 @@ pub enum Progress<'a> {
 pub struct Workload {
     /// The answers under way.
     pub running: usize,
-    /// The requests that have no place in the batch yet.
+    /// Those that have no place in the batch.
     pub waiting: usize,
     /// What counts against [`SchedulerOptions::cached_tokens`].
     pub cached_tokens: usize,
+    /// What counts against [`SchedulerOptions::cache_bytes`], without a draft model's.
+    pub cache_bytes: usize,
+    /// How often an answer has lost its keys and values for lack of memory.
+    pub preemptions: u64,
     /// All the draft tokens of speculative decoding.
     pub guessed_tokens: u64,
     /// The draft tokens that were accepted.
@@ -77,10 +90,12 @@ pub struct Scheduler<'m> {
     session: Box<dyn Session + 'm>,
     max_batch: usize,
     issued: u64,
-    waiting: VecDeque<Request<'m>>,
-    /// The oldest first.
+    /// By their tickets.
+    waiting: VecDeque<Waiting<'m>>,
+    /// The answers that have a sequence, in the order in which they got it.
     running: Vec<Answer<'m>>,
     prefix_cache: PrefixCache,
+    budget: Option<Budget>,
     batch: Batch<'m>,
     workload: Workload,
 }
@@ -89,15 +104,18 @@ impl<'m> Generator<'m> {
     /// A scheduler with no requests yet. It fails if the model has no decoder.
     pub fn scheduler(self, options: &SchedulerOptions) -> Result<Scheduler<'m>> {
         self.decoder_start()?;
+        let session = self.network.session(self.cancellation.clone());
+        let speculator = self.speculation.map(|kind| Speculator::new(self, kind));
         Ok(Scheduler {
             model: self,
-            session: self.network.session(self.cancellation.clone()),
+            budget: Budget::new(options.cache_bytes, &*session, speculator.as_ref().map_or(0, Speculator::token_bytes)),
+            session,
             max_batch: options.batch.get(),
             issued: 0,
             waiting: VecDeque::new(),
             running: Vec::new(),
             prefix_cache: PrefixCache::new(options.batch.get().saturating_mul(2), options.cached_tokens),
-            batch: Batch::new(options.chunk.get(), self.speculation.map(|kind| Speculator::new(self, kind))),
+            batch: Batch::new(options.chunk.get(), speculator),
             workload: Workload::default(),
         })
     }
@@ -115,12 +133,46 @@ impl<'m> Scheduler<'m> {
     /// so neither its cached tokens nor its timing tell what others asked. Without a scope, it neither reads the prefix
     /// cache nor adds to it.
     pub fn submit_in(&mut self, scope: Option<&str>, prompt: &[u32], options: &GenerateOptions) -> Result<Ticket> {
-        let rules = Rules::new(self.model, options)?;
-        check_ids(self.model.network.facts(), "the prompt", prompt)?;
-        self.issued += 1;
-        let (ticket, scope) = (Ticket(self.issued), scope.map(str::to_owned));
-        self.waiting.push_back(Request { ticket, prompt: prompt.to_vec(), scope, rules });
-        Ok(ticket)
+        Ok(self.submit_group(scope, &[prompt], NonZeroUsize::MIN, options)?[0])
+    }
+
+    /// Queues `n` answers to each prompt for one client, or none if anything is wrong. Answer `i` draws with `seed + i`.
+    ///
+    /// The answers to a prompt read it once, and share its keys and values. Where places or memory are short, a group
+    /// that has more than another gives way, so none keeps others out.
+    pub fn submit_group(
+        &mut self,
+        scope: Option<&str>,
+        prompts: &[&[u32]],
+        n: NonZeroUsize,
+        options: &GenerateOptions,
+    ) -> Result<Vec<Ticket>> {
+        let (common, scope) = (Rules::new(self.model, options)?, scope.map(Arc::<str>::from));
+        let (group, mut requests) = (Ticket(self.issued + 1), Vec::new());
+        for prompt in prompts {
+            check_ids(self.model.network.facts(), "the prompt", prompt)?;
+            let mut rules = common.clone();
+            let prompt = Arc::<[u32]>::from(rules.take_started_answer(prompt));
+            if let Some(budget) = &self.budget {
+                rules.affordable = budget.affordable(&rules, &prompt)?;
+            }
+            for _ in 0..n.get() {
+                let index = requests.len() as u64;
+                let (ticket, seed) = (Ticket(group.0 + index), options.seed.map(|seed| seed.wrapping_add(index)));
+                requests.push(Request {
+                    ticket,
+                    group,
+                    prompt: prompt.clone(),
+                    scope: scope.clone(),
+                    seed,
+                    rules: rules.clone(),
+                });
+            }
+        }
+        self.issued += requests.len() as u64;
+        let tickets = requests.iter().map(|request| request.ticket).collect();
+        self.waiting.extend(requests.into_iter().map(Waiting::New));
+        Ok(tickets)
     }
 
     /// Frees what the prefix cache holds for a scope, as when its client has gone.
@@ -130,11 +182,15 @@ impl<'m> Scheduler<'m> {
 
     /// Drops a request, and returns its answer as far as it got. `None` if it has ended already.
     pub fn cancel(&mut self, ticket: Ticket) -> Option<Completion> {
-        if let Some(index) = self.running.iter().position(|answer| answer.request.ticket == ticket) {
-            return Some(self.retire(index));
-        }
-        let index = self.waiting.iter().position(|request| request.ticket == ticket)?;
-        self.waiting.remove(index).map(Request::withdraw)
+        let completion = match self.running.iter().position(|answer| answer.request.ticket == ticket) {
+            Some(index) => self.retire(index).into_completion(),
+            None => {
+                let index = self.waiting.binary_search_by_key(&ticket, |waiting| waiting.request().ticket).ok()?;
+                self.waiting.remove(index)?.withdraw()
+            }
+        };
+        self.clear_siblings();
+        Some(completion)
     }
 
     /// Whether every request has ended.
@@ -144,8 +200,14 @@ impl<'m> Scheduler<'m> {
 
     /// What it holds now, and has done so far.
     pub fn workload(&self) -> Workload {
-        let (running, waiting) = (self.running.len(), self.waiting.len());
-        Workload { running, waiting, cached_tokens: self.prefix_cache.tokens(), ..self.workload }
+        let running = self.active().count();
+        Workload {
+            running,
+            waiting: self.waiting.len() + self.running.len() - running,
+            cached_tokens: self.prefix_cache.tokens(),
+            cache_bytes: self.session.cached_tokens() * self.session.token_bytes(),
+            ..self.workload
+        }
     }
 
     /// Admits what fits, reads a chunk of the new prompts, and advances every answer that is under way.
@@ -153,6 +215,7 @@ impl<'m> Scheduler<'m> {
     /// When a step of several requests fails, each is tried alone, and only one that fails then ends with the error.
     /// The step itself fails only if it is interrupted, and can then be taken again.
     pub fn step(&mut self, mut on_progress: impl FnMut(Ticket, Progress<'_>)) -> Result<()> {
+        self.keep_within_budget();
         self.admit(&mut on_progress);
         let outcome =
             self.batch.step(&mut *self.session, &mut self.running, &mut self.prefix_cache, &mut self.workload);
@@ -162,35 +225,12 @@ impl<'m> Scheduler<'m> {
         }
         let outcome = outcome.map_err(Diagnostic::from).or_else(|error| self.isolate_failure(error, &mut on_progress));
         while let Some(index) = self.running.iter().position(|answer| answer.finish.is_some()) {
-            let ticket = self.running[index].request.ticket;
-            on_progress(ticket, Progress::Ended(Ok(self.retire(index))));
+            let mut answer = self.retire(index);
+            let (ticket, failure) = (answer.request.ticket, answer.failure.take());
+            on_progress(ticket, Progress::Ended(failure.map_or_else(|| Ok(answer.into_completion()), Err)));
         }
+        self.clear_siblings();
         outcome
-    }
-
-    fn admit(&mut self, on_progress: &mut impl FnMut(Ticket, Progress<'_>)) {
-        // A request whose prompt another is prefilling waits for that prefix. Its place is kept, and others may pass it.
-        let mut passed = 0;
-        while let Some(next) = self.waiting.get(passed) {
-            let placed = self.running.iter().map(|answer| &answer.request).chain(self.waiting.range(..passed));
-            let taken: usize = placed.map(|request| request.rules.options.beams).sum();
-            if taken > 0 && taken + next.rules.options.beams > self.max_batch {
-                break;
-            }
-            if self.prefix_cache.is_being_prefilled(next, &self.running) {
-                passed += 1;
-                continue;
-            }
-            let request = self.waiting.remove(passed).expect("it was just seen");
-            let ticket = request.ticket;
-            match self.prefix_cache.start(&mut *self.session, request, &self.running) {
-                Ok((answer, cached_tokens)) => {
-                    self.running.push(answer);
-                    on_progress(ticket, Progress::Started { cached_tokens });
-                }
-                Err(error) => on_progress(ticket, Progress::Ended(Err(Diagnostic::from(error)))),
-            }
-        }
     }
 
     /// After a failed step: ends a request that was alone in it, or marks each of several to be tried alone.
@@ -214,9 +254,14 @@ impl<'m> Scheduler<'m> {
         answer
     }
 
-    fn retire(&mut self, index: usize) -> Completion {
+    fn retire(&mut self, index: usize) -> Answer<'m> {
         let answer = self.remove(index);
         self.prefix_cache.keep(&mut *self.session, &answer);
-        answer.into_completion()
+        answer
+    }
+
+    fn clear_siblings(&mut self) {
+        let is_waiting = |prompt: &Arc<[u32]>| self.waiting.iter().any(|it| Arc::ptr_eq(&it.request().prompt, prompt));
+        self.prefix_cache.clear_siblings(&mut *self.session, is_waiting);
     }
 }
