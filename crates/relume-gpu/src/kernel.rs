@@ -103,6 +103,7 @@ const SHARED: &[(&str, usize)] = &[
     ("BRAIN", Levels::Brain as usize),
     ("SYMMETRIC", Levels::Symmetric as usize),
     ("AFFINE", Levels::Affine as usize),
+    ("AFFINE_HALVES", Levels::AffineHalves as usize),
     ("TABLE", Levels::Table as usize),
     ("E5M2", Levels::E5M2 as usize),
     ("E4M3", Levels::E4M3 as usize),

@@ -1,4 +1,4 @@
-//! Packs matrices and tables as `weights.wgsl` reads them. Codes keep their bits, whatever blocks they came in.
+//! Packs matrices and tables as `weights.wgsl` reads them. Codes keep their values, in four bits or more.
 
 use std::ops::Range;
 
@@ -23,6 +23,8 @@ pub enum Levels {
     Brain,
     Symmetric,
     Affine,
+    /// With a scale and a minimum for each half of a group.
+    AffineHalves,
     Table,
     E5M2,
     E4M3,
@@ -33,7 +35,7 @@ pub enum Levels {
 pub struct Encoding {
     pub levels: Levels,
     pub bits: usize,
-    /// For each group: none, one f16, two of them, or two f32.
+    /// For each group: none, one f16, or two f16 or f32; four with [`Levels::AffineHalves`].
     pub factor_bytes: usize,
 }
 
@@ -48,7 +50,8 @@ impl Encoding {
             _ => return Self { levels: Levels::Float, bits: 32, factor_bytes: 0 },
         };
         let (levels, bits) = match blocks.levels() {
-            Stored::Symmetric { bits } => (Levels::Symmetric, bits as usize),
+            Stored::Symmetric { bits } => (Levels::Symmetric, bits.max(4) as usize),
+            Stored::Affine { bits: 2 } => (Levels::AffineHalves, 4),
             Stored::Affine { bits } => (Levels::Affine, bits as usize),
             Stored::Table(_) => (Levels::Table, 4),
             Stored::E5M2 => (Levels::E5M2, 8),
@@ -57,6 +60,8 @@ impl Encoding {
         let is_k_quant = blocks.weights() > 2 * GROUP;
         let factor_bytes = match blocks {
             BlockType::SymInt8 | BlockType::Fp8E4M3 | BlockType::Fp8E5M2 => 8,
+            BlockType::Q2K if exact => 16,
+            BlockType::Q2K => 8,
             _ if is_k_quant && exact => 8,
             _ if is_k_quant || levels == Levels::Affine => 4,
             _ => 2,
@@ -170,6 +175,10 @@ impl Packer {
             self.words[self.table..self.scales].copy_from_slice(bytemuck::cast_slice(levels));
         }
         blocks.unpack(bytes, groups);
+        if blocks == BlockType::Q3K {
+            // The zero of three bits is 4, and that of the nibbles that hold them is 8.
+            groups.iter_mut().flat_map(|group| &mut group.codes).for_each(|code| *code += 4);
+        }
         for (index, group) in groups.iter().enumerate() {
             let place = (row / PANEL * self.groups + index) * PANEL + row % PANEL;
             self.put_factors(place, group);
@@ -190,9 +199,14 @@ impl Packer {
 
     fn put_factors(&mut self, place: usize, group: &Group) {
         let factors =
-            [group.scales[0], if self.encoding.levels == Levels::Affine { group.min } else { group.scales[1] }];
+            [group.scales[0], if self.encoding.levels == Levels::Affine { group.mins[0] } else { group.scales[1] }];
         let (size, section) = (self.encoding.factor_bytes, &mut self.words[self.scales..self.high]);
+        let four = [group.scales[0], group.scales[1], group.mins[0], group.mins[1]];
         match size {
+            8 if self.encoding.levels == Levels::AffineHalves => {
+                bytemuck::cast_slice_mut(section)[place] = four.map(f16::from_f32);
+            }
+            16 => bytemuck::cast_slice_mut(section)[place] = four,
             2 => bytemuck::cast_slice_mut(section)[place] = f16::from_f32(factors[0]),
             4 => bytemuck::cast_slice_mut(section)[place] = factors.map(f16::from_f32),
             _ => bytemuck::cast_slice_mut(section)[place] = factors,

@@ -13,9 +13,13 @@ pub enum BlockType {
     Q5_0,
     Q5_1,
     Q8_0,
+    Q2K,
+    Q3K,
     Q4K,
     Q5K,
     Q6K,
+    Iq4Nl,
+    Iq4Xs,
     SymInt4,
     AsymInt4,
     SymInt5,
@@ -36,14 +40,17 @@ const NF4: [f32; 16] = [
     0.079_580_3, 0.160_930_2, 0.246_112_3, 0.337_915_24, 0.440_709_83, 0.562_617, 0.722_956_84, 1.0,
 ];
 const FP4: [f32; 16] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, -0.0, -0.5, -1.0, -1.5, -2.0, -3.0, -4.0, -6.0];
+#[rustfmt::skip]
+const IQ4: [f32; 16] =
+    [-127.0, -104.0, -83.0, -65.0, -49.0, -35.0, -22.0, -10.0, 1.0, 13.0, 25.0, 38.0, 53.0, 69.0, 89.0, 113.0];
 
 impl BlockType {
     /// Every type.
     #[rustfmt::skip]
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 22] = [
         Self::Q4_0, Self::Q4_1, Self::Q5_0, Self::Q5_1, Self::Q8_0, Self::Q4K, Self::Q5K, Self::Q6K, Self::SymInt4,
         Self::AsymInt4, Self::SymInt5, Self::AsymInt5, Self::SymInt8, Self::Nf4, Self::Fp4, Self::Fp8E4M3,
-        Self::Fp8E5M2, Self::IpexQ4K,
+        Self::Fp8E5M2, Self::IpexQ4K, Self::Q2K, Self::Q3K, Self::Iq4Nl, Self::Iq4Xs,
     ];
 
     /// Name, weights and bytes of a block, and the meaning of its codes.
@@ -55,9 +62,13 @@ impl BlockType {
             Self::Q5_0 => ("Q5_0", 32, 22, Symmetric { bits: 5 }),
             Self::Q5_1 => ("Q5_1", 32, 24, Affine { bits: 5 }),
             Self::Q8_0 => ("Q8_0", 32, 34, Symmetric { bits: 8 }),
+            Self::Q2K => ("Q2_K", 256, 84, Affine { bits: 2 }),
+            Self::Q3K => ("Q3_K", 256, 110, Symmetric { bits: 3 }),
             Self::Q4K => ("Q4_K", 256, 144, Affine { bits: 4 }),
             Self::Q5K => ("Q5_K", 256, 176, Affine { bits: 5 }),
             Self::Q6K => ("Q6_K", 256, 210, Symmetric { bits: 6 }),
+            Self::Iq4Nl => ("IQ4_NL", 32, 18, Table(&IQ4)),
+            Self::Iq4Xs => ("IQ4_XS", 256, 136, Table(&IQ4)),
             Self::SymInt4 => ("sym_int4", 64, 34, Symmetric { bits: 4 }),
             Self::AsymInt4 => ("asym_int4", 64, 36, Affine { bits: 4 }),
             Self::SymInt5 => ("sym_int5", 64, 42, Symmetric { bits: 5 }),
@@ -107,17 +118,23 @@ impl BlockType {
             };
         }
         match self {
-            Self::Q4_0 => each!(|b, _| Group::new(split_nibbles(&b[2..]), half(b, 0), 0.0)),
+            Self::Q4_0 | Self::Iq4Nl => each!(|b, _| Group::new(split_nibbles(&b[2..]), half(b, 0), 0.0)),
             Self::Q4_1 => each!(|b, _| Group::new(split_nibbles(&b[4..]), half(b, 0), half(b, 2))),
             Self::Q5_0 => each!(|b, _| Group::new(fifth_bits(split_nibbles(&b[6..]), &b[2..]), half(b, 0), 0.0)),
             Self::Q5_1 => each!(|b, _| Group::new(fifth_bits(split_nibbles(&b[8..]), &b[4..]), half(b, 0), half(b, 2))),
             Self::Q8_0 => each!(|b, _| Group::new(unsigned(&b[2..]), half(b, 0), 0.0)),
+            Self::Q2K => each!(|b, g| q2_k_group(b, g)),
+            Self::Q3K => each!(|b, g| q3_k_group(b, g)),
             Self::Q4K => each!(|b, g| k_group(b, g, nibbles(&b[16 + 32 * (g / 2)..], g % 2))),
             Self::Q5K => each!(|b, g| {
                 let low = nibbles(&b[48 + 32 * (g / 2)..], g % 2);
                 k_group(b, g, from_fn(|j| low[j] | (b[16 + j] >> g & 1) << 4))
             }),
             Self::Q6K => each!(|b, g| q6_k_group(b, g)),
+            Self::Iq4Xs => each!(|b, g| {
+                let scale = b[4 + g / 2] >> (4 * (g % 2)) & 15 | (b[2 + g / 4] >> (2 * (g % 4)) & 3) << 4;
+                Group::new(split_nibbles(&b[8 + 16 * g..]), half(b, 0) * (f32::from(scale) - 32.0), 0.0)
+            }),
             Self::SymInt4 | Self::Fp4 => each!(|b, g| Group::new(nibbles(&b[2..], g), half(b, 0), 0.0)),
             Self::Nf4 => each!(|b, g| Group::new(nibbles(&b[2..], 1 - g), half(b, 0), 0.0)),
             Self::AsymInt4 => each!(|b, g| Group::new(nibbles(&b[4..], g), half(b, 0), half(b, 2))),
@@ -197,6 +214,33 @@ fn k_group(block: &[u8], g: usize, codes: [u8; GROUP]) -> Group {
     Group::new(codes, half(block, 0) * f32::from(scale), -half(block, 2) * f32::from(min))
 }
 
+/// The two low bits of the codes of group `g`, of the eight that share 64 bytes.
+#[inline(always)]
+fn bit_pairs(bytes: &[u8], g: usize) -> [u8; GROUP] {
+    first(&bytes[32 * (g / 4)..]).map(|byte| byte >> (2 * (g % 4)) & 3)
+}
+
+#[inline(always)]
+fn q2_k_group(block: &[u8], g: usize) -> Group {
+    let factors: [u8; 2] = first(&block[2 * g..]);
+    Group {
+        codes: bit_pairs(&block[16..], g),
+        scales: factors.map(|both| half(block, 80) * f32::from(both & 15)),
+        mins: factors.map(|both| -half(block, 82) * f32::from(both >> 4)),
+    }
+}
+
+#[inline(always)]
+fn q3_k_group(block: &[u8], g: usize) -> Group {
+    let (low, b) = (bit_pairs(&block[32..], g), &block[96..108]);
+    let scale = |i: usize| b[i % 8] >> (4 * (i / 8)) & 15 | (b[8 + i % 4] >> (2 * (i / 4)) & 3) << 4;
+    Group {
+        codes: from_fn(|j| low[j] | (block[j] >> g & 1) << 2),
+        scales: from_fn(|i| half(block, 108) * (f32::from(scale(2 * g + i)) - 32.0)),
+        mins: [0.0; 2],
+    }
+}
+
 #[inline(always)]
 fn q6_k_group(block: &[u8], g: usize) -> Group {
     let (side, quarter) = (g / 4, g % 4);
@@ -205,6 +249,6 @@ fn q6_k_group(block: &[u8], g: usize) -> Group {
     Group {
         codes: from_fn(|j| low[j] | (high[j] >> (2 * quarter) & 3) << 4),
         scales: from_fn(|i| half(block, 208) * f32::from(block[192 + 2 * g + i] as i8)),
-        min: 0.0,
+        mins: [0.0; 2],
     }
 }

@@ -3,15 +3,15 @@
 /// The weights in a [`Group`].
 pub const GROUP: usize = 32;
 
-/// 32 consecutive quantised weights: `weight[i] = scales[i / 16] * level(codes[i]) + min`.
+/// 32 consecutive quantised weights: `weight[i] = scales[i / 16] * level(codes[i]) + mins[i / 16]`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Group {
     /// What each means is said by the type's [`Levels`].
     pub codes: [u8; GROUP],
-    /// For the first and the second half. Only Q6_K has two that differ.
+    /// For the first and the second half. They differ only in Q2_K, Q3_K and Q6_K.
     pub scales: [f32; 2],
-    /// Zero in the symmetric types.
-    pub min: f32,
+    /// Zero in the symmetric types. They differ only in Q2_K.
+    pub mins: [f32; 2],
 }
 
 /// What a block type's codes stand for.
@@ -38,7 +38,7 @@ pub enum Levels {
 impl Group {
     #[inline(always)]
     pub(crate) fn new(codes: [u8; GROUP], scale: f32, min: f32) -> Self {
-        Self { codes, scales: [scale; 2], min }
+        Self { codes, scales: [scale; 2], mins: [min; 2] }
     }
 
     /// The weights.
@@ -52,8 +52,8 @@ impl Group {
             // The exponent's bias is 8 short of f16's, which is the division by 256.
             Levels::E4M3 => self.codes.map(|code| half(u16::from(code & 0x80) << 8 | u16::from(code & 0x7f) << 7)),
         };
-        for (values, scale) in values.chunks_exact_mut(GROUP / 2).zip(self.scales) {
-            values.iter_mut().for_each(|value| *value = scale * *value + self.min);
+        for ((values, scale), min) in values.chunks_exact_mut(GROUP / 2).zip(self.scales).zip(self.mins) {
+            values.iter_mut().for_each(|value| *value = scale * *value + min);
         }
         values
     }

@@ -107,8 +107,8 @@ fn to_blocks(from: DType, bytes: &[u8], values: &[f32], to: BlockType, out: &mut
     }
     let blocks = values.chunks(to.weights()).zip(groups.chunks_mut(to.weights() / GROUP));
     blocks.zip(out.chunks_mut(to.bytes())).try_for_each(|((values, groups), out)| {
-        let Group { scales: [scale, _], min, .. } = groups[0];
-        if !has_codes || groups.iter().any(|group| (group.scales, group.min) != ([scale; 2], min)) {
+        let Group { scales: [scale, _], mins: [min, _], .. } = groups[0];
+        if !has_codes || groups.iter().any(|group| (group.scales, group.mins) != ([scale; 2], [min; 2])) {
             quantize(values, to.levels(), groups);
         }
         pack(groups, to, out)
@@ -144,7 +144,7 @@ fn quantize(values: &[f32], levels: Levels, groups: &mut [Group]) {
 fn pack(groups: &[Group], to: BlockType, mut out: &mut [u8]) -> Result<(), RecodeError> {
     let mut put = |bytes: &[u8]| out.split_off_mut(..bytes.len()).expect("the block has room").copy_from_slice(bytes);
     let narrow = |value: f32| Some(f16::from_f32(value)).filter(|half| half.is_finite()).ok_or(RecodeError::OutOfRange);
-    let Group { scales: [scale, _], min, .. } = groups[0];
+    let Group { scales: [scale, _], mins: [min, _], .. } = groups[0];
     match to {
         BlockType::SymInt8 => put(&scale.to_le_bytes()),
         _ => put(&narrow(scale)?.to_le_bytes()),

@@ -18,8 +18,8 @@ pub struct Activations {
     /// `-ROUNDER · scale`, or `-ROUNDER` where multiply-adds are not fused.
     pub unbias: f32,
     /// What the integer sum of each half starts at: the bits of `ROUNDER`, less the layout's zero times the codes.
-    /// The sum is then a float as it stands, which saves converting it. An affine layout needs only the first, and
-    /// has the activations' total in the second.
+    /// The sum is then a float as it stands, which saves converting it. An affine layout has no zero, and keeps here
+    /// the activations' total over each part, which its minimums multiply.
     pub starts: [f32; 2],
 }
 
@@ -70,7 +70,11 @@ pub fn quantize<S: Simd>(s: S, layout: Layout, x: &[f32], out: &mut [Activations
                     let first = s.reduce_each(firsts, add);
                     [start(first), start(s.sub(total, first))]
                 }
-                Scales::Affine => [rounder, s.mul(scale, total)],
+                Scales::Affine => [s.mul(scale, total), zero],
+                Scales::AffineHalves => {
+                    let first = s.reduce_each(firsts, add);
+                    [s.mul(scale, first), s.mul(scale, s.sub(total, first))]
+                }
             };
             let (scale, unbias, starts) = (lanes(scale), lanes(unbias), [lanes(starts[0]), lanes(starts[1])]);
             for (i, out) in out.iter_mut().enumerate().take(LANES) {

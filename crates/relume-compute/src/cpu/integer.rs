@@ -6,8 +6,9 @@ use relume_tensor::GROUP;
 
 use super::activations::Activations;
 use super::fetch::{Ahead, Region};
-use super::layout::{CODE_VECTOR, Codes, Layout, Packer, Scales};
+use super::layout::{CODE_VECTOR, Layout, Packer};
 use super::memory::Scratch;
+use super::simd::math::ROUNDER;
 use super::simd::{Simd, kernel};
 use super::tiles::{Pass, Product, Sums, multiply, runs};
 
@@ -38,6 +39,8 @@ impl Operands<'_> {
             Self::in_layout::<S, 3>,
             Self::in_layout::<S, 4>,
             Self::in_layout::<S, 5>,
+            Self::in_layout::<S, 6>,
+            Self::in_layout::<S, 7>,
         ];
         in_layout[self.packer.layout.index()](self, s, panels, tokens, out, scratch);
     }
@@ -150,13 +153,18 @@ impl<const L: usize, const UNPACKED: bool> IntegerProduct<'_, L, UNPACKED> {
             for t in 0..T {
                 let four = s.splat_bits(x[t].codes[4 * half + step]);
                 for p in 0..P {
-                    dots[t][p] = s.pin(match Self::LAYOUT.codes {
-                        Codes::Nibbles => s.dot_nibbles(dots[t][p], codes[p], four),
-                        _ => s.dot_bytes(dots[t][p], codes[p], four),
+                    dots[t][p] = s.pin(match Self::LAYOUT.is_narrow() {
+                        true => s.dot_nibbles(dots[t][p], codes[p], four),
+                        false => s.dot_bytes(dots[t][p], codes[p], four),
                     });
                 }
             }
         }
+    }
+
+    #[inline(always)]
+    fn first_sum<S: Simd>(s: S, x: &Activations, which: usize) -> S::I {
+        s.to_bits(s.splat(if Self::LAYOUT.is_affine() { ROUNDER } else { x.starts[which] }))
     }
 
     /// The integer sums before the first or second half of a block.
@@ -164,8 +172,8 @@ impl<const L: usize, const UNPACKED: bool> IntegerProduct<'_, L, UNPACKED> {
     fn start<S: Simd, const P: usize, const T: usize>(s: S, x: [&Activations; T], which: usize) -> [[S::I; P]; T] {
         let mut dots = [[s.splat_bits(0); P]; T];
         for t in 0..T {
-            let start = s.to_bits(s.splat(x[t].starts[which]));
-            dots[t] = [if matches!(Self::LAYOUT.codes, Codes::Nibbles) { s.start_nibbles(start) } else { start }; P];
+            let start = Self::first_sum(s, x[t], which);
+            dots[t] = [if Self::LAYOUT.is_narrow() { s.start_nibbles(start) } else { start }; P];
         }
         dots
     }
@@ -187,15 +195,16 @@ impl<const L: usize, const UNPACKED: bool> IntegerProduct<'_, L, UNPACKED> {
         for t in 0..T {
             let (scale, unbias) = (s.splat(x[t].scale), s.splat(x[t].unbias));
             for p in 0..P {
-                let dot = match Self::LAYOUT.codes {
-                    Codes::Nibbles => s.total_nibbles(dots[t][p], s.to_bits(s.splat(x[t].starts[which]))),
-                    _ => dots[t][p],
+                let dot = match Self::LAYOUT.is_narrow() {
+                    true => s.total_nibbles(dots[t][p], Self::first_sum(s, x[t], which)),
+                    false => dots[t][p],
                 };
                 let dot = s.as_float(dot);
                 let product = if S::FUSES { s.mul_add(dot, scale, unbias) } else { s.mul(s.add(dot, unbias), scale) };
                 sums[t][p] = s.mul_add(product, scales[p], sums[t][p]);
-                if matches!(Self::LAYOUT.scales, Scales::Affine) {
-                    sums[t][p] = s.mul_add(s.splat(x[t].starts[1]), Self::scales(s, w[p], 1), sums[t][p]);
+                if Self::LAYOUT.is_affine() {
+                    let mins = Self::scales(s, w[p], Self::LAYOUT.parts() + which);
+                    sums[t][p] = s.mul_add(s.splat(x[t].starts[which]), mins, sums[t][p]);
                 }
             }
         }
@@ -240,7 +249,7 @@ impl<S: Simd, const L: usize, const UNPACKED: bool> Product<S> for IntegerProduc
             for t in 0..T {
                 x[t] = &rows[t][block];
             }
-            let has_halves = matches!(Self::LAYOUT.scales, Scales::Halves);
+            let has_halves = Self::LAYOUT.parts() == 2;
             let mut dots = Self::start(s, x, 0);
             self.dot_half(s, w, x, 0, &mut dots);
             if has_halves {

@@ -53,8 +53,10 @@ pub fn blocks(kind: BlockType, shape: [usize; 2], seed: u64) -> Tensor {
     for block in bytes.chunks_exact_mut(kind.bytes()) {
         let mut scale = || (0.002 + 0.01 * random.rand_float()) * if random.rand_float() < 0.5 { -1.0 } else { 1.0 };
         let halves: &[usize] = match kind {
-            Q4_0 | Q5_0 | Q8_0 | SymInt4 | SymInt5 | Nf4 | Fp4 => &[0],
+            Q4_0 | Q5_0 | Q8_0 | SymInt4 | SymInt5 | Nf4 | Fp4 | Iq4Nl | Iq4Xs => &[0],
             Q4_1 | Q5_1 | Q4K | Q5K | AsymInt4 | AsymInt5 | IpexQ4K => &[0, 2],
+            Q2K => &[80, 82],
+            Q3K => &[108],
             Q6K => &[208],
             SymInt8 | Fp8E4M3 | Fp8E5M2 => &[],
         };

@@ -25,7 +25,7 @@ fn the_header_becomes_json_and_shapes_are_logical() {
 
 #[test]
 fn other_types_are_refused_by_name() {
-    assert_complains(Scratch::new().write("m.gguf", gguf(&[], "w", 11)), "\"w\" has the type Q3_K");
+    assert_complains(Scratch::new().write("m.gguf", gguf(&[], "w", 21)), "\"w\" has the type IQ3_S");
     assert_complains(Scratch::new().write("m.gguf", gguf(&[], "w", 99)), "type number 99");
     assert_complains(Scratch::new().write("m.gguf", gguf(&[], "w", 2)), "not possible in Q4_0");
 }

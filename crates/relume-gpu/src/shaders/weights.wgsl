@@ -15,7 +15,7 @@ struct Packed {
     word: vec4<u32>,
     // The scale, then the minimum or else the scale of the second half.
     factors: vec2<f32>,
-    // The fifth and the sixth bits.
+    // The fifth and the sixth bits, or with AFFINE_HALVES the bits of the two minimums.
     high: vec2<u32>,
 }
 
@@ -24,7 +24,14 @@ fn fetch(row: u32, group: u32, word: u32) -> Packed {
     let place = panel * PANEL + row % PANEL;
     var packed = Packed(codes[(panel * WORDS + word) * PANEL + row % PANEL], vec2(1.0), vec2(0u));
     let scales = p.matrix.z;
-    if FACTOR_BYTES == 2u {
+    if FACTOR_BYTES == 16u {
+        let at = scales + 4u * place;
+        packed.factors = bitcast<vec2<f32>>(vec2(sides[at], sides[at + 1u]));
+        packed.high = vec2(sides[at + 2u], sides[at + 3u]);
+    } else if LEVELS == AFFINE_HALVES {
+        packed.factors = unpack2x16float(sides[scales + 2u * place]);
+        packed.high = bitcast<vec2<u32>>(unpack2x16float(sides[scales + 2u * place + 1u]));
+    } else if FACTOR_BYTES == 2u {
         packed.factors = unpack2x16float(sides[scales + place / 2u] >> (16u * (place % 2u))).xx;
     } else if FACTOR_BYTES == 4u {
         packed.factors = unpack2x16float(sides[scales + place]);
@@ -44,8 +51,12 @@ fn code_bytes(packed: Packed, quad: u32) -> u32 {
     if BITS == 8u {
         return packed.word[quad % 4u];
     }
+    let nibbles = (packed.word[quad / 2u] >> (4u * (quad % 2u))) & 0x0f0f0f0fu;
+    if BITS == 4u {
+        return nibbles;
+    }
     let high = (packed.high >> vec2(quad)) & vec2(0x01010101u);
-    return ((packed.word[quad / 2u] >> (4u * (quad % 2u))) & 0x0f0f0f0fu) | (high.x << 4u) | (high.y << 5u);
+    return nibbles | (high.x << 4u) | (high.y << 5u);
 }
 
 fn halves(pairs: vec2<u32>) -> vec4<f32> {
@@ -83,5 +94,9 @@ fn decode(packed: Packed, quad: u32) -> vec4<f32> {
     if LEVELS == AFFINE {
         return fma(level, packed.factors.xxxx, packed.factors.yyyy);
     }
-    return level * select(packed.factors.x, packed.factors.y, quad >= 4u);
+    let scaled = level * select(packed.factors.x, packed.factors.y, quad >= 4u);
+    if LEVELS == AFFINE_HALVES {
+        return scaled + bitcast<f32>(select(packed.high.x, packed.high.y, quad >= 4u));
+    }
+    return scaled;
 }

@@ -16,7 +16,7 @@ use crate::Backend;
 use crate::cpu::float::Element;
 use crate::cpu::integer::Operands;
 use crate::cpu::isa::dispatch;
-use crate::cpu::layout::{Codes, Layout, Packer, Scales, byte_zero};
+use crate::cpu::layout::{Codes, Layout, Packer, byte_zero};
 use crate::cpu::matrix::{Input, Matrix, Packed, Rounding};
 use crate::cpu::memory::Scratch;
 use crate::cpu::pairs::Pairs;
@@ -202,11 +202,12 @@ fn widen_block<S: Simd>(s: S, w: &Matrix, packer: &Packer, [panel, index]: [usiz
             s.prefetch(line.as_ptr().wrapping_add(PANELS_AHEAD * panel_bytes));
         }
         let is_signed = S::SIGNED_WEIGHTS && matches!(layout.codes, Codes::Bytes | Codes::Indices);
-        let (rounder, is_affine) = (s.to_bits(s.splat(ROUNDER)), layout.scales == Scales::Affine);
+        let (rounder, is_affine) = (s.to_bits(s.splat(ROUNDER)), layout.is_affine());
         let zero = s.splat(if is_affine { ROUNDER } else { ROUNDER + layout.zero::<S>() });
-        let least = if is_affine { layout.scale_vector(s, block, 1) } else { s.splat(0.0) };
         for half in 0..2 {
-            let scale = layout.scale_vector(s, block, if layout.scales == Scales::Halves { half } else { 0 });
+            let part = half % layout.parts();
+            let scale = layout.scale_vector(s, block, part);
+            let least = if is_affine { layout.scale_vector(s, block, layout.parts() + part) } else { s.splat(0.0) };
             for step in 0..4 {
                 let codes = layout.code_vector(s, block, &packer.table, half, step);
                 for byte in 0..4 {
