@@ -134,7 +134,7 @@ impl Filters {
     }
 }
 
-fn strips_of<S: Simd>(_: S, columns: usize) -> Strips {
+pub fn strips_of<S: Simd>(_: S, columns: usize) -> Strips {
     Strips::new::<S>(columns)
 }
 

@@ -15,6 +15,8 @@ pub struct ChannelFilters {
     kernel: [usize; 2],
     /// For each sixteen channels, a vector of biases and then one for each tap.
     weights: Array,
+    /// What the sums are then multiplied by, and what is added to that.
+    rescaling: Option<[Array; 2]>,
 }
 
 impl ChannelFilters {
@@ -33,7 +35,14 @@ impl ChannelFilters {
                 vector[channel % LANES] = flushed(weight);
             }
         }
-        Ok(Self { channels, kernel, weights: packed })
+        Ok(Self { channels, kernel, weights: packed, rescaling: None })
+    }
+
+    /// Gives `sum · gain + bias`. The sums of whole numbers stay exact so, which they would not with scaled weights.
+    pub fn rescaled(weights: &[f32], kernel: [usize; 2], gains: &[f32], bias: &[f32]) -> Result<Self> {
+        assert_eq!(gains.len(), bias.len());
+        let rescaling = Some([Array::of(gains)?, Array::of(bias)?]);
+        Ok(Self { rescaling, ..Self::new(weights, kernel, &vec![0.0; bias.len()])? })
     }
 
     pub(super) fn convolve<S: Simd>(&self, s: S, workers: &mut Workers, at: &Window, x: Source<'_>, out: Target<'_>) {
@@ -84,6 +93,13 @@ impl Row<'_> {
                 for vector in 0..channels.div_ceil(LANES) {
                     let (channel, weights) = (vector * LANES, &weights[vector * per_vector..][..per_vector]);
                     let mut sums = self.tile::<S, T, K, STRIDE>(s, weights, first, channel);
+                    if let Some([gains, bias]) = &self.filters.rescaling {
+                        let gain = s.load(&gains.padded().as_chunks().0[vector]);
+                        let bias = s.load(&bias.padded().as_chunks().0[vector]);
+                        for t in 0..T {
+                            sums[0][t] = s.mul_add(sums[0][t], gain, bias);
+                        }
+                    }
                     function::apply_to_tile(s, functions, &mut sums);
                     for t in 0..T {
                         let start = start + (first + t) * strides[1] + channel;

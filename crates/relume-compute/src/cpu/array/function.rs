@@ -1,4 +1,4 @@
-//! The element-wise functions that a kernel applies to its results. A NaN stays a NaN.
+//! The element-wise functions that a kernel applies to its results. A NaN stays a NaN, unless it is quantised.
 
 use crate::Activation;
 use crate::cpu::simd::{LANES, Simd, inlined, kernel, math};
@@ -14,6 +14,8 @@ pub enum Function {
     Leaky(f32),
     /// `x · clamp(x · α + β, 0, 1)`.
     HardSwish(f32, f32),
+    /// `x · scale` as a whole number from -127 to 127, with ties away from zero.
+    Quantise(f32),
     /// `x²`.
     Square,
     /// `eˣ`, which stops growing at `x` = 88.
@@ -33,7 +35,8 @@ pub enum Function {
 /// The start of a chain that is short enough to run on a tile in registers, and the rest.
 pub fn split(functions: &[Function]) -> (&[Function], &[Function]) {
     let is_short = |function: &&Function| {
-        matches!(function, Function::Affine(..) | Function::Clamp(..) | Function::Leaky(_) | Function::HardSwish(..))
+        use Function::{Affine, Clamp, HardSwish, Leaky, Quantise};
+        matches!(function, Affine(..) | Clamp(..) | Leaky(_) | HardSwish(..) | Quantise(_))
     };
     functions.split_at(functions.iter().take_while(is_short).count())
 }
@@ -60,6 +63,7 @@ pub fn apply_short<S: Simd, const P: usize, const T: usize>(s: S, functions: &[F
             Function::HardSwish(alpha, beta) => {
                 each!(x => s.mul(x, s.min(one, s.max(zero, s.mul_add(x, s.splat(alpha), s.splat(beta))))));
             }
+            Function::Quantise(scale) => each!(x => s.to_floats(quantise(s, x, scale))),
             _ => {}
         }
     }
@@ -92,6 +96,14 @@ pub fn apply_to_tile<S: Simd, const P: usize, const T: usize>(
 #[inline(always)]
 pub fn leaky<S: Simd>(s: S, x: S::F, slope: S::F) -> S::F {
     s.mul_add(s.min(s.splat(0.0), x), slope, s.max(s.splat(0.0), x))
+}
+
+/// [`Function::Quantise`], as i32. A NaN becomes -127, as in ncnn.
+#[inline(always)]
+pub fn quantise<S: Simd>(s: S, x: S::F, scale: f32) -> S::I {
+    let x = s.min(s.max(s.mul(x, s.splat(scale)), s.splat(-127.0)), s.splat(127.0));
+    let half = s.or(s.and(s.to_bits(x), s.splat_bits(1 << 31)), s.to_bits(s.splat(0.5)));
+    s.to_integers(s.add(x, s.as_float(half)))
 }
 
 /// Applies any chain to a run of values.

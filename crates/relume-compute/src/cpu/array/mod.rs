@@ -8,6 +8,7 @@ mod dense;
 mod depthwise;
 mod elementwise;
 mod function;
+mod int8;
 mod product;
 mod resample;
 mod rows;
@@ -19,6 +20,7 @@ pub use dense::Filters;
 pub use depthwise::ChannelFilters;
 pub use elementwise::Operator;
 pub use function::Function;
+pub use int8::Int8Filters;
 pub use resample::{Reduce, Taps};
 pub use rows::{Fold, Normalisation};
 pub use storage::{Array, Source, Target};
@@ -26,7 +28,7 @@ pub use view::View;
 
 use super::Cpu;
 use super::isa::dispatch;
-use super::memory::Buffer;
+use super::memory::{Buffer, Scratch};
 use super::profile::Work;
 use crate::{Backend, Epilogue, Linear, Slide};
 
@@ -35,6 +37,7 @@ pub struct Runner<'a> {
     cpu: &'a Cpu,
     rows: Buffer,
     products: Buffer,
+    codes: Scratch,
 }
 
 /// The way of a kernel over an image.
@@ -49,7 +52,7 @@ pub struct Window {
 impl<'a> Runner<'a> {
     /// Allocates nothing until a kernel needs it.
     pub fn new(cpu: &'a Cpu) -> Self {
-        Self { cpu, rows: Buffer::default(), products: Buffer::default() }
+        Self { cpu, rows: Buffer::default(), products: Buffer::default(), codes: Scratch::default() }
     }
 
     /// `out = x`, in any layouts.
@@ -86,6 +89,13 @@ impl<'a> Runner<'a> {
     pub fn convolve(&self, filters: &Filters, window: &Window, x: Source<'_>, out: Target<'_>) {
         let _timer = self.cpu.time(|| filters.work(out.rows()));
         dispatch!(self.cpu.kernels, s => filters.convolve(s, &mut self.cpu.engine().workers, window, x, out));
+    }
+
+    /// Rounds an image to bytes, and convolves those with exact sums. The window's fill is such a byte already.
+    pub fn convolve_int8(&mut self, filters: &Int8Filters, window: &Window, x: Source<'_>, out: Target<'_>) {
+        let _timer = self.cpu.time(|| filters.work(out.rows()));
+        let workers = &mut self.cpu.engine().workers;
+        dispatch!(self.cpu.kernels, s => filters.convolve(s, workers, window, x, &mut self.codes, out));
     }
 
     /// Convolves each channel of an image by itself.

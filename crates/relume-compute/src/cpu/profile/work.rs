@@ -73,6 +73,11 @@ impl Work {
         Self { operation: Operation { name, rows, shape: Some([inputs, outputs]) }, cost }
     }
 
+    pub fn integers(name: &'static str, rows: usize, shape: [usize; 2]) -> Self {
+        let Self { operation, cost } = Self::floats(name, rows, shape);
+        Self { operation, cost: Cost { integer_operations: cost.float_operations, ..Cost::default() } }
+    }
+
     pub fn product<'a>(name: &'static str, rows: usize, parts: impl IntoIterator<Item = &'a Part<Cpu>>) -> Self {
         let (mut shape, mut cost) = (None, Cost::default());
         for Part { matrix, .. } in parts {

@@ -148,6 +148,8 @@ impl Simd for Avx2 {
 
     #[inline(always)] fn to_bits(self, v: F) -> I { cast(v) }
     #[inline(always)] fn as_float(self, bits: I) -> F { cast(bits) }
+    #[inline(always)] fn to_integers(self, v: F) -> I { both!(_mm256_cvttps_epi32, v) }
+    #[inline(always)] fn to_floats(self, v: I) -> F { both!(_mm256_cvtepi32_ps, v) }
     #[inline(always)] fn splat_bits(self, bits: u32) -> I { [proven!(_mm256_set1_epi32(bits as i32)); 2] }
     #[inline(always)] fn load_bytes(self, from: &[u8; 4 * LANES]) -> I { cast(*from) }
     #[inline(always)] fn load_u16(self, from: &[u16; LANES]) -> I {
@@ -172,6 +174,10 @@ impl Simd for Avx2 {
 
     #[inline(always)] fn dot_bytes(self, sums: I, w: I, x: I) -> I {
         self.total_nibbles(both!(_mm256_maddubs_epi16, w, x), sums)
+    }
+    // With the weight's sign moved to the activation, two products are at most 2 × 128 × 127.
+    #[inline(always)] fn dot_int8(self, sums: I, x: I, w: I) -> I {
+        self.dot_bytes(sums, both!(_mm256_abs_epi8, w), both!(_mm256_sign_epi8, x, w))
     }
     // Two 16-bit sums a lane, each of sixteen products up to 15 × 127.
     #[inline(always)] fn dot_nibbles(self, partial: I, w: I, x: I) -> I {

@@ -102,6 +102,8 @@ impl Simd for Avx512 {
 
     #[inline(always)] fn to_bits(self, v: F) -> I { cast(v) }
     #[inline(always)] fn as_float(self, bits: I) -> F { cast(bits) }
+    #[inline(always)] fn to_integers(self, v: F) -> I { proven!(_mm512_cvttps_epi32(v)) }
+    #[inline(always)] fn to_floats(self, v: I) -> F { proven!(_mm512_cvtepi32_ps(v)) }
     #[inline(always)] fn splat_bits(self, bits: u32) -> I { proven!(_mm512_set1_epi32(bits as i32)) }
     #[inline(always)] fn load_bytes(self, from: &[u8; 4 * LANES]) -> I { cast(*from) }
     #[inline(always)] fn load_u16(self, from: &[u16; LANES]) -> I { proven!(_mm512_cvtepu16_epi32(cast(*from))) }

@@ -82,6 +82,9 @@ pub trait Simd: Copy + Send + Sync {
 
     fn to_bits(self, v: Self::F) -> Self::I;
     fn as_float(self, bits: Self::I) -> Self::F;
+    /// Toward zero. The lanes must be within i32.
+    fn to_integers(self, v: Self::F) -> Self::I;
+    fn to_floats(self, v: Self::I) -> Self::F;
     fn splat_bits(self, bits: u32) -> Self::I;
     fn load_bytes(self, from: &[u8; 4 * LANES]) -> Self::I;
     /// Zero-extends.
@@ -100,6 +103,15 @@ pub trait Simd: Copy + Send + Sync {
 
     /// Adds to each lane the four products of its unsigned bytes in `w` and its signed bytes in `x`.
     fn dot_bytes(self, sums: Self::I, w: Self::I, x: Self::I) -> Self::I;
+
+    /// What [`Simd::dot_int8`] wants added to its activations.
+    const INT8_ZERO: u8 = if Self::SIGNED_WEIGHTS || Self::PAIRS_SATURATE { 0 } else { 128 };
+
+    /// [`Simd::dot_bytes`] that never saturates: `x` is -127 to 127 plus [`Simd::INT8_ZERO`], and `w` is signed.
+    #[inline(always)]
+    fn dot_int8(self, sums: Self::I, x: Self::I, w: Self::I) -> Self::I {
+        self.dot_bytes(sums, x, w)
+    }
 
     /// [`Simd::dot_bytes`] for `w` below 16, at most eight times before [`Simd::total_nibbles`].
     #[inline(always)]

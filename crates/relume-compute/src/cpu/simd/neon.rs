@@ -123,6 +123,8 @@ impl Simd for Neon {
 
     #[inline(always)] fn to_bits(self, v: F) -> I { cast(v) }
     #[inline(always)] fn as_float(self, bits: I) -> F { cast(bits) }
+    #[inline(always)] fn to_integers(self, v: F) -> I { cast(each!(vcvtq_s32_f32, v)) }
+    #[inline(always)] fn to_floats(self, v: I) -> F { each!(vcvtq_f32_s32, cast::<_, [int32x4_t; 4]>(v)) }
     #[inline(always)] fn splat_bits(self, bits: u32) -> I { [proven!(vdupq_n_u32(bits)); 4] }
     #[inline(always)] fn load_bytes(self, from: &[u8; 4 * LANES]) -> I { cast(*from) }
     #[inline(always)] fn load_u16(self, from: &[u16; LANES]) -> I { each!(vmovl_u16, cast::<_, [uint16x4_t; 4]>(*from)) }

@@ -71,6 +71,8 @@ impl Simd for Portable {
 
     #[inline(always)] fn to_bits(self, v: F) -> I { cast(v) }
     #[inline(always)] fn as_float(self, bits: I) -> F { cast(bits) }
+    #[inline(always)] fn to_integers(self, v: F) -> I { v.map(|lane| lane as i32 as u32) }
+    #[inline(always)] fn to_floats(self, v: I) -> F { v.map(|lane| lane as i32 as f32) }
     #[inline(always)] fn splat_bits(self, bits: u32) -> I { [bits; LANES] }
     #[inline(always)] fn load_bytes(self, from: &[u8; 4 * LANES]) -> I { cast(*from) }
     #[inline(always)] fn load_u16(self, from: &[u16; LANES]) -> I { from.map(u32::from) }
