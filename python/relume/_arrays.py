@@ -15,12 +15,14 @@ if TYPE_CHECKING:
     Packed: TypeAlias = tuple[str, Sequence[int], NDArray[np.uint8]]
 
 
-def pack(name: str, values: ArrayLike) -> Packed:
+def pack(name: str, values: ArrayLike, *, keep_bfloat16: bool = False) -> Packed:
     """The type's name, the shape, and the bytes in C order."""
     import numpy as np
 
     array = np.asarray(values)
     if array.dtype.name == "bfloat16":
+        if keep_bfloat16:
+            return "bf16", array.shape, np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         array = array.astype(np.float32)
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} holds {array.dtype}; give floats, integers or booleans")

@@ -151,13 +151,17 @@ class Model:
         rows = normalized(rows) if normalize else rows
         return rows[0] if is_one else rows
 
-    def forward(self, inputs: Mapping[str, ArrayLike], *, dataset: str | None = None) -> dict[str, Floats]:
+    def forward(
+        self, inputs: Mapping[str, ArrayLike], *, dataset: str | None = None, blobs: str | Sequence[str] = ()
+    ) -> dict[str, Floats]:
         """One pass, with named arrays in and out.
 
         `input_ids` [T] gives `logits` [T, V]. For T5 it gives `encoder_output`, and `decoder_input_ids` then give
-        `logits`. A policy takes Octo's batch, with its paths joined by "/". An ncnn graph takes and gives its blobs.
+        `logits`. A policy takes Octo's batch, with its paths joined by "/". An ncnn graph takes and gives its blobs:
+        its outputs, or the `blobs` named, for which only the layers that they need run.
         """
-        return dict(self._native.forward([(name, pack(name, values)) for name, values in inputs.items()], dataset))
+        arrays = [(name, pack(name, values)) for name, values in inputs.items()]
+        return dict(self._native.forward(arrays, dataset, [blobs] if isinstance(blobs, str) else blobs))
 
     def episode(
         self, instruction: str | None = None, *, goal: Images | None = None, **options: Unpack[EpisodeOptions]

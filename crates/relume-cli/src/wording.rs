@@ -12,6 +12,7 @@ impl Wording for Flags {
             "cameras" => "camera".into(),
             "image_sizes" => "image-size".into(),
             "evaluation" => "eval".into(),
+            "blobs" => "blob".into(),
             "shapes" => "shape".into(),
             "batch_size" => "batch".into(),
             "format" => "from".into(),

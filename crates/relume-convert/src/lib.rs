@@ -26,7 +26,7 @@ use relume_text::Tokenizer;
 pub use self::diff::{Comparison, ConfigDifference, TensorDifference, diff};
 pub use self::manifest::{Manifest, manifest};
 use self::plan::Plan;
-pub use self::raw::{ExportOptions, export_raw};
+pub use self::raw::{ExportOptions, export_raw, save};
 pub use self::trained::{trained_format, write_trained};
 use self::writers::Writer;
 

@@ -2,16 +2,16 @@
 //!
 //! 1. An [`Interpreter`] reads each layer's options, and names all that are not supported.
 //! 2. Given the inputs' shapes, it lowers the layers to a [`Plan`] of a few kinds of step, fusing as it goes. No
-//!    weight has been read yet.
+//!    weight has been read yet, but for the scales of int8 blobs.
 //! 3. Compiling that gives a [`Program`]: constants are folded, weights packed, and buffers shared out.
-//! 4. A [`Run`] is one caller's memory for a program. After its first execution it allocates nothing.
+//! 4. A [`Run`] is one caller's memory for a program. After its first execution only routines allocate.
 
 mod interpreter;
 mod layers;
 mod plan;
 mod program;
 
-pub use interpreter::Interpreter;
+pub use interpreter::{Input, Interpreter};
 pub use plan::Plan;
 pub use program::{Program, Run};
 

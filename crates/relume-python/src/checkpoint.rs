@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::arrays::Array;
+use crate::arrays::{self, Array, Packed};
 use crate::failure::Outcome;
 use crate::wording::AsKeywords;
 use crate::work::{self, Cancellation, Notes};
@@ -69,6 +69,16 @@ impl Checkpoint {
         let other = other.inner.clone();
         self.run(py, move |checkpoint, stop| Ok(json(&checkpoint.diff(&other, tolerance, stop.progress())?)))
     }
+}
+
+#[pyfunction]
+pub fn save(tensors: Vec<(String, Packed<'_>)>, out: PathBuf, options: &Bound<'_, PyDict>) -> PyResult<()> {
+    let tensors = tensors.iter().map(|(name, array)| Ok((name.clone(), arrays::tensor(name, array)?)));
+    let (tensors, export) = (tensors.collect::<PyResult<Vec<_>>>()?, options::export(options)?);
+    work::run_with_cleanup(options.py(), &Notes::default(), move |stop| {
+        let tensors = Vec::from_iter(tensors.iter().map(|(name, tensor)| (&**name, tensor.clone())));
+        Ok(relume::save(&tensors, &out, &export, stop.progress())?)
+    })
 }
 
 #[pyfunction]

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::failure::Failure;
 use crate::keywords::Keywords;
 
-fn from_json<T: DeserializeOwned>(name: &str, value: &Bound<'_, PyAny>) -> PyResult<T> {
+pub fn from_json<T: DeserializeOwned>(name: &str, value: &Bound<'_, PyAny>) -> PyResult<T> {
     let text: String = value.py().import("relume._prompts")?.call_method1("as_json", (name, value))?.extract()?;
     serde_json::from_str(&text).map_err(|error| Failure::input(format!("{name} cannot be read: {error}")).into())
 }

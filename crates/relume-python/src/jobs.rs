@@ -94,6 +94,10 @@ impl Job {
 fn framing(keywords: &mut Keywords<'_>) -> PyResult<Option<relume::Framing>> {
     let (is_chat, mut framing) = (keywords.take("chat")?.unwrap_or(false), relume::Framing::default());
     keywords.set("system", &mut framing.system)?;
+    keywords.set("prefill", &mut framing.prefill)?;
+    if let Some(variables) = keywords.take::<Bound<'_, PyAny>>("chat_template_kwargs")? {
+        framing.chat_template_kwargs = crate::constraints::from_json("chat_template_kwargs", &variables)?;
+    }
     Ok((is_chat || framing != relume::Framing::default()).then_some(framing))
 }
 

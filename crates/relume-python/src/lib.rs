@@ -7,6 +7,7 @@ mod datasets;
 mod constraints;
 mod failure;
 mod jobs;
+mod images;
 mod keywords;
 mod model;
 mod options;
@@ -47,6 +48,9 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(cache::remove_cached, module)?)?;
     module.add_function(wrap_pyfunction!(jobs::classify, module)?)?;
     module.add_function(wrap_pyfunction!(jobs::text_metrics, module)?)?;
+    module.add_function(wrap_pyfunction!(checkpoint::save, module)?)?;
+    module.add_function(wrap_pyfunction!(images::prepare_image, module)?)?;
+    module.add_function(wrap_pyfunction!(images::restore_image, module)?)?;
     module.add_function(wrap_pyfunction!(check_generation, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(devices, module)?)

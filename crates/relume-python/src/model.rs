@@ -225,16 +225,20 @@ impl Model {
         py: Python<'_>,
         inputs: Vec<(String, Packed<'_>)>,
         dataset: Option<String>,
+        blobs: Vec<String>,
     ) -> PyResult<Vec<(String, Array)>> {
         let tensors = inputs.iter().map(|(name, array)| Ok((name.clone(), arrays::tensor(name, array)?)));
         let (tensors, loaded) = (tensors.collect::<PyResult<Vec<_>>>()?, self.loaded.get()?.clone());
         work::run(py, &self.notes, move |stop| {
             let inputs = Vec::from_iter(tensors.iter().map(|(name, tensor)| (&**name, tensor.clone())));
             let outputs = match (loaded, dataset) {
+                (Loaded::Graph(graph), None) => graph.extract(&inputs, &blobs),
+                (Loaded::Policy(_) | Loaded::Language(_), _) if !blobs.is_empty() => {
+                    return Err(Failure::input("blobs is for ncnn graphs; leave it out"));
+                }
                 (Loaded::Policy(policy), dataset) => policy.forward(&inputs, dataset.as_deref()),
                 (_, Some(_)) => return Err(Failure::input("dataset is for robot policies; leave it out")),
                 (Loaded::Language(model), None) => stop.interruptible(&model).forward(&inputs),
-                (Loaded::Graph(graph), None) => graph.forward(&inputs),
             };
             outputs?.into_iter().map(|(name, tensor)| Ok((name, Array::of(&tensor)?))).collect()
         })

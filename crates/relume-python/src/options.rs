@@ -121,6 +121,9 @@ pub fn convert(given: &Bound<'_, PyDict>) -> PyResult<ConvertOptions> {
 
 pub fn export(given: &Bound<'_, PyDict>) -> PyResult<relume::ExportOptions> {
     Keywords::read(given, |keywords, options: &mut relume::ExportOptions| {
+        keywords.set("to", &mut options.format)?;
+        keywords.set("dtype", &mut options.dtype)?;
+        keywords.set("only", &mut options.only)?;
         keywords.set("params_only", &mut options.params_only)?;
         keywords.set("force", &mut options.force)
     })

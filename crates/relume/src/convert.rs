@@ -49,7 +49,7 @@ impl Checkpoint {
 
     /// Writes each tensor under its own name and in its logical shape. Quantised ones become f32.
     ///
-    /// The file is safetensors, unless its name ends in `.npz`, `.npy`, `.pth` or `.pt`.
+    /// The file is safetensors, unless its name ends in `.npz`, `.npy`, `.pth` or `.pt`, or the options ask for an Orbax tree.
     ///
     /// `progress` is given how many tensors are done and how many there are, and may break off. The file appears whole
     /// or not at all. [`Self::convert`] has an example.
@@ -116,6 +116,27 @@ impl relume_convert::Host for Checkpoint {
     fn tell(&self, note: &Error) {
         self.options.tell(Event::Note(note));
     }
+}
+
+/// Writes any named tensors as [`Checkpoint::export_raw`] writes a checkpoint's: one file, or an Orbax tree.
+///
+/// ```
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let out = folder.path().join("tree");
+/// let mut options = relume::ExportOptions::default();
+/// options.format = Some("orbax".into());
+/// let bias = relume::Tensor::from_f32(&[2], vec![0.5, 1.5])?;
+/// relume::save(&[("params/dense/bias", bias)], &out, &options, |_, _| std::ops::ControlFlow::Continue(()))?;
+/// assert_eq!(relume::Checkpoint::open(out, &Default::default())?.read("params/dense/bias")?.to_f32(), [0.5, 1.5]);
+/// # Ok::<(), relume::Error>(())
+/// ```
+pub fn save(
+    tensors: &[(&str, crate::Tensor)],
+    out: &Path,
+    options: &ExportOptions,
+    mut progress: impl FnMut(usize, usize) -> ControlFlow<()>,
+) -> Result<()> {
+    relume_convert::save(&crate::tensor::unwrapped(tensors)?, out, options, &mut progress)
 }
 
 /// How to initialise.

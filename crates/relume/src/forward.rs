@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use relume_formats::extension;
 use relume_formats::write::TensorFile;
 use relume_models::{Feed, Kind, Output};
 use relume_tensor::{DType, Tensor};
@@ -21,13 +20,15 @@ pub struct ForwardOptions {
     pub load: LoadOptions,
     /// The dataset whose units a policy's `actions_unnormalized` is in, where it has several.
     pub dataset: Option<String>,
+    /// The blobs that an ncnn graph gives, which may be inner ones. By default they are those that no layer reads.
+    pub blobs: Vec<String>,
     /// Replaces an existing file.
     pub force: bool,
 }
 
 impl Checkpoint {
     /// Loads the model, runs it once on files of named tensors, and writes its f32 outputs to a file: safetensors, unless
-    /// its name ends in `.npz`, `.npy`, `.pth` or `.pt`, or for a graph that gives a picture in `.png`.
+    /// its name ends in `.npz`, `.npy`, `.pth` or `.pt`, or for a graph that gives a picture in `.png` or `.jpg`.
     ///
     /// The names are those of [`Model::forward`], [`Policy::forward`](crate::Policy::forward) and
     /// [`Graph::forward`](crate::Graph::forward), which do the same in memory.
@@ -36,12 +37,13 @@ impl Checkpoint {
         if options.dataset.is_some() && !is_policy {
             return Err(Error::of_setting(setting("dataset"), "is for robot policies; leave it out"));
         }
+        if self.is_plain_graph() || !options.blobs.is_empty() {
+            return self.passes(inputs, Some(outputs), options)?.try_for_each(|pass| pass.map(drop));
+        }
         inputs.files.iter().try_for_each(|(_, input)| self.protect_input(input, outputs))?;
         let load = LoadOptions { tokenizer: TokenizerUse::Never, keep_mapped: true, ..options.load.clone() };
-        let is_picture = self.is_plain_graph() && extension::of(outputs) == Some("png");
-        let format = (!is_picture).then(|| TensorFile::named(outputs)).transpose()?;
+        let format = TensorFile::named(outputs)?;
         let results = match &inputs.files[..] {
-            _ if self.is_plain_graph() => self.load_graph(&load)?.run(inputs.read(&self.options)?)?,
             [(None, file)] if !inputs.prepares_images() => self.forward_file(file, is_policy, &load, options)?,
             _ => {
                 return Err(Error::input(
@@ -49,9 +51,7 @@ impl Checkpoint {
                 ));
             }
         };
-        let Some(format) = format else { return inputs.write_picture(&results, outputs, options.force, &self.options) };
-        let layout: Vec<_> = results.iter().map(|(name, t)| (name.clone(), DType::F32, t.shape().to_vec())).collect();
-        format.write(outputs, options.force, &layout, &mut |index| Ok(results[index].1.0.clone()))
+        write_tensors(format, &results, outputs, options.force)
     }
 
     fn forward_file(
@@ -80,6 +80,11 @@ impl Checkpoint {
         }
         self.stored.check_output(output)
     }
+}
+
+pub(crate) fn write_tensors(format: TensorFile, results: &Outputs, path: &Path, force: bool) -> Result<()> {
+    let layout: Vec<_> = results.iter().map(|(name, t)| (name.clone(), DType::F32, t.shape().to_vec())).collect();
+    format.write(path, force, &layout, &mut |index| Ok(results[index].1.0.clone()))
 }
 
 impl Model {

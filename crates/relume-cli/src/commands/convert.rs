@@ -15,9 +15,12 @@ pub struct Args {
     out: PathBuf,
     #[command(flatten)]
     output: Output,
-    /// Write one file (safetensors, .npz, .npy or .pth), with each tensor's own name, shape and type; quantised ones become f32
-    #[arg(long, conflicts_with_all = ["to", "dtype", "quantize", "shard_size"])]
+    /// Write each tensor under its own name, to one file (safetensors, .npz, .npy or .pth) or, with --to orbax, a tree
+    #[arg(long, conflicts_with_all = ["quantize", "shard_size"])]
     raw: bool,
+    /// With --raw: only the tensors whose names match, such as 'encoder.*'; may be repeated
+    #[arg(long, value_name = "PATTERN", requires = "raw")]
+    only: Vec<String>,
     /// Leave optimizer state out
     #[arg(long)]
     params_only: bool,
@@ -69,6 +72,7 @@ impl Args {
         if self.raw {
             let mut options = ExportOptions::default();
             (options.params_only, options.force) = (self.params_only, self.output.force);
+            (options.format, options.dtype, options.only) = (self.output.to, self.output.dtype, self.only);
             checkpoint.export_raw(&self.out, &options, terminal::interruptible("tensors"))?;
         } else {
             let mut options = self.output.options();

@@ -29,13 +29,46 @@ impl List {
     }
 }
 
+/// How parameter 18 says that the matrices of a Gemm or an attention layer are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    /// As floats.
+    Float,
+    /// As bytes, which multiply activations that are quantised on the fly.
+    Int8,
+    /// As codes packed end to end, with a scale for each block of a row.
+    Blocks {
+        /// Of a code: 4, 6 or 8.
+        bits: usize,
+        /// The codes in a block.
+        length: usize,
+        /// Whether each input has a scale too.
+        scales_inputs: bool,
+    },
+}
+
+impl Precision {
+    /// Fails on a number that ncnn does not know.
+    pub fn of(p: &Parameters) -> Result<Self, String> {
+        let term = p.size(18, 0)?;
+        match (term / 100, term / 10 % 10, term % 10) {
+            _ if term == 0 => Ok(Self::Float),
+            (bits @ (4 | 6 | 8), inputs @ ..=1, size @ ..=2) => {
+                Ok(Self::Blocks { bits, length: 32 << size, scales_inputs: inputs == 1 })
+            }
+            (..=3, ..) if !(4..=6).contains(&term) => Ok(Self::Int8),
+            _ => Err(format!("parameter 18 is {term}, which is no kind of quantisation")),
+        }
+    }
+
+    /// The stored shape of `[outputs, inputs]`.
+    fn stored(self, [outputs, inputs]: [usize; 2]) -> [usize; 2] {
+        if let Self::Blocks { bits, .. } = self { [outputs, (inputs * bits).div_ceil(8)] } else { [outputs, inputs] }
+    }
+}
+
 pub fn of(kind: &str, p: &Parameters) -> Parsed<Option<Vec<Array>>> {
-    let unknown_layout = match kind {
-        "Embed" | "Gemm" | "MultiHeadAttention" => p.flag(18, false)?,
-        "RNN" | "GRU" | "LSTM" => p.flag(8, false)?,
-        _ => !binary::is_known(kind),
-    };
-    if unknown_layout {
+    if !binary::is_known(kind) {
         return Ok(None);
     }
     let mut list = List::default();
@@ -54,6 +87,20 @@ pub fn of(kind: &str, p: &Parameters) -> Parsed<Option<Vec<Array>>> {
             }
             list.tagged("weight", &[ids, width]);
             list.raw(bias_if(p.flag(2, false)?), width);
+            if p.flag(18, false)? {
+                list.raw(&["weight_scales"], 1);
+            }
+        }
+        "Bias" => list.raw(&["bias"], p.count(0, 0)?),
+        "Quantize" => list.raw(&["output_scale"], p.count(0, 1)?),
+        "Dequantize" => {
+            list.raw(&["input_scale"], p.count(0, 1)?);
+            list.raw(bias_if(p.size(1, 0)? > 0), p.size(1, 0)?);
+        }
+        "Requantize" => {
+            list.raw(&["input_scale"], p.count(0, 1)?);
+            list.raw(&["output_scale"], p.count(1, 1)?);
+            list.raw(bias_if(p.size(2, 0)? > 0), p.size(2, 0)?);
         }
         "PReLU" => list.raw(&["slope"], p.count(0, 0)?),
         "BatchNorm" => list.raw(&["scale", "mean", "variance", "bias"], p.count(0, 0)?),
@@ -78,7 +125,7 @@ pub fn of(kind: &str, p: &Parameters) -> Parsed<Option<Vec<Array>>> {
         "Gemm" => gemm(p, &mut list)?,
         "RNN" | "GRU" | "LSTM" => recurrent(kind, p, &mut list)?,
         "MultiHeadAttention" => attention(p, &mut list)?,
-        _ if kind.contains("onvolution") => convolution(kind, p, &mut list)?,
+        _ if kind.contains("onvolution") || kind == "DeformableConv2D" => convolution(kind, p, &mut list)?,
         _ => {}
     }
     Ok(Some(list.0))
@@ -91,6 +138,19 @@ pub fn declared_shape(p: &Parameters) -> Parsed<Vec<usize>> {
         [c, 0, h, w] => vec![c, h, w],
         all => all.to_vec(),
     })
+}
+
+/// What optimisers note of the first top in parameter 30: its rank, then w, h, in newer files d, and c.
+pub fn hinted_shape(p: &Parameters, tops: usize) -> Option<Vec<usize>> {
+    let hints = p.ints(30).ok()?;
+    let sizes = match *hints.get(..hints.len().checked_div(tops)?)? {
+        [1, w, ..] => vec![w],
+        [2, w, h, ..] => vec![h, w],
+        [3, w, h, .., c] => vec![c, h, w],
+        [4, w, h, d, c] => vec![c, d, h, w],
+        _ => return None,
+    };
+    sizes.into_iter().map(|size| size.try_into().ok()).collect()
 }
 
 fn bias_if(present: bool) -> &'static [&'static str] {
@@ -106,17 +166,20 @@ fn missing_size(p: &Parameters, id: u8, others: &[usize]) -> Parsed<usize> {
 }
 
 fn convolution(kind: &str, p: &Parameters, list: &mut List) -> Parsed<()> {
-    let (is_forward, is_line) = (kind.starts_with("Conv"), kind.ends_with("1D"));
-    if p.flag(if is_forward { 19 } else { 28 }, false)? {
+    let (is_forward, is_line, is_volume) = (kind.starts_with("Conv"), kind.ends_with("1D"), kind.ends_with("3D"));
+    if !is_volume && p.flag(if is_forward { 19 } else { 28 }, false)? {
         return Ok(()); // The weights are bottoms.
     }
     let (outputs, width) = (p.count(0, 0)?, p.count(1, 0)?);
     let mut shape = if is_line { vec![outputs, width] } else { vec![outputs, p.count(11, width)?, width] };
+    if is_volume {
+        shape.insert(1, p.count(21, width)?);
+    }
     shape.insert(1, missing_size(p, 6, &shape)?);
     list.tagged("weight", &shape);
     list.raw(bias_if(p.flag(5, false)?), outputs);
 
-    let int8 = if is_forward && !is_line { p.int(8, 0)? } else { 0 };
+    let int8 = if is_forward && !is_line && !is_volume { p.int(8, 0)? } else { 0 };
     let scales = match (int8, kind) {
         (0, _) => return Ok(()),
         (_, "Convolution") => outputs,
@@ -131,11 +194,16 @@ fn convolution(kind: &str, p: &Parameters, list: &mut List) -> Parsed<()> {
 
 fn gemm(p: &Parameters, list: &mut List) -> Parsed<()> {
     let (m, n, k) = (|| p.count(7, 0), || p.count(8, 0), || p.count(9, 0));
+    let precision = Precision::of(p)?;
+    let form = [2, 3, 4, 5].map(|id| p.flag(id, false));
+    if matches!(precision, Precision::Blocks { .. }) && form != [false, true, false, true].map(Ok) {
+        return Err("with weights in blocks, only its B must be constant and transposed".into());
+    }
     if p.flag(4, false)? {
         list.tagged("a", &if p.flag(2, false)? { [k()?, m()?] } else { [m()?, k()?] });
     }
     if p.flag(5, false)? {
-        list.tagged("b", &if p.flag(3, false)? { [n()?, k()?] } else { [k()?, n()?] });
+        list.tagged("b", &if p.flag(3, false)? { precision.stored([n()?, k()?]) } else { [k()?, n()?] });
     }
     if p.flag(6, false)? {
         match p.int(10, 0)? {
@@ -145,6 +213,23 @@ fn gemm(p: &Parameters, list: &mut List) -> Parsed<()> {
             3 => list.tagged("c", &[m()?, n()?]),
             4 => list.tagged("c", &[n()?]),
             other => return Err(format!("parameter 10 is {other}, and must be from -1 to 4")),
+        }
+    }
+    match precision {
+        Precision::Float => {}
+        Precision::Int8 => {
+            if p.flag(4, false)? {
+                list.raw(&["a_scales"], m()?);
+            }
+            if p.flag(5, false)? {
+                list.raw(&["b_scales"], 1);
+            }
+        }
+        Precision::Blocks { length, scales_inputs, .. } => {
+            list.0.push(Array { role: "b_scales", shape: vec![n()?, k()?.div_ceil(length)], is_tagged: false });
+            if scales_inputs {
+                list.raw(&["input_scales"], k()?);
+            }
         }
     }
     Ok(())
@@ -163,20 +248,37 @@ fn recurrent(kind: &str, p: &Parameters, list: &mut List) -> Parsed<()> {
     if hidden != outputs {
         list.tagged("projection", &[directions, outputs, hidden]);
     }
+    if p.flag(8, false)? {
+        list.raw(&["input_weight_scales", "state_weight_scales"], directions * gates * hidden);
+    }
     Ok(())
 }
 
 fn attention(p: &Parameters, list: &mut List) -> Parsed<()> {
     let width = p.count(0, 0)?;
     let query_width = missing_size(p, 2, &[width])?;
-    for (weight, bias, shape) in [
-        ("query_weight", "query_bias", [width, query_width]),
-        ("key_weight", "key_bias", [width, p.count(3, width)?]),
-        ("value_weight", "value_bias", [width, p.count(4, width)?]),
-        ("output_weight", "output_bias", [query_width, width]),
-    ] {
-        list.tagged(weight, &shape);
+    let precision = Precision::of(p)?;
+    let shapes = [[width, query_width], [width, p.count(3, width)?], [width, p.count(4, width)?], [query_width, width]];
+    let roles = [
+        ["query_weight", "query_bias", "query_scales", "query_input_scales"],
+        ["key_weight", "key_bias", "key_scales", "key_input_scales"],
+        ["value_weight", "value_bias", "value_scales", "value_input_scales"],
+        ["output_weight", "output_bias", "output_scales", "output_input_scales"],
+    ];
+    for ([weight, bias, ..], shape) in roles.into_iter().zip(shapes) {
+        list.tagged(weight, &precision.stored(shape));
         list.raw(&[bias], shape[0]);
+    }
+    for ([_, _, role, _], [outputs, inputs]) in roles.into_iter().zip(shapes) {
+        let shape = match precision {
+            Precision::Float => break,
+            Precision::Int8 => vec![if role == "output_scales" { 1 } else { outputs }],
+            Precision::Blocks { length, .. } => vec![outputs, inputs.div_ceil(length)],
+        };
+        list.0.push(Array { role, shape, is_tagged: false });
+    }
+    if let Precision::Blocks { scales_inputs: true, .. } = precision {
+        roles.into_iter().zip(shapes).for_each(|([.., role], [_, inputs])| list.raw(&[role], inputs));
     }
     Ok(())
 }

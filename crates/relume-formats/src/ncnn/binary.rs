@@ -30,6 +30,17 @@ const TYPES: &[(i32, &str, &[u8])] = &[
     (83, "ConvolutionDepthWise1D", &[10, 18]), (87, "MatMul", &[]), (88, "Deconvolution1D", &[10]),
     (89, "DeconvolutionDepthWise1D", &[10]), (94, "GLU", &[]), (100, "Erf", &[]), (104, "RMSNorm", &[1]),
     (108, "SDPA", &[6]), (109, "RotaryEmbed", &[]),
+    (3, "Bias", &[]), (4, "BNLL", &[]), (18, "LRN", &[2, 3, 4]), (20, "MVN", &[2]), (24, "Proposal", &[4]),
+    (28, "ROIPooling", &[2]), (36, "Threshold", &[0]), (48, "PriorBox", &[0, 1, 2, 3, 4, 5, 6, 11, 12, 13]),
+    (49, "DetectionOutput", &[1, 4, 5, 6, 7, 8]), (56, "YoloDetectionOutput", &[2, 3, 4]), (57, "Quantize", &[]),
+    (58, "Dequantize", &[]), (59, "Yolov3DetectionOutput", &[2, 3, 4, 5, 6]), (60, "PSROIPooling", &[2]),
+    (61, "ROIAlign", &[2, 3]), (62, "Packing", &[]), (63, "Requantize", &[4]), (64, "Cast", &[]), (66, "SELU", &[0, 1]),
+    (70, "DeepCopy", &[]), (72, "StatisticsPooling", &[]), (84, "Convolution3D", &[10, 18]),
+    (85, "ConvolutionDepthWise3D", &[10, 18]), (86, "Pooling3D", &[]), (90, "Deconvolution3D", &[10]),
+    (91, "DeconvolutionDepthWise3D", &[10]), (92, "Einsum", &[]), (93, "DeformableConv2D", &[10]), (95, "Fold", &[]),
+    (96, "Unfold", &[18]), (97, "GridSample", &[]), (98, "CumulativeSum", &[]), (99, "CopyTo", &[]), (101, "Diag", &[]),
+    (102, "CELU", &[0]), (103, "Shrink", &[0, 1]), (105, "Spectrogram", &[]), (106, "InverseSpectrogram", &[]),
+    (107, "Flip", &[]),
 ];
 
 pub fn is_known(kind: &str) -> bool {
@@ -41,7 +52,7 @@ pub fn parse(bytes: &[u8]) -> Parsed<Graph> {
     words.take(MAGIC.len())?;
     let (layer_count, blob_count) = (count(&mut words)?, count(&mut words)?);
     let mut layers = Vec::new();
-    while !words.0.is_empty() && layers.len() < limits::TENSORS {
+    while !words.0.is_empty() && layers.len() < layer_count.min(limits::TENSORS) {
         let index = layers.len();
         layers.push(layer(&mut words, index).map_err(|cause| format!("layer {index}: {cause}"))?);
     }

@@ -8,7 +8,7 @@ mod text;
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 
-pub use arrays::Array;
+pub use arrays::{Array, Precision};
 pub(crate) use binary::MAGIC as BINARY_MAGIC;
 pub use parameters::{Parameters, Value};
 pub(crate) use text::{MAGIC, is_in};
@@ -43,6 +43,11 @@ pub struct Layer {
 impl Graph {
     /// Parses the text of a `.param` file, which may stand among the lines of a web page.
     pub fn parse(text: &str) -> Result<Self, String> {
+        Self::parse_whole(text).map(|(graph, _)| graph)
+    }
+
+    /// Also gives the layers past the header's count, which ncnn never reads.
+    pub(crate) fn parse_whole(text: &str) -> Parsed<(Self, Vec<Layer>)> {
         check_size(text.len())?;
         text::parse(text)
     }
@@ -53,9 +58,14 @@ impl Graph {
         binary::parse(bytes)
     }
 
-    /// The `Input` layers, each with one top.
+    /// The `Input` layers.
     pub fn inputs(&self) -> impl Iterator<Item = &Layer> {
         self.layers.iter().filter(|layer| layer.kind == "Input")
+    }
+
+    /// The tops of the `Input` layers, each with its layer.
+    pub fn input_blobs(&self) -> impl Iterator<Item = (&Layer, &str)> {
+        self.inputs().flat_map(|layer| layer.tops.iter().map(move |blob| (layer, blob.as_str())))
     }
 
     /// The blobs that nothing reads, in the order they are made.
@@ -64,7 +74,8 @@ impl Graph {
         self.blobs().filter(|blob| !read.contains(blob)).map(String::as_str).collect()
     }
 
-    fn blobs(&self) -> impl Iterator<Item = &String> {
+    /// Every blob, in the order they are made.
+    pub fn blobs(&self) -> impl Iterator<Item = &String> {
         self.layers.iter().flat_map(|layer| &layer.tops)
     }
 
@@ -109,10 +120,10 @@ impl Graph {
                     return Err(format!("{title} makes the blob {blob:?}, which {} has made", earlier.title()));
                 }
             }
-            if let ("Input", bottoms @ 1.., tops) | ("Input", bottoms, tops @ (0 | 2..)) =
+            if let ("Input", bottoms @ 1.., tops) | ("Input", bottoms, tops @ 0) =
                 (&*layer.kind, layer.bottoms.len(), layer.tops.len())
             {
-                return Err(format!("{title} has {bottoms} bottoms and {tops} tops, and must have 0 and 1"));
+                return Err(format!("{title} has {bottoms} bottoms and {tops} tops, and must have only tops"));
             }
         }
         Ok(())
@@ -132,14 +143,16 @@ impl Layer {
         format!("layer {:?} ({})", self.name, self.kind.escape_debug())
     }
 
-    /// What it reads from the `.bin`, in order. `None` if its type, or an option that changes that, is not known.
+    /// What it reads from the `.bin`, in order. `None` if its type is not known.
     pub fn arrays(&self) -> Result<Option<Vec<Array>>, String> {
         arrays::of(&self.kind, &self.parameters)
     }
 
     /// The shape that an `Input` or a `MemoryData` gives, outermost first. An `Input`'s is only a hint.
     pub fn declared_shape(&self) -> Option<Vec<usize>> {
-        arrays::declared_shape(&self.parameters).ok().filter(|shape| !shape.contains(&0))
+        let is_whole = |shape: &Vec<usize>| !shape.contains(&0);
+        let declared = arrays::declared_shape(&self.parameters).ok().filter(is_whole);
+        declared.or_else(|| arrays::hinted_shape(&self.parameters, self.tops.len()).filter(is_whole))
     }
 }
 

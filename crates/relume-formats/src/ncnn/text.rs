@@ -24,7 +24,7 @@ fn header(text: &str) -> Option<(usize, usize, Words<'_>)> {
     None
 }
 
-pub fn parse(text: &str) -> Parsed<Graph> {
+pub fn parse(text: &str) -> Parsed<(Graph, Vec<Layer>)> {
     let Some((layer_count, blob_count, mut words)) = header(text) else {
         return Err(format!("it does not start as an ncnn graph does: {MAGIC}, then the counts of layers and blobs"));
     };
@@ -37,14 +37,15 @@ pub fn parse(text: &str) -> Parsed<Graph> {
         match words.finish_layer(&mut layer, bottoms, tops) {
             Ok(()) if layers.len() == limits::TENSORS => return Err(format!("it has over {} layers", layers.len())),
             Ok(()) => layers.push(layer),
-            Err(_) if layers.len() == layer_count => break,
+            Err(_) if layers.len() >= layer_count => break,
             Err(cause) => return Err(format!("line {line}, {}: {cause}", layer.title())),
         }
     }
+    let uncounted = if layer_count > 0 { layers.split_off(layer_count.min(layers.len())) } else { Vec::new() };
     let found = layers.len();
     let last = layers.last().map_or("the header".into(), Layer::title);
     match words.next() {
-        _ if found == layer_count && found > 0 => Graph::assemble(layers, blob_count),
+        _ if found == layer_count && found > 0 => Ok((Graph::assemble(layers, blob_count)?, uncounted)),
         _ if found == layer_count => Err("it has no layers".into()),
         Some(word) if found < layer_count => Err(format!(
             "its header counts {layer_count} layers, but after {found} of them and {last}, line {} has \"{word:.40}\" \

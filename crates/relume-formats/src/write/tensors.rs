@@ -37,6 +37,11 @@ impl TensorFile {
         Ok(FORMATS.into_iter().find(|format| format.extension == wanted).expect("it is one of those given"))
     }
 
+    /// Whether it has this type.
+    pub fn holds(self, dtype: DType) -> bool {
+        (self.holds)(dtype)
+    }
+
     /// Writes the file whole or not at all. Blocks, and narrow floats that the format lacks, become f32.
     pub fn write(self, path: &Path, force: bool, layout: &[Entry], next: &mut Next<'_>) -> Result<()> {
         let is_widened = |dtype| match dtype {

@@ -103,7 +103,7 @@ fn weights_that_do_not_fit_name_the_layer() {
 fn a_broken_graph_names_the_layer() {
     for (from, to, words) in [
         ("3 3", "4 3", "counts 4 layers, but it has 3, ending with layer \"flat\""),
-        ("3 3", "2 3", "counts 2 layers, but it has 3"),
+        ("3 3", "0 3", "counts 0 layers, but it has 3"),
         ("3 3", "3 2", "counts 2 blobs, but the layers make 3, and layer \"flat\""),
         ("1 1 x y", "1 1 z y", "\"fc\" (InnerProduct) reads the blob \"z\" before layer \"flat\" (Reshape) makes it"),
         ("1 1 x y", "1 1 w y", "the blob \"w\", which no layer makes"),
@@ -118,6 +118,16 @@ fn a_broken_graph_names_the_layer() {
         assert_says(Graph::parse(&PARAM.replacen(from, to, 1)).unwrap_err(), words);
     }
     assert!(Graph::parse(&PARAM.replace("3 3", "3 9")).is_ok());
+}
+
+#[test]
+fn layers_past_the_count_are_left_out_with_or_without_their_weights() {
+    let (param, sound) = (format!("{PARAM}Bias late 1 1 z w 0=1\n"), bin(0, &floats(&[1.0; 3])));
+    for bin in [sound.clone(), [sound, floats(&[2.0])].concat()] {
+        let checkpoint = open(pair(&param, &bin).root());
+        assert_eq!((checkpoint.graph.unwrap().outputs(), &checkpoint.problems[..]), (vec!["z"], &[][..]));
+        assert_says(&checkpoint.notes[0], "from layer \"late\" (Bias) on are left out");
+    }
 }
 
 #[test]

@@ -5,13 +5,13 @@ use relume_compute::array::{Function, Window};
 use relume_formats::ncnn::Parameters;
 
 use super::axes::{Space, UNSET};
-use super::int8::{self, Weights};
+use super::int8::Weights;
 use super::{Rule, elementwise};
 use crate::Checked;
 use crate::plan::Value;
 
 /// Like [`UNSET`], with the larger half of the padding first.
-const SAME_LOWER: i32 = -234;
+pub const SAME_LOWER: i32 = -234;
 
 /// What convolutions and deconvolutions share.
 pub struct Options {
@@ -100,14 +100,7 @@ pub fn convolution(kind: &str, p: &Parameters, takes_int8: bool) -> Checked<Rule
                 return Err(format!("its kernel spans {} cells; give a larger input", slide.extent()));
             }
         }
-        let is_int8 = weights.scales.is_some();
-        // ncnn pads after it has quantised, and casts the value.
-        window.fill = if is_int8 { f32::from(fill as i8) } else { fill };
-        let y =
-            weights.apply(plan, (image, takes_int8), &options.activation, |plan, x, matrix, bias| match is_int8 {
-                true => int8::convolve(plan, x, matrix, options.groups, window),
-                false => plan.convolve(x, (matrix, bias), options.groups, window, false),
-            })?;
+        let y = weights.convolve(plan, (image, takes_int8), options.groups, window, &options.activation)?;
         Ok(if is_flat { y.viewed(&[y.width()]) } else { options.space.blob(y) })
     })
 }

@@ -71,7 +71,7 @@ fn canvas(plan: &mut Plan, options: &Options, image: Value, weights: Weights, si
         let matrix = plan.reshape(picked, &[together * outputs, channels, taps[0], taps[1]])?;
 
         let window = Window { slides: [row_slide, column_slide], fill: 0.0 };
-        let y = plan.convolve(image, (matrix, bias), options.groups, window, false)?;
+        let y = plan.convolve(image, (matrix, bias), options.groups, window)?;
         plan.place(y, cells.sliced(1, row..row + 1).sliced(3, column..column + together).viewed(y.shape()));
     }
     Ok(cells.viewed(&[height * down.stride, width * across.stride, outputs]))

@@ -33,23 +33,39 @@ const UNARY: [Function; 28] = [
 const POWER: Operator = Operator::Scalar(f32::powf);
 const ANGLE: Operator = Operator::Scalar(f32::atan2);
 const REMAINDER: Operator = Operator::Scalar(|a, b| a % b);
+const NEAREST_REMAINDER: Operator = Operator::Scalar(nearest_remainder);
 const QUOTIENT: Operator = Operator::Scalar(|a, b| (a / b).floor());
 
 /// Each with whether its operands change places.
 #[rustfmt::skip]
-const BINARY: [(Operator, bool); 17] = [
+const BINARY: [(Operator, bool); 19] = [
     (Operator::Add, false), (Operator::Subtract, false), (Operator::Multiply, false), (Operator::Divide, false),
     (Operator::Max, false), (Operator::Min, false), (POWER, false), (Operator::Subtract, true),
     (Operator::Divide, true), (POWER, true), (ANGLE, false), (ANGLE, true), (REMAINDER, false), (REMAINDER, true),
     (Operator::Scalar(log_add_exp), false), (QUOTIENT, false), (QUOTIENT, true),
+    (NEAREST_REMAINDER, false), (NEAREST_REMAINDER, true),
 ];
 
-fn log_add_exp(a: f32, b: f32) -> f32 {
+/// C's `remainder`: what is left by the nearest quotient, with ties to even.
+fn nearest_remainder(a: f32, b: f32) -> f32 {
+    let (a, b) = (f64::from(a), f64::from(b));
+    let within_two = a % (2.0 * b);
+    (if b.is_infinite() { within_two } else { within_two - (within_two / b).round_ties_even() * b }) as f32
+}
+
+/// To the nearest f16. Adding a power of two drops the bits that f16 lacks.
+fn to_half(x: f32) -> f32 {
+    let shift = f32::from_bits(x.abs().clamp(2_f32.powi(-14), 65536.0).to_bits() & 0x7f80_0000) * 8192.0;
+    let rounded = (x.abs() + shift) - shift;
+    if rounded > 65504.0 { f32::INFINITY } else { rounded }.copysign(x)
+}
+
+pub fn log_add_exp(a: f32, b: f32) -> f32 {
     a.max(b) + if a == b { 2_f32.ln() } else { (-(a - b).abs()).exp().ln_1p() }
 }
 
 /// Abramowitz and Stegun's 7.1.26, which is good to 1.5e-7.
-fn erf(x: f32) -> f32 {
+pub fn erf(x: f32) -> f32 {
     let t = 1.0 / (1.0 + 0.327_591_1 * f64::from(x.abs()));
     let series = [1.061_405_429, -1.453_152_027, 1.421_413_741, -0.284_496_736, 0.254_829_592];
     let complement = series.iter().fold(0.0, |sum, term| (sum + term) * t) * (-f64::from(x).powi(2)).exp();
@@ -58,6 +74,10 @@ fn erf(x: f32) -> f32 {
 
 fn relu(slope: f32) -> Function {
     if slope == 0.0 { RELU } else { Leaky(slope) }
+}
+
+fn elu(alpha: f32) -> Function {
+    Function::Scalar(|x, alpha| if x < 0.0 { alpha * x.exp_m1() } else { x }, alpha)
 }
 
 fn power(exponent: f32) -> Function {
@@ -81,14 +101,30 @@ pub fn functions(kind: &str, p: &Parameters) -> Checked<Option<Vec<Function>>> {
         "AbsVal" => vec![ABS],
         "Erf" => vec![scalar!(erf)],
         "Swish" => vec![Function::Activation(Activation::Silu)],
-        "Softplus" => vec![Function::Scalar(log_add_exp, 0.0)],
+        "Softplus" | "BNLL" => vec![Function::Scalar(log_add_exp, 0.0)],
         "Mish" => vec![Mish],
         "GELU" => {
             vec![Function::Activation(if p.flag(0, false)? { Activation::GeluTanh } else { Activation::GeluErf })]
         }
         "HardSigmoid" => vec![Affine(p.float(0, 0.2)?, p.float(1, 0.5)?), Clamp(0.0, 1.0)],
         "HardSwish" => vec![HardSwish(p.float(0, 0.2)?, p.float(1, 0.5)?)],
-        "ELU" => vec![Function::Scalar(|x, alpha| if x < 0.0 { alpha * x.exp_m1() } else { x }, p.float(0, 0.1)?)],
+        "ELU" => vec![elu(p.float(0, 0.1)?)],
+        "SELU" => vec![elu(p.float(0, 1.673_263_2)?), Affine(p.float(1, 1.050_701)?, 0.0)],
+        "CELU" => {
+            vec![Function::Scalar(|x, alpha| if x < 0.0 { alpha * (x / alpha).exp_m1() } else { x }, p.float(0, 1.0)?)]
+        }
+        "Threshold" => vec![Function::Scalar(|x, least| f32::from(x > least), p.float(0, 0.0)?)],
+        "Shrink" => vec![
+            Function::Scalar(|x, least| if x.abs() > least { x } else { 0.0 }, p.float(1, 0.5)?),
+            Function::Scalar(|x, bias| if x == 0.0 { x } else { x - bias * x.signum() }, p.float(0, 0.0)?),
+        ],
+        // Every blob is held in f32, with the values that its type can have.
+        "Cast" => match (p.int(0, 0)?, p.int(1, 0)?) {
+            (1, 2) => vec![scalar!(to_half)],
+            (1, 4) => vec![scalar!(|x: f32| f32::from_bits(x.to_bits() & 0xffff_0000))],
+            (from, to) if from == to || to == 1 => vec![],
+            (from, to) => return Err(format!("ncnn has no cast from type {from} to type {to}")),
+        },
         "Exp" => vec![inner()?, Affine(log_base()?, 0.0), Exp],
         "Log" => vec![inner()?, LN, Affine(log_base()?.recip(), 0.0)],
         "Power" => vec![inner()?, power(p.float(0, 1.0)?)],
@@ -99,7 +135,12 @@ pub fn functions(kind: &str, p: &Parameters) -> Checked<Option<Vec<Function>>> {
 
 /// What a convolution or an inner product applies after its bias.
 pub fn activation(p: &Parameters) -> Checked<Vec<Function>> {
-    Ok(match (choose(p, 9, &[0, 1, 2, 3, 4, 5, 6])?, &p.floats(10)?[..]) {
+    activation_at(p, 9)
+}
+
+/// The activation whose type is parameter `id`, and whose values are the next.
+pub fn activation_at(p: &Parameters, id: u8) -> Checked<Vec<Function>> {
+    Ok(match (choose(p, id, &[0, 1, 2, 3, 4, 5, 6])?, &p.floats(id + 1)?[..]) {
         (0, _) => vec![],
         (1, _) => vec![RELU],
         (2, &[slope, ..]) => vec![relu(slope)],
@@ -107,7 +148,7 @@ pub fn activation(p: &Parameters) -> Checked<Vec<Function>> {
         (4, _) => vec![Sigmoid],
         (5, _) => vec![Mish],
         (6, &[alpha, beta, ..]) => vec![HardSwish(alpha, beta)],
-        (number, _) => return Err(format!("parameter 10 has too few values for the activation {number}")),
+        (number, _) => return Err(format!("parameter {} has too few values for the activation {number}", id + 1)),
     })
 }
 

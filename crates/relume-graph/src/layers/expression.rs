@@ -1,12 +1,31 @@
 //! Sizes written as a list of formulas over the bottoms' shapes, such as `-1,*(0h,2),+(1c,2)`.
 
 use super::axes::Letter;
+use super::elementwise::{erf, log_add_exp};
 use crate::Checked;
 use crate::plan::Value;
 
 const DEEPEST: usize = 32;
-const BINARY: [&str; 7] = ["+", "-", "*", "/", "//", "max", "min"];
-const UNARY: [&str; 7] = ["neg", "abs", "square", "floor", "ceil", "trunc", "round"];
+/// These give an int of ints.
+#[rustfmt::skip]
+const BINARY: [&str; 11] = ["+", "-", "*", "//", "max", "min", "and", "or", "xor", "lshift", "rshift"];
+const UNARY: [&str; 8] = ["neg", "abs", "sign", "square", "floor", "ceil", "trunc", "round"];
+
+/// A name, its number of operands, and what it computes. One of a single operand ignores the second.
+type RealFunction = (&'static str, usize, fn(f32, f32) -> f32);
+
+/// These always give a float.
+#[rustfmt::skip]
+const REAL: [RealFunction; 25] = [
+    ("/", 2, |a, b| a / b), ("atan2", 2, f32::atan2), ("fmod", 2, |a, b| a % b), ("pow", 2, f32::powf),
+    ("remainder", 2, |a, b| a - (a / b).floor() * b), ("logaddexp", 2, log_add_exp), ("acos", 1, |a, _| a.acos()),
+    ("acosh", 1, |a, _| a.acosh()), ("asin", 1, |a, _| a.asin()), ("asinh", 1, |a, _| a.asinh()),
+    ("atan", 1, |a, _| a.atan()), ("atanh", 1, |a, _| a.atanh()), ("cos", 1, |a, _| a.cos()),
+    ("cosh", 1, |a, _| a.cosh()), ("erf", 1, |a, _| erf(a)), ("exp", 1, |a, _| a.exp()), ("log", 1, |a, _| a.ln()),
+    ("log10", 1, |a, _| a.log10()), ("reciprocal", 1, |a, _| a.recip()), ("rsqrt", 1, |a, _| a.sqrt().recip()),
+    ("sin", 1, |a, _| a.sin()), ("sinh", 1, |a, _| a.sinh()), ("sqrt", 1, |a, _| a.sqrt()), ("tan", 1, |a, _| a.tan()),
+    ("tanh", 1, |a, _| a.tanh()),
+];
 
 pub struct Expressions(Vec<Term>);
 
@@ -73,7 +92,11 @@ fn term(rest: &mut &str, bottoms: usize, depth: usize) -> Checked<Term> {
     let operands = list(rest, bottoms, depth + 1)?;
     let known =
         [&[][..], &UNARY, &BINARY].get(operands.len()).and_then(|names| names.iter().find(|&&name| name == word));
-    let name = known.ok_or_else(|| format!("has {word:?} of {} operands, which is not supported", operands.len()))?;
+    let real = REAL.iter().find(|&&(name, count, _)| name == word && count == operands.len());
+    let name = known
+        .copied()
+        .or(real.map(|real| real.0))
+        .ok_or_else(|| format!("has {word:?} of {} operands, which is not supported", operands.len()))?;
     if skip(rest, ')') { Ok(Term::Call(name, operands)) } else { Err("lacks a bracket".into()) }
 }
 
@@ -94,9 +117,10 @@ impl Term {
             Self::Call(name, operands) => {
                 let a = operands[0].evaluate(bottoms)?;
                 let b = operands.get(1).map_or(Some(a), |b| b.evaluate(bottoms))?;
-                match (a, b) {
-                    (Number::Int(a), Number::Int(b)) if *name != "/" => on_ints(name, a, b).map(Number::Int),
-                    _ => Some(on_floats(name, a.float(), b.float())),
+                match (REAL.iter().find(|real| real.0 == *name), a, b) {
+                    (Some((.., real)), ..) => Some(Number::Float(real(a.float(), b.float()))),
+                    (_, Number::Int(a), Number::Int(b)) => on_ints(name, a, b).map(Number::Int),
+                    _ => on_floats(name, a.float(), b.float()),
                 }
             }
         }
@@ -123,16 +147,21 @@ fn on_ints(name: &str, a: i32, b: i32) -> Option<i32> {
         "min" => Some(a.min(b)),
         "neg" => a.checked_neg(),
         "abs" => a.checked_abs(),
+        "sign" => Some(a.signum()),
+        "and" => Some(a & b),
+        "or" => Some(a | b),
+        "xor" => Some(a ^ b),
+        "lshift" => a.checked_shl(b.try_into().ok()?),
+        "rshift" => a.checked_shr(b.try_into().ok()?),
         _ => Some(a),
     }
 }
 
-fn on_floats(name: &str, a: f32, b: f32) -> Number {
-    match name {
+fn on_floats(name: &str, a: f32, b: f32) -> Option<Number> {
+    Some(match name {
         "+" => Number::Float(a + b),
         "-" => Number::Float(a - b),
         "*" | "square" => Number::Float(a * b),
-        "/" => Number::Float(a / b),
         "//" => Number::Float((a / b).floor()),
         "max" => Number::Float(a.max(b)),
         "min" => Number::Float(a.min(b)),
@@ -141,6 +170,7 @@ fn on_floats(name: &str, a: f32, b: f32) -> Number {
         "floor" => Number::Int(a.floor() as i32),
         "ceil" => Number::Int(a.ceil() as i32),
         "round" => Number::Int(a.round() as i32),
-        _ => Number::Int(a as i32),
-    }
+        "sign" => Number::Float(if a == 0.0 { a } else { a.signum() }),
+        _ => Number::Int(on_ints(name, a as i32, b as i32)?),
+    })
 }

@@ -1,16 +1,17 @@
-//! Products of whole numbers, as ncnn's int8 layers compute them. They are held in f32, and summed exactly.
-
-use std::ops::Range;
+//! Convolutions and inner products, which may be int8: whole numbers under fixed scales, with exact sums.
+//!
+//! An int8 blob is held as whole numbers in f32.
 
 use relume_compute::Slide;
 use relume_compute::array::{Function, Operator, Window};
-use relume_tensor::DType;
+use relume_formats::ncnn::Parameters;
 
+use super::{Rule, elementwise};
 use crate::Checked;
-use crate::plan::{Origin, Plan, Value};
+use crate::plan::{Plan, Value};
 
-/// So many products of two bytes cannot pass 2²⁴, up to which f32 holds every whole number.
-const EXACT_TERMS: usize = 1024;
+/// What takes a sum of codes back to the real product, from the product of their scales.
+pub const DESCALE: Function = Function::Scalar(|scale, _| if scale == 0.0 { 0.0 } else { scale.recip() }, 0.0);
 
 /// The arrays of a convolution or an inner product.
 #[derive(Clone, Copy)]
@@ -38,100 +39,105 @@ impl Weights {
         Self { matrix: arrays[0], bias: has_bias.then(|| arrays[1]), scales }
     }
 
-    /// `activation(product(x, matrix, bias))`, whose last axis must be the outputs. `takes_int8` says that `x` is
-    /// quantised already.
-    pub fn apply(
+    /// `activation(convolution + bias)`. `takes_int8` says that the image is quantised already.
+    pub fn convolve(
         self,
         plan: &mut Plan,
-        (x, takes_int8): (Value, bool),
+        (image, takes_int8): (Value, bool),
+        groups: usize,
+        window: Window,
         activation: &[Function],
-        product: impl FnOnce(&mut Plan, Value, Value, Option<Value>) -> Checked<Value>,
     ) -> Checked<Value> {
-        let Some(scales) = self.scales else {
-            let y = product(plan, x, self.matrix, self.bias)?;
-            return plan.apply(y, activation);
+        let y = match self.scales {
+            None => plan.convolve(image, (self.matrix, self.bias), groups, window)?,
+            Some(scales) => {
+                let constants: Vec<_> = self.codes(plan, scales)?.into_iter().chain(self.bias).collect();
+                // ncnn pads after it has quantised, and casts the value.
+                let window = Window { fill: f32::from(window.fill as i8), ..window };
+                let scale = (!takes_int8).then(|| plan.number(scales.input));
+                plan.convolve_int8((image, scale), &constants, groups, window)?
+            }
         };
-        let outputs = self.matrix.shape()[0];
-        let weight_scales = plan.repeat(scales.weights, 0, 1, outputs / scales.weights.elements())?;
-        let matrix = match &plan.buffers[self.matrix.buffer].origin {
-            Origin::Stored(stored) if stored.dtype == Some(DType::I8) => self.matrix,
-            _ => quantise(plan, self.matrix, weight_scales.extended(self.matrix.rank()))?,
-        };
-        let x = if takes_int8 { x } else { quantise(plan, x, scales.input.raised(x.rank()))? };
-        let sums = product(plan, x, matrix, None)?;
+        self.finish(plan, y, activation)
+    }
 
+    /// `activation(rows · matrixᵀ + bias)`.
+    pub fn project(
+        self,
+        plan: &mut Plan,
+        (rows, takes_int8): (Value, bool),
+        activation: &[Function],
+    ) -> Checked<Value> {
+        let y = match self.scales {
+            None => plan.linear(rows, self.matrix, self.bias)?,
+            Some(scales) => {
+                let ([matrix, gains], scale) = (self.codes(plan, scales)?, plan.number(scales.input));
+                let y = linear(plan, (rows, (!takes_int8).then_some(scale)), matrix, Some(gains))?;
+                // Here ncnn rounds before it adds the bias, and the last bit can decide a code of the next layer.
+                self.bias.map_or(Ok(y), |bias| plan.combine(Operator::Add, y, bias.raised(2)))?
+            }
+        };
+        self.finish(plan, y, activation)
+    }
+
+    /// The matrix in whole numbers, and what the sums of each output are multiplied by.
+    fn codes(self, plan: &mut Plan, scales: Scales) -> Checked<[Value; 2]> {
+        let weight_scales = plan.repeat(scales.weights, 0, 1, self.matrix.shape()[0] / scales.weights.elements())?;
+        let matrix = match plan.is_stored_int8(self.matrix) {
+            true => self.matrix,
+            false => quantise(plan, self.matrix, weight_scales.extended(self.matrix.rank()))?,
+        };
         let both = plan.combine(Operator::Multiply, weight_scales, scales.input)?;
-        let gain =
-            plan.apply(both, &[Function::Scalar(|scale, _| if scale == 0.0 { 0.0 } else { scale.recip() }, 0.0)])?;
-        let y = dequantise(plan, sums, gain, self.bias)?;
-        let y = plan.apply(y, activation)?;
-        scales.output.map_or(Ok(y), |scale| quantise(plan, y, scale.raised(y.rank())))
+        Ok([matrix, plan.apply(both, &[DESCALE])?])
+    }
+
+    fn finish(self, plan: &mut Plan, y: Value, activation: &[Function]) -> Checked<Value> {
+        let output = self.scales.and_then(|scales| scales.output).map(|scale| Function::Quantise(plan.number(scale)));
+        plan.apply(y, &[activation, output.as_slice()].concat())
     }
 }
 
-/// The sums of a convolution of whole numbers.
-pub fn convolve(plan: &mut Plan, x: Value, matrix: Value, groups: usize, window: Window) -> Checked<Value> {
-    let (channels, taps) = (matrix.shape()[1], matrix.shape()[2] * matrix.shape()[3]);
-    if channels == 1 || channels * taps <= EXACT_TERMS {
-        return plan.convolve(x, (matrix, None), groups, window, true);
-    }
-    let x = plan.adjacent(x)?;
-    let group = |group| {
-        let (x, matrix) = (x.part(2, group, groups), matrix.part(0, group, groups));
-        sum_of_parts(plan, channels, (EXACT_TERMS / taps).max(1), |plan, part| {
-            plan.convolve(x.sliced(2, part.clone()), (matrix.sliced(1, part), None), 1, window, true)
-        })
-    };
-    let pieces = (0..groups).map(group).collect::<Checked<Vec<_>>>()?;
-    plan.concatenate(&pieces, 2)
-}
-
-/// The sums of an inner product of whole numbers.
-pub fn linear(plan: &mut Plan, x: Value, matrix: Value) -> Checked<Value> {
-    sum_of_parts(plan, x.width(), EXACT_TERMS, |plan, part| {
-        plan.linear(x.sliced(1, part.clone()), matrix.sliced(1, part), None)
-    })
-}
-
-/// Adds up the `product` of each run of at most `most` of the `inputs`, and rounds only the total.
-fn sum_of_parts(
+/// `rows · matrixᵀ · gains` in whole numbers. The rows are first quantised by `scale`, if there is one.
+pub fn linear(
     plan: &mut Plan,
-    inputs: usize,
-    most: usize,
-    product: impl Fn(&mut Plan, Range<usize>) -> Checked<Value>,
+    (rows, scale): (Value, Option<f32>),
+    matrix: Value,
+    gains: Option<Value>,
 ) -> Checked<Value> {
-    if inputs <= most {
-        return product(plan, 0..inputs);
+    if rows.rank() != 2 || rows.width() != matrix.width() {
+        return Err(format!("it wants rows of {}, and not {:?}", matrix.width(), rows.shape()));
     }
-    // Adding this rounds to a multiple of 4096. Such multiples add up exactly, and so does what is left over.
-    const COARSE: f32 = 1.5 * (1u64 << 35) as f32;
-    let (size, mut sums) = (inputs.div_ceil(inputs.div_ceil(most)), None);
-    for start in (0..inputs).step_by(size) {
-        let part = product(plan, start..inputs.min(start + size))?;
-        let high = plan.map(part, &[Function::Affine(1.0, COARSE), Function::Affine(1.0, -COARSE)])?;
-        let low = plan.combine(Operator::Subtract, part, high)?;
-        sums = Some(match sums {
-            Some((highs, lows)) => (plan.combine(Operator::Add, highs, high)?, plan.combine(Operator::Add, lows, low)?),
-            None => (high, low),
-        });
-    }
-    let (highs, lows) = sums.expect("there are inputs");
-    plan.combine(Operator::Add, highs, lows)
+    let (image, window) =
+        (rows.viewed(&[rows.shape()[0], 1, rows.width()]), Window { slides: [Slide::new(1, 1, 0); 2], fill: 0.0 });
+    let constants: Vec<_> = [matrix.extended(4)].into_iter().chain(gains).collect();
+    let y = plan.convolve_int8((image, scale), &constants, 1, window)?;
+    Ok(y.viewed(&[rows.shape()[0], y.width()]))
 }
 
-/// `sums · gain + bias`, rounded as ncnn does: the last bit can decide a code of the next layer.
-fn dequantise(plan: &mut Plan, sums: Value, gain: Value, bias: Option<Value>) -> Checked<Value> {
-    if sums.rank() == 3 {
-        // Its convolutions fuse the two, as does a depthwise convolution of one tap.
-        let window = Window { slides: [Slide::new(1, 1, 0); 2], fill: 0.0 };
-        return plan.convolve(sums, (gain.extended(4), bias), sums.width(), window, true);
-    }
-    let y = plan.combine(Operator::Multiply, sums, gain.raised(sums.rank()))?;
-    bias.map_or(Ok(y), |bias| plan.combine(Operator::Add, y, bias.raised(y.rank())))
-}
-
-fn quantise(plan: &mut Plan, x: Value, scale: Value) -> Checked<Value> {
+pub fn quantise(plan: &mut Plan, x: Value, scale: Value) -> Checked<Value> {
     let scaled = plan.combine(Operator::Multiply, x, scale)?;
-    let round_away_from_zero = Function::Scalar(|x, _| (x + 0.5f32.copysign(x)) as i32 as f32, 0.0);
-    plan.apply(scaled, &[Function::Clamp(-127.0, 127.0), round_away_from_zero])
+    plan.apply(scaled, &[Function::Quantise(1.0)])
+}
+
+/// Quantize, Dequantize and Requantize, whose arrays hold one value, or one for each channel.
+pub fn rescale(kind: &str, p: &Parameters) -> Checked<Rule> {
+    let (takes_whole, gives_whole) = (kind != "Quantize", kind != "Dequantize");
+    let activation = if kind == "Requantize" { elementwise::activation_at(p, 3)? } else { Vec::new() };
+    Rule::single(move |plan, mut y, arrays| {
+        let by = |plan: &mut Plan, operator, x: Value, values: Value| match x.rank() == 1 || values.elements() == 1 {
+            true => plan.combine(operator, x, values.sliced(0, 0..1).raised(x.rank())),
+            false => plan.per_channel(operator, x, values),
+        };
+        let (scales, bias) = arrays.split_at(usize::from(takes_whole) + usize::from(gives_whole));
+        if takes_whole {
+            y = by(plan, Operator::Multiply, y, scales[0])?;
+            y = bias.first().map_or(Ok(y), |&bias| by(plan, Operator::Add, y, bias))?;
+            y = plan.apply(y, &activation)?;
+        }
+        if gives_whole {
+            y = by(plan, Operator::Multiply, y, scales[scales.len() - 1])?;
+            y = plan.apply(y, &[Function::Quantise(1.0)])?;
+        }
+        Ok(y)
+    })
 }

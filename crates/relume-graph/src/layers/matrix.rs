@@ -1,17 +1,23 @@
 //! Products of matrices, and rows looked up in one.
 
 use relume_compute::array::{Function, Operator};
-use relume_formats::ncnn::Parameters;
+use relume_formats::ncnn::{Parameters, Precision};
 
-use super::int8::{self, Weights};
+use super::int8::{DESCALE, Weights};
+use super::projection::{self, Quantised};
 use super::{Rule, axes, elementwise};
 use crate::Checked;
 
-pub fn embed() -> Checked<Rule> {
-    Rule::single(|plan, ids, weights| {
+pub fn embed(p: &Parameters) -> Checked<Rule> {
+    let (has_bias, is_int8) = (p.flag(2, false)?, p.flag(18, false)?);
+    Rule::single(move |plan, ids, weights| {
         let ids = plan.flatten(ids)?.sliced(0, 0..ids.width());
-        let rows = plan.gather(ids, weights[0])?;
-        weights.get(1).map_or(Ok(rows), |bias| plan.combine(Operator::Add, rows, bias.raised(2)))
+        let mut rows = plan.gather(ids, weights[0])?;
+        if is_int8 {
+            let gain = plan.map(weights[weights.len() - 1], &[DESCALE])?;
+            rows = plan.combine(Operator::Multiply, rows, gain.raised(2))?;
+        }
+        if has_bias { plan.combine(Operator::Add, rows, weights[1].raised(2)) } else { Ok(rows) }
     })
 }
 
@@ -24,11 +30,7 @@ pub fn inner_product(p: &Parameters, takes_int8: bool) -> Checked<Rule> {
             return Err(format!("it wants {inputs} values, or rows of {inputs}"));
         }
         let rows = plan.reshape(x, &[x.elements() / inputs, inputs])?;
-        let weights = Weights::new(arrays, has_bias);
-        let y = weights.apply(plan, (rows, takes_int8), &activation, |plan, x, matrix, bias| match weights.scales {
-            Some(_) => int8::linear(plan, x, matrix),
-            None => plan.linear(x, matrix, bias),
-        })?;
+        let y = Weights::new(arrays, has_bias).project(plan, (rows, takes_int8), &activation)?;
         Ok(if is_rows { y } else { y.viewed(&[y.width()]) })
     })
 }
@@ -39,7 +41,18 @@ pub fn gemm(p: &Parameters) -> Checked<Rule> {
     let (is_column, adds_axis, transposes_result) =
         (matches!(p.int(10, 0)?, 1 | 2), p.flag(11, false)?, p.flag(14, false)?);
     let least = is_stored[..2].iter().filter(|&&is_stored| !is_stored).count();
-    Rule::joining(least..=least + usize::from(!is_stored[2]), move |plan, bottoms, weights| {
+    let (precision, depth) = (Precision::of(p)?, p.size(9, 0)?);
+    let scale_arrays = match precision {
+        Precision::Float => 0,
+        Precision::Int8 => 2 - least,
+        Precision::Blocks { scales_inputs, .. } => 1 + usize::from(scales_inputs),
+    };
+    Rule::joining(least..=least + usize::from(!is_stored[2]), move |plan, bottoms, arrays| {
+        let (weights, scales) = arrays.split_at(arrays.len() - scale_arrays);
+        let mut weights = weights.to_vec();
+        if let Some(first) = weights.first_mut() {
+            *first = projection::unpack(plan, precision, &[&[*first], scales].concat(), depth)?;
+        }
         let mut sources = [bottoms.iter(), weights.iter()];
         let operands = is_stored.map(|is_stored| sources[usize::from(is_stored)].next().copied());
         let factor = |index: usize| {
@@ -53,6 +66,15 @@ pub fn gemm(p: &Parameters) -> Checked<Rule> {
         };
         let (a, b) = (factor(0)?, factor(1)?);
         let mut y = match plan.is_constant(a) && !plan.is_constant(b) && a.width() == b.shape()[0] {
+            _ if precision == Precision::Int8 => {
+                let mut quantised = |x, scales: Option<&Value>, axes| match scales.filter(|_| plan.is_stored_int8(x)) {
+                    Some(scales) => Ok(Quantised { codes: x, scales: scales.extended(2) }),
+                    None => Quantised::new(plan, x, axes),
+                };
+                let a = quantised(a, scales.first().filter(|_| is_stored[0]), 1)?;
+                let b = quantised(b, scales.last().filter(|_| is_stored[1]), 2)?;
+                a.times(plan, b)?
+            }
             true => plan.multiply(b.transposed(), a.transposed())?.transposed(),
             false => plan.multiply(a, b)?,
         };

@@ -7,17 +7,27 @@ mod axes;
 mod convolution;
 mod cut;
 mod deconvolution;
+mod detection;
+mod einsum;
 mod elementwise;
 mod expression;
+mod indexing;
 mod int8;
 mod matrix;
 mod norm;
+mod patches;
 mod pooling;
+mod priors;
+mod projection;
 mod rearrange;
 mod recurrent;
 mod reduction;
+mod regions;
 mod reshape;
 mod resize;
+mod sampling;
+mod spectrum;
+mod statistics;
 
 use std::ops::RangeInclusive;
 
@@ -37,6 +47,8 @@ const ANY: Count = 1..=usize::MAX;
 pub struct Rule {
     bottoms: Count,
     tops: Count,
+    /// How many of its last bottoms are a KV cache. The lowering is not given those that are empty.
+    pub caches: usize,
     lowering: Box<Lowering>,
 }
 
@@ -46,7 +58,7 @@ impl Rule {
         tops: Count,
         lowering: impl Fn(&mut Plan, &[Value], &[Value]) -> Checked<Vec<Value>> + 'static,
     ) -> Checked<Self> {
-        Ok(Self { bottoms, tops, lowering: Box::new(lowering) })
+        Ok(Self { bottoms, tops, caches: 0, lowering: Box::new(lowering) })
     }
 
     /// With one top.
@@ -70,11 +82,6 @@ impl Rule {
 
 /// The options that change the maths and are not implemented: the types' names or their start, the id, and its meaning.
 const REFUSED: &[(&[&str], u8, &str)] = &[
-    (&["Convolution"], 19, "weights that come as blobs"),
-    (&["Deconvolution"], 28, "weights that come as blobs"),
-    (&["Embed", "Gemm", "MultiHeadAttention", "SDPA"], 18, "quantisation"),
-    (&["RNN", "GRU", "LSTM"], 8, "quantisation"),
-    (&["MultiHeadAttention", "SDPA"], 7, "a cache"),
     (&["Reshape"], 3, "the retired permute flag"),
     (&["ExpandDims"], 0, "the retired flag for w"),
     (&["ExpandDims"], 1, "the retired flag for h"),
@@ -85,7 +92,9 @@ const REFUSED: &[(&[&str], u8, &str)] = &[
 /// Fails with all that is wrong with the layer. `takes_int8` says that its bottom is quantised already.
 pub fn rule(layer: &Layer, takes_int8: bool) -> Result<Rule, Vec<String>> {
     let kind = layer.kind.escape_debug();
-    let Some(rule) = read(layer, takes_int8) else { return Err(vec![format!("the type {kind} is not supported")]) };
+    let Some(rule) = read(layer, takes_int8) else {
+        return Err(vec![format!("the type {kind} is not one of ncnn's own, so only its application has its code")]);
+    };
     let refused = REFUSED.iter().filter(|(kinds, id, _)| {
         kinds.iter().any(|start| layer.kind.starts_with(start)) && layer.parameters.flag(*id, false) != Ok(false)
     });
@@ -115,6 +124,7 @@ fn read(layer: &Layer, takes_int8: bool) -> Option<Checked<Rule>> {
         "MemoryData" => Rule::joining(0..=0, |_, _, weights| Ok(weights[0])),
         "Split" => Rule::new(1..=1, ANY, move |_, bottoms, _| Ok(vec![bottoms[0]; tops])),
         "Noop" => Rule::new(tops..=usize::MAX, 0..=usize::MAX, |_, bottoms, _| Ok(bottoms.to_vec())),
+        "DeepCopy" | "Packing" => Rule::single(|_, x, _| Ok(x)),
         "BinaryOp" => elementwise::binary(p),
         "Eltwise" => elementwise::eltwise(p, bottoms),
         "GLU" => elementwise::gated(p),
@@ -124,6 +134,11 @@ fn read(layer: &Layer, takes_int8: bool) -> Option<Checked<Rule>> {
         "LayerNorm" | "RMSNorm" => norm::inner(kind, p),
         "GroupNorm" | "InstanceNorm" => norm::group(kind, p),
         "Normalize" => norm::unit_length(p),
+        "Bias" => statistics::bias(),
+        "LRN" => statistics::local_response(p),
+        "MVN" => statistics::mean_variance(p),
+        "StatisticsPooling" => statistics::moments(p),
+        "Quantize" | "Dequantize" | "Requantize" => int8::rescale(kind, p),
         "Softmax" => norm::softmax(p),
         "Reduction" => reduction::reduction(p),
         "Reshape" => reshape::reshape(p, bottoms),
@@ -135,26 +150,53 @@ fn read(layer: &Layer, takes_int8: bool) -> Option<Checked<Rule>> {
         "ShuffleChannel" => rearrange::shuffle_channels(p),
         "PixelShuffle" => rearrange::spread_channels(p),
         "Reorg" => rearrange::gather_pixels(p),
+        "Flip" => indexing::flip(p),
+        "CopyTo" => indexing::copy_to(p),
+        "Diag" => indexing::diagonal(p),
+        "CumulativeSum" => indexing::cumulative_sum(p),
         "Concat" => cut::concatenate(p),
         "Slice" => cut::slice(p, tops),
         "Crop" => cut::crop(p, bottoms),
         "Padding" => cut::pad(p),
         "Interp" => resize::resize(p, bottoms),
+        "GridSample" => sampling::grid(p),
+        "DeformableConv2D" => sampling::deformable(p),
+        "Unfold" => patches::unfold(p),
+        "Fold" => patches::fold(p),
+        "Convolution3D" | "ConvolutionDepthWise3D" => patches::convolution(kind, p),
+        "Deconvolution3D" | "DeconvolutionDepthWise3D" => patches::deconvolution(kind, p),
         "Convolution" | "ConvolutionDepthWise" | "Convolution1D" | "ConvolutionDepthWise1D" => {
-            convolution::convolution(kind, p, takes_int8)
+            match p.flag(19, false) {
+                Ok(false) => convolution::convolution(kind, p, takes_int8),
+                _ => patches::convolution(kind, p),
+            }
         }
         "Deconvolution" | "DeconvolutionDepthWise" | "Deconvolution1D" | "DeconvolutionDepthWise1D" => {
-            deconvolution::deconvolution(kind, p)
+            match p.flag(28, false) {
+                Ok(false) => deconvolution::deconvolution(kind, p),
+                _ => patches::deconvolution(kind, p),
+            }
         }
         "Pooling" | "Pooling1D" => pooling::pooling(kind, p),
-        "Embed" => matrix::embed(),
+        "Pooling3D" => pooling::volume(p),
+        "Embed" => matrix::embed(p),
         "InnerProduct" => matrix::inner_product(p, takes_int8),
         "Gemm" => matrix::gemm(p),
         "MatMul" => matrix::matmul(p),
+        "Einsum" => einsum::einsum(p),
         "RNN" | "GRU" | "LSTM" => recurrent::recurrent(kind, p, bottoms),
-        "MultiHeadAttention" => attention::multi_head(p),
+        "MultiHeadAttention" => attention::multi_head(p, bottoms),
         "SDPA" => attention::scaled_dot_product(p),
         "RotaryEmbed" => attention::rotary(p),
+        "PriorBox" => priors::prior_box(p, bottoms),
+        "DetectionOutput" => detection::ssd(p),
+        "YoloDetectionOutput" | "Yolov3DetectionOutput" => detection::yolo(kind, p, bottoms),
+        "Proposal" => detection::proposal(p),
+        "ROIPooling" => regions::max(p),
+        "PSROIPooling" => regions::position_sensitive(p),
+        "ROIAlign" => regions::align(p),
+        "Spectrogram" => spectrum::forward(p),
+        "InverseSpectrogram" => spectrum::inverse(p),
         _ => match elementwise::functions(kind, p).transpose()? {
             Ok(functions) => Rule::single(move |plan, x, _| plan.apply(x, &functions)),
             Err(cause) => Err(cause),

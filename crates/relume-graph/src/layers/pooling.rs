@@ -55,6 +55,36 @@ pub fn pooling(kind: &str, p: &Parameters) -> Checked<Rule> {
     pool(space, reduce, move |axis, length| sliding([down, across][axis], length, mode, skips_padding))
 }
 
+/// Pooling3D, an axis at a time.
+pub fn volume(p: &Parameters) -> Checked<Rule> {
+    let (reduce, is_global, is_adaptive) =
+        (choose(p, 0, &[Reduce::Max, Reduce::Sum])?, p.flag(4, false)?, p.flag(7, false)?);
+    let mode = choose(p, 5, &[Mode::Full, Mode::Given, Mode::SameUpper, Mode::SameLower])?;
+    let skips_padding = reduce == Reduce::Sum && !p.flag(6, false)?;
+    let mut ways = Vec::<Box<dyn Fn(usize) -> Checked<Taps>>>::new();
+    // The ids of the kernel, the stride, the two pads and the adaptive size, for depth, height and width.
+    for [kernel, stride, before, after, size] in [[21, 22, 23, 16, 28], [11, 12, 13, 15, 18], [1, 2, 3, 14, 8]] {
+        if is_global || is_adaptive {
+            let size = if is_global { 1 } else { p.int(size, p.int(8, 0)?)? };
+            let size = usize::try_from(size).ok().filter(|&size| size > 0);
+            ways.push(Box::new(move |length| adaptive(length, size.unwrap_or(length))));
+            continue;
+        }
+        let before = p.size(before, p.size(3, 0)?)?;
+        let slide = Slide::new(p.count(kernel, p.count(1, 0)?)?, p.count(stride, p.count(2, 1)?)?, 0);
+        let slide = Slide { padding: [before, p.size(after, before)?], ..slide };
+        ways.push(Box::new(move |length| sliding(slide, length, mode, skips_padding)));
+    }
+    Rule::single(move |plan, x, _| {
+        if x.rank() != 4 {
+            return Err("it wants [channels, depth, height, width], without a batch axis".into());
+        }
+        let pool = |x: Value, axis: usize| plan.resample_axis(x, axis, reduce, ways[axis](x.shape()[axis])?);
+        let y = (0..3).try_fold(x.permuted(&[1, 2, 3, 0]), pool)?;
+        Ok(if is_global { y.viewed(&[y.width()]) } else { y.permuted(&[3, 0, 1, 2]) })
+    })
+}
+
 /// `taps` is given an axis of the image, and its length.
 fn pool(space: Space, reduce: Reduce, taps: impl Fn(usize, usize) -> Checked<Taps> + 'static) -> Checked<Rule> {
     Rule::single(move |plan, x, _| {

@@ -4,15 +4,16 @@ use relume_compute::array::Function::{Sigmoid, Tanh};
 use relume_compute::array::Operator::{Add, Multiply, Subtract};
 use relume_formats::ncnn::Parameters;
 
+use super::projection::Projection;
 use super::{Rule, choose};
 use crate::Checked;
 use crate::plan::{Plan, Value};
 
 /// The weights of one direction, as matrices and rows.
 struct Weights {
-    input: Value,
+    input: Projection,
     bias: Value,
-    state: Value,
+    state: Projection,
     projection: Option<Value>,
 }
 
@@ -21,7 +22,7 @@ type Cell = fn(&mut Plan, &Weights, Value, &[Value]) -> Checked<Vec<Value>>;
 
 pub fn recurrent(kind: &str, p: &Parameters, bottoms: usize) -> Checked<Rule> {
     let backwards: &[bool] = choose(p, 2, &[&[false][..], &[true], &[false, true]])?;
-    let outputs = p.count(0, 0)?;
+    let (outputs, is_int8) = (p.count(0, 0)?, p.flag(8, false)?);
     let (cell, widths): (Cell, _) = match kind {
         "RNN" => (plain, vec![outputs]),
         "GRU" => (gated, vec![outputs]),
@@ -30,6 +31,7 @@ pub fn recurrent(kind: &str, p: &Parameters, bottoms: usize) -> Checked<Rule> {
     let blobs = 1 + widths.len();
     Rule::new(if bottoms > 1 { blobs..=blobs } else { 1..=1 }, 1..=blobs, move |plan, bottoms, arrays| {
         let x = if bottoms[0].rank() == 1 { bottoms[0].raised(2) } else { bottoms[0] };
+        let (arrays, scales) = arrays.split_at(arrays.len() - if is_int8 { 2 } else { 0 });
         let mut first = Vec::new();
         for (index, &width) in widths.iter().enumerate() {
             let shape = [backwards.len(), width];
@@ -48,9 +50,9 @@ pub fn recurrent(kind: &str, p: &Parameters, bottoms: usize) -> Checked<Rule> {
             let matrix = |all: &Value| own(all).viewed(&[own(all).elements() / all.width(), all.width()]);
             let bias = own(&arrays[1]).viewed(&[own(&arrays[1]).elements()]);
             let weights = Weights {
-                input: matrix(&arrays[0]),
+                input: Projection { matrix: matrix(&arrays[0]), scales: scales.first().map(own) },
                 bias,
-                state: matrix(&arrays[2]),
+                state: Projection { matrix: matrix(&arrays[2]), scales: scales.get(1).map(own) },
                 projection: arrays.get(3).map(matrix),
             };
             results.push(unroll(plan, cell, &weights, x, first.iter().map(own).collect(), is_backward)?);
@@ -69,7 +71,7 @@ fn unroll(
     mut state: Vec<Value>,
     is_backward: bool,
 ) -> Checked<Vec<Value>> {
-    let gates = plan.linear(x, weights.input, Some(weights.bias.sliced(0, 0..weights.input.shape()[0])))?;
+    let gates = weights.input.apply(plan, x, true, Some(weights.bias.sliced(0, 0..weights.input.matrix.shape()[0])))?;
     let (length, mut rows) = (x.shape()[0], Vec::new());
     for step in 0..length {
         let time = if is_backward { length - 1 - step } else { step };
@@ -85,13 +87,13 @@ fn unroll(
 }
 
 fn plain(plan: &mut Plan, weights: &Weights, input: Value, state: &[Value]) -> Checked<Vec<Value>> {
-    let carried = plan.linear(state[0], weights.state, None)?;
+    let carried = weights.state.apply(plan, state[0], true, None)?;
     let sum = plan.combine(Add, carried, input)?;
     Ok(vec![plan.apply(sum, &[Tanh])?])
 }
 
 fn gated(plan: &mut Plan, weights: &Weights, input: Value, state: &[Value]) -> Checked<Vec<Value>> {
-    let (carried, width) = (plan.linear(state[0], weights.state, None)?, state[0].width());
+    let (carried, width) = (weights.state.apply(plan, state[0], true, None)?, state[0].width());
     let gates = plan.combine(Add, input.sliced(1, 0..2 * width), carried.sliced(1, 0..2 * width))?;
     let gates = plan.apply(gates, &[Sigmoid])?;
     let (reset, update) = (gates.part(1, 0, 2), gates.part(1, 1, 2));
@@ -106,7 +108,7 @@ fn gated(plan: &mut Plan, weights: &Weights, input: Value, state: &[Value]) -> C
 }
 
 fn long_short(plan: &mut Plan, weights: &Weights, input: Value, state: &[Value]) -> Checked<Vec<Value>> {
-    let carried = plan.linear(state[0], weights.state, None)?;
+    let carried = weights.state.apply(plan, state[0], true, None)?;
     let sums = plan.combine(Add, carried, input)?;
     let gates = plan.map(sums.sliced(1, 0..3 * state[1].width()), &[Sigmoid])?;
     let [enter, forget, leave] = [0, 1, 2].map(|index| gates.part(1, index, 3));

@@ -20,7 +20,8 @@ fn id(letter: Letter) -> u8 {
 }
 
 pub fn reshape(p: &Parameters, bottoms: usize) -> Checked<Rule> {
-    if p.get(12).or(p.get(13)).is_some() {
+    const NO_BATCH: i32 = 233;
+    if [p.int(12, NO_BATCH)?, p.int(13, NO_BATCH)?] != [NO_BATCH; 2] {
         return Err("batch axes (parameters 12 and 13) are not supported".into());
     }
     if let Some(text) = p.text(6)? {

@@ -35,8 +35,10 @@ impl Plan {
     /// Has the steps that make `x` apply `functions` to it, if they can.
     pub(super) fn fuse_functions(&mut self, x: Value, functions: &[Function]) -> bool {
         let writers = self.sole_producers(x).to_vec();
-        let is_gather = |&place: &usize| matches!(self.steps[place], Some(Step { kernel: Kernel::Gather, .. }));
-        if writers.is_empty() || writers.iter().any(is_gather) {
+        let applies_none = |&place: &usize| {
+            matches!(self.steps[place], Some(Step { kernel: Kernel::Gather | Kernel::Routine(_), .. }))
+        };
+        if writers.is_empty() || writers.iter().any(applies_none) {
             return false;
         }
         for place in writers {
@@ -56,7 +58,7 @@ impl Plan {
         };
         let can_write = match step.kernel {
             Kernel::Copy | Kernel::Combine(_) | Kernel::Linear => true,
-            Kernel::Gather | Kernel::Normalise(_) | Kernel::Fold(_) => result.view.is_dense(),
+            Kernel::Gather | Kernel::Routine(_) | Kernel::Normalise(_) | Kernel::Fold(_) => result.view.is_dense(),
             _ => result.view.is_adjacent(result.rank() - 1),
         };
         if can_write {
@@ -70,8 +72,7 @@ impl Plan {
     pub(super) fn fuse_constant(&mut self, operator: Operator, x: Value, constant: Value) -> Checked<bool> {
         let Some((place, step)) = self.sole_producer(x) else { return Ok(false) };
         let takes = match (&step.kernel, operator) {
-            (Kernel::Convolve { is_exact, .. } | Kernel::ConvolveChannels { is_exact, .. }, _) if *is_exact => false,
-            (Kernel::Convolve { .. } | Kernel::ConvolveChannels { .. }, Operator::Add | Operator::Multiply) => true,
+            (Kernel::Convolve(_) | Kernel::ConvolveChannels(_), Operator::Add | Operator::Multiply) => true,
             // Scaling would widen weights that are kept in f16.
             (Kernel::Linear, Operator::Add) => true,
             _ => false,

@@ -7,9 +7,11 @@ mod fusion;
 mod layout;
 mod operations;
 
+use std::collections::HashSet;
+
 use relume_compute::array::{Fold, Function, Normalisation, Operator, Reduce, Taps, View, Window};
 use relume_formats::StoredTensor;
-use relume_tensor::element_count;
+use relume_tensor::{DType, element_count};
 
 use crate::Checked;
 
@@ -52,19 +54,26 @@ pub enum Kernel {
     Gather,
     Linear,
     Multiply,
-    /// With `is_exact`, the weights are used as they are: nothing is folded into them, and Winograd's method is not used.
-    Convolve {
-        window: Window,
-        is_exact: bool,
-    },
-    ConvolveChannels {
-        window: Window,
-        is_exact: bool,
-    },
+    Convolve(Window),
+    ConvolveChannels(Window),
+    /// Of whole numbers, whose exact sums are scaled. The operands are the input, the weights, and perhaps gains and
+    /// then a bias. The input is first quantised by this scale.
+    ConvolveInt8(Window, f32),
+    /// The same for each channel by itself, with gains, and an input that is quantised already.
+    ConvolveChannelsInt8(Window),
+    Routine(Routine),
     Resample(Reduce, Box<[Taps; 2]>),
     Normalise(Normalisation),
     Fold(Fold),
 }
+
+/// Plain code, for what is too irregular for the kernels. It is given dense operands, and fills its whole result.
+pub struct Routine {
+    pub name: &'static str,
+    pub run: Box<RoutineBody>,
+}
+
+type RoutineBody = dyn Fn(&[&[f32]], &mut [f32]) + Send + Sync;
 
 pub struct Step {
     pub kernel: Kernel,
@@ -82,12 +91,33 @@ pub struct Plan {
     pub(crate) steps: Vec<Option<Step>>,
     pub(crate) inputs: Vec<Value>,
     pub(crate) outputs: Vec<Value>,
+    /// Lists of which only some rows count. How many lies just before each, as the bits of a u32.
+    pub(crate) lists: HashSet<Value>,
 }
 
 impl Plan {
-    /// The shape of each output, in the graph's order.
+    /// The shape of each output, in the graph's order. A list of boxes has its most rows.
     pub fn output_shapes(&self) -> Vec<Vec<usize>> {
         self.outputs.iter().map(|output| output.shape().to_vec()).collect()
+    }
+
+    /// Whether an output is a list of boxes, whose length is only known once it is computed.
+    pub fn is_list(&self, output: usize) -> bool {
+        self.rows_vary(self.outputs[output])
+    }
+
+    pub(crate) fn rows_vary(&self, x: Value) -> bool {
+        self.lists.contains(&x)
+    }
+
+    /// The first value of a stored array. If that cannot be read, compiling will say why.
+    pub(crate) fn number(&self, x: Value) -> f32 {
+        let Origin::Stored(tensor) = &self.buffers[x.buffer].origin else { unreachable!("it is a layer's array") };
+        tensor.read().map_or(1.0, |tensor| tensor.to_f32()[0])
+    }
+
+    pub(crate) fn is_stored_int8(&self, x: Value) -> bool {
+        matches!(&self.buffers[x.buffer].origin, Origin::Stored(tensor) if tensor.dtype == Some(DType::I8))
     }
 
     /// The values in all its buffers, before they share memory.

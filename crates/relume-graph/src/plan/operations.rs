@@ -2,7 +2,7 @@
 
 use relume_compute::array::{Fold, Function, Normalisation, Operator, Reduce, Taps, Window};
 
-use super::{Kernel, Plan, Step, Value};
+use super::{Kernel, Plan, Routine, Step, Value, check_size};
 use crate::Checked;
 
 impl Plan {
@@ -84,23 +84,108 @@ impl Plan {
         (weights, bias): (Value, Option<Value>),
         groups: usize,
         window: Window,
-        is_exact: bool,
     ) -> Checked<Value> {
-        let (outputs, [down, across]) = (weights.shape()[0], window.slides);
+        let constants: Vec<_> = [weights].into_iter().chain(bias).collect();
+        let is_depthwise = groups > 1 && weights.shape()[1] == 1;
+        let kernel = || if is_depthwise { Kernel::ConvolveChannels(window) } else { Kernel::Convolve(window) };
+        self.by_groups(x, &constants, groups, window, kernel)
+    }
+
+    /// [`Self::convolve`] of whole numbers. `constants` are the weights, and perhaps gains and then a bias. It uses
+    /// `x` up, and quantises it by `scale`, unless it is quantised already.
+    pub(crate) fn convolve_int8(
+        &mut self,
+        (x, scale): (Value, Option<f32>),
+        constants: &[Value],
+        groups: usize,
+        window: Window,
+    ) -> Checked<Value> {
+        if groups > 1 && constants[0].shape()[1] == 1 {
+            let x = self.apply(x, scale.map(Function::Quantise).as_slice())?;
+            return self.by_groups(x, constants, groups, window, || Kernel::ConvolveChannelsInt8(window));
+        }
+        // The kernel writes the padding out.
+        let padded = |axis: usize| x.shape()[axis] + window.slides[axis].padding.iter().sum::<usize>();
+        check_size(&[padded(0), padded(1), x.width()])?;
+        self.by_groups(x, constants, groups, window, || Kernel::ConvolveInt8(window, scale.unwrap_or(1.0)))
+    }
+
+    fn by_groups(
+        &mut self,
+        x: Value,
+        constants: &[Value],
+        groups: usize,
+        Window { slides: [down, across], .. }: Window,
+        kernel: impl Fn() -> Kernel,
+    ) -> Checked<Value> {
+        let outputs = constants[0].shape()[0];
         let shape = |outputs| [down.outputs(x.shape()[0]), across.outputs(x.shape()[1]), outputs];
-        if groups > 1 && weights.shape()[1] == 1 {
+        if let Kernel::ConvolveChannels(_) | Kernel::ConvolveChannelsInt8(_) = kernel() {
             let repeated = self.repeat(x, 2, 1, outputs / groups)?;
-            let operands = [self.adjacent(repeated)?, weights].into_iter().chain(bias).collect();
-            return self.compute(Kernel::ConvolveChannels { window, is_exact }, operands, &shape(outputs));
+            let operands = [&[self.adjacent(repeated)?], constants].concat();
+            return self.compute(kernel(), operands, &shape(outputs));
         }
         let x = self.adjacent(x)?;
         let group = |group| {
-            let constants = [weights].into_iter().chain(bias).map(|all| all.part(0, group, groups));
+            let constants = constants.iter().map(|all| all.part(0, group, groups));
             let operands = [x.part(2, group, groups)].into_iter().chain(constants).collect();
-            self.compute(Kernel::Convolve { window, is_exact }, operands, &shape(outputs / groups))
+            self.compute(kernel(), operands, &shape(outputs / groups))
         };
         let pieces = (0..groups).map(group).collect::<Checked<Vec<_>>>()?;
         self.concatenate(&pieces, 2)
+    }
+
+    /// Runs plain code on the operands, each in C order. Without any that varies, it runs once, as the plan is compiled.
+    pub(crate) fn routine(
+        &mut self,
+        name: &'static str,
+        operands: &[Value],
+        shape: &[usize],
+        run: impl Fn(&[&[f32]], &mut [f32]) + Send + Sync + 'static,
+    ) -> Checked<Value> {
+        let operands = operands.iter().map(|&operand| self.dense(operand)).collect::<Checked<_>>()?;
+        self.compute(Kernel::Routine(Routine { name, run: Box::new(run) }), operands, shape)
+    }
+
+    /// A routine that finds up to `most` rows. Their columns are dealt out to lists with rows of these shapes.
+    pub(crate) fn lists<const WIDTH: usize>(
+        &mut self,
+        name: &'static str,
+        operands: &[Value],
+        (most, row_shapes): (usize, &'static [&'static [usize]]),
+        find: impl Fn(&[&[f32]]) -> Vec<[f32; WIDTH]> + Send + Sync + 'static,
+    ) -> Checked<Vec<Value>> {
+        check_size(&[most, WIDTH])?;
+        let widths = move || row_shapes.iter().map(|shape| shape.iter().product::<usize>());
+        let all = self.routine(name, operands, &[row_shapes.len() + most * WIDTH], move |operands, mut out| {
+            let (rows, mut first) = (find(operands), 0);
+            out.fill(0.0);
+            for width in widths() {
+                let list = out.split_off_mut(..1 + most * width).expect("the lists were counted");
+                list[0] = f32::from_bits(rows.len().min(most) as u32);
+                for (place, row) in list[1..].chunks_exact_mut(width).zip(&rows) {
+                    place.copy_from_slice(&row[first..][..width]);
+                }
+                first += width;
+            }
+        })?;
+        let (mut lists, mut end) = (Vec::new(), 0);
+        for (&shape, width) in row_shapes.iter().zip(widths()) {
+            let start = end + 1;
+            end = start + most * width;
+            lists.push(all.sliced(0, start..end).viewed(&[&[most], shape].concat()));
+        }
+        self.lists.extend(&lists);
+        Ok(lists)
+    }
+
+    /// [`Self::resample`] along one axis of any blob.
+    pub(crate) fn resample_axis(&mut self, x: Value, axis: usize, reduce: Reduce, taps: Taps) -> Checked<Value> {
+        let (before, shape) = (x.shape()[..axis].iter().product::<usize>(), x.shape_with(axis, taps.outputs()));
+        let image = self.reshape(x, &[before, x.shape()[axis], x.shape()[axis + 1..].iter().product()])?;
+        let mut rows = Taps::default();
+        (0..before).for_each(|row| rows.push([(row, 1.0)]));
+        Ok(self.resample(image, reduce, [rows, taps])?.viewed(&shape))
     }
 
     pub(crate) fn resample(&mut self, x: Value, reduce: Reduce, taps: [Taps; 2]) -> Checked<Value> {

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use relume_compute::array::{Array, ChannelFilters, Filters, Runner, View};
+use relume_compute::array::{Array, ChannelFilters, Filters, Int8Filters, Runner, View};
 use relume_compute::{Backend, Cpu, Error, Linear, Part, Result, Weights};
-use relume_tensor::{Quantization, Tensor};
+use relume_tensor::{DType, Quantization, Tensor};
 
 use super::operation::{Instruction, Operation};
 use super::{Program, memory};
@@ -24,7 +24,8 @@ impl Plan {
     }
 
     fn pack(self, stored: HashMap<usize, Tensor>, cpu: Arc<Cpu>, quantize: Option<Quantization>) -> Result<Program> {
-        let Self { buffers, steps, mut inputs, mut outputs } = self;
+        let Self { buffers, steps, mut inputs, mut outputs, lists } = self;
+        let is_list = outputs.iter().map(|output| lists.contains(output)).collect();
         let steps = needed(steps, &outputs, buffers.len());
         let is_computed = |buffer: &&Buffer| !buffer.is_variable && matches!(buffer.origin, Origin::Steps(_));
         memory::check_available(buffers.iter().filter(is_computed).map(|buffer| buffer.elements).sum())?;
@@ -36,6 +37,7 @@ impl Plan {
             stored,
             constants: HashMap::new(),
             linears: HashMap::new(),
+            int8_filters: HashMap::new(),
         };
         let mut instructions = Vec::new();
         for step in steps {
@@ -49,7 +51,7 @@ impl Plan {
 
         let folded = compiler.constants;
         let (sizes, constants) = memory::assign(&buffers, folded, &mut instructions, &mut inputs, &mut outputs);
-        Ok(Program { cpu, instructions, sizes, constants, inputs, outputs })
+        Ok(Program { cpu, instructions, sizes, constants, inputs, outputs, is_list })
     }
 }
 
@@ -78,12 +80,17 @@ struct Compiler<'a> {
     constants: HashMap<usize, Array>,
     /// By their weights and bias.
     linears: HashMap<Vec<Value>, Arc<Linear<Cpu>>>,
+    int8_filters: HashMap<Vec<Value>, Arc<Int8Filters>>,
 }
 
 impl Compiler<'_> {
     fn instruction(&mut self, step: Step) -> Result<Instruction> {
         let Step { kernel, mut operands, result, functions } = step;
-        let packed = operands.split_off(if matches!(kernel, Kernel::Combine(_) | Kernel::Multiply) { 2 } else { 1 });
+        let packed = operands.split_off(match kernel {
+            Kernel::Routine(_) => operands.len(),
+            Kernel::Combine(_) | Kernel::Multiply => 2,
+            _ => 1,
+        });
         operands.iter().try_for_each(|operand| self.load(operand.buffer))?;
         let operation = match kernel {
             Kernel::Copy => Operation::Copy,
@@ -97,17 +104,28 @@ impl Compiler<'_> {
                 Operation::Gather(table.owned().map_err(|_| Error::OutOfMemory(table.bytes().len()))?)
             }
             Kernel::Linear => Operation::Linear(self.linear(packed)?),
-            Kernel::Convolve { window, is_exact } => {
+            Kernel::Convolve(window) => {
                 let (weights, bias) = self.filters(&packed)?;
                 let filters = Filters::new(self.cpu, &weights, window.slides.map(|slide| slide.kernel), &bias)?;
-                let gains = !is_exact && filters.gains_by_transform(&window, [result.shape()[0], result.shape()[1]]);
+                let gains = filters.gains_by_transform(&window, [result.shape()[0], result.shape()[1]]);
                 Operation::Convolve(if gains { filters.transformed()? } else { filters }, window)
             }
-            Kernel::ConvolveChannels { window, .. } => {
+            Kernel::ConvolveChannels(window) => {
                 let (weights, bias) = self.filters(&packed)?;
                 let filters = ChannelFilters::new(&weights, window.slides.map(|slide| slide.kernel), &bias)?;
                 Operation::ConvolveChannels(filters, window)
             }
+            Kernel::ConvolveInt8(window, scale) => Operation::ConvolveInt8(
+                self.int8_filters(packed, window.slides.map(|slide| slide.kernel), scale)?,
+                window,
+            ),
+            Kernel::ConvolveChannelsInt8(window) => {
+                let (weights, [gains, bias]) = (self.tensor(packed[0])?.to_f32(), self.rescaling(&packed)?);
+                let filters =
+                    ChannelFilters::rescaled(&weights, window.slides.map(|slide| slide.kernel), &gains, &bias)?;
+                Operation::ConvolveChannels(filters, window)
+            }
+            Kernel::Routine(routine) => Operation::Routine(routine),
         };
         Ok(Instruction { operation, operands, result, functions })
     }
@@ -159,6 +177,29 @@ impl Compiler<'_> {
         let values = weights.to_f32();
         weights.bytes().release();
         Ok((values, bias))
+    }
+
+    /// The gains and the bias of an int8 convolution.
+    fn rescaling(&mut self, packed: &[Value]) -> Result<[Vec<f32>; 2]> {
+        let mut vector = |index: usize, default: f32| match packed.get(index) {
+            Some(&given) => self.tensor(given).map(|tensor| tensor.to_f32()),
+            None => Ok(vec![default; packed[0].shape()[0]]),
+        };
+        Ok([vector(1, 1.0)?, vector(2, 0.0)?])
+    }
+
+    fn int8_filters(&mut self, packed: Vec<Value>, kernel: [usize; 2], scale: f32) -> Result<Arc<Int8Filters>> {
+        if let Some(filters) = self.int8_filters.get(&packed) {
+            return Ok(filters.clone());
+        }
+        let (tensor, [gains, bias]) = (self.tensor(packed[0])?, self.rescaling(&packed)?);
+        let weights: Vec<_> = match tensor.dtype() {
+            DType::I8 => tensor.bytes().iter().map(|byte| byte.cast_signed()).collect(),
+            _ => tensor.to_f32().into_iter().map(|whole| whole as i8).collect(),
+        };
+        tensor.bytes().release();
+        let filters = Int8Filters::new(self.cpu, &weights, kernel, scale, [&gains, &bias])?;
+        Ok(self.int8_filters.entry(packed).or_insert(Arc::new(filters)).clone())
     }
 
     fn bias(&mut self, packed: &[Value]) -> Result<Option<Vec<f32>>> {

@@ -23,6 +23,8 @@ pub struct Program {
     constants: Vec<Array>,
     inputs: Vec<Value>,
     outputs: Vec<Value>,
+    /// For each output, whether the number of its rows lies just before it.
+    is_list: Vec<bool>,
 }
 
 /// The inputs, the outputs and the working memory of one caller.
@@ -75,6 +77,17 @@ impl Run<'_> {
     /// An output of the last execution, in C order, by its place in the graph.
     pub fn output(&self, index: usize) -> &[f32] {
         let Value { buffer, view } = self.program.outputs[index];
-        &self.program.array(&self.arrays, buffer).values()[view.offset()..][..view.elements()]
+        let elements = view.elements() / view.shape()[0] * self.output_rows(index);
+        &self.program.array(&self.arrays, buffer).values()[view.offset()..][..elements]
+    }
+
+    /// The size of an output's first axis. That of a list of boxes changes from one execution to the next.
+    pub fn output_rows(&self, index: usize) -> usize {
+        let Value { buffer, view } = self.program.outputs[index];
+        match self.program.is_list[index] {
+            true => (self.program.array(&self.arrays, buffer).values()[view.offset() - 1].to_bits() as usize)
+                .min(view.shape()[0]),
+            false => view.shape()[0],
+        }
     }
 }

@@ -4,12 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use relume_compute::array::{
-    Array, ChannelFilters, Filters, Fold, Function, Normalisation, Operator, Reduce, Runner, Taps, Window,
+    Array, ChannelFilters, Filters, Fold, Function, Int8Filters, Normalisation, Operator, Reduce, Runner, Taps, Window,
 };
 use relume_compute::{Cpu, Linear};
 use relume_tensor::Tensor;
 
-use crate::plan::Value;
+use crate::plan::{Routine, Value};
 
 pub enum Operation {
     Copy,
@@ -20,6 +20,8 @@ pub enum Operation {
     Multiply,
     Convolve(Filters, Window),
     ConvolveChannels(ChannelFilters, Window),
+    ConvolveInt8(Arc<Int8Filters>, Window),
+    Routine(Routine),
     Resample(Reduce, Box<[Taps; 2]>),
     Normalise(Normalisation),
     Fold(Fold),
@@ -36,6 +38,11 @@ pub struct Instruction {
 impl Instruction {
     /// `result` is the array that it writes, and `array` finds those that it reads.
     pub fn execute<'a>(&self, runner: &mut Runner<'_>, array: impl Fn(usize) -> &'a Array, result: &mut Array) {
+        let dense = |Value { buffer, view }: &Value| &array(*buffer).values()[view.offset()..][..view.elements()];
+        if let Operation::Routine(routine) = &self.operation {
+            let out = &mut result.values_mut()[self.result.view.offset()..][..self.result.elements()];
+            return (routine.run)(&self.operands.iter().map(dense).collect::<Vec<_>>(), out);
+        }
         let operand = |index: usize| array(self.operands[index].buffer).source(&self.operands[index].view);
         let (x, out) = (operand(0), result.target(&self.result.view, &self.functions));
         match &self.operation {
@@ -45,13 +52,13 @@ impl Instruction {
             Operation::Multiply => runner.multiply(x, operand(1), out),
             Operation::Convolve(filters, window) => runner.convolve(filters, window, x, out),
             Operation::ConvolveChannels(filters, window) => runner.convolve_channels(filters, window, x, out),
+            Operation::ConvolveInt8(filters, window) => runner.convolve_int8(filters, window, x, out),
+            Operation::Routine(_) => unreachable!("it has run"),
             Operation::Resample(reduce, taps) => runner.resample(*reduce, taps, x, out),
             Operation::Normalise(normalisation) => runner.normalise(*normalisation, x, out),
             Operation::Fold(fold) => runner.fold(*fold, x, out),
             Operation::Gather(table) => {
-                let Value { buffer, view } = self.operands[0];
-                let ids = &array(buffer).values()[view.offset()..][..view.elements()];
-                gather(table, ids, &mut result.values_mut()[self.result.view.offset()..]);
+                gather(table, dense(&self.operands[0]), &mut result.values_mut()[self.result.view.offset()..]);
             }
         }
     }
@@ -69,6 +76,8 @@ impl fmt::Display for Instruction {
             Operation::Convolve(filters, _) if filters.is_transformed() => "winograd".into(),
             Operation::Convolve(_, window) => format!("convolve {}", kernel(window)),
             Operation::ConvolveChannels(_, window) => format!("depthwise {}", kernel(window)),
+            Operation::ConvolveInt8(_, window) => format!("int8 convolve {}", kernel(window)),
+            Operation::Routine(routine) => routine.name.into(),
             Operation::Resample(reduce, _) => format!("resample {reduce:?}"),
             Operation::Normalise(normalisation) => format!("normalise {normalisation:?}"),
             Operation::Fold(fold) => format!("fold {fold:?}"),

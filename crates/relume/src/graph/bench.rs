@@ -10,19 +10,22 @@ use crate::{LoadOptions, Result, Timings, message, setting};
 
 impl Interpreted<'_> {
     pub fn bench(&self, options: &LoadOptions, clock: Clock<'_>) -> Result<Timings> {
-        self.interpreter()?;
-        let (graph, cpu) = (self.graph, self.cpu(options)?);
-        let given = in_order(graph, clock.options.shapes.clone()).map_err(|cause| self.misuse(cause))?;
-        let known = graph.inputs().zip(given).map(|(layer, shape)| {
-            let example = setting("shapes").to(format!("{}=3,224,224", layer.tops[0]));
-            shape.or_else(|| layer.declared_shape()).ok_or_else(|| {
-                self.misuse(message!("{} suggests no shape; give one, as in {}", layer.title(), example))
+        let (interpreter, cpu, given) = (self.interpreter()?, self.cpu(options)?, &clock.options.shapes);
+        let names: Vec<_> = given.iter().map(|(name, _)| name.as_deref()).collect();
+        let places = in_order(self.graph, interpreter.inputs(), &names).map_err(|cause| self.misuse(cause))?;
+        let known = interpreter.inputs().iter().zip(places).map(|(input, place)| {
+            let example = setting("shapes").to(format!("{}=3,224,224", input.blob));
+            let shape = place.map(|place| given[place].1.clone()).or_else(|| input.layer.declared_shape());
+            shape.or_else(|| input.is_cache.then(|| vec![0])).ok_or_else(|| {
+                self.misuse(message!("{} suggests no shape; give one, as in {}", input.layer.title(), example))
             })
         });
         let shapes = known.collect::<Result<Vec<_>>>()?;
-        let program = compile(self.plan(&shapes)?, cpu.clone(), options.quantize)?;
+        let program = compile(self.plan(&interpreter, &shapes, false)?, cpu.clone(), options.quantize)?;
         let mut run = program.start().map_err(out_of_memory)?;
-        let job = Vec::from_iter(shapes.iter().map(|shape| format!("{shape:?}"))).join(", ") + " in";
+        let job = Vec::from_iter(shapes.iter().filter(|shape| !shape.contains(&0)).map(|shape| format!("{shape:?}")))
+            .join(", ")
+            + " in";
         let engine = Engine::Cpu(cpu);
         let loaded = clock.loaded(job, &engine);
 

@@ -18,7 +18,7 @@ pub struct Wiring {
 
 impl Wiring {
     pub fn of(graph: &Graph) -> Option<Self> {
-        let (inputs, outputs) = (graph.inputs().map(|layer| &*layer.tops[0]).collect::<Vec<_>>(), graph.outputs());
+        let (inputs, outputs) = (graph.input_blobs().map(|(_, blob)| blob).collect::<Vec<_>>(), graph.outputs());
         let place = |blobs: &[&str], name: &str| blobs.iter().position(|&blob| blob == name);
         let (token, logits) = (place(&inputs, "token")?, place(&outputs, "logits")?);
         let state = |input: usize| {
@@ -30,8 +30,8 @@ impl Wiring {
     }
 
     /// A state may come out in another shape than it is declared with, and goes back in as it came out.
-    pub fn plan(&self, graph: &Graph, interpreter: &Interpreter<'_>) -> std::result::Result<Plan, String> {
-        let inputs: Vec<_> = graph.inputs().collect();
+    pub fn plan(&self, interpreter: &Interpreter<'_>) -> std::result::Result<Plan, String> {
+        let inputs: Vec<_> = interpreter.inputs().iter().map(|input| input.layer).collect();
         let mut shapes = vec![vec![1]; inputs.len()];
         for &(input, _) in &self.states {
             let lack = || format!("{} does not give the shape of its state", inputs[input].title());

@@ -1,14 +1,20 @@
 //! ncnn graphs that are interpreted: one pass over any blobs, or a language model that carries its state.
 
 mod bench;
+mod findings;
 mod inputs;
 mod language;
+mod passes;
+mod pictures;
 mod plain;
 mod report;
+mod shapes;
 
 use std::sync::Arc;
 
+pub use findings::{Class, Detection, Finding};
 pub use inputs::{Channels, ForwardInputs};
+pub use passes::Pass;
 pub use plain::Graph;
 use relume_compute::Cpu;
 use relume_formats::ncnn;
@@ -33,6 +39,7 @@ impl Checkpoint {
 
     /// Checks that every layer of a [plain graph](Self::is_plain_graph) can run.
     pub fn load_graph(&self, options: &LoadOptions) -> Result<Graph> {
+        self.graph()?.interpreter()?;
         Graph::new(self.graph()?, options)
     }
 
@@ -63,7 +70,7 @@ impl<'a> Interpreted<'a> {
     pub fn problems(&self) -> Vec<Error> {
         let mut problems = match (Interpreter::new(self.stored), Wiring::of(self.graph)) {
             (Err(unsupported), _) => unsupported,
-            (Ok(interpreter), Some(wiring)) => wiring.plan(self.graph, &interpreter).err().into_iter().collect(),
+            (Ok(interpreter), Some(wiring)) => wiring.plan(&interpreter).err().into_iter().collect(),
             (Ok(_), None) => Vec::new(),
         };
         problems.extend(self.end_tokens().err());
@@ -96,8 +103,14 @@ impl<'a> Interpreted<'a> {
         }
     }
 
-    fn plan(&self, shapes: &[Vec<usize>]) -> Result<Plan> {
-        self.interpreter()?.plan(shapes).map_err(|cause| self.misuse(cause))
+    /// The same for only the layers that lie between these blobs.
+    fn part(&self, given: &[&str], wanted: &[&str]) -> Result<Interpreter<'a>> {
+        self.end_tokens().map_err(|cause| self.misuse(cause))?;
+        match (Interpreter::between(self.stored, given, wanted), self.stored.problems.first()) {
+            (_, Some(problem)) => Err(Error::file(problem)),
+            (Err(causes), _) => Err(self.misuse(Message::join(causes, "; "))),
+            (Ok(interpreter), _) => Ok(interpreter),
+        }
     }
 
     pub fn cpu(&self, options: &LoadOptions) -> Result<Arc<Cpu>> {
@@ -127,7 +140,7 @@ impl<'a> Interpreted<'a> {
     pub fn language_model(&self, cpu: Arc<Cpu>, to: Option<Quantization>) -> Result<Box<dyn LanguageModel>> {
         let interpreter = Interpreter::new(self.stored).expect("it has no problems");
         let wiring = Wiring::of(self.graph).expect("it was checked");
-        let plan = wiring.plan(self.graph, &interpreter).expect("it has no problems");
+        let plan = wiring.plan(&interpreter).expect("it has no problems");
         let (shapes, end_tokens) = (plan.output_shapes(), self.end_tokens().expect("it has no problems"));
         Ok(Box::new(wiring.bind(compile(plan, cpu, to)?, &shapes, end_tokens)))
     }

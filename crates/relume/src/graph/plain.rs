@@ -1,5 +1,6 @@
 //! A graph that is no language model: blobs in, blobs out.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use relume_compute::Cpu;
@@ -31,16 +32,21 @@ pub struct Graph {
     latest: Mutex<Option<Arc<Compiled>>>,
 }
 
-/// A program, with the shapes that it takes and gives.
+/// A blob that is given, with its name if it has one.
+pub(super) type Given = (Option<String>, Tensor);
+
+/// A program, with what it takes and gives.
 struct Compiled {
     program: Program,
-    inputs: Vec<Vec<usize>>,
+    given: Vec<(Option<String>, Vec<usize>)>,
+    wanted: Vec<String>,
+    /// For each of its inputs, which of the given ones that is. An empty cache is none.
+    places: Vec<Option<usize>>,
     outputs: Vec<(String, Vec<usize>)>,
 }
 
 impl Graph {
     pub(super) fn new(graph: Interpreted<'_>, options: &LoadOptions) -> Result<Self> {
-        graph.interpreter()?;
         let (cpu, mut stored) = (graph.cpu(options)?, graph.stored.clone());
         // They are packed again for each shape of the inputs.
         if !options.keep_mapped {
@@ -54,45 +60,62 @@ impl Graph {
     }
 
     /// One pass, from each input blob by name to each output blob, in f32. As in ncnn, there is no batch axis.
+    ///
+    /// A KV cache that is left out is empty. A detector's list of boxes has as many rows as were found.
     pub fn forward(&self, inputs: &[(&str, crate::Tensor)]) -> Result<Vec<(String, crate::Tensor)>> {
-        self.run(unwrapped(inputs)?.into_iter().map(|(name, tensor)| (Some(name), tensor)).collect())
+        self.extract(inputs, &[])
     }
 
-    /// One tensor may come without a name.
-    pub(crate) fn run(&self, given: Vec<(Option<String>, Tensor)>) -> Result<Outputs> {
-        let graph = self.interpreted().graph;
-        let fault = |cause: String| self.interpreted().misuse(cause);
-        let present = graph.inputs().zip(in_order(graph, given).map_err(fault)?).map(|(layer, tensor)| {
-            tensor.ok_or_else(|| {
-                fault(format!("{} wants the input {:?}, which is not given", layer.title(), layer.tops[0]))
-            })
-        });
-        let tensors = present.collect::<Result<Vec<_>>>()?;
+    /// [`Self::forward`] to these blobs, which may be inner ones, as the inputs may be. Only the layers between run.
+    pub fn extract(&self, inputs: &[(&str, crate::Tensor)], blobs: &[String]) -> Result<Vec<(String, crate::Tensor)>> {
+        let given: Vec<_> = unwrapped(inputs)?.into_iter().map(|(name, tensor)| (Some(name), tensor)).collect();
+        self.run(&given, blobs, false)
+    }
 
-        let compiled = self.compiled(tensors.iter().map(|tensor| tensor.shape().to_vec()).collect())?;
+    /// One tensor may come without a name. If none is `wanted`, the graph's outputs are.
+    pub(super) fn run(&self, given: &[Given], wanted: &[String], of_pictures: bool) -> Result<Outputs> {
+        let compiled = self.compiled(given, wanted, of_pictures)?;
         let mut run = compiled.program.start().map_err(out_of_memory)?;
-        for (index, tensor) in tensors.iter().enumerate() {
-            tensor.dtype().decode(tensor.bytes(), run.input(index));
+        for (index, place) in compiled.places.iter().enumerate() {
+            if let Some((_, tensor)) = place.map(|place| &given[place]).filter(|(_, tensor)| tensor.elements() > 0) {
+                tensor.dtype().decode(tensor.bytes(), run.input(index));
+            }
         }
         run.execute();
-        let outputs = compiled.outputs.iter().enumerate();
-        Ok(wrapped(
-            outputs
-                .map(|(at, (name, shape))| (name, Tensor::from_f32(shape.clone(), run.output(at).to_vec())))
-                .collect(),
-        ))
+        let outputs = compiled.outputs.iter().enumerate().map(|(index, (name, shape))| {
+            (name, Tensor::from_f32([&[run.output_rows(index)], &shape[1..]].concat(), run.output(index).to_vec()))
+        });
+        Ok(wrapped(outputs.collect()))
     }
 
-    fn compiled(&self, inputs: Vec<Vec<usize>>) -> Result<Arc<Compiled>> {
+    fn compiled(&self, given: &[Given], wanted: &[String], of_pictures: bool) -> Result<Arc<Compiled>> {
+        let given: Vec<_> = given.iter().map(|(name, tensor)| (name.clone(), tensor.shape().to_vec())).collect();
         let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(compiled) = latest.as_ref().filter(|compiled| compiled.inputs == inputs) {
+        if let Some(compiled) = latest.as_ref().filter(|compiled| compiled.given == given && compiled.wanted == wanted)
+        {
             return Ok(compiled.clone());
         }
-        let (graph, plan) = (self.interpreted().graph, self.interpreted().plan(&inputs)?);
-        let outputs = graph.outputs().into_iter().map(String::from).zip(plan.output_shapes()).collect();
+        let (graph, names) = (self.interpreted(), Vec::from_iter(given.iter().map(|(name, _)| name.as_deref())));
+        let mut blobs =
+            if wanted.is_empty() { graph.graph.outputs() } else { wanted.iter().map(String::as_str).collect() };
+        let mut seen = HashSet::new();
+        blobs.retain(|&blob| seen.insert(blob));
+        let interpreter = graph.part(&Vec::from_iter(names.iter().flatten().copied()), &blobs)?;
+        let places = in_order(graph.graph, interpreter.inputs(), &names).map_err(|cause| graph.misuse(cause))?;
+        let shapes = interpreter.inputs().iter().zip(&places).map(|(input, place)| match place {
+            Some(place) => Ok(given[*place].1.clone()),
+            None if input.is_cache => Ok(vec![0]),
+            None => Err(graph.misuse(format!(
+                "{} wants the input {:?}, which is not given",
+                input.layer.title(),
+                input.blob
+            ))),
+        });
+        let plan = graph.plan(&interpreter, &shapes.collect::<Result<Vec<_>>>()?, of_pictures)?;
+        let outputs = blobs.into_iter().map(String::from).zip(plan.output_shapes()).collect();
         // The old weights go before the new ones come.
         *latest = None;
         let program = compile(plan, self.cpu.clone(), self.quantize)?;
-        Ok(latest.insert(Arc::new(Compiled { program, inputs, outputs })).clone())
+        Ok(latest.insert(Arc::new(Compiled { program, given, wanted: wanted.to_vec(), places, outputs })).clone())
     }
 }

@@ -40,15 +40,22 @@ fn as_map<S: Serializer>(counts: &[(String, usize)], serializer: S) -> Result<S:
 impl GraphReport {
     pub(crate) fn of(stored: &relume_formats::Checkpoint, interpreted: bool) -> Option<Self> {
         let graph = stored.graph.as_ref()?;
-        let inputs: Vec<_> =
-            graph.inputs().map(|layer| Blob { name: layer.tops[0].clone(), shape: layer.declared_shape() }).collect();
+        let inputs: Vec<_> = graph
+            .input_blobs()
+            .map(|(layer, blob)| Blob { name: blob.into(), shape: layer.declared_shape() })
+            .collect();
         let plan = Interpreter::new(stored).ok().and_then(|interpreter| match Wiring::of(graph) {
-            Some(wiring) => wiring.plan(graph, &interpreter).ok(),
+            Some(wiring) => wiring.plan(&interpreter).ok(),
             None => interpreter.plan(&inputs.iter().map(|blob| blob.shape.clone()).collect::<Option<Vec<_>>>()?).ok(),
         });
-        let mut shapes = plan.iter().flat_map(relume_graph::Plan::output_shapes);
-        let outputs =
-            graph.outputs().into_iter().map(|name| Blob { name: name.into(), shape: shapes.next() }).collect();
+        let mut shapes = plan.iter().flat_map(|plan| {
+            plan.output_shapes().into_iter().enumerate().map(|(index, shape)| (!plan.is_list(index)).then_some(shape))
+        });
+        let outputs = graph
+            .outputs()
+            .into_iter()
+            .map(|name| Blob { name: name.into(), shape: shapes.next().flatten() })
+            .collect();
 
         let mut counts = BTreeMap::<String, usize>::new();
         graph.layers.iter().for_each(|layer| *counts.entry(layer.kind.clone()).or_default() += 1);

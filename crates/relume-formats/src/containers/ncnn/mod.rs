@@ -12,7 +12,7 @@ use crate::files::folder::{FileHeader, Folder};
 use crate::files::map::MappedFile;
 use crate::files::paths::{self, is_present};
 use crate::files::text::{open_text, read_any_text};
-use crate::ncnn::{self, BINARY_MAGIC, Graph, MAGIC};
+use crate::ncnn::{self, BINARY_MAGIC, Graph, Layer, MAGIC};
 use crate::{Checkpoint, Format, OpenOptions};
 
 pub(super) const CONTAINER: Container = Container {
@@ -61,7 +61,7 @@ fn open(path: &Path, _: &OpenOptions) -> Result<Checkpoint> {
     let file = graph_of(&given).map_or(given, |graph| FileHeader::of(&graph));
     let path = &file.path;
     if file.start.starts_with(&BINARY_MAGIC) {
-        Ok(checkpoint(path, MappedFile::open(path)?.parse(|file| Graph::parse_binary(&file.bytes))?))
+        Ok(checkpoint(path, MappedFile::open(path)?.parse(|file| Graph::parse_binary(&file.bytes))?, &[]))
     } else if file.start.starts_with(&weights::HALF_TAG.to_le_bytes()) {
         let graph = paths::name(&path.with_extension("param")).into_owned();
         Err(Diagnostic::at(path, format!("it holds ncnn weights, which mean nothing without their graph; add {graph}")))
@@ -69,19 +69,19 @@ fn open(path: &Path, _: &OpenOptions) -> Result<Checkpoint> {
         // ncnn takes any bytes for a name.
         let text = read_any_text(path)?;
         // A parser's complaint about a saved page or an empty file would miss the point.
-        MappedFile::open(path)?.parse(|_| Graph::parse(&text)).map(|graph| checkpoint(path, graph))
+        MappedFile::open(path)?.parse(|_| Graph::parse_whole(&text)).map(|(graph, rest)| checkpoint(path, graph, &rest))
     }
 }
 
 fn open_pasted(path: &Path, text: &str) -> Result<Checkpoint> {
-    Ok(checkpoint(path, Graph::parse(text).at(path)?))
+    Graph::parse_whole(text).at(path).map(|(graph, rest)| checkpoint(path, graph, &rest))
 }
 
-fn checkpoint(path: &Path, graph: Graph) -> Checkpoint {
+fn checkpoint(path: &Path, graph: Graph, uncounted: &[Layer]) -> Checkpoint {
     let mut checkpoint = Checkpoint::new(path, Format::Ncnn, vec![paths::parent(path)]);
     let weights = weights_of(path);
     let fault = if is_present(&weights) && weights != path {
-        weights::read(&graph, &weights, &mut checkpoint.tensors).err()
+        weights::read(&graph, uncounted, &weights, &mut checkpoint.tensors).err()
     } else {
         let name = paths::name(&weights);
         let no_data = format!("it is an ncnn graph without its weights; running needs {name} beside it");
@@ -90,6 +90,12 @@ fn checkpoint(path: &Path, graph: Graph) -> Checkpoint {
         checkpoint.is_manifest.then(|| Diagnostic::at(path, no_data))
     };
     checkpoint.problems.extend(fault);
+    checkpoint.notes.extend(uncounted.first().map(|first| {
+        let (counted, title) = (graph.layers.len(), first.title());
+        Diagnostic::note(format!(
+            "the graph's header counts {counted} layers, so, as in ncnn, those from {title} on are left out"
+        ))
+    }));
     checkpoint.graph = Some(graph);
     checkpoint
 }

@@ -31,8 +31,8 @@ pub fn list(graph: &Graph, path: &Path, reason: Message, tensors: &mut Vec<Store
 }
 
 /// Lists every tensor, whether or not the file is sound. None of a file that does not fit its graph can be read.
-pub fn read(graph: &Graph, path: &Path, tensors: &mut Vec<StoredTensor>) -> Result<()> {
-    let walked = MappedFile::open(path).and_then(|file| file.parse(|file| walk(graph, file)));
+pub fn read(graph: &Graph, uncounted: &[Layer], path: &Path, tensors: &mut Vec<StoredTensor>) -> Result<()> {
+    let walked = MappedFile::open(path).and_then(|file| file.parse(|file| walk(graph, uncounted, file)));
     let unknown = graph.layers.iter().find(|layer| arrays(layer).is_none());
     match &walked {
         Ok(found) => tensors.clone_from(found),
@@ -54,7 +54,7 @@ fn arrays(layer: &Layer) -> Option<Vec<Array>> {
 }
 
 /// The tensors up to the first layer whose arrays are not known.
-fn walk(graph: &Graph, file: &MappedFile) -> Parsed<Vec<StoredTensor>> {
+fn walk(graph: &Graph, uncounted: &[Layer], file: &MappedFile) -> Parsed<Vec<StoredTensor>> {
     let mut walk = Walk { file, offset: 0, first_table: None };
     let (mut tensors, mut last) = (Vec::new(), None);
     for layer in &graph.layers {
@@ -66,7 +66,12 @@ fn walk(graph: &Graph, file: &MappedFile) -> Parsed<Vec<StoredTensor>> {
         }
     }
     let (used, size) = (walk.offset, file.bytes.len());
-    if used == size {
+    // The layers that the header leaves out may have their weights here all the same.
+    let mut rest = Walk { first_table: None, ..walk };
+    for layer in uncounted {
+        layer.arrays().ok().flatten().iter().flatten().for_each(|array| drop(rest.array(layer, array)));
+    }
+    if used == size || rest.offset == size {
         return Ok(tensors);
     }
     let last = last.map_or_else(String::new, |layer| format!(", ending with {}", layer.title()));
