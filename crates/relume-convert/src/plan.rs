@@ -49,7 +49,7 @@ impl<'a> Plan<'a> {
         options: &ConvertOptions,
     ) -> Result<Self> {
         // A mistyped option should not have to wait for a download.
-        Precision::new(writer, options, &[])?;
+        Precision::new(writer, parameters.info.formats, options, &[])?;
         Self::new(source, parameters, writer, options, OutputTokenizer::of(source, writer.tokenizer)?)
     }
 
@@ -65,8 +65,9 @@ impl<'a> Plan<'a> {
             |cause: Diagnostic| Diagnostic::input(source.about(message!("it cannot be written as {name}: {}", cause)));
         let target =
             Target { format, vocabulary: tokenizer.files.sentencepiece(), is_overridden: source.is_overridden };
+        let formats = parameters.info.formats;
         let (export, extras) = parameters.export(target).map_err(refusal)?;
-        let precision = Precision::new(writer, options, &export.tensors)?;
+        let precision = Precision::new(writer, formats, options, &export.tensors)?;
         let mut plan = Self { precision, ..Self::empty(source, writer, options, extras, tokenizer)? };
         // The output states these as facts, so this is the last time that they show as guesses.
         let assumptions = source.recognised.iter().flat_map(|recognised| &recognised.assumptions);
@@ -127,7 +128,7 @@ impl<'a> Plan<'a> {
             )));
         }
         let (shard_bytes, force) = (options.shard_bytes.or(writer.shard_bytes).unwrap_or(u64::MAX), options.force);
-        let (precision, (layout, origins)) = (Precision::new(writer, options, &[])?, Default::default());
+        let (precision, (layout, origins)) = (Precision::new(writer, &[], options, &[])?, Default::default());
         Ok(Self {
             source,
             writer,

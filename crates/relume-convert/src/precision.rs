@@ -22,12 +22,28 @@ pub struct Precision {
 }
 
 impl Precision {
-    pub fn new(writer: &'static Writer, options: &ConvertOptions, tensors: &[Planned]) -> Result<Self> {
+    /// `formats` are those that the model can be written as.
+    pub fn new(
+        writer: &'static Writer,
+        formats: &[Format],
+        options: &ConvertOptions,
+        tensors: &[Planned],
+    ) -> Result<Self> {
         let Writer { name, floats, blocks: types, .. } = *writer;
         let refusal = |option, wanted: &str, known: Vec<String>| {
             Diagnostic::input(match known.join(", ").to_lowercase() {
                 known if known.is_empty() => {
-                    message!("{name} holds no quantised weights; use {} or ipex-low-bit", setting("to").to("gguf"))
+                    let mut others =
+                        formats.iter().map(|&format| Writer::of(format)).filter(|it| !it.blocks.is_empty());
+                    match (others.next(), String::from_iter(others.map(|other| format!(" or {}", other.name)))) {
+                        (Some(first), rest) => {
+                            message!("{name} holds no quantised weights; use {}{rest}", setting("to").to(first.name))
+                        }
+                        (None, _) => message!(
+                            "no format of this model holds quantised weights; leave out {}, and give it when the model is loaded",
+                            setting("quantize")
+                        ),
+                    }
                 }
                 known => message!("{name} cannot be written with {}; it takes {known}", setting(option).to(wanted)),
             })

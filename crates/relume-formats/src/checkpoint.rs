@@ -92,6 +92,16 @@ impl Checkpoint {
         hinted.into_iter().chain(&self.tensors).find(|tensor| tensor.name == name)
     }
 
+    /// A copy in which some tensors have other names. `None` if two would have the same.
+    pub fn renamed(&self, names: &HashMap<String, String>) -> Option<Self> {
+        let mut copy = Self { places: OnceLock::new(), ..self.clone() };
+        for tensor in &mut copy.tensors {
+            names.get(&tensor.name).into_iter().for_each(|name| tensor.name.clone_from(name));
+        }
+        let distinct = BTreeSet::from_iter(copy.tensors.iter().map(|tensor| &tensor.name)).len();
+        (distinct == copy.tensors.len()).then_some(copy)
+    }
+
     /// The tensors that are not training state.
     pub fn parameters(&self) -> impl Iterator<Item = &StoredTensor> {
         self.tensors.iter().filter(|tensor| !tensor.is_state)

@@ -21,6 +21,7 @@ pub mod write;
 
 pub use checkpoint::{AbsentChunks, Checkpoint};
 pub use containers::adapter::Adapter;
+pub use containers::gguf::read_gguf_header;
 pub use containers::orbax::write::{flax_bytes, write_flax, write_orbax};
 pub use containers::safetensors::{read_safetensors, write_safetensors};
 pub use detect::{OpenOptions, open};

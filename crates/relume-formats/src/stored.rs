@@ -21,6 +21,8 @@ pub struct StoredTensor {
     pub name: String,
     /// Unknown in most manifests, and for unshaped bytes.
     pub dtype: Option<DType>,
+    /// The container's name for its type, where relume cannot read that.
+    pub unsupported_type: Option<String>,
     /// Unknown in some manifests, and for unshaped bytes.
     pub shape: Option<Vec<usize>>,
     /// Whether it is training state (optimizer moments, the step) and not a parameter.
@@ -97,6 +99,7 @@ impl StoredTensor {
         Self {
             name,
             dtype: None,
+            unsupported_type: None,
             shape: None,
             is_state: false,
             chunks: None,

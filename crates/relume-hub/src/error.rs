@@ -21,7 +21,8 @@ impl Failure {
     pub(crate) fn of_model(self, model: &str) -> Diagnostic {
         let cause = match self {
             Self::Unreachable(cause) => message!(
-                "the hub cannot be reached ({cause}); check the network, HF_ENDPOINT and any proxy, then try again"
+                "the hub cannot be reached ({cause}); if this is not a mistyped path, check the network, HF_ENDPOINT and \
+                 any proxy, then try again"
             ),
             Self::Busy(status) => message!("the hub is busy or failing (HTTP {status}); try again later"),
             Self::NoModel => message!(

@@ -2,19 +2,29 @@
 
 use std::fmt::Write;
 
-/// Whether `name` has the form `owner/name`, or `owner/name/file.gguf`.
+/// Whether `name` has the form `owner/name` or `owner/name/file.gguf`, or is like `t5-small`.
 pub fn is_repo_name(name: &str) -> bool {
     split(name).is_some()
 }
 
 /// The repository, and the file in it if one is named.
 pub(crate) fn split(name: &str) -> Option<(&str, Option<&str>)> {
+    if is_ownerless(name) {
+        return Some((name, None));
+    }
     let mut parts = name.splitn(3, '/');
     let (owner, model, file) = (parts.next()?, parts.next()?, parts.next());
     // The cache joins the two with `--`.
     let valid = |part: &str| is_plain(part) && !part.starts_with('-') && !part.contains("--") && !part.contains("..");
     (valid(owner) && valid(model) && file.is_none_or(|file| is_gguf(file) && stays_inside(file)))
         .then(|| (&name[..owner.len() + 1 + model.len()], file))
+}
+
+/// The hub's oldest models have no owner. Their names have a hyphen or a digit and never a dot, an underscore or a
+/// capital, so most mistyped paths are not sent there.
+fn is_ownerless(name: &str) -> bool {
+    let is_word = |word: &str| !word.is_empty() && word.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9'));
+    is_plain(name) && name.split('-').all(is_word) && !name.bytes().all(|byte| byte.is_ascii_lowercase())
 }
 
 pub(crate) fn is_gguf(file: &str) -> bool {

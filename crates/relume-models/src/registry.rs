@@ -9,7 +9,9 @@ use relume_formats::Checkpoint;
 
 use crate::contract::recognised::Recognised;
 use crate::contract::training::Trainable;
-use crate::contract::{Family, Info, LanguageModel, LoadOptions, Network, Overrides, ParameterStore, Spec, Weights};
+use crate::contract::{
+    Family, Info, LanguageModel, LoadOptions, Network, Overrides, ParameterStore, Spec, Weights, scopes,
+};
 use crate::families::{self, with_families};
 
 macro_rules! dispatch {
@@ -19,7 +21,9 @@ macro_rules! dispatch {
 
         /// Finds the checkpoint's family, and gives unshaped tensors their shapes. `overrides` are fields of the config.
         pub fn recognise(checkpoint: &mut Checkpoint, overrides: &Overrides) -> Option<Recognised> {
-            None$(.or_else(|| Recognised::of::<families::$module::$family>(checkpoint, overrides)))*
+            scopes::recognise(checkpoint, |checkpoint| {
+                None$(.or_else(|| Recognised::of::<families::$module::$family>(checkpoint, overrides)))*
+            })
         }
 
         /// The model that a checkpoint's shapes describe, or else its settings, named as its own framework names it.

@@ -41,7 +41,7 @@ pub struct TensorInfo {
 pub fn tensors(stored: &Checkpoint) -> Vec<TensorInfo> {
     let describe = |tensor: &StoredTensor| TensorInfo {
         name: tensor.name.clone(),
-        dtype: tensor.dtype.map(|dtype| dtype.to_string()),
+        dtype: tensor.dtype.map(|dtype| dtype.to_string()).or_else(|| tensor.unsupported_type.clone()),
         shape: tensor.shape.clone(),
         bytes: tensor.byte_count(),
         is_state: tensor.is_state,

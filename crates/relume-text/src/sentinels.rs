@@ -73,6 +73,19 @@ pub(crate) fn place(
     Ok(())
 }
 
+/// Makes `count` sentinels of the padding after the last piece, unless the vocabulary has some.
+pub(crate) fn name_padding(vocabulary: &mut Vocabulary, count: usize) -> Result<()> {
+    if vocabulary.iter().any(|(_, piece, _)| of_piece(piece).is_some()) {
+        return Ok(());
+    }
+    let first = (0..vocabulary.len()).rfind(|&id| vocabulary.kind(id as u32) != Kind::Unused).map_or(0, |id| id + 1);
+    if count > vocabulary.len() - first {
+        let cause = format!("extra_ids is {count}, but only {} ids follow the last piece", vocabulary.len() - first);
+        return Err(Diagnostic::file(cause).remedy(message!("correct it with {}", config_field("extra_ids", "N"))));
+    }
+    (0..count).try_for_each(|at| vocabulary.set(first + at, &format!("{OPENING}{}>", count - 1 - at), Kind::Added))
+}
+
 /// Sentinels usually count down, so that the last id is `<extra_id_0>`.
 fn append(vocabulary: &mut Vocabulary, count: usize, ascend: bool) -> Result<BTreeMap<String, u32>> {
     if count > MAX_SENTINELS {

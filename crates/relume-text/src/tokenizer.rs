@@ -84,8 +84,26 @@ impl Tokenizer {
 
     /// The tokenizer in the header of the GGUF file at `path`, or `None` if it has none.
     pub fn from_gguf(header: &Map<String, Value>, path: &Path) -> Result<Option<Tokenizer>> {
-        let assemble = || read::gguf(header, path)?.map(|parts| Self::assemble(parts, path)).transpose();
+        Self::from_gguf_with_sentinels(header, path, None)
+    }
+
+    /// The same, for a T5 that was trained with so many sentinels, which llama.cpp's converter may have left unnamed.
+    pub fn from_gguf_with_sentinels(
+        header: &Map<String, Value>,
+        path: &Path,
+        extra_ids: Option<usize>,
+    ) -> Result<Option<Tokenizer>> {
+        let assemble = || read::gguf(header, path, extra_ids)?.map(|parts| Self::assemble(parts, path)).transpose();
         assemble().map_err(|message| file_error(path, message))
+    }
+
+    /// ByT5's, which the model's config at `source` only names.
+    pub fn of_bytes(source: &Path) -> Result<Tokenizer> {
+        Self::assemble(read::bytes::bare()?, source)
+    }
+
+    pub(crate) fn is_of_bytes(&self) -> bool {
+        self.style == Style::T5 && self.decoder == Decoder::Latin1
     }
 
     fn assemble(parts: Parts, source: &Path) -> Result<Self> {

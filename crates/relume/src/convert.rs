@@ -191,10 +191,7 @@ fn open_config(path: &Path) -> Result<relume_formats::Checkpoint> {
     let mut settings = Settings::default();
     let which = relume_formats::OpenOptions { side_files: relume_models::side_files(), ..Default::default() };
     match path.extension().and_then(|extension| extension.to_str()) {
-        Some("gin") => {
-            let gin = Gin::parse(&relume_formats::read_text(path)?);
-            settings.gin = Some(gin.map_err(|cause| Error::at(path, cause))?);
-        }
+        Some("gin") => settings.gin = Some(Gin::open(path)?),
         Some("json") if !path.ends_with("load_keys.json") => settings.config = Some(relume_formats::read_json(path)?),
         _ if path.is_dir() && path.join("config.json").is_file() => {
             // Shapes tell what a config may not, but the weights can be absent or incomplete.

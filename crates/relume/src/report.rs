@@ -78,6 +78,7 @@ impl Checkpoint {
         let reads_text = !self.is_plain_graph() && policy.as_ref().is_none_or(|it| it.instruction_tokens.is_some());
         let tokenizer = family.filter(|_| reads_text).map(|_| self.find_tokenizer(false)).map(|found| match found? {
             Source::File(path) => Ok(path.display().to_string()),
+            Source::Bytes => Ok("UTF-8 bytes".into()),
             Source::Embedded => crate::Result::Ok(stored.path.display().to_string()),
         });
         Report {

@@ -14,6 +14,8 @@ pub enum Source {
     File(PathBuf),
     /// In the checkpoint's own header.
     Embedded,
+    /// It is ByT5's, which the model's config only names.
+    Bytes,
 }
 
 impl Checkpoint {
@@ -45,6 +47,11 @@ impl Checkpoint {
             let mut paths = places.flat_map(|place| folders().map(move |folder| (folder, folder.join(place))));
             paths.find(|(_, path)| path.is_file())
         };
+        if self.names_bytes() {
+            // That file adds sentinels.
+            let own = beside().filter(|(_, path)| path.ends_with("tokenizer_config.json"));
+            return Ok(own.map_or(Source::Bytes, |(_, path)| Source::File(path)));
+        }
         if let Some((folder, path)) = by_gin().or_else(beside) {
             relume_formats::check_within(folder, &path)?;
             return Ok(Source::File(path));
@@ -63,20 +70,23 @@ impl Checkpoint {
     }
 
     pub(crate) fn read_tokenizer(&self, source: &Source) -> Result<Tokenizer> {
+        let extra_ids = self.recognised.as_ref().and_then(|model| model.config.get("extra_ids")?.as_u64());
+        let extra_ids = extra_ids.map(|count| count as usize);
         let tokenizer = match source {
+            Source::Bytes => Tokenizer::of_bytes(&self.stored.path)?,
             Source::File(path) => {
-                let extra_ids = self.recognised.as_ref().and_then(|model| model.config.get("extra_ids")?.as_u64());
                 let reverse = self.gin_binding("SentencePieceVocabulary.reverse_extra_ids");
                 let options = TokenizerOptions {
                     style: self.style(),
-                    extra_ids: extra_ids.map(|count| count as usize),
+                    extra_ids,
                     sentinels_ascend: matches!(reverse, Some(gin::Value::Bool(false) | gin::Value::Int(0))),
                 };
                 Tokenizer::open(path, &options).map_err(Error::file)?
             }
             Source::Embedded => {
                 let header = self.stored.settings.header.as_ref().expect("it was found there");
-                let found = Tokenizer::from_gguf(header, &self.stored.path).map_err(Error::file)?;
+                let found =
+                    Tokenizer::from_gguf_with_sentinels(header, &self.stored.path, extra_ids).map_err(Error::file)?;
                 found.ok_or_else(|| self.missing_tokenizer())?
             }
         };
@@ -97,6 +107,13 @@ impl Checkpoint {
 
     fn style(&self) -> Style {
         if self.vocabulary().has_sentinels { Style::T5 } else { Style::Causal }
+    }
+
+    fn names_bytes(&self) -> bool {
+        let in_gin = self.gin_binding("EncoderDecoderModel.input_vocabulary").or(self.gin_binding("VOCABULARY"));
+        let class = self.stored.settings.config.as_ref().and_then(|config| config.get("tokenizer_class")?.as_str());
+        self.style() == Style::T5
+            && (class == Some("ByT5Tokenizer") || in_gin.is_some_and(|it| it.to_string().ends_with("ByteVocabulary()")))
     }
 
     fn gin_vocabulary(&self) -> Option<&str> {

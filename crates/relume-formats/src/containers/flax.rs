@@ -1,22 +1,41 @@
 //! Flax: a tree of arrays in one MessagePack file.
 
+use std::path::{Path, PathBuf};
+
+use relume_diagnostic::Result;
+
 use super::orbax::AGGREGATE;
+use super::run::Run;
 use super::{Container, shards};
 use crate::encodings::msgpack::Value;
 use crate::encodings::tree;
 use crate::error::Parsed;
-use crate::files::folder::FileHeader;
+use crate::files::folder::{FileHeader, Folder};
 use crate::files::map::MappedFile;
-use crate::{Format, StoredTensor};
+use crate::{Checkpoint, Format, OpenOptions, StoredTensor};
 
 pub(super) const CONTAINER: Container = Container {
     format: Format::Flax,
     has_signature,
     claims,
-    find: |folder| shards::find(folder, "flax_model.msgpack", |file| claims(file) && file.name != AGGREGATE),
-    open: |path, _| shards::open(path, Format::Flax, list),
+    find: |folder| if Run::of_files(&files(folder)).is_some() { vec![folder.path.clone()] } else { files(folder) },
+    open,
     manifest: None,
 };
+
+fn files(folder: &Folder) -> Vec<PathBuf> {
+    shards::find(folder, "flax_model.msgpack", |file| claims(file) && file.name != AGGREGATE)
+}
+
+/// A folder is a run of `flax.training.checkpoints`, which wrote a file for each step before it used Orbax.
+fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
+    if !path.is_dir() {
+        return shards::open(path, Format::Flax, list);
+    }
+    let (run, mut notes) = (Run::of_files(&files(&Folder::list(path)?)).unwrap_or_default(), Vec::new());
+    let (step, file) = run.choose(path, options.step, &mut notes)?;
+    Ok(Checkpoint { step: Some(step), steps: run.steps(), notes, ..shards::open(file, Format::Flax, list)? })
+}
 
 /// MessagePack has no magic number, so this looks for a map whose first key is a name.
 fn has_signature(file: &FileHeader) -> bool {

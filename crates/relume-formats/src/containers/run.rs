@@ -1,6 +1,6 @@
-//! The steps of a T5X or Orbax run, and which of them to open.
+//! The steps of a T5X, Orbax or Flax run, and which of them to open.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use relume_diagnostic::{Diagnostic, Result};
@@ -19,6 +19,23 @@ pub struct Run {
 }
 
 impl Run {
+    /// `None` unless every file is named by one prefix and its step. `PREFIXtmp` is one that was being written.
+    pub fn of_files(files: &[PathBuf]) -> Option<Self> {
+        let (mut run, mut prefixes) = (Self::default(), BTreeSet::new());
+        for file in files {
+            let name = name(file);
+            if let Some(prefix) = name.strip_suffix("tmp") {
+                prefixes.insert(prefix.to_owned());
+                run.unfinished.push(name.escape_debug().to_string());
+                continue;
+            }
+            let prefix = name.trim_end_matches(|c: char| c.is_ascii_digit());
+            run.finished.insert(name[prefix.len()..].parse().ok().filter(|_| !prefix.contains('.'))?, file.clone());
+            prefixes.insert(prefix.to_owned());
+        }
+        (prefixes.len() == 1 && !run.finished.is_empty()).then_some(run)
+    }
+
     /// Counts the steps that lack the mark as unfinished. Old versions of Orbax write none, so a step needs it only
     /// after one that has it. `items` gives a step's Orbax trees, or `None` if Orbax did not write it.
     pub fn require_commits(mut self, items: impl Fn(&Path) -> Option<Vec<PathBuf>>) -> Self {

@@ -2,14 +2,16 @@
 
 use crate::files::folder::{FileHeader, Folder};
 
-const TENSORFLOW: &str = "it is a TensorFlow checkpoint, which is not supported";
+pub const TENSORFLOW: &str = "it is a TensorFlow checkpoint, which is not supported";
 
 pub fn in_folder(folder: &Folder) -> Option<&'static str> {
     folder.files.iter().find_map(in_file)
 }
 
 pub fn in_file(file: &FileHeader) -> Option<&'static str> {
-    (is_tensorflow_pointer(file) || file.name == "tf_model.h5").then_some(TENSORFLOW)
+    let is_bundle = file.name.contains(".data-00000-of-")
+        || (file.name.contains(".ckpt") && [".index", ".meta"].iter().any(|end| file.name.ends_with(end)));
+    (is_tensorflow_pointer(file) || is_bundle || file.name == "tf_model.h5").then_some(TENSORFLOW)
 }
 
 /// TensorFlow too has a file called `checkpoint`.

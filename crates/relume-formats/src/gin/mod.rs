@@ -1,12 +1,15 @@
 //! `config.gin`, read as data.
 
+mod include;
 mod literal;
 mod statement;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
+use std::path::Path;
 
 use literal::Evaluator;
+use relume_diagnostic::{At, Diagnostic};
 use statement::Statement;
 
 /// The bindings of a gin file, with macros resolved.
@@ -44,11 +47,19 @@ pub enum Value {
 impl Gin {
     /// Parses the text of a gin file. Nothing is imported, included or run.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let statements = statement::parse(text)?;
+        Self::of(&statement::parse(text)?)
+    }
+
+    /// Reads a file, and those that it includes from its folder, one above that, or the current one.
+    pub fn open(path: &Path) -> Result<Self, Diagnostic> {
+        Self::of(&include::statements(path, &mut 0)?).at(path)
+    }
+
+    fn of(statements: &[Statement]) -> Result<Self, String> {
         let mut gin = Self::default();
         let mut macros = HashMap::new();
         let (mut scoped, mut unscoped) = (BTreeMap::new(), BTreeMap::new());
-        for statement in &statements {
+        for statement in statements {
             match statement {
                 Statement::Import(module) => gin.imports.push(module.clone()),
                 Statement::Include(file) => gin.includes.push(file.clone()),
@@ -63,7 +74,7 @@ impl Gin {
             gin.bindings.insert(name.into(), evaluator.evaluate(value)?);
         }
         let mut evaluator = Evaluator::new(&macros);
-        for statement in &statements {
+        for statement in statements {
             if let Statement::Binding(name, value) = statement {
                 let scope = name.rsplit_once('/').map_or("", |(scope, _)| scope);
                 gin.by_scope.insert((scope.into(), last_two(name).into()), evaluator.evaluate(value)?);
@@ -96,7 +107,7 @@ impl Gin {
         &self.imports
     }
 
-    /// The files that it includes, whose bindings are not here.
+    /// The included files whose bindings are not here.
     pub fn includes(&self) -> &[String] {
         &self.includes
     }

@@ -15,6 +15,7 @@ use crate::error::Parsed;
 const ALIGNMENT: usize = 32;
 
 /// The numbers of the header's types.
+const U8: u32 = 0;
 const U16: u32 = 2;
 const U32: u32 = 4;
 const I32: u32 = 5;
@@ -67,6 +68,7 @@ fn metadata(header: &Map<String, Value>, layout: &[Entry]) -> Parsed<Vec<u8>> {
     let mut out = b"GGUF\x03\0\0\0".to_vec();
     out.extend([layout.len(), header.len()].into_iter().flat_map(|count| (count as u64).to_le_bytes()));
     for (key, value) in header {
+        let items = (key == "tokenizer.ggml.precompiled_charsmap").then_some(U8);
         let kind = match &**key {
             "split.no" | "split.count" => U16,
             "split.tensors.count" => I32,
@@ -74,7 +76,7 @@ fn metadata(header: &Map<String, Value>, layout: &[Entry]) -> Parsed<Vec<u8>> {
         };
         put_text(&mut out, key);
         out.extend(kind.to_le_bytes());
-        put_value(&mut out, kind, value).ok_or_else(|| format!("GGUF cannot hold the value of {key:?}"))?;
+        put_value(&mut out, (kind, items), value).ok_or_else(|| format!("GGUF cannot hold the value of {key:?}"))?;
     }
     let mut offset = 0u64;
     for entry @ (name, dtype, shape) in layout {
@@ -107,8 +109,11 @@ fn put_text(out: &mut Vec<u8>, text: &str) {
     out.extend(text.as_bytes());
 }
 
-fn put_value(out: &mut Vec<u8>, kind: u32, value: &Value) -> Option<()> {
+/// An array's items have the type `of_items`, or else that of the first.
+fn put_value(out: &mut Vec<u8>, (kind, of_items): (u32, Option<u32>), value: &Value) -> Option<()> {
     match kind {
+        // llama.cpp's older converters wrote these bytes as signed.
+        U8 => out.push(value.as_i64()? as u8),
         U16 => out.extend(u16::try_from(value.as_u64()?).ok()?.to_le_bytes()),
         U32 => out.extend(u32::try_from(value.as_u64()?).ok()?.to_le_bytes()),
         I32 => out.extend(i32::try_from(value.as_i64()?).ok()?.to_le_bytes()),
@@ -118,10 +123,11 @@ fn put_value(out: &mut Vec<u8>, kind: u32, value: &Value) -> Option<()> {
         TEXT => put_text(out, value.as_str()?),
         _ => {
             let items = value.as_array()?;
-            let kind = items.first().map(kind_of).map_or(TEXT, |kind| if kind == U32 { I32 } else { kind });
+            let first = items.first().map(kind_of).map_or(TEXT, |kind| if kind == U32 { I32 } else { kind });
+            let kind = of_items.unwrap_or(first);
             out.extend(kind.to_le_bytes());
             out.extend((items.len() as u64).to_le_bytes());
-            items.iter().try_for_each(|item| put_value(out, kind, item))?;
+            items.iter().try_for_each(|item| put_value(out, (kind, None), item))?;
         }
     }
     Some(())

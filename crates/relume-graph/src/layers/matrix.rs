@@ -7,6 +7,7 @@ use super::int8::{DESCALE, Weights};
 use super::projection::{self, Quantised};
 use super::{Rule, axes, elementwise};
 use crate::Checked;
+use crate::plan::Value;
 
 pub fn embed(p: &Parameters) -> Checked<Rule> {
     let (has_bias, is_int8) = (p.flag(2, false)?, p.flag(18, false)?);

@@ -44,10 +44,26 @@ fn switches_and_timeouts_are_read_leniently() {
 
 #[test]
 fn names_on_the_hub_are_told_from_paths() {
-    for name in ["google/flan-t5-small", "a/b_1.5", "a/b/c.Q4_0.gguf", "a/b/q4/c.GGUF"] {
+    for name in ["google/flan-t5-small", "t5-small", "gpt2", "a/b_1.5", "a/b/c.Q4_0.gguf", "a/b/q4/c.GGUF"] {
         assert!(is_repo_name(name), "{name}");
     }
-    for name in ["t5", "./a", "../a", "/a/b", "a/b/", "a/b/c", "~/a", "a--b/c", "a/b c", "a/b/../c.gguf", "gs://a/b"] {
+    for name in [
+        "model",
+        "run_1",
+        "t5.gguf",
+        "a--b",
+        "-a",
+        "./a",
+        "../a",
+        "/a/b",
+        "a/b/",
+        "a/b/c",
+        "~/a",
+        "a--b/c",
+        "a/b c",
+        "a/b/../c.gguf",
+        "gs://a/b",
+    ] {
         assert!(!is_repo_name(name), "{name}");
     }
 }

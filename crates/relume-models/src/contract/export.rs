@@ -4,7 +4,7 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::ops::Deref;
 
-use relume_diagnostic::{Diagnostic, Result, command, message, setting};
+use relume_diagnostic::{Diagnostic, Result, command, config_field, message, setting};
 use relume_formats::gin::Gin;
 use relume_formats::write::Entry;
 use relume_formats::{Checkpoint, Format, Settings};
@@ -193,7 +193,18 @@ impl Export<'_> {
         let found = Parameters::stored(&recognised, output)?.maths();
         self.parameters.maths().iter().try_for_each(|(field, value)| {
             let would_be = found.get(field).unwrap_or(&Value::Null);
-            check(would_be == value, format!("it cannot record {field} = {value}, and would compute with {would_be}"))
+            let refusal =
+                Diagnostic::file(format!("it cannot record {field} = {value}, and would compute with {would_be}"));
+            // Without quotes and brackets, which a shell would take.
+            let plain = would_be.to_string().replace(['"', '[', ']'], "");
+            check(
+                would_be == value,
+                match recognised.config.get(field) {
+                    Some(own) if own == would_be && !own.is_object() => refusal
+                        .remedy(message!("choose another format, or accept that with {}", config_field(field, plain))),
+                    _ => refusal,
+                },
+            )
         })
     }
 }

@@ -18,6 +18,7 @@ pub mod random;
 mod reader;
 pub mod recognised;
 mod refusals;
+pub mod scopes;
 pub mod training;
 mod weights;
 

@@ -27,13 +27,27 @@ pub trait Decoder<B: Backend>: Send + Sync {
     fn long_after(&self) -> Option<usize> {
         None
     }
+
+    /// Whether prompts of these two lengths give the same keys for the same start, apart from `long_after`.
+    fn starts_alike(&self, _a: usize, _b: usize) -> bool {
+        true
+    }
+}
+
+/// What the rotation of a sequence's positions may depend on.
+#[derive(Clone, Copy)]
+pub struct Length {
+    /// The tokens of its prompt.
+    pub prompt: usize,
+    /// Whether it is beyond [`Decoder::long_after`].
+    pub is_long: bool,
 }
 
 /// The rows of one pass through a decoder.
 pub struct Pass<'a, B: Backend> {
     pub spans: &'a [Span],
-    /// For each span, whether its sequence is beyond [`Decoder::long_after`].
-    pub is_long: &'a [bool],
+    /// Of each span's sequence.
+    pub lengths: &'a [Length],
     pub cache: &'a mut B::Cache,
     /// The same rows, with the slots of their encoded prompts.
     pub source_spans: &'a [Span],

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use relume_compute::{Backend, CacheShape, Capacity, Epilogue, Linear, Result, Span};
 
 use super::passes::{Chunk, Logits, PASS_ROWS, Rows, Sink, chunks, logits_of, read_rows, whole, whole_spans};
-use super::stack::{Decoder, Encoder, Pass, Scratch};
+use super::stack::{Decoder, Encoder, Length, Pass, Scratch};
 use crate::contract::{Cancellation, Facts, Feed, Forced, LanguageModel, Output, Sequence, Session};
 
 /// A bound model of any transformer family.
@@ -42,11 +42,11 @@ impl<B: Backend> LanguageModel for Transformer<B> {
         let source_spans: &Vec<_> =
             &spans.iter().zip(of_sources).map(|(own, of)| Span { keys: of.keys, ..*own }).collect();
         // A sequence's last token is only a label, but it counts towards the length.
-        let is_long: &Vec<_> =
-            &fed.iter().map(|ids| decoder.long_after().is_some_and(|limit| ids.len() >= limit)).collect();
+        let length = |prompt| Length { prompt, is_long: decoder.long_after().is_some_and(|limit| prompt > limit) };
+        let lengths: &Vec<_> = &fed.iter().map(|ids| length(ids.len() + 1)).collect();
         let cache = &mut self.cache_for(self.cache.layers, spans)?;
         b.gather(&self.embedding, &fed.concat(), &mut s.stream);
-        decoder.forward(b, &mut Pass { spans, is_long, cache, source_spans, sources: &encoded, wanted: None }, s);
+        decoder.forward(b, &mut Pass { spans, lengths, cache, source_spans, sources: &encoded, wanted: None }, s);
         logits_of(b, head, self.logit_cap, &s.normed, wanted)
     }
 }
@@ -75,6 +75,8 @@ struct State {
     /// The slot and the length of its encoded prompt, which forks share.
     source: Option<(usize, usize)>,
     is_long: bool,
+    /// The tokens of the prompt that it was opened for.
+    prompt: usize,
     /// Kept only by models that may have to start over: see `Decoder::long_after`.
     history: Vec<u32>,
 }
@@ -90,14 +92,14 @@ struct HalfEncoded<B: Backend> {
 #[derive(Default)]
 struct Batch {
     rows: Rows,
-    is_long: Vec<bool>,
+    lengths: Vec<Length>,
     source_spans: Vec<Span>,
 }
 
 impl Batch {
     fn clear(&mut self) {
         self.rows.clear();
-        self.is_long.clear();
+        self.lengths.clear();
         self.source_spans.clear();
     }
 }
@@ -237,7 +239,7 @@ impl<'m, B: Backend> TransformerSession<'m, B> {
             while !chunk.tokens.is_empty() {
                 let (batch, state) = (&mut self.batch, &self.states[chunk.slot]);
                 let span = batch.rows.take(&mut chunk, state.length, sink);
-                batch.is_long.push(state.is_long);
+                batch.lengths.push(Length { prompt: state.prompt, is_long: state.is_long });
                 batch.source_spans.extend(state.source.map(|(slot, keys)| Span { slot, keys, ..span }));
                 if batch.rows.is_full(sink) {
                     self.pass(sink)?;
@@ -251,10 +253,10 @@ impl<'m, B: Backend> TransformerSession<'m, B> {
         self.cancellation.check()?;
         let Self { model, states, cache, sources, batch, scratch: s, logits, .. } = self;
         let (b, (decoder, head)) = (&*model.backend, model.decoder.as_ref().expect("only decoders have sequences"));
-        let Batch { rows, is_long, source_spans } = &*batch;
+        let Batch { rows, lengths, source_spans } = &*batch;
         let (spans, wanted) = (&rows.spans, rows.wanted());
         b.gather(&model.embedding, &rows.ids, &mut s.stream);
-        decoder.forward(b, &mut Pass { spans, is_long, cache, source_spans, sources, wanted }, s);
+        decoder.forward(b, &mut Pass { spans, lengths, cache, source_spans, sources, wanted }, s);
         spans.iter().for_each(|span| states[span.slot].length = span.keys);
         batch.clear();
         match (sink, model.logit_cap) {
@@ -275,7 +277,7 @@ impl<B: Backend> Session for TransformerSession<'_, B> {
         let (slot, room) = (self.free_slot(), fed + new_tokens.min(FIRST_ROOM));
         self.model.backend.reserve(&mut self.cache, slot, Capacity { held: 0, certain: fed, possible: room })?;
         let is_long = self.long_after().is_some_and(|limit| fed > limit);
-        self.states[slot] = State { is_live: true, room, is_long, ..State::default() };
+        self.states[slot] = State { is_live: true, room, is_long, prompt: fed, ..State::default() };
         Ok(Sequence(slot))
     }
 
@@ -328,7 +330,9 @@ impl<B: Backend> Session for TransformerSession<'_, B> {
     }
 
     fn suits(&self, sequence: Sequence, prompt_tokens: usize) -> bool {
-        self.states[sequence.0].is_long == self.long_after().is_some_and(|limit| prompt_tokens > limit)
+        let state = &self.states[sequence.0];
+        state.is_long == self.long_after().is_some_and(|limit| prompt_tokens > limit)
+            && self.model.decoder.as_ref().is_none_or(|(decoder, _)| decoder.starts_alike(state.prompt, prompt_tokens))
     }
 
     fn lookahead(&self, sequence: Sequence) -> usize {

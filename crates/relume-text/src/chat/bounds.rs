@@ -4,10 +4,12 @@
 //! deep, holds itself, or takes years to print. So the compiled template gets a check wherever a value is made.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use minijinja::machinery::{self, CodeGenerator, Instruction, Instructions, Token};
 use minijinja::syntax::SyntaxConfig;
+use minijinja::tests::is_sameas;
 use minijinja::value::{ValueKind, ValueOrKwargs};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
 
@@ -15,6 +17,8 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
 const MAX_TOKENS: usize = 50_000;
 const MAX_TAG_TOKENS: usize = 2000;
 const MAX_DEPTH: usize = 32;
+/// The namespaces inside other values.
+const MAX_HELD: usize = 4096;
 /// What a value weighs, beyond its text.
 const VALUE_BYTES: usize = 32;
 
@@ -29,6 +33,7 @@ const TIME_PER_BYTE: Duration = Duration::from_micros(10);
 /// Filters that no template can name.
 const MADE: &str = "(made)";
 const FETCHED: &str = "(fetched)";
+const CHANGED: &str = "(changed)";
 
 /// What one rendering may use.
 #[derive(Clone, Copy)]
@@ -56,11 +61,22 @@ impl Bounds {
     pub(super) fn render(self, mut environment: Environment<'_>, source: &str, root: Value) -> Result<String, Error> {
         environment.set_fuel(Some(self.fuel));
         environment.set_recursion_limit(100);
-        environment.add_filter(MADE, move |value: ValueOrKwargs| self.weigh(&value).map(|_| value.into_value()));
-        // A namespace is the one value that changes after it is made, and each change fetches it first.
-        environment.add_filter(FETCHED, move |value: ValueOrKwargs| {
-            let value = value.into_value();
-            self.weigh(if is_namespace(&value) { &value } else { &Value::UNDEFINED }).map(|_| value)
+        // A namespace is the one value that changes after it is made. One that another value holds may no longer change,
+        // as that would grow its holder unseen. Any other is fetched, and so weighed, before each use.
+        let held = Arc::new(Mutex::new(Vec::new()));
+        let weigh = |held: Arc<Mutex<Vec<Value>>>, is_wanted: fn(&Value) -> bool| {
+            move |value: ValueOrKwargs| {
+                let (value, held) = (value.into_value(), &mut *held.lock().unwrap_or_else(PoisonError::into_inner));
+                self.weigh(if is_wanted(&value) { &value } else { &Value::UNDEFINED }, held).map(|_| value)
+            }
+        };
+        environment.add_filter(MADE, weigh(held.clone(), |_| true));
+        environment.add_filter(FETCHED, weigh(held.clone(), is_namespace));
+        environment.add_filter(CHANGED, move |value: Value| {
+            match held.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|own| is_sameas(own, &value)) {
+                true => Err(exceeded()),
+                false => Ok(value),
+            }
         });
         let (instructions, blocks, mut text) = (compile(source)?, BTreeMap::new(), String::new());
         let mut output = machinery::make_string_output(&mut text);
@@ -73,28 +89,33 @@ impl Bounds {
         let fields = pattern.split('{').skip(1).map(|rest| rest.split('}').next().unwrap_or_default());
         let numbers = fields.flat_map(|field| field.split(|c: char| !c.is_ascii_digit())).filter(|run| !run.is_empty());
         let widest = numbers.map(|digits| digits.parse().unwrap_or(usize::MAX)).max().unwrap_or(0);
-        let heaviest = arguments.iter().try_fold(0, |most, value| self.weigh(value).map(|weight| weight.max(most)))?;
+        let heaviest = arguments
+            .iter()
+            .try_fold(0, |most, value| self.weigh(value, &mut Vec::new()).map(|weight| weight.max(most)))?;
         let most = pattern.matches('{').count().saturating_mul(widest.max(heaviest));
         if most / BYTES_PER_BYTE > self.bytes { Err(exceeded()) } else { Ok(()) }
     }
 
-    /// Its bytes, with whatever is shared counted each time.
-    fn weigh(self, value: &Value) -> Result<usize, Error> {
+    /// Its bytes, with whatever is shared counted each time. The namespaces inside it join `held`.
+    fn weigh(self, value: &Value, held: &mut Vec<Value>) -> Result<usize, Error> {
         let mut weight = 0;
-        self.add(value, 0, &mut weight).filter(|()| Instant::now() < self.deadline).ok_or_else(exceeded)?;
+        self.add(value, 0, &mut weight, held).filter(|()| Instant::now() < self.deadline).ok_or_else(exceeded)?;
         Ok(weight)
     }
 
-    fn add(self, value: &Value, depth: usize, weight: &mut usize) -> Option<()> {
+    fn add(self, value: &Value, depth: usize, weight: &mut usize, held: &mut Vec<Value>) -> Option<()> {
         *weight += VALUE_BYTES + value.as_bytes().map_or(0, <[u8]>::len);
-        if *weight > self.bytes || depth > MAX_DEPTH || (depth > 0 && is_namespace(value)) {
+        if *weight > self.bytes || depth > MAX_DEPTH || held.len() > MAX_HELD {
             return None;
+        }
+        if depth > 0 && is_namespace(value) && !held.iter().any(|own| is_sameas(own, value)) {
+            held.push(value.clone());
         }
         let Some(Ok(items)) = value.as_object().map(|_| value.try_iter()) else { return Some(()) };
         for item in items {
-            self.add(&item, depth + 1, weight)?;
+            self.add(&item, depth + 1, weight, held)?;
             if value.kind() == ValueKind::Map {
-                self.add(&value.get_item(&item).unwrap_or_default(), depth + 1, weight)?;
+                self.add(&value.get_item(&item).unwrap_or_default(), depth + 1, weight, held)?;
             }
         }
         Some(())
@@ -132,6 +153,7 @@ fn with_checks(mut program: Instructions<'_>) -> Instructions<'_> {
             BuildList(_) | BuildTuple(_) | BuildMap(_) | Add | Mul | StringConcat | LoadConst(_) => [own, check(MADE)],
             ApplyFilter(..) | CallFunction(..) | CallMethod(..) | CallObject(_) => [own, check(MADE)],
             StoreLocal(_) => [check(MADE), own],
+            SetAttr(_) => [check(CHANGED), own],
             Lookup(_) => [own, check(FETCHED)],
             _ => continue,
         };

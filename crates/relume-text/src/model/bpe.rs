@@ -40,7 +40,7 @@ impl ScoredBpe {
 pub(crate) struct Merges {
     pairs: HashMap<(u32, u32), Merge>,
     /// A word that is a piece is taken whole, whether or not the merges lead to it.
-    whole_words: bool,
+    pub whole_words: bool,
 }
 
 impl Merges {

@@ -32,6 +32,12 @@ impl CharacterMap {
         parse().ok_or_else(|| damaged("its character map cannot be read"))
     }
 
+    /// As [`Self::new`] reads it.
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        let size = (!self.units.is_empty()).then_some(4 * self.units.len() as u32);
+        size.iter().chain(&self.units).flat_map(|word| word.to_le_bytes()).chain(self.replacements.bytes()).collect()
+    }
+
     /// The normalised text, in fragments: each is one rule's replacement or one untouched character.
     pub(super) fn apply<'a>(&'a self, mut text: &'a str) -> impl Iterator<Item = &'a str> {
         std::iter::from_fn(move || {

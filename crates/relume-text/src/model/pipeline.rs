@@ -90,6 +90,11 @@ impl Pipeline {
         Ok(())
     }
 
+    /// The rules that it took over from a SentencePiece file.
+    pub(crate) fn character_map(&self) -> Option<&CharacterMap> {
+        self.normalizers.iter().find_map(|step| if let Normalization::Map(map) = step { Some(map) } else { None })
+    }
+
     /// The pre-tokens of `text`.
     pub(crate) fn words(&self, text: &str) -> Result<Vec<String>> {
         let words = self.split(&self.normalize(text)?, true)?;

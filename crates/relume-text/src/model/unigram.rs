@@ -13,7 +13,7 @@ const MAX_PIECE: usize = 1024;
 const UNKNOWN_PENALTY: f32 = 10.0;
 
 pub(crate) struct Unigram {
-    scores: Vec<f32>,
+    pub scores: Vec<f32>,
     unknown_score: f32,
     longest: usize,
 }

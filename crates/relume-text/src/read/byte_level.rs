@@ -3,71 +3,20 @@
 use std::path::Path;
 
 use relume_diagnostic::Result;
-use serde_json::{Value, json};
 
 use super::settings::Settings;
+use super::split_rules::SplitRule;
 use super::{Parts, json, text};
 use crate::error::{file_error, unsupported};
-use crate::model::{Algorithm, Fallback, Merges, Model, Pipeline, Segmenter};
+use crate::model::{Merges, Model};
 use crate::stream::Decoder;
 use crate::tokenizer::Style;
 use crate::vocabulary::Vocabulary;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum SplitRule {
-    Gpt2 {
-        prefix_space: bool,
-    },
-    /// Every digit apart, then GPT-2's.
-    SmolLm,
-    Qwen2,
-    Llama3,
-}
-
 impl SplitRule {
-    /// By the names that GGUF has for them.
-    pub(crate) const NAMED: [(&str, Self); 4] = [
-        ("gpt-2", Self::Gpt2 { prefix_space: false }),
-        ("smollm", Self::SmolLm),
-        ("qwen2", Self::Qwen2),
-        ("llama-bpe", Self::Llama3),
-    ];
-
-    pub(crate) fn normalizer(self) -> Value {
-        if self == Self::Qwen2 { json!({"type": "NFC"}) } else { Value::Null }
-    }
-
-    pub(crate) fn pipeline(self, merges: Merges) -> Result<Pipeline> {
-        let segmenter = Segmenter {
-            algorithm: Algorithm::Merges(merges),
-            fallback: Fallback { skip: true, ..Fallback::default() },
-        };
-        Pipeline::new(&self.normalizer(), &self.pre_tokenizer(), segmenter)
-    }
-
-    pub(crate) fn pre_tokenizer(self) -> Value {
-        let bytes = |gpt2_words: bool| {
-            let prefix = self == Self::Gpt2 { prefix_space: true };
-            json!({"type": "ByteLevel", "add_prefix_space": prefix, "trim_offsets": false, "use_regex": gpt2_words})
-        };
-        let words = |number: &str| {
-            let letters = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+";
-            let rest = r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-            let pattern = [letters, number, rest].join("|");
-            json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false})
-        };
-        let steps = match self {
-            Self::Gpt2 { .. } => vec![bytes(true)],
-            Self::SmolLm => vec![json!({"type": "Digits", "individual_digits": true}), bytes(true)],
-            Self::Qwen2 => vec![words(r"\p{N}"), bytes(false)],
-            Self::Llama3 => vec![words(r"\p{N}{1,3}"), bytes(false)],
-        };
-        json!({"type": "Sequence", "pretokenizers": steps})
-    }
-
     /// `vocabulary` must be indexed, and each merge is `left right`.
     pub(super) fn into_parts(self, style: Style, vocabulary: Vocabulary, merges: &[&str]) -> Result<Parts> {
-        let merges = Merges::new(&vocabulary, merges.iter().map(|line| Merges::pair(line)), self == Self::Llama3)?;
+        let merges = Merges::new(&vocabulary, merges.iter().map(|line| Merges::pair(line)), self.whole_words)?;
         Ok(Parts::new(style, vocabulary, Model::Pipeline(self.pipeline(merges)?), Decoder::ByteLevel))
     }
 }
@@ -77,9 +26,9 @@ pub(super) fn read_pair(path: &Path, style: Style, settings: &Settings) -> Resul
     let class = settings.class().unwrap_or("GPT2");
     let rule = match class {
         "GPT2" | "CodeGen" | "Roberta" => {
-            SplitRule::Gpt2 { prefix_space: settings.flag("add_prefix_space") == Some(true) }
+            SplitRule::GPT2.with_prefix_space(settings.flag("add_prefix_space") == Some(true))
         }
-        "Qwen2" => SplitRule::Qwen2,
+        "Qwen2" => SplitRule::QWEN2,
         _ => return Err(file_error(path, unsupported(format_args!("a {class} tokenizer without its tokenizer.json")))),
     };
     let (pieces_path, merges_path) = (path.with_file_name("vocab.json"), path.with_file_name("merges.txt"));

@@ -6,8 +6,8 @@ use relume_diagnostic::Result;
 use serde_json::{Map, Value};
 
 use super::Parts;
-use super::byte_level::SplitRule;
 use super::sentencepiece::Description;
+use super::split_rules::SplitRule;
 use crate::added_tokens::AddedToken;
 use crate::chat::ChatTemplate;
 use crate::error::{damaged, unsupported};
@@ -62,18 +62,24 @@ fn is_exempt(text: &str, parts: &Parts) -> bool {
 
 pub(crate) struct Header<'a>(pub &'a Map<String, Value>);
 
-pub(crate) fn read(header: &Map<String, Value>, path: &Path) -> Result<Option<Parts>> {
+pub(crate) fn read(header: &Map<String, Value>, path: &Path, extra_ids: Option<usize>) -> Result<Option<Parts>> {
     let header = Header(header);
     let (mut parts, adds_start) = match header.get("model").as_str() {
         None | Some("none" | "no_vocab") => return Ok(None),
-        Some("llama") => (header.sentencepiece(Style::Causal)?, true),
-        Some("t5") => (header.sentencepiece(Style::T5)?, false),
+        Some("llama") if !matches!(header.architecture(), Some("t5" | "t5encoder")) => {
+            (header.sentencepiece(Style::Causal)?, true)
+        }
+        Some("t5" | "llama") => {
+            let mut parts = header.sentencepiece(Style::T5)?;
+            sentinels::name_padding(&mut parts.vocabulary, extra_ids.unwrap_or(0))?;
+            (parts, false)
+        }
         Some("gpt2") => {
             let rule = header.rule()?;
             let mut vocabulary = header.vocabulary()?;
             vocabulary.index()?;
             let merges = header.list("merges", Value::as_str)?;
-            (rule.into_parts(Style::Causal, vocabulary, &merges)?, rule == SplitRule::Llama3)
+            (rule.into_parts(Style::Causal, vocabulary, &merges)?, rule.adds_start)
         }
         Some(model) => return Err(unsupported(format_args!("the GGUF tokenizer model {model:?}"))),
     };
@@ -150,13 +156,14 @@ impl<'a> Header<'a> {
     }
 
     pub(crate) fn rule(&self) -> Result<SplitRule> {
-        // Files older than the key are safe only where the architecture has a single rule.
+        let has = |text: &str| self.get("tokens").as_array().is_some_and(|all| all.iter().any(|token| token == text));
+        // Files older than the key are safe only where the architecture or the vocabulary has a single rule.
         match self.get("pre").as_str().filter(|&pre| pre != "default").ok_or(self.architecture()) {
-            Ok("gpt-2" | "phi-2") | Err(Some("phi2" | "gpt2")) => Ok(SplitRule::Gpt2 { prefix_space: false }),
-            Ok("smollm") => Ok(SplitRule::SmolLm),
-            Ok("qwen2" | "deepseek-r1-qwen") | Err(Some("qwen2" | "qwen3")) => Ok(SplitRule::Qwen2),
-            Ok("llama-bpe" | "llama3" | "llama-v3") => Ok(SplitRule::Llama3),
-            Ok(pre) => Err(unsupported(format_args!("the splitting rule {pre:?} (tokenizer.ggml.pre)"))),
+            Ok(pre) => SplitRule::named(pre)
+                .ok_or_else(|| unsupported(format_args!("the splitting rule {pre:?} (tokenizer.ggml.pre)"))),
+            Err(Some("phi2" | "gpt2")) => Ok(SplitRule::GPT2),
+            Err(Some("qwen2" | "qwen3")) => Ok(SplitRule::QWEN2),
+            Err(Some("llama")) if has("<|begin_of_text|>") => Ok(SplitRule::LLAMA3),
             Err(_) => Err(unsupported("a BPE vocabulary that names no splitting rule (tokenizer.ggml.pre)")),
         }
     }
@@ -168,12 +175,13 @@ impl<'a> Header<'a> {
             Value::Null => CharacterMap::default(),
             _ => CharacterMap::new(&self.list("precompiled_charsmap", |byte| Some(byte.as_i64()? as u8))?)?,
         };
+        let is_bpe = self.get("model") == "llama";
         let whitespace = Whitespace {
             prefix: self.get("add_space_prefix").as_bool().unwrap_or(true),
             prefix_after_token: true,
-            collapse: self.get("remove_extra_whitespaces").as_bool().unwrap_or(style == Style::T5),
+            collapse: self.get("remove_extra_whitespaces").as_bool().unwrap_or(!is_bpe),
         };
-        Description { vocabulary, scores, is_bpe: style == Style::Causal, map, whitespace }.into_parts(style)
+        Description { vocabulary, scores, is_bpe, map, whitespace }.into_parts(style)
     }
 
     fn added_tokens(&self, parts: &Parts) -> Vec<AddedToken> {

@@ -1,11 +1,13 @@
 //! Vocabulary files to the parts of a tokenizer, with one module for each kind of file.
 
-pub(crate) mod byte_level;
+mod byte_level;
+pub(crate) mod bytes;
 pub(crate) mod gguf;
 mod json;
 mod plain;
 mod sentencepiece;
 mod settings;
+pub(crate) mod split_rules;
 mod tokenizer_json;
 
 use std::io::Read;
@@ -86,16 +88,26 @@ pub(crate) fn find(folder: &Path, style: Style) -> Option<PathBuf> {
         .or_else(sentencepiece)
         .or_else(|| existing("merges.txt").and(existing("vocab.json")))
         .or_else(|| plain::find(folder))
+        .or_else(|| bytes::find(folder).filter(|_| style == Style::T5))
 }
 
 pub(crate) fn file(path: &Path, options: &TokenizerOptions) -> Result<Parts> {
     let in_file = |message| file_error(path, message);
+    if is_gguf(path) {
+        relume_formats::check_side_file(path)?;
+        let parts = gguf(&relume_formats::read_gguf_header(path)?, path, options.extra_ids).map_err(in_file)?;
+        return parts.ok_or_else(|| file_error(path, "it holds no vocabulary"));
+    }
     let start = head(path, 64)?;
     if plain::starts(&start) {
         return plain::read(&text(path)?, options.style).map_err(in_file);
     }
     let mut settings = Settings::beside(path)?;
-    let mut parts = if sentencepiece::starts(&start) {
+    let mut options = *options;
+    let mut parts = if path.ends_with(bytes::CONFIG) && settings.class() == Some("ByT5") {
+        options.sentinels_ascend = true;
+        bytes::parts()?
+    } else if sentencepiece::starts(&start) {
         settings.add_tokens_of_tokenizer_json(path);
         sentencepiece::read(&whole(path)?, options.style, &settings).map_err(in_file)?
     } else if path.ends_with("vocab.json") || path.ends_with("merges.txt") {
@@ -106,8 +118,12 @@ pub(crate) fn file(path: &Path, options: &TokenizerOptions) -> Result<Parts> {
         let cause = "this is neither a SentencePiece model nor a tokenizer.json nor an RWKV vocabulary";
         return Err(file_error(path, cause).remedy(message!("give one of those with {}", setting("tokenizer"))));
     };
-    settings.apply(&mut parts, options).map_err(in_file)?;
+    settings.apply(&mut parts, &options).map_err(in_file)?;
     Ok(parts)
+}
+
+pub(crate) fn is_gguf(path: &Path) -> bool {
+    relume_formats::extension::of(path) == Some("gguf")
 }
 
 /// The first `limit` bytes of a file that is fit to read.

@@ -164,7 +164,11 @@ impl Settings {
 
     fn extra_ids(&self) -> Option<usize> {
         let stated = self.config.get("extra_ids").and_then(|count| usize::deserialize(count).ok());
-        stated.or((self.class() == Some("T5")).then_some(100))
+        stated.or(match self.class() {
+            Some("T5") => Some(100),
+            Some("ByT5") => Some(125),
+            _ => None,
+        })
     }
 }
 

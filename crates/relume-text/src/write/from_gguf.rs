@@ -6,14 +6,14 @@ use prost::Message;
 use relume_diagnostic::Result;
 use serde_json::{Map, Value, json};
 
-use super::{TokenizerFiles, config_file};
+use super::{TokenizerFiles, config_file, t5_config};
 use crate::error::{file_error, unsupported};
 use crate::model::{Algorithm, Model, SentencePiece};
-use crate::proto::{BPE, ModelProto, NormalizerSpec, Piece, TrainerSpec};
-use crate::read::byte_level::SplitRule;
+use crate::proto::{BPE, ModelProto, NormalizerSpec, Piece, TrainerSpec, UNIGRAM};
 use crate::read::gguf::Header;
+use crate::read::split_rules::SplitRule;
 use crate::stream::Decoder;
-use crate::tokenizer::Tokenizer;
+use crate::tokenizer::{Style, Tokenizer};
 use crate::vocabulary::Kind;
 
 /// The files for the tokenizer in the header of the GGUF file at `path`, or `None` if it has none.
@@ -24,6 +24,16 @@ pub fn files_of_gguf(header: &Map<String, Value>, path: &Path) -> Result<Option<
 
 impl Tokenizer {
     fn files_of(&self, header: &Header<'_>) -> Result<TokenizerFiles> {
+        if let (Model::SentencePiece(model), Style::T5) = (&self.model, self.style) {
+            // Other readers append the sentinels themselves, counting down.
+            let ids = self.pieces().count();
+            let is_appended =
+                |&number: &usize| self.vocabulary.text((ids - 1 - number) as u32) == format!("<extra_id_{number}>");
+            let extra_ids = (0..ids).take_while(is_appended).count();
+            let files =
+                vec![("spiece.model".into(), self.sentencepiece_file(model, ids - extra_ids)?), t5_config(extra_ids)];
+            return Ok(TokenizerFiles { files, extra_ids });
+        }
         let mut config = self.transformers_config();
         for (name, key) in [("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("pad", "padding")] {
             if let Some(id) = header.id(key, &self.vocabulary)? {
@@ -34,7 +44,7 @@ impl Tokenizer {
             config["chat_template"] = template.source().into();
         }
         let (name, vocabulary) = match &self.model {
-            Model::SentencePiece(model) => ("tokenizer.model", self.sentencepiece_file(model)?),
+            Model::SentencePiece(model) => ("tokenizer.model", self.sentencepiece_file(model, usize::MAX)?),
             _ => ("tokenizer.json", self.tokenizer_json(header.rule()?, header.get("merges")).to_string().into()),
         };
         let files = vec![(name.into(), vocabulary), config_file(&config)];
@@ -102,27 +112,33 @@ impl Tokenizer {
             "version": "1.0", "added_tokens": added.collect::<Value>(), "normalizer": rule.normalizer(),
             "pre_tokenizer": rule.pre_tokenizer(), "post_processor": start,
             "decoder": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false},
-            "model": {"type": "BPE", "ignore_merges": rule == SplitRule::Llama3, "vocab": vocabulary, "merges": merges},
+            "model": {"type": "BPE", "ignore_merges": rule.whole_words, "vocab": vocabulary, "merges": merges},
         })
     }
 
-    fn sentencepiece_file(&self, model: &SentencePiece) -> Result<Vec<u8>> {
-        let Algorithm::ScoredBpe(bpe) = &model.segmenter.algorithm else {
-            return Err(unsupported("writing the Unigram vocabulary of a GGUF file"));
+    /// Of the first `ids`.
+    fn sentencepiece_file(&self, model: &SentencePiece, ids: usize) -> Result<Vec<u8>> {
+        let (model_type, scores) = match &model.segmenter.algorithm {
+            Algorithm::ScoredBpe(bpe) => (BPE, &bpe.scores),
+            Algorithm::Unigram(unigram) => (UNIGRAM, &unigram.scores),
+            Algorithm::Merges(_) => return Err(unsupported("writing merges as a SentencePiece file")),
         };
+        let precompiled_charsmap = model.map.to_bytes();
         let fallback = &model.segmenter.fallback;
         let piece = |((id, text, kind), &score): ((u32, &str, Kind), &f32)| {
             let kind = if fallback.unknown == Some(id) || text == "<unk>" { Kind::Unknown } else { kind };
             Piece { piece: self.escaped(text), score, kind: Some(kind.number()) }
         };
-        let trainer = TrainerSpec { model_type: Some(BPE), byte_fallback: fallback.bytes, ..TrainerSpec::default() };
+        let trainer =
+            TrainerSpec { model_type: Some(model_type), byte_fallback: fallback.bytes, ..TrainerSpec::default() };
         let normalizer = NormalizerSpec {
-            name: "identity".into(),
+            name: if precompiled_charsmap.is_empty() { "identity" } else { "user_defined" }.into(),
+            precompiled_charsmap,
             add_dummy_prefix: Some(model.whitespace.prefix),
             remove_extra_whitespaces: Some(model.whitespace.collapse),
             ..NormalizerSpec::default()
         };
-        let pieces = self.pieces().zip(&bpe.scores).map(piece).collect();
+        let pieces = self.pieces().zip(scores).take(ids).map(piece).collect();
         Ok(ModelProto { pieces, trainer_spec: Some(trainer), normalizer_spec: Some(normalizer) }.encode_to_vec())
     }
 }

@@ -5,10 +5,10 @@ use serde_json::{Map, Value, json};
 
 use super::PROBE;
 use crate::error::file_error;
-use crate::model::{Algorithm, Merges, Model, Pipeline, SPACE_MARK};
-use crate::read::byte_level::SplitRule;
+use crate::model::{Algorithm, CharacterMap, Merges, Model, Pipeline, SPACE_MARK, Unigram};
+use crate::read::split_rules::SplitRule;
 use crate::stream::Decoder;
-use crate::tokenizer::Tokenizer;
+use crate::tokenizer::{Style, Tokenizer};
 use crate::vocabulary::Kind;
 
 impl Tokenizer {
@@ -38,10 +38,16 @@ impl Tokenizer {
                     }
                     Some(sentencepiece(scores, rows, prefixed))
                 }
+                (Algorithm::Unigram(own), Decoder::Metaspace { prefixed }) if self.style == Style::T5 => {
+                    Some(unigram(own, rows, pipeline.character_map(), [prefixed, true]))
+                }
                 _ => None,
             },
             (Model::SentencePiece(model), _) => match &model.segmenter.algorithm {
                 Algorithm::ScoredBpe(bpe) => Some(sentencepiece(bpe.scores.clone(), rows, model.whitespace.prefix)),
+                Algorithm::Unigram(own) if self.style == Style::T5 => {
+                    Some(unigram(own, rows, Some(&model.map), [model.whitespace.prefix, model.whitespace.collapse]))
+                }
                 _ => None,
             },
             (Model::LongestMatch(_), _) => None,
@@ -50,6 +56,7 @@ impl Tokenizer {
 
         let token = |id: u32| match self.vocabulary.text(id) {
             "" => (format!("[PAD{id}]"), Kind::Unused.number()),
+            text if self.model.unknown() == Some(id) => (text.to_owned(), Kind::Unknown.number()),
             // llama.cpp matches and prints a user-defined token as it is written.
             text if self.is_run_of_spaces(id) => (text.replace(SPACE_MARK, " "), Kind::Added.number()),
             text => (text.to_owned(), self.vocabulary.kind(id).number()),
@@ -59,9 +66,12 @@ impl Tokenizer {
         let named = |name: &str| find(self.chat_template()?.token(name)?);
         let end = self.end_tokens().first().copied();
         keys["bos_token_id"] = self.before.first().copied().or(named("bos_token")).or(find("<s>")).or(end).into();
+        if self.style == Style::T5 {
+            keys["bos_token_id"] = Value::Null;
+        }
         keys["eos_token_id"] = end.into();
         keys["unknown_token_id"] = named("unk_token").or(find("<unk>")).into();
-        keys["padding_token_id"] = named("pad_token").into();
+        keys["padding_token_id"] = named("pad_token").or(find("<pad>").filter(|_| self.style == Style::T5)).into();
         keys["add_bos_token"] = (!self.before.is_empty()).into();
         keys["add_eos_token"] = (end.is_some() && self.after == end.as_slice()).then_some(true).into();
         (keys["tokens"], keys["token_type"]) = (tokens.into(), kinds.into());
@@ -77,7 +87,9 @@ impl Tokenizer {
         let words = pipeline.words(PROBE).ok()?;
         let is_alike =
             |rule: SplitRule| rule.pipeline(Merges::default()).and_then(|own| own.words(PROBE)).as_ref() == Ok(&words);
-        let (name, _) = SplitRule::NAMED.into_iter().find(|&(_, rule)| is_alike(rule))?;
+        let mut rules = SplitRule::ALL.to_vec();
+        rules.sort_by_key(|rule| rule.whole_words != merges.whole_words);
+        let name = rules.into_iter().find(|&rule| is_alike(rule))?.names[0];
         let line = |(left, right, _)| format!("{} {}", self.vocabulary.text(left), self.vocabulary.text(right));
         Some(
             json!({"model": "gpt2", "pre": name, "merges": merges.in_order().into_iter().map(line).collect::<Vec<_>>()}),
@@ -88,4 +100,11 @@ impl Tokenizer {
 fn sentencepiece(mut scores: Vec<f32>, rows: usize, prefix: bool) -> Value {
     scores.resize(rows, -1e9);
     json!({"model": "llama", "pre": "default", "scores": scores, "add_space_prefix": prefix})
+}
+
+fn unigram(own: &Unigram, rows: usize, map: Option<&CharacterMap>, [prefix, collapse]: [bool; 2]) -> Value {
+    let mut keys = sentencepiece(own.scores.clone(), rows, prefix);
+    (keys["model"], keys["remove_extra_whitespaces"]) = ("t5".into(), collapse.into());
+    keys["precompiled_charsmap"] = map.map(CharacterMap::to_bytes).filter(|bytes| !bytes.is_empty()).into();
+    keys
 }

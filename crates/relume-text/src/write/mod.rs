@@ -11,7 +11,7 @@ pub use self::from_gguf::files_of_gguf;
 use crate::chat::ChatTemplate;
 use crate::model::Model;
 use crate::proto::{ModelProto, Piece};
-use crate::read::whole;
+use crate::read::{bytes, is_gguf, whole};
 use crate::sentinels;
 use crate::tokenizer::{Style, TURN_MARKERS, Tokenizer};
 use crate::vocabulary::Kind;
@@ -21,8 +21,8 @@ const SETTINGS: [&str; 4] =
 const VOCABULARIES: [&str; 5] = ["tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "merges.txt"];
 
 /// Has what tells the rules for splitting apart: case, digits, runs of whitespace, marks, and accents in both forms.
-const PROBE: &str =
-    "It's 12345 o'clock, I'LL say (twice):  \"cafe\u{301} café\"!\n\n1. \tdef f(x):\r\n    return 你好 🙂 a";
+const PROBE: &str = "It's 12345 o'clock, I'LL say (twice):  \"cafe\u{301} café\"!\n\n1. \tdef f(x):\r\n    return 你好 🙂 a \
+                     camelCase's a+b=$1,000;\n// xカナ 한글 2b \nz";
 
 /// A tokenizer's files.
 #[derive(Clone, Debug, Default)]
@@ -34,10 +34,12 @@ pub struct TokenizerFiles {
 }
 
 impl TokenizerFiles {
-    /// The SentencePiece file among them, and how many sentinels follow its pieces.
+    /// The SentencePiece file among them, and how many sentinels follow its pieces. ByT5 needs none, and gives "".
     pub fn sentencepiece(&self) -> Option<(&str, usize)> {
-        let (name, _) = self.files.first().filter(|(name, _)| name.ends_with(".model"))?;
-        Some((name, self.extra_ids))
+        match self.files.first()?.0.as_str() {
+            bytes::CONFIG => Some(("", self.extra_ids)),
+            name => name.ends_with(".model").then_some((name, self.extra_ids)),
+        }
     }
 }
 
@@ -45,6 +47,14 @@ impl Tokenizer {
     /// The files that it was opened from, under their usual names.
     pub fn files(&self) -> Result<TokenizerFiles> {
         let source = self.source();
+        if is_gguf(source) {
+            return files_of_gguf(&relume_formats::read_gguf_header(source)?, source).map(Option::unwrap_or_default);
+        } else if self.is_of_bytes() {
+            let extra_ids = self.len() - bytes::IDS;
+            let config = config_file(&json!({"tokenizer_class": "ByT5Tokenizer", "extra_ids": extra_ids}));
+            let own = source.ends_with(bytes::CONFIG).then(|| whole(source)).transpose()?;
+            return Ok(TokenizerFiles { files: vec![(config.0, own.unwrap_or(config.1))], extra_ids });
+        }
         let own_name = source.file_name().unwrap_or_default().to_string_lossy();
         let name = match (&self.model, &*own_name) {
             (Model::SentencePiece(_), _) if self.style == Style::T5 => "spiece.model",

@@ -38,8 +38,20 @@ impl Contents {
         let data = (file.bytes.len() - reader.cursor.0.len()).next_multiple_of(alignment);
         check_apart(&entries, alignment)?;
         let tensors = entries.into_iter().map(|Entry { name, dtype, shape, offset, size }| {
-            let source = Source::unless_cut(&name, data.checked_add(offset).and_then(|start| file.range(start, size)));
-            StoredTensor::new(name, dtype, shape, &file.path, source)
+            let start = data.checked_add(offset);
+            match dtype {
+                Ok(dtype) => {
+                    let source = Source::unless_cut(&name, start.and_then(|start| file.range(start, size)));
+                    StoredTensor::new(name, dtype, shape, &file.path, source)
+                }
+                Err(kind) => {
+                    let refusal = format!(
+                        "tensor {name:?} has the type {kind}, which is not supported; use a Q4_0, Q4_K_M, Q8_0 or F16 file"
+                    );
+                    let named = StoredTensor::named(name, &file.path, Source::Absent(refusal.into()));
+                    Ok(StoredTensor { shape: Some(shape), unsupported_type: Some(kind), ..named })
+                }
+            }
         });
         Ok(Self { version, header, tensors: tensors.collect::<Parsed<_>>()? })
     }
@@ -51,7 +63,8 @@ impl Contents {
 
 struct Entry {
     name: String,
-    dtype: DType,
+    /// Or the name of one that is not supported.
+    dtype: Result<DType, String>,
     shape: Vec<usize>,
     offset: usize,
     size: usize,
@@ -147,12 +160,11 @@ impl Reader<'_> {
         }
         let mut shape = (0..rank).map(|_| self.size()).collect::<Parsed<Vec<_>>>()?;
         shape.reverse();
-        let dtype = types::dtype(self.cursor.little(4)?).map_err(|kind| {
-            format!("tensor {name:?} has the type {kind}, which is not supported; use a Q4_0, Q4_K_M, Q8_0 or F16 file")
+        let dtype = types::dtype(self.cursor.little(4)?);
+        let size = dtype.as_ref().map_or(Ok(0), |dtype| {
+            let size = dtype.byte_count(&shape);
+            size.ok_or_else(|| format!("tensor {name:?} has the shape {shape:?}, which is not possible in {dtype}"))
         })?;
-        let size = dtype.byte_count(&shape);
-        let size =
-            size.ok_or_else(|| format!("tensor {name:?} has the shape {shape:?}, which is not possible in {dtype}"))?;
         Ok(Entry { name, dtype, shape, offset: self.size()?, size })
     }
 }

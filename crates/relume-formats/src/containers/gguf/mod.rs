@@ -7,6 +7,7 @@ use std::path::Path;
 
 pub use file::{Contents, MAGIC};
 use relume_diagnostic::{Diagnostic, Result};
+use serde_json::{Map, Value};
 
 use super::Container;
 use super::shards::{self, ShardName};
@@ -28,6 +29,11 @@ pub(super) const CONTAINER: Container = Container {
 
 fn claims(file: &FileHeader) -> bool {
     super::claims(file, Format::Gguf, |name| name.to_lowercase().ends_with(".gguf"))
+}
+
+/// The header of one file, which need not have tensors.
+pub fn read_gguf_header(path: &Path) -> Result<Map<String, Value>> {
+    MappedFile::open(path)?.parse(Contents::parse).map(|contents| contents.header)
 }
 
 fn open(path: &Path) -> Result<Checkpoint> {

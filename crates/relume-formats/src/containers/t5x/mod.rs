@@ -17,13 +17,14 @@ use crate::error::Parsed;
 use crate::files::folder::{FileHeader, Folder};
 use crate::files::map::MappedFile;
 use crate::files::paths;
+use crate::gin::{self, Gin};
 use crate::stored::Source;
 use crate::{Checkpoint, Format, OpenOptions, StoredTensor};
 
 pub(super) const CONTAINER: Container = Container {
     format: Format::T5x,
-    has_signature: is_tree_file,
-    claims: is_tree_file,
+    has_signature: |file| is_tree_file(file) || is_lone_tree(file),
+    claims: |file| is_tree_file(file) || is_lone_tree(file),
     find,
     open,
     manifest: Some(model_info::MANIFEST),
@@ -50,15 +51,30 @@ fn is_tree_file(file: &FileHeader) -> bool {
     file.name == TREE && !unsupported::is_tensorflow_pointer(file) && !is_tree(&paths::parent(&file.path))
 }
 
+/// A tree under another name. Flax's own optimizers were saved alike, but without a version.
+fn is_lone_tree(file: &FileHeader) -> bool {
+    let has_version = |bytes: &[u8]| {
+        let mut entries = [b"\xa7version\x02", b"\xa7version\x03"].into_iter();
+        entries.any(|entry| bytes.ends_with(entry) || bytes.get(1..).is_some_and(|rest| rest.starts_with(entry)))
+    };
+    file.name != TREE && starts_like_tree(file) && MappedFile::open(&file.path).is_ok_and(|own| has_version(&own.bytes))
+}
+
 fn find(folder: &Folder) -> Vec<PathBuf> {
     let is_step = folder.files.iter().any(is_tree_file)
         || (!is_tree(&folder.path) && folder.folders.iter().any(|array| paths::name(array).starts_with("target.")))
         || steps::is_through_orbax(&folder.path);
-    if is_step || steps::is_run(folder) { vec![folder.path.clone()] } else { Vec::new() }
+    if is_step || steps::is_run(folder) {
+        return vec![folder.path.clone()];
+    }
+    folder.files.iter().filter(|file| is_lone_tree(file)).map(|file| file.path.clone()).collect()
 }
 
 fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
     let folder = if path.is_dir() { path.to_owned() } else { paths::parent(path) };
+    if path.is_file() && !path.ends_with(TREE) {
+        return fill(Checkpoint::new(path, Format::T5x, vec![folder]), path);
+    }
     let mut checkpoint = steps::choose(&folder, options.step)?;
     let (tree, item) = (checkpoint.path.join(TREE), checkpoint.path.join(ORBAX_ITEM));
     if !paths::is_present(&tree) && item.is_dir() {
@@ -70,7 +86,11 @@ fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
             "the file that lists this step's tensors is missing; copy the whole checkpoint",
         ));
     }
-    let (version, tensors) = MappedFile::open(&tree)?.parse(|file| list(file, &checkpoint.path))?;
+    fill(checkpoint, &tree)
+}
+
+fn fill(mut checkpoint: Checkpoint, tree: &Path) -> Result<Checkpoint> {
+    let (version, tensors) = MappedFile::open(tree)?.parse(|file| list(file, &paths::parent(tree)))?;
     checkpoint.tensors = tensors;
     checkpoint.variant = format!("version {version}");
     if let Some(compression) = settle_types(&mut checkpoint.tensors, version) {
@@ -91,6 +111,19 @@ pub fn describe(checkpoint: &mut Checkpoint) {
     }
     checkpoint.load_gin_settings();
     model_info::add_partitions(checkpoint);
+    if checkpoint.settings.gin.as_ref().is_some_and(is_only_pretrained) {
+        checkpoint.notes.push(Diagnostic::note(
+            "config.gin names only span corruption, so this model was only pre-trained: it fills in <extra_id_0>, and \
+             will not follow instructions until it is fine-tuned",
+        ));
+    }
+}
+
+/// Training on from the run sets `total_steps` anew, and leaves the name of the task.
+fn is_only_pretrained(gin: &Gin) -> bool {
+    let task = gin.get_in("train", "DatasetConfig.mixture_or_task_name").or(gin.get("MIXTURE_OR_TASK_NAME"));
+    matches!(task, Some(gin::Value::Text(name)) if name.contains("span_corruption"))
+        && gin.get("train.total_steps").is_none_or(|steps| gin.get("TRAIN_STEPS") == Some(steps))
 }
 
 fn is_parameter(tensor: &StoredTensor) -> bool {

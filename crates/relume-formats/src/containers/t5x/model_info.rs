@@ -8,6 +8,7 @@ use relume_diagnostic::{At, Diagnostic, Result, message};
 use relume_tensor::element_count;
 
 use crate::containers::Manifest;
+use crate::containers::unsupported::TENSORFLOW;
 use crate::encodings::tree;
 use crate::error::Parsed;
 use crate::files::paths;
@@ -69,6 +70,8 @@ fn parse(path: &Path, text: &str) -> Parsed<Vec<StoredTensor>> {
                 return Err(format!("line {number} gives {total:?} parameters, but the lines above list {elements}"));
             }
             is_past_total = true;
+        } else if is_variable(line) && line.contains(" slice_size ") {
+            return Err(format!("Mesh TensorFlow wrote it, so {TENSORFLOW}"));
         } else if is_variable(line) {
             let entry = Entry::parse(line).ok_or_else(|| format!("line {number} is cut short or damaged"))?;
             let is_state = is_past_total || entry.name == "step" || entry.name.starts_with("param_states/");

@@ -36,7 +36,7 @@ struct Stack<B: Backend> {
 impl<B: Backend> Decoder<B> for Stack<B> {
     fn forward(&self, b: &B, pass: &mut Pass<'_, B>, s: &mut Scratch<B>) {
         for (rotary, angles) in self.rotaries.iter().zip(&mut s.angles) {
-            rotary.write_angles(b, pass.spans, pass.is_long, angles);
+            rotary.write_angles(b, pass.spans, pass.lengths, angles);
         }
         b.scale(self.embedding_scale, &mut s.stream);
         self.layers.iter().for_each(|layer| layer.forward(b, pass, s));

@@ -1,4 +1,4 @@
-//! T5 for T5X and for transformers.
+//! T5 for T5X, transformers and llama.cpp.
 
 use relume_compute::Activation;
 use relume_diagnostic::{Diagnostic, Result};
@@ -23,12 +23,13 @@ pub fn lay_out(
     settle_head(c, from, extras)?;
     let origin = match target.format {
         Format::Safetensors => for_transformers(c, from, extras)?,
+        Format::Gguf => for_gguf(c, extras),
         _ => for_t5x(c, from, target, extras)?,
     };
     Ok(naming::parameters(origin, c))
 }
 
-/// Both frameworks scale the head's input exactly when it is tied, so any other combination is brought to that.
+/// T5X and transformers scale the head's input exactly when it is tied, so any other combination is brought to that.
 fn settle_head(c: &mut Config, from: &mut ParameterReader<'_>, extras: &mut Extras) -> Result<()> {
     if c.decoder_layers > 0 && c.scale_output && !c.tied {
         let (head, embedding) = (from.get("head")?, from.get("embedding")?);
@@ -76,6 +77,27 @@ fn for_transformers(c: &Config, from: &ParameterReader<'_>, extras: &mut Extras)
     });
     add_transformers_files(config, &c.end_tokens, from.source, extras);
     Ok(Origin::Torch { embedding: "shared.weight" })
+}
+
+fn for_gguf(c: &Config, extras: &mut Extras) -> Origin {
+    let architecture = if c.decoder_layers == 0 { "t5encoder" } else { "t5" };
+    let mut keys = json!({
+        "vocab_size": c.vocabulary, "context_length": c.context, "embedding_length": c.width,
+        "feed_forward_length": c.hidden, "block_count": c.encoder_layers, "attention.head_count": c.heads,
+        "attention.key_length": c.head_size, "attention.value_length": c.head_size,
+        "attention.layer_norm_epsilon": decimal(c.epsilon), "attention.layer_norm_rms_epsilon": decimal(c.epsilon),
+        "attention.relative_buckets_count": c.buckets, "decoder_start_token_id": c.start_token,
+        "logit_scale": if c.scale_output { (c.width as f64).sqrt().recip() } else { 1.0 },
+    });
+    if c.decoder_layers > 0 {
+        keys["decoder_block_count"] = c.decoder_layers.into();
+        let caveat = "llama.cpp does not scale a tied head's input, so only its greedy answers will be the same";
+        extras.notes.extend(c.scale_output.then(|| Diagnostic::note(caveat)));
+    }
+    extras.header.insert("general.architecture".into(), architecture.into());
+    let keys = keys.as_object().into_iter().flatten();
+    extras.header.extend(keys.map(|(key, value)| (format!("{architecture}.{key}"), value.clone())));
+    Origin::Gguf
 }
 
 fn for_t5x(c: &Config, from: &ParameterReader<'_>, target: Target<'_>, extras: &mut Extras) -> Result<Origin> {

@@ -1,6 +1,6 @@
 //! A fresh T5, with T5X's initialisers.
 
-use relume_diagnostic::Result;
+use relume_diagnostic::{Diagnostic, Result};
 use relume_formats::Checkpoint;
 use relume_formats::gin::Value;
 
@@ -9,7 +9,20 @@ use super::gin;
 use super::infer::{self, Sizes};
 use super::naming::{self, Origin, T5xLayout};
 use crate::contract::Initialiser::{self, Constant, Normal, TruncatedNormal, Uniform};
-use crate::contract::{ConfigBuilder, Naming, Parameter, SettingsFile, model_type};
+use crate::contract::{ConfigBuilder, Naming, Parameter, SettingsFile, check, model_type};
+
+/// With all of these at hand, an included file that is not found can only be about the run.
+const SHAPING: [&str; 9] = [
+    "vocab_size",
+    "emb_dim",
+    "num_heads",
+    "head_dim",
+    "mlp_dim",
+    "num_encoder_layers",
+    "num_decoder_layers",
+    "mlp_activations",
+    "logits_via_embedding",
+];
 
 /// From `config.json` or `config.gin` alone. `None` if neither is a T5's.
 pub fn config(source: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Option<Result<Config>> {
@@ -27,20 +40,23 @@ pub fn config(source: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Option<Re
 }
 
 fn of_gin(gin: &relume_formats::gin::Gin) -> Result<Sizes> {
+    if let Some(lost) = gin.includes().first() {
+        let remedy = "run this from the folder that the path starts at, such as a clone of T5X, or put the file there";
+        let is_whole = SHAPING.iter().all(|option| gin.get(&format!("T5Config.{option}")).is_some());
+        check(is_whole, Diagnostic::file(format!("it includes {lost:?}, which is not found")).remedy(remedy))?;
+    }
     let size = |option: &str, default: Option<usize>| match gin.get(&format!("T5Config.{option}")) {
         Some(&Value::Int(size)) => usize::try_from(size).map_err(|_| format!("T5Config.{option} is negative")),
         Some(other) => Err(format!("T5Config.{option} is {other}, and must be a number")),
         None => default.ok_or_else(|| format!("T5Config.{option} is missing")),
     };
-    // An included file may hold any size, so none has a default then.
-    let or = |default| gin.includes().is_empty().then_some(default);
     Ok(Sizes {
         vocabulary: size("vocab_size", None)?,
-        width: size("emb_dim", or(512))?,
-        heads: size("num_heads", or(8))?,
-        head_size: size("head_dim", or(64))?,
-        hidden: size("mlp_dim", or(2048))?,
-        layers: [size("num_encoder_layers", or(6))?, size("num_decoder_layers", or(6))?],
+        width: size("emb_dim", Some(512))?,
+        heads: size("num_heads", Some(8))?,
+        head_size: size("head_dim", Some(64))?,
+        hidden: size("mlp_dim", Some(2048))?,
+        layers: [size("num_encoder_layers", Some(6))?, size("num_decoder_layers", Some(6))?],
         buckets: 32,
         is_gated: false,
         tied: gin.get("T5Config.logits_via_embedding") == Some(&Value::Bool(true)),

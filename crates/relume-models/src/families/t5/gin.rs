@@ -131,7 +131,7 @@ network.T5Config.dropout_rate = %DROPOUT_RATE
 network.T5Config.dtype = 'float32'
 ";
 
-/// The model's part of a run's file. `vocabulary` is a SentencePiece file, and the sentinels that follow its pieces.
+/// The model's part of a run's file. `vocabulary` is a SentencePiece file, or "" for bytes, and the sentinels after it.
 pub fn write(c: &Config, layout: T5xLayout, vocabulary: Option<(&str, usize)>, dropout: f64) -> Result<String> {
     let sizes = [c.vocabulary, c.width, c.heads, c.head_size, c.hidden, c.encoder_layers, c.decoder_layers];
     let mut options: Vec<_> = SIZES.iter().zip(sizes).map(|((_, option), size)| format!("{option} = {size}")).collect();
@@ -160,7 +160,9 @@ pub fn choices(c: &Config, vocabulary: Option<(&str, usize)>) -> Result<String> 
     let activations = c.activations.iter().map(activation).collect::<Result<Vec<_>>>()?;
     let comma = if activations.len() == 1 { "," } else { "" };
     let mut text = format!("network.T5Config.mlp_activations = ({}{comma})\n", activations.join(", "));
-    if let Some((file, extra_ids)) = vocabulary {
+    if vocabulary.is_some_and(|(file, _)| file.is_empty()) {
+        text += "\nVOCABULARY = @seqio.ByteVocabulary()\n";
+    } else if let Some((file, extra_ids)) = vocabulary {
         text += &format!("\nseqio.SentencePieceVocabulary.sentencepiece_model_file = '{file}'\n");
         text += &format!("seqio.SentencePieceVocabulary.extra_ids = {extra_ids}\n");
     }

@@ -1,4 +1,4 @@
-//! Works out T5's config: sizes from the shapes, and the rest from `config.gin` or `config.json`.
+//! Works out T5's config: sizes from the shapes, and the rest from `config.gin`, `config.json` or a GGUF's header.
 
 use relume_compute::Activation;
 use relume_diagnostic::{Diagnostic, Result};
@@ -7,7 +7,7 @@ use relume_formats::Checkpoint;
 use super::config::Side;
 use super::gin;
 use super::naming::{Key, Origin};
-use crate::contract::{ConfigBuilder, SettingsFile, check_causal};
+use crate::contract::{ConfigBuilder, SettingsFile, check, check_causal, decimal, model_type};
 use crate::layers::activation::Named;
 
 /// Relative positions set no limit of their own. This one keeps a stray file from attending for hours.
@@ -47,6 +47,7 @@ pub fn from_shapes(origin: Origin, checkpoint: &Checkpoint, builder: &mut Config
     if is_t5x {
         gin::check_network(checkpoint.settings.gin.as_ref())?;
     }
+    check_kind(origin, checkpoint)?;
     let (vocabulary, width) = sizes(Key::Embedding)?;
     let (heads, buckets) = sizes(Key::PositionBias(Side::Encoder, bias_per_layer.then_some(0)))?;
     let (joined, _) = sizes(Key::Matrix(first, 0, "query"))?;
@@ -55,6 +56,22 @@ pub fn from_shapes(origin: Origin, checkpoint: &Checkpoint, builder: &mut Config
     let (head_size, tied) = (joined / heads.max(1), !has(Key::Head));
     let sizes = Sizes { vocabulary, width, heads, head_size, hidden, layers, buckets, is_gated, tied, bias_per_layer };
     complete(sizes, is_t5x, checkpoint, builder)
+}
+
+/// Other types keep most of T5's names, and would otherwise be refused for a parameter that they lack.
+fn check_kind(origin: Origin, checkpoint: &Checkpoint) -> Result<()> {
+    let kind = model_type(checkpoint).filter(|_| matches!(origin, Origin::Torch { .. } | Origin::Flax));
+    if let Some(kind) = kind.filter(|kind| !["t5", "mt5", "umt5"].contains(kind)) {
+        return Err(format!(
+            "config.json describes a {kind:?} model, which relume does not implement with tensors named like a T5's"
+        )
+        .into());
+    }
+    let is_long = |name: &str| ["LocalSelfAttention", "TransientGlobal"].iter().any(|part| name.contains(part));
+    check(
+        !checkpoint.parameters().any(|tensor| is_long(&tensor.name)),
+        "it is a LongT5, which relume does not implement",
+    )
 }
 
 /// Adds what the side files say.
@@ -80,14 +97,19 @@ pub fn complete(sizes: Sizes, is_t5x: bool, checkpoint: &Checkpoint, builder: &m
     builder.set("end_tokens", [1]);
     builder.set("extra_ids", ());
 
+    let usual = if is_gated { &[Activation::GeluTanh, Activation::Identity][..] } else { &[Activation::Relu] };
+    let usual: Vec<_> = usual.iter().copied().map(Named).collect();
+    if checkpoint.settings.header.is_some() {
+        // llama.cpp has no others.
+        builder.set("activations", usual);
+        return read_gguf(checkpoint, &sizes, builder);
+    }
     let json = SettingsFile::config_json(checkpoint);
     let activations = match &checkpoint.settings.gin {
         Some(bindings) if is_t5x => gin::read(bindings, decoder_layers > 0, builder),
-        _ if json.exists() && !is_t5x => read_json(json, checkpoint, decoder_layers > 0, tied, builder)?,
+        _ if json.exists() && !is_t5x => read_json(json, checkpoint, &sizes, builder)?,
         _ => None,
     };
-    let usual = if is_gated { &[Activation::GeluTanh, Activation::Identity][..] } else { &[Activation::Relu] };
-    let usual: Vec<_> = usual.iter().copied().map(Named).collect();
     match activations {
         Some(activations) => builder.accept("activations", activations),
         None => builder.assume("activations", usual, "as is usual for these shapes; no config says"),
@@ -102,16 +124,11 @@ pub fn complete(sizes: Sizes, is_t5x: bool, checkpoint: &Checkpoint, builder: &m
 fn read_json(
     json: SettingsFile<'_>,
     checkpoint: &Checkpoint,
-    has_decoder: bool,
-    lacks_head: bool,
+    found: &Sizes,
     builder: &mut ConfigBuilder,
 ) -> Result<Option<Result<Vec<Named>>>> {
+    let (has_decoder, lacks_head) = (found.layers[1] > 0, found.tied);
     let model_type: String = json.get("model_type")?.unwrap_or_else(|| "t5".into());
-    if !["t5", "mt5", "umt5"].contains(&&*model_type) {
-        return Err(
-            format!("config.json describes a {model_type:?} model, but the tensors are named like a T5's").into()
-        );
-    }
     let sizes = [
         ("vocabulary", "vocab_size"),
         ("width", "d_model"),
@@ -156,11 +173,49 @@ fn read_json(
     let default = if model_type == "t5" { "relu" } else { "gated-gelu" };
     let projection: String = json.get("feed_forward_proj")?.unwrap_or_else(|| default.into());
     let gate = projection.strip_prefix("gated-");
-    let is_gated = json.get("is_gated_act")?.unwrap_or(gate.is_some());
+    // Where the two keys disagree, transformers' versions differ in which counts, and the tensors tell which did.
+    let is_gated = match json.get::<bool>("is_gated_act")? {
+        Some(stated) if stated != gate.is_some() && !checkpoint.tensors.is_empty() => found.is_gated,
+        stated => stated.unwrap_or(gate.is_some()),
+    };
     let implied = if projection == "gated-gelu" { "gelu_new" } else { gate.unwrap_or(&projection) };
     let name: String = json.get("dense_act_fn")?.unwrap_or_else(|| implied.into());
     let first = Named::parse(&name, Activation::GeluErf, json.name);
     Ok(Some(first.map(|first| [first].into_iter().chain(is_gated.then_some(Named(Activation::Identity))).collect())))
+}
+
+fn read_gguf(checkpoint: &Checkpoint, found: &Sizes, builder: &mut ConfigBuilder<'_>) -> Result<()> {
+    let whole = SettingsFile::new("the GGUF header", checkpoint.settings.header.as_ref());
+    let prefix = format!("{}.", model_type(checkpoint).unwrap_or_default());
+    let header = whole.with_prefix(&prefix);
+    for (field, key) in
+        [("width", "embedding_length"), ("heads", "attention.head_count"), ("encoder_layers", "block_count")]
+    {
+        builder.compare(field, header.name, key, header.get::<usize>(key)?);
+    }
+    if prefix == "t5." {
+        let layers = header.get::<usize>("decoder_block_count")?;
+        builder.compare("decoder_layers", header.name, "decoder_block_count", layers);
+    }
+    if let Some(epsilon) = header.any(&["attention.layer_norm_rms_epsilon", "attention.layer_norm_epsilon"])? {
+        builder.set("epsilon", decimal(epsilon));
+    }
+    builder.set("context", header.get::<usize>("context_length")?.map_or(CONTEXT, |stated| stated.max(CONTEXT)));
+    builder.set("start_token", header.get::<u32>("decoder_start_token_id")?.unwrap_or(0));
+    builder.set("end_tokens", whole.tokens("tokenizer.ggml.eos_token_id")?.unwrap_or(vec![1]));
+    match header.get::<f32>("logit_scale")? {
+        Some(scale) => {
+            let is_usual = scale == 1.0 || (scale * (found.width as f32).sqrt() - 1.0).abs() < 1e-5;
+            let refusal = format!("{} sets logit_scale = {scale}, which no T5 has", header.name);
+            builder.accept("scale_output", check(is_usual, refusal).map(|()| scale != 1.0));
+        }
+        // llama.cpp's converter keeps a tied head if the source stored a copy.
+        None if !found.tied && !found.is_gated => {
+            builder.assume("scale_output", true, "as T5 1.0 has it; the GGUF header does not say");
+        }
+        None => {}
+    }
+    Ok(())
 }
 
 fn is_from_transformers_5(json: SettingsFile<'_>) -> Result<bool> {

@@ -1,4 +1,4 @@
-//! T5: 1.0, 1.1 and Flan, mT5, umT5, and their encoders alone.
+//! T5: 1.0, 1.1 and Flan, mT5, umT5, ByT5, and their encoders alone.
 
 mod config;
 mod export;
@@ -40,7 +40,7 @@ impl Family for Config {
             usual_file: "the SentencePiece file that it was trained with (usually spiece.model), or its hub model's name,",
             ..Vocabulary::PLAIN
         },
-        formats: &[Format::T5x, Format::Safetensors, Format::Orbax],
+        formats: &[Format::T5x, Format::Safetensors, Format::Orbax, Format::Gguf],
         ..Info::LANGUAGE_MODEL
     };
 

@@ -1,9 +1,9 @@
-//! T5's parameters, and where T5X and transformers keep them.
+//! T5's parameters, and where T5X, transformers and llama.cpp keep them.
 
 use relume_formats::Checkpoint;
 
 use super::config::{Config, Side};
-use crate::contract::{Naming, Role, Stored, count_layers, shape_of};
+use crate::contract::{Naming, Role, Stored, count_layers, model_type, shape_of};
 
 impl Side {
     /// The blocks of a layer, in order: our name, T5X's, that of its norm in T5X, and transformers'.
@@ -48,6 +48,8 @@ pub enum Origin {
     },
     /// transformers on Flax.
     Flax,
+    /// llama.cpp. An MLP's first matrix is `ffn_gate` only if it has two.
+    Gguf,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,6 +71,8 @@ impl Origin {
         if has("encoder.block.") {
             let embedding = TORCH_EMBEDDINGS.into_iter().find(|name| checkpoint.get(name).is_some());
             return Some(Self::Torch { embedding: embedding.unwrap_or(TORCH_EMBEDDINGS[0]) });
+        } else if has("enc.blk.") && matches!(model_type(checkpoint), Some("t5" | "t5encoder")) {
+            return Some(Self::Gguf);
         } else if has("encoder/block/") {
             return Some(Self::Flax);
         } else if !has("target/encoder/") || !(has("target/token_embedder/") || has("target/encoder/encoder_norm/")) {
@@ -92,6 +96,7 @@ impl Origin {
             Self::T5x(layout) => format!("target/{}", layout.path(key)),
             Self::Torch { embedding } if matches!(key, Key::Embedding) => embedding.into(),
             Self::Torch { .. } => format!("{}.weight", transformers_module(key)),
+            Self::Gguf => format!("{}.weight", gguf_module(key)),
             Self::Flax => {
                 let leaf = match key {
                     Key::Embedding | Key::PositionBias(..) => "embedding",
@@ -106,7 +111,7 @@ impl Origin {
     /// Our matrices are `[outputs, inputs]`, and our position bias `[heads, buckets]`.
     fn is_transposed(self, key: Key<'_>) -> bool {
         match key {
-            Key::Head | Key::Matrix(..) => !matches!(self, Self::Torch { .. }),
+            Key::Head | Key::Matrix(..) => !matches!(self, Self::Torch { .. } | Self::Gguf),
             Key::PositionBias(..) => !matches!(self, Self::T5x(_)),
             _ => false,
         }
@@ -143,6 +148,7 @@ impl Origin {
             }
             Self::T5x(_) => count_layers(checkpoint, &format!("target/{side}/layers_")),
             Self::Torch { .. } => count_layers(checkpoint, &format!("{side}.block.")),
+            Self::Gguf => count_layers(checkpoint, &format!("{}.blk.", &side[..3])),
             Self::Flax => count_layers(checkpoint, &format!("{side}/block/")),
         }
     }
@@ -206,6 +212,33 @@ fn transformers_module(key: Key<'_>) -> String {
     }
 }
 
+fn gguf_module(key: Key<'_>) -> String {
+    let path = |(side, index): Layer, block: usize| {
+        let kind = match side.blocks()[block][0] {
+            "attention" => "attn",
+            "cross" => "cross_attn",
+            _ => "ffn",
+        };
+        format!("{}.blk.{index}.{kind}", &side.name()[..3])
+    };
+    match key {
+        Key::Embedding => "token_embd".into(),
+        Key::Head => "output".into(),
+        Key::FinalNorm(side) => format!("{}.output_norm", &side.name()[..3]),
+        Key::PositionBias(side, index) => format!("{}_rel_b", path((side, index.unwrap_or(0)), 0)),
+        Key::Norm(layer, block) => format!("{}_norm", path(layer, block)),
+        Key::Matrix(layer, block, part) => {
+            let part = match part {
+                "wi_0" => "gate",
+                "wi" | "wi_1" => "up",
+                "wo" => "down",
+                _ => &part[..1],
+            };
+            format!("{}_{part}", path(layer, block))
+        }
+    }
+}
+
 /// The matrices that feed an MLP with so many activations.
 pub fn mlp_inputs(activations: usize) -> &'static [&'static str] {
     if activations == 1 { &["wi"] } else { &["wi_0", "wi_1"] }
@@ -251,9 +284,12 @@ pub fn enumerate(origin: Origin, c: &Config, checkpoint: &Checkpoint) -> Naming 
     let mut naming = parameters(origin, c);
     // The first releases of T5 have a position bias for cross-attention that was never used.
     let leftover = origin.name(Key::PositionBias(Side::Decoder, None));
-    naming
-        .unused
-        .push(leftover.replace("0.SelfAttention", "1.EncDecAttention").replace("0/SelfAttention", "1/EncDecAttention"));
+    let crossed = [
+        ("0.SelfAttention", "1.EncDecAttention"),
+        ("0/SelfAttention", "1/EncDecAttention"),
+        ("0.attn", "0.cross_attn"),
+    ];
+    naming.unused.push(crossed.into_iter().fold(leftover, |name, (own, cross)| name.replace(own, cross)));
     naming.unused.extend(TORCH_EMBEDDINGS.map(String::from));
     naming.shared_embedding = &TORCH_EMBEDDINGS;
     if c.tied || c.decoder_layers == 0 {

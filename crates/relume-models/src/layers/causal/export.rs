@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::config::Config;
 use super::naming::Names;
 use crate::contract::{Extras, Naming, check, decimal};
-use crate::layers::rope::{FACTOR_TENSORS, Scaling, implied_magnitude};
+use crate::layers::rope::{FACTOR_TENSORS, Scaling, YARN_KEYS, Yarn, implied_magnitude};
 
 /// The parameters under `names`, as `format` has them. IPEX-LLM fuses attention's inputs, and never ties the head.
 pub fn naming(c: &mut Config, mut names: Names, format: Format) -> Naming {
@@ -54,6 +54,9 @@ pub fn transformers_config(c: &Config, model_type: &str, epsilon_key: &str) -> V
         epsilon_key: decimal(c.epsilon),
         "rope_scaling": c.rope_scaling.as_ref().map(|scaling| rope_scaling(scaling, c.context)),
     });
+    if let Some(Scaling::Dynamic { original_context, .. }) = c.rope_scaling {
+        config["max_position_embeddings"] = original_context.into();
+    }
     if c.head_size() * c.heads != c.width {
         config["head_dim"] = c.head_size().into();
     }
@@ -93,6 +96,18 @@ fn rope_scaling(scaling: &Scaling, context: usize) -> Value {
             "rope_type": "llama3", "factor": factor, "low_freq_factor": low_freq_factor,
             "high_freq_factor": high_freq_factor, "original_max_position_embeddings": original_context,
         }),
+        Scaling::Dynamic { factor, .. } => json!({"rope_type": "dynamic", "factor": factor}),
+        Scaling::Yarn(Yarn { factor, original_context, beta_fast, beta_slow, truncate, attention_factor }) => {
+            let mut scaling = json!({
+                "rope_type": "yarn", "factor": factor, "original_max_position_embeddings": original_context,
+                "beta_fast": beta_fast, "beta_slow": beta_slow,
+            });
+            attention_factor.iter().for_each(|&own| scaling["attention_factor"] = own.into());
+            if !truncate {
+                scaling["truncate"] = false.into();
+            }
+            scaling
+        }
         // GGUF keeps Llama 3's scaling only as its result, which this states exactly.
         Scaling::Factors { factors } => longrope(factors, factors, context, 1.0),
         Scaling::Longrope { short, long, original_context, magnitude } => {
@@ -120,7 +135,19 @@ pub fn describe_for_gguf(c: &Config, architecture: &str, epsilon_key: &str, extr
         extras.tensors.push((FACTOR_TENSORS[which].into(), Tensor::from_f32(vec![factors.len()], factors)));
     };
     match c.rope_scaling {
-        None => {}
+        // GGUF has no key for dynamic NTK, which the dry run then refuses.
+        None | Some(Scaling::Dynamic { .. }) => {}
+        Some(Scaling::Yarn(Yarn { factor, original_context, beta_fast, beta_slow, attention_factor, .. })) => {
+            (keys["rope.scaling.type"], keys["rope.scaling.factor"]) = ("yarn".into(), factor.into());
+            keys["rope.scaling.original_context_length"] = original_context.into();
+            (keys[YARN_KEYS[0]], keys[YARN_KEYS[1]]) = (beta_fast.into(), beta_slow.into());
+            attention_factor.iter().for_each(|&own| keys[YARN_KEYS[2]] = own.into());
+            if [beta_fast, beta_slow] != Yarn::BETAS || attention_factor.is_some() {
+                let caveat =
+                    "llama.cpp ignores yarn's betas and attention factor in this header, and takes them as options";
+                extras.notes.push(Diagnostic::warning(caveat));
+            }
+        }
         Some(Scaling::Linear { factor }) => {
             (keys["rope.scaling.type"], keys["rope.scaling.factor"]) = ("linear".into(), factor.into());
         }

@@ -162,7 +162,9 @@ fn read_json(
         builder.require("rotary_size", rotary_size)
     }
     builder.set("rope_theta", anywhere("rope_theta")?.unwrap_or(10_000.0));
-    builder.accept("rope_scaling", Scaling::from_json(json, rope, context));
+    let scaling = Scaling::from_json(json, rope, context);
+    let context = scaling.iter().flatten().fold(context, |stated, scaling| scaling.context(stated));
+    builder.accept("rope_scaling", scaling);
     read_window(json, defaults, builder)?;
     builder.set("context", context);
     let generation = SettingsFile::new("generation_config.json", checkpoint.settings.generation.as_ref());
@@ -221,7 +223,9 @@ fn read_gguf(defaults: Defaults, checkpoint: &Checkpoint, builder: &mut ConfigBu
     let context = header.get("context_length")?.unwrap_or(defaults.context);
     builder.set("rotary_size", rotary_size);
     builder.set("rope_theta", header.get("rope.freq_base")?.unwrap_or(10_000.0));
-    builder.accept("rope_scaling", Scaling::from_gguf(header, checkpoint, rotary_size.unwrap_or(0), context));
+    let scaling = Scaling::from_gguf(header, checkpoint, rotary_size.unwrap_or(0), context);
+    let context = scaling.iter().flatten().fold(context, |stated, scaling| scaling.context(stated));
+    builder.accept("rope_scaling", scaling);
     builder.set("window", header.get::<usize>("attention.sliding_window")?.filter(|&window| window > 0));
     builder.set("window_from_layer", 0);
     builder.set("context", context);

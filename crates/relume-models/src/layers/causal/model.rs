@@ -56,13 +56,17 @@ struct Stack<B: Backend, L> {
 
 impl<B: Backend, L: Layer<B>> Decoder<B> for Stack<B, L> {
     fn forward(&self, b: &B, pass: &mut Pass<'_, B>, s: &mut Scratch<B>) {
-        self.rotary.write_angles(b, pass.spans, pass.is_long, &mut s.angles[0]);
+        self.rotary.write_angles(b, pass.spans, pass.lengths, &mut s.angles[0]);
         self.layers.iter().for_each(|layer| layer.forward(b, pass, s));
         b.norm(&self.norm, &s.stream, &mut s.normed);
     }
 
     fn long_after(&self) -> Option<usize> {
         self.rotary.long_after
+    }
+
+    fn starts_alike(&self, a: usize, b: usize) -> bool {
+        self.rotary.turns_alike(a, b)
     }
 }
 
