@@ -38,7 +38,7 @@ fn main() {
         }
     }
     for compact in [false, true] {
-        for (rows, keys) in [(1, 128), (1, 2048), (128, 128), (544, 544)] {
+        for (rows, keys) in [(1, 128), (1, 2048), (128, 128), (544, 544), (96, 7000)] {
             bench.attention(compact, rows, keys);
         }
     }
@@ -115,7 +115,7 @@ impl Bench {
     }
 
     fn attention(&self, compact: bool, rows: usize, keys: usize) {
-        let name = format!("attention {} rows={rows} keys={keys}", if compact { "f16" } else { "f32" });
+        let name = format!("attention {} rows={rows} keys={keys}", if compact { "i16" } else { "f32" });
         if !self.wants(&name) {
             return;
         }

@@ -159,7 +159,7 @@ pub struct CacheShape {
     pub heads: usize,
     /// The width of a head.
     pub head_size: usize,
-    /// Whether the model is quantised, so that f16 will do.
+    /// Whether the model is quantised, so that sixteen bits will do.
     pub compact: bool,
 }
 

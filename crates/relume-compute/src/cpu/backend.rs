@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use half::f16;
 use relume_tensor::Tensor;
 
 use super::cache::Cache;
@@ -168,11 +167,7 @@ impl Backend for Cpu {
 
     fn append_kv(&self, x: &Buffer, spans: &[Span], cache: &mut Cache, layer: usize) {
         let _timer = self.time(|| Work::rows("append_kv", x.rows));
-        let workers = &mut self.engine().workers;
-        match cache.shape.compact {
-            true => dispatch!(self.kernels, s => cache.append_kv::<_, f16>(s, workers, x, spans, layer)),
-            false => dispatch!(self.kernels, s => cache.append_kv::<_, f32>(s, workers, x, spans, layer)),
-        }
+        dispatch!(self.kernels, s => attention::append_kv(s, &mut self.engine().workers, x, spans, cache, layer));
     }
 
     fn attend(
@@ -187,8 +182,8 @@ impl Backend for Cpu {
         let _timer = self.time(|| Work::attention(attention, spans, cache.shape));
         let (engine, layer) = (&mut *self.engine(), attention::Layer { attention, cache, layer });
         match cache.shape.compact {
-            true => dispatch!(self.kernels, s => layer.attend::<_, f16>(s, engine, x, spans, out)),
-            false => dispatch!(self.kernels, s => layer.attend::<_, f32>(s, engine, x, spans, out)),
+            true => dispatch!(self.kernels, s => layer.attend::<_, true>(s, engine, x, spans, out)),
+            false => dispatch!(self.kernels, s => layer.attend::<_, false>(s, engine, x, spans, out)),
         }
     }
 

@@ -1,37 +1,30 @@
-//! Keys and values, stored as panels so that both products of attention run on the float micro-kernel.
+//! Keys and values, stored as panels so that both products of attention run on the micro-kernels of matrices.
 //!
 //! A block is `[layer][head][keys, values]`. A panel of keys is sixteen positions deep in the head's columns; a panel
-//! of values is sixteen of its columns, deep in the positions.
+//! of values is sixteen of its columns, deep in the positions. In a compact cache a lane has two integers, and a panel
+//! of keys ends with the scales of its keys and of its values.
 //!
 //! A slot is a run of blocks. It writes only to the last, and shares the others with its forks.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use half::f16;
-
-use super::Workers;
-use super::float::Element;
-use super::memory::{Buffer, Pages};
-use super::simd::{LANES, Simd, kernel};
+use super::memory::Pages;
+use super::simd::LANES;
 use crate::{CacheShape, Capacity, Error, Result, Span};
 
-/// A type that a cache is kept in.
-pub trait Cached: Element {
-    fn narrow<S: Simd>(s: S, v: S::F, to: &mut [Self; LANES]);
-}
+/// Sixteen floats, or sixteen pairs of integers.
+pub type Vector = [f32; LANES];
 
-impl Cached for f32 {
-    #[inline(always)]
-    fn narrow<S: Simd>(s: S, v: S::F, to: &mut [Self; LANES]) {
-        s.store(v, to);
+impl CacheShape {
+    /// The lanes that so many numbers take.
+    pub(super) fn depth(self, numbers: usize) -> usize {
+        if self.compact { numbers.div_ceil(2) } else { numbers }
     }
-}
 
-impl Cached for f16 {
-    #[inline(always)]
-    fn narrow<S: Simd>(s: S, v: S::F, to: &mut [Self; LANES]) {
-        s.store_f16(v, to);
+    /// The vectors of a panel of keys.
+    pub(super) fn key_panel(self) -> usize {
+        self.depth(self.head_size) + if self.compact { 2 } else { 0 }
     }
 }
 
@@ -39,7 +32,6 @@ impl Cached for f16 {
 const MIN_SHARED: usize = 128;
 
 pub struct Cache {
-    /// `compact` means f16.
     pub(super) shape: CacheShape,
     slots: Vec<Option<Slot>>,
 }
@@ -71,11 +63,15 @@ struct Geometry {
 
 impl Geometry {
     fn key_vectors(self) -> usize {
-        self.capacity / LANES * self.shape.head_size
+        self.capacity / LANES * self.shape.key_panel()
+    }
+
+    fn value_stride(self) -> usize {
+        self.shape.depth(self.capacity)
     }
 
     fn head_vectors(self) -> usize {
-        self.key_vectors() + self.shape.head_size.div_ceil(LANES) * self.capacity
+        self.key_vectors() + self.shape.head_size.div_ceil(LANES) * self.value_stride()
     }
 
     fn head(self, layer: usize, head: usize) -> Range<usize> {
@@ -83,20 +79,17 @@ impl Geometry {
         start..start + self.head_vectors()
     }
 
-    fn vector_bytes(self) -> usize {
-        LANES * if self.shape.compact { size_of::<f16>() } else { size_of::<f32>() }
-    }
-
-    /// The runs of bytes that hold so many `positions`, from the start of the panel at `first`.
+    /// The runs of vectors that hold so many `positions`, from the start of the panel at `first`.
     fn runs(self, first: usize, positions: usize) -> impl Iterator<Item = Range<usize>> {
-        let CacheShape { layers, heads, head_size, .. } = self.shape;
+        let shape = self.shape;
         let of_head = move |start: usize| {
-            let keys = (first / LANES * head_size, positions.div_ceil(LANES) * head_size);
-            let values = (0..head_size.div_ceil(LANES)).map(move |panel| self.key_vectors() + panel * self.capacity);
-            let runs = [keys].into_iter().chain(values.map(move |at| (at + first, positions)));
-            runs.map(move |(at, len)| (start + at) * self.vector_bytes()..(start + at + len) * self.vector_bytes())
+            let keys = (first / LANES * shape.key_panel(), positions.div_ceil(LANES) * shape.key_panel());
+            let values = (0..shape.head_size.div_ceil(LANES)).map(move |panel| {
+                (self.key_vectors() + panel * self.value_stride() + shape.depth(first), shape.depth(positions))
+            });
+            [keys].into_iter().chain(values).map(move |(at, len)| start + at..start + at + len)
         };
-        (0..layers * heads).flat_map(move |head| of_head(head * self.head_vectors()))
+        (0..shape.layers * shape.heads).flat_map(move |head| of_head(head * self.head_vectors()))
     }
 }
 
@@ -108,7 +101,7 @@ impl Block {
             return Ok(Self { start, ..spare });
         }
         let geometry = Geometry { shape, capacity: possible.max(1).next_multiple_of(LANES) };
-        let bytes = [shape.layers, shape.heads, geometry.vector_bytes()]
+        let bytes = [shape.layers, shape.heads, size_of::<Vector>()]
             .into_iter()
             .try_fold(geometry.head_vectors(), usize::checked_mul)
             .ok_or(Error::OutOfMemory(usize::MAX))?;
@@ -126,7 +119,7 @@ impl Block {
         assert!(end <= self.end().min(other.end()));
         let [to, from] = [&*self, other].map(|block| block.geometry.runs(first - block.start, positions));
         for (to, from) in to.zip(from) {
-            self.pages.get_mut::<u8>()[to].copy_from_slice(&other.pages.get()[from]);
+            self.pages.get_mut::<Vector>()[to].copy_from_slice(&other.pages.get()[from]);
         }
         self.touched = self.touched.max(end - self.start);
     }
@@ -162,11 +155,11 @@ impl Slot {
     }
 }
 
-/// One head of one layer, within one block.
-pub struct Head<'a, E> {
+/// One head of one layer, within one block: `V` is a slice of vectors.
+pub struct Head<V> {
     /// From the first of `positions` on.
-    pub keys: &'a [[E; LANES]],
-    pub values: &'a [[E; LANES]],
+    pub keys: V,
+    pub values: V,
     /// The stride of the values' panels.
     pub stride: usize,
     pub positions: Range<usize>,
@@ -216,100 +209,44 @@ impl Cache {
         self.slots.iter().flatten().map(|slot| slot.own.touched + slot.shared.iter().map(share).sum::<usize>()).sum()
     }
 
-    /// The positions that a slot has room for.
-    pub(super) fn capacity(&self, slot: usize) -> usize {
-        self.slot(slot).own.end()
-    }
-
     /// A head's part of each block that has some of `positions`, which start with a panel.
-    pub(super) fn head<E: Cached>(
+    pub(super) fn head(
         &self,
         slot: usize,
         layer: usize,
         head: usize,
         positions: Range<usize>,
-    ) -> impl Iterator<Item = Head<'_, E>> + Clone {
+    ) -> impl Iterator<Item = Head<&[Vector]>> + Clone {
         self.slot(slot).blocks().filter_map(move |(Block { pages, geometry, start, .. }, end)| {
             let positions = positions.start.max(*start)..positions.end.min(end);
             let skipped = (!positions.is_empty()).then(|| positions.start - start)?;
             let (keys, values) = pages.get()[geometry.head(layer, head)].split_at(geometry.key_vectors());
-            let (keys, values) = (&keys[skipped / LANES * geometry.shape.head_size..], &values[skipped..]);
-            Some(Head { keys, values, stride: geometry.capacity, positions })
+            Some(Head {
+                keys: &keys[skipped / LANES * self.shape.key_panel()..],
+                values: &values[self.shape.depth(skipped)..],
+                stride: geometry.value_stride(),
+                positions,
+            })
         })
     }
 
-    pub(super) fn append_kv<S: Simd, E: Cached>(
-        &mut self,
-        s: S,
-        workers: &mut Workers,
-        x: &Buffer,
-        spans: &[Span],
-        layer: usize,
-    ) {
-        let CacheShape { heads, head_size, .. } = self.shape;
-        assert!(spans.iter().enumerate().all(|(i, span)| spans[..i].iter().all(|other| other.slot != span.slot)));
-        for span in spans {
-            let Slot { own, length, .. } = self.slots[span.slot].as_mut().expect("the slot was reserved");
-            *length = span.position + span.rows;
-            assert!(own.start <= span.position && *length <= own.end());
-            own.touched = own.touched.max(*length - own.start);
-        }
-        let cache = &*self;
-        // A key's columns are a cache line each, and most are misses.
-        workers.run(spans.len() * heads, 64 * x.rows * heads * head_size, |task, _| {
-            let (span, head) = (&spans[task / heads], task % heads);
-            let first_row: usize = spans[..task / heads].iter().map(|span| span.rows).sum();
-            let Block { pages, geometry, start, .. } = &cache.slot(span.slot).own;
-            let first = span.position - start;
-            // SAFETY: `self` is borrowed mutably, the slots differ, and each task has one head of one of them.
-            let memory = unsafe { pages.part_mut::<[E; LANES]>(geometry.head(layer, head)) };
-            let (keys, values) = memory.split_at_mut(geometry.key_vectors());
-            let key_column = x.width - (2 * heads - head) * head_size;
-            let key = move |row: usize| &x.row(first_row + row)[key_column..][..head_size];
-            kernel!(s, {
-                let mut row = 0;
-                while row < span.rows {
-                    let position = first + row;
-                    let panel = &mut keys[position / LANES * head_size..][..head_size];
-                    if position.is_multiple_of(LANES) && row + LANES <= span.rows {
-                        write_panel(s, std::array::from_fn(|lane| key(row + lane)), panel);
-                        row += LANES;
-                    } else {
-                        write_lane(s, key(row), position % LANES, panel);
-                        row += 1;
-                    }
-                }
-                for (row, position) in (first_row..first_row + span.rows).zip(first..) {
-                    let value = &x.row(row)[key_column + heads * head_size..][..head_size];
-                    for (panel, value) in value.chunks(LANES).enumerate() {
-                        s.prefetch(value.as_ptr().wrapping_add(8 * x.width).cast());
-                        E::narrow(s, s.load_some(value, 0.0), &mut values[panel * geometry.capacity + position]);
-                    }
-                }
-            });
-        });
+    /// Makes a span's rows the last that its slot holds.
+    pub(super) fn extend(&mut self, span: &Span) {
+        let Slot { own, length, .. } = self.slots[span.slot].as_mut().expect("the slot was reserved");
+        *length = span.position + span.rows;
+        assert!(own.start <= span.position && *length <= own.end());
+        own.touched = own.touched.max(*length - own.start);
     }
-}
 
-#[inline(always)]
-fn write_panel<S: Simd, E: Cached>(s: S, keys: [&[f32]; LANES], panel: &mut [[E; LANES]]) {
-    let mut square = [s.splat(0.0); LANES];
-    for (index, columns) in panel.chunks_mut(LANES).enumerate() {
-        for lane in 0..LANES {
-            square[lane] = s.load_some(&keys[lane][index * LANES..], 0.0);
-        }
-        s.transpose(&mut square);
-        for (column, out) in square.iter().zip(columns) {
-            E::narrow(s, *column, out);
-        }
-    }
-}
-
-#[inline(always)]
-fn write_lane<S: Simd, E: Cached>(s: S, key: &[f32], lane: usize, panel: &mut [[E; LANES]]) {
-    for (key, columns) in key.chunks(LANES).zip(panel.chunks_mut(LANES)) {
-        let mut narrowed = [E::zeroed(); LANES];
-        E::narrow(s, s.load_some(key, 0.0), &mut narrowed);
-        columns.iter_mut().zip(narrowed).for_each(|(column, key)| column[lane] = key);
+    /// A head's part of the block that a slot writes to.
+    ///
+    /// # Safety
+    /// Nothing else may use that head of that slot while the result is in use.
+    #[allow(clippy::mut_from_ref)]
+    pub(super) unsafe fn head_mut(&self, slot: usize, layer: usize, head: usize) -> Head<&mut [Vector]> {
+        let own @ Block { pages, geometry, start, .. } = &self.slot(slot).own;
+        // SAFETY: the caller has it alone, and no other slot shares this block.
+        let (keys, values) = unsafe { pages.part_mut(geometry.head(layer, head)) }.split_at_mut(geometry.key_vectors());
+        Head { keys, values, stride: geometry.value_stride(), positions: *start..own.end() }
     }
 }

@@ -3,9 +3,9 @@
 use bytemuck::{Pod, cast_mut, cast_ref};
 use half::{bf16, f16};
 
-use super::fetch::{Ahead, Region};
+use super::fetch::Ahead;
 use super::simd::{LANES, Simd};
-use super::tiles::{Product, runs};
+use super::tiles::{Product, runs, turn_of};
 
 /// The inputs in one turn of the inner loop, which has one set of prefetches and counters.
 const TURN: usize = 4;
@@ -69,12 +69,6 @@ impl<'a, E> FloatProduct<'a, E> {
     pub fn dense(panels: &'a [[E; LANES]], x: &'a [f32], depth: usize) -> Self {
         Self { panels, panel_stride: depth, x, x_stride: depth, depth }
     }
-
-    /// What it reads, from this panel on.
-    pub fn region(&self, panel: usize) -> Region {
-        let whole = Region::of(self.panels, self.panel_stride).skip_panels(panel);
-        Region { bytes: self.depth * size_of::<[E; LANES]>(), ..whole }
-    }
 }
 
 impl<S: Simd, E: Element> Product<S> for FloatProduct<'_, E> {
@@ -97,13 +91,7 @@ impl<S: Simd, E: Element> Product<S> for FloatProduct<'_, E> {
         let rows: [_; T] = runs(self.x, token, self.x_stride, depth);
         for turn in 0..depth / TURN {
             ahead.fetch(panels, turn, TURN * size_of::<[E; LANES]>());
-            let (mut w, mut x) = ([&panels[0][..0]; P], [&rows[0][..0]; T]);
-            for p in 0..P {
-                w[p] = &panels[p].as_chunks::<TURN>().0[turn];
-            }
-            for t in 0..T {
-                x[t] = &rows[t].as_chunks::<TURN>().0[turn];
-            }
+            let (w, x) = (turn_of::<_, P, TURN>(panels, turn), turn_of::<_, T, TURN>(rows, turn));
             for k in 0..TURN {
                 add_input(s, w, x, k, sums);
             }

@@ -14,7 +14,7 @@ use super::integer::Operands;
 use super::layout::{Layout, Packer};
 use super::memory::{Pages, Scratch};
 use super::pack;
-use super::pairs::{self, PairProduct};
+use super::pairs::{self, NATIVE, PairProduct, WIDENED};
 use super::simd::{LANES, Simd, kernel};
 use super::tiles::{GROUP_PANELS, Pass, Product, Sums, multiply};
 
@@ -119,9 +119,9 @@ impl Matrix {
             Packed::BF16(_) => self.floats::<S, bf16>(s, x, panels, tokens, out, scratch),
             Packed::Pairs(_) => {
                 if const { S::MAY_HAVE_BF16 } && s.has_bf16() {
-                    return self.pairs::<S, true>(s, x, panels, tokens, out);
+                    return self.pairs::<S, NATIVE>(s, x, panels, tokens, out);
                 }
-                self.pairs::<S, false>(s, x, panels, tokens, out);
+                self.pairs::<S, WIDENED>(s, x, panels, tokens, out);
             }
             Packed::Integers(packer, pages) => {
                 let operands =
@@ -198,7 +198,7 @@ impl Matrix {
         }
     }
 
-    fn pairs<S: Simd, const NATIVE: bool>(
+    fn pairs<S: Simd, const KIND: u8>(
         &self,
         s: S,
         x: Input<'_>,
@@ -208,11 +208,12 @@ impl Matrix {
     ) {
         let (all, x, stride): (&[_], &[_], _) =
             (cast_slice(self.bytes()), cast_slice(x.rounded), self.inputs.div_ceil(2));
-        for (stretch, pass) in self.passes::<S, PairProduct<NATIVE>>(&panels, tokens.len(), stride) {
-            let product = PairProduct::<NATIVE> {
+        for (stretch, pass) in self.passes::<S, PairProduct<KIND>>(&panels, tokens.len(), stride) {
+            let product = PairProduct::<KIND> {
                 panels: &all[stretch.start..],
+                panel_stride: stride,
                 x: &x[stretch.start..],
-                stride,
+                x_stride: stride,
                 depth: stretch.len(),
             };
             multiply(s, product, panels.clone(), tokens.clone(), pass, out);

@@ -1,4 +1,4 @@
-//! The micro-kernel for weights and activations that are both rounded to bf16. Sums stay in f32.
+//! The micro-kernel for weights and activations of sixteen bits: bf16 with sums in f32, or integers.
 //!
 //! A lane holds two consecutive inputs, the even one in its low half.
 
@@ -7,7 +7,7 @@ use half::bf16;
 use super::fetch::Ahead;
 use super::float::Element;
 use super::simd::{LANES, Simd, kernel};
-use super::tiles::{Product, runs};
+use super::tiles::{Product, runs, turn_of};
 
 /// The pairs in one turn of the inner loop.
 const TURN: usize = 4;
@@ -48,20 +48,28 @@ pub fn pack<S: Simd, E: Element>(s: S, panel: &[[E; LANES]], out: &mut [Pairs]) 
     });
 }
 
-/// With `NATIVE`, the processor multiplies the pairs as they are. Without, they are widened in registers.
+/// bf16, multiplied as it is by the processor.
+pub const NATIVE: u8 = 0;
+/// bf16, widened in registers.
+pub const WIDENED: u8 = 1;
+/// i16. The sums are then the bits of an i32.
+pub const WORDS: u8 = 2;
+
+/// `sums[token][panel] = Σ x[token][k] · panels[panel][k]`, for the pairs `k` below `depth`.
 #[derive(Clone, Copy)]
-pub struct PairProduct<'a, const NATIVE: bool> {
+pub struct PairProduct<'a, const KIND: u8> {
     pub panels: &'a [Pairs],
+    pub panel_stride: usize,
     pub x: &'a [u32],
-    /// Of a panel, and of a row of `x`.
-    pub stride: usize,
+    pub x_stride: usize,
     pub depth: usize,
 }
 
-impl<S: Simd, const NATIVE: bool> Product<S> for PairProduct<'_, NATIVE> {
-    const PANELS: &'static [usize] = match (S::ROOMY, NATIVE) {
-        (true, true) => &[4, 4, 4, 4, 4, 4],
-        (true, false) => &[4, 4, 4, 4, 4],
+impl<S: Simd, const KIND: u8> Product<S> for PairProduct<'_, KIND> {
+    const PANELS: &'static [usize] = match (S::ROOMY, KIND) {
+        (true, WIDENED) => &[4, 4, 4, 4, 4],
+        (true, _) => &[4, 4, 4, 4, 4, 4],
+        (false, WORDS) => &[4, 2, 1, 1, 1, 1],
         (false, _) => &[2, 1, 1, 1],
     };
 
@@ -77,23 +85,43 @@ impl<S: Simd, const NATIVE: bool> Product<S> for PairProduct<'_, NATIVE> {
         ahead: &mut Ahead,
         sums: &mut [[S::F; P]; T],
     ) {
-        let panels: [_; P] = runs(self.panels, panel, self.stride, self.depth);
-        let rows: [_; T] = runs(self.x, token, self.stride, self.depth);
-        for k in 0..self.depth {
-            if k.is_multiple_of(TURN) {
-                ahead.fetch(panels, k / TURN, TURN * size_of::<Pairs>());
+        let depth = self.depth;
+        let panels: [_; P] = runs(self.panels, panel, self.panel_stride, depth);
+        let rows: [_; T] = runs(self.x, token, self.x_stride, depth);
+        for turn in 0..depth / TURN {
+            ahead.fetch(panels, turn, TURN * size_of::<Pairs>());
+            let (w, x) = (turn_of::<_, P, TURN>(panels, turn), turn_of::<_, T, TURN>(rows, turn));
+            for k in 0..TURN {
+                Self::add_pair(s, w, x, k, sums);
             }
-            let mut w = [s.splat_bits(0); P];
+        }
+        for k in depth - depth % TURN..depth {
+            Self::add_pair(s, panels, rows, k, sums);
+        }
+    }
+}
+
+impl<const KIND: u8> PairProduct<'_, KIND> {
+    #[inline(always)]
+    fn add_pair<S: Simd, const P: usize, const T: usize>(
+        s: S,
+        panels: [&[Pairs]; P],
+        rows: [&[u32]; T],
+        k: usize,
+        sums: &mut [[S::F; P]; T],
+    ) {
+        let mut w = [s.splat_bits(0); P];
+        for p in 0..P {
+            w[p] = s.load_bytes(bytemuck::cast_ref(&panels[p][k]));
+        }
+        for t in 0..T {
+            let x = s.splat_bits(rows[t][k]);
             for p in 0..P {
-                w[p] = s.load_bytes(bytemuck::cast_ref(&panels[p][k]));
-            }
-            for t in 0..T {
-                let x = s.splat_bits(rows[t][k]);
-                for p in 0..P {
-                    let sum =
-                        if NATIVE { s.dot_pairs(sums[t][p], w[p], x) } else { s.widen_pairs(sums[t][p], w[p], x) };
-                    sums[t][p] = s.as_float(s.pin(s.to_bits(sum)));
-                }
+                sums[t][p] = s.as_float(s.pin(match KIND {
+                    NATIVE => s.to_bits(s.dot_pairs(sums[t][p], w[p], x)),
+                    WIDENED => s.to_bits(s.widen_pairs(sums[t][p], w[p], x)),
+                    _ => s.dot_words(s.to_bits(sums[t][p]), w[p], x),
+                }));
             }
         }
     }

@@ -65,7 +65,7 @@ pub fn exponentiate<S: Simd>(s: S, scores: &mut [[f32; LANES]]) -> f32 {
 }
 
 #[inline(always)]
-fn largest<S: Simd>(s: S, x: &[f32]) -> f32 {
+pub fn largest<S: Simd>(s: S, x: &[f32]) -> f32 {
     // Four at a time, or each would wait for the last.
     let (fours, rest) = x.as_chunks::<{ 4 * LANES }>();
     let mut most = s.fold(rest, f32::NEG_INFINITY, s.splat(f32::NEG_INFINITY), inlined!(|most, v| s.max(v, most)));

@@ -36,6 +36,15 @@ pub fn runs<T, const N: usize>(all: &[T], first: usize, stride: usize, length: u
     runs
 }
 
+/// The `TURN` items of each run that one turn of an inner loop takes.
+#[inline(always)]
+pub fn turn_of<T, const N: usize, const TURN: usize>(mut runs: [&[T]; N], turn: usize) -> [&[T]; N] {
+    for n in 0..N {
+        runs[n] = &runs[n].as_chunks::<TURN>().0[turn];
+    }
+    runs
+}
+
 /// One sweep of tiles over a stretch of the inputs.
 #[derive(Clone, Copy)]
 pub struct Pass {

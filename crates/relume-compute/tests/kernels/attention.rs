@@ -157,6 +157,19 @@ fn forks_that_share_memory_give_the_bits_of_sequences_that_do_not() {
 }
 
 #[test]
+fn long_sequences_cross_blocks_and_forks() {
+    for (compact, mask) in [(false, Mask::Causal), (true, Mask::Causal), (true, Mask::Window(270))] {
+        let shape = CacheShape { layers: 2, heads: 1, head_size: 24, compact };
+        let (lengths, reach) = (vec![601], Some(20));
+        let scenario = Sequences { lengths, step: 173, shape, group: 2, mask, reach, scale: 0.7, soft_cap: None };
+        agree(&scenario, false, if compact { 5e-4 } else { 4e-6 });
+        for [cpu, _] in processors(false) {
+            assert!(scenario.run(cpu) == Sequences { step: 601, ..scenario.clone() }.run(cpu));
+        }
+    }
+}
+
+#[test]
 fn scores_beyond_f16_do_not_overflow() {
     let shape = CacheShape { layers: 2, heads: 1, head_size: 80, compact: true };
     let scenario = Sequences {

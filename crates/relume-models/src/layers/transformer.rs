@@ -363,7 +363,8 @@ impl<B: Backend> Session for TransformerSession<'_, B> {
 
     fn token_bytes(&self) -> usize {
         let CacheShape { layers, heads, head_size, compact } = self.model.cache;
-        2 * layers * heads * head_size * if compact { 2 } else { 4 }
+        // A compact key or value has its scale beside it.
+        2 * layers * heads * if compact { 2 * head_size + 4 } else { 4 * head_size }
     }
 
     fn cached_tokens(&self) -> usize {

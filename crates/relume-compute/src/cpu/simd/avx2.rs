@@ -172,6 +172,10 @@ impl Simd for Avx2 {
         both!(_mm256_shuffle_epi8, cast::<_, I>([*table; 4]), v)
     }
 
+    #[inline(always)] fn dot_words(self, sums: I, w: I, x: I) -> I {
+        let products = both!(_mm256_madd_epi16, w, x);
+        both!(_mm256_add_epi32, sums, products)
+    }
     #[inline(always)] fn dot_bytes(self, sums: I, w: I, x: I) -> I {
         self.total_nibbles(both!(_mm256_maddubs_epi16, w, x), sums)
     }

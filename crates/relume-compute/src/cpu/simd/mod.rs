@@ -131,6 +131,9 @@ pub trait Simd: Copy + Send + Sync {
         partial
     }
 
+    /// Adds to each lane the two products of its signed 16-bit halves in `w` and in `x`.
+    fn dot_words(self, sums: Self::I, w: Self::I, x: Self::I) -> Self::I;
+
     /// Whether [`Simd::dot_pairs`] is an instruction.
     #[inline(always)]
     fn has_bf16(self) -> bool {

@@ -46,6 +46,14 @@ macro_rules! instruction {
 instruction!(sdot, ".arch_extension dotprod\nsdot {0:v}.4s, {1:v}.16b, {2:v}.16b", uint32x4_t);
 instruction!(bfdot, ".arch_extension bf16\nbfdot {0:v}.4s, {1:v}.8h, {2:v}.8h", float32x4_t);
 
+/// The halves are parted once for a whole tile, which leaves two multiplications.
+#[inline]
+#[target_feature(enable = "neon")]
+fn dot_words(sums: uint32x4_t, w: uint32x4_t, x: uint32x4_t) -> uint32x4_t {
+    let [sums, w, x]: [int32x4_t; 3] = cast([sums, w, x]);
+    cast(vmlal_s16(vmlal_s16(sums, vmovn_s32(w), vmovn_s32(x)), vshrn_n_s32::<16>(w), vshrn_n_s32::<16>(x)))
+}
+
 #[inline(always)]
 fn widened(halves: uint16x4_t) -> float32x4_t {
     let floats;
@@ -142,6 +150,7 @@ impl Simd for Neon {
         cast(each!(vqtbl1q_u8, [cast::<_, uint8x16_t>(*table); 4], cast::<_, [uint8x16_t; 4]>(v)))
     }
 
+    #[inline(always)] fn dot_words(self, sums: I, w: I, x: I) -> I { each!(dot_words, sums, w, x) }
     #[inline(always)] fn dot_bytes(self, sums: I, w: I, x: I) -> I { each!(sdot, sums, w, x) }
     #[inline(always)] fn has_bf16(self) -> bool { self.has_bf16 }
     #[inline(always)] fn dot_pairs(self, sums: F, w: I, x: I) -> F {

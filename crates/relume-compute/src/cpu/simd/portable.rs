@@ -86,6 +86,10 @@ impl Simd for Portable {
         cast(cast::<I, [u8; 4 * LANES]>(v).map(|byte| table[usize::from(byte & 15)]))
     }
 
+    #[inline(always)] fn dot_words(self, sums: I, w: I, x: I) -> I {
+        let (low, high) = (|lane: u32| i32::from(lane as i16), |lane: u32| lane as i32 >> 16);
+        zip(sums, zip(w, x, |w, x| (low(w) * low(x)).wrapping_add(high(w) * high(x)) as u32), u32::wrapping_add)
+    }
     #[inline(always)] fn dot_bytes(self, sums: I, w: I, x: I) -> I {
         // Even and odd bytes apart, as 16-bit products, which every baseline can vectorise.
         let (w, x) = (cast::<I, [u16; 2 * LANES]>(w), cast::<I, [i16; 2 * LANES]>(x));
