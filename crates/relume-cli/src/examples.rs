@@ -15,7 +15,8 @@ relume inspect google/flan-t5-small --html page.html
 relume inspect my-lerobot-dataset/
 relume run google/flan-t5-small "Translate English to German: The house is wonderful."
 relume run my-t5x-run/ --input prompts.csv --json > answers.jsonl
-relume run google/flan-t5-base --input tickets.csv --template "Summarize: {Message}" --output answers.csv
+relume run my-t5/ --input tickets.csv --template "Summarize: {Message}" --output answers.csv
+relume run model.gguf "Who wrote Emma?" --chat --json-schema author.json
 relume run model.gguf "Once upon a time" --temperature 0.8 --max-tokens 100
 relume chat HuggingFaceTB/SmolLM2-135M-Instruct --system "Answer briefly."
 relume score google/flan-t5-small "Is the sky blue?" --target yes
@@ -25,6 +26,7 @@ relume embed google/flan-t5-small --input texts.jsonl --output vectors.jsonl --b
 relume act my-octo/ --image table.jpg --instruction "pick up the spoon"
 relume act my-octo/ --image frames/ --goal-image goal.png --ensemble --plot actions.svg
 relume forward my-t5x-run/ --inputs in.safetensors --outputs out.safetensors
+relume forward net.param --inputs photos/ --resize 227x227 --top 3 --labels classes.txt
 relume forward net.param --inputs cat.jpg --resize 227x227 --outputs out.safetensors
 relume convert my-t5x-run/ my-t5/ --to hf
 relume convert HuggingFaceTB/SmolLM2-135M-Instruct smol.gguf --quantize q8
@@ -33,8 +35,9 @@ relume diff my-t5x-run/ my-t5/
 relume init config.json fresh/ --seed 1
 relume train google/flan-t5-small --data pairs.csv --eval held-out.csv --out tuned/ --steps 500
 relume train HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --out adapter/ --lora 16
+relume train my-octo/ --data my-lerobot-dataset/ --out tuned/ --steps 2000
 relume eval google/flan-t5-small --data held-out.csv --against tuned/ --output compared.csv
-relume eval google/flan-t5-base --data reviews.csv --template "Sentiment: {Review}" --labels positive,negative
+relume eval my-t5/ --data reviews.csv --template "Sentiment: {Review}" --labels good,bad
 relume eval my-octo/ --data my-lerobot-dataset/ --plot errors.svg
 relume eval my-octo/ --data bridge_dataset/ --standardize bridge --camera primary=image_0 --json
 relume serve google/flan-t5-small

@@ -50,7 +50,7 @@ enum Command {
     Diff(diff::Args),
     /// Write a freshly initialised model from a config
     Init(init::Args),
-    /// Train a language model or a LoRA adapter for it, or carry on a run
+    /// Train a language model, a LoRA adapter or a robot policy, or carry on a run
     Train(train::Args),
     /// Score answers against a file's targets, or a robot policy's actions against demonstrations
     Eval(eval::Args),

@@ -7,7 +7,6 @@ use std::path::Path;
 use relume_diagnostic::{At, Diagnostic, Result, message};
 use relume_formats::OpenOptions;
 use relume_formats::write::{self, Output};
-use relume_models::export::SideFile;
 use relume_tensor::{Tensor, element_count};
 
 use crate::Progress;
@@ -49,24 +48,11 @@ impl Plan<'_> {
 
     fn write_side_files(&self, folder: &Path) -> Result<()> {
         for (name, content) in &self.extras.files {
-            let path = folder.join(name);
-            match content {
-                SideFile::Json(value) => write::file(&path, format!("{value:#}\n").as_bytes()),
-                SideFile::Text(text) => write::file(&path, text.as_bytes()),
-                SideFile::Copy(from) => {
-                    relume_formats::check_side_file(from)?;
-                    write::file(&path, &fs::read(from).map_err(|cause| Diagnostic::io(from, cause))?)
-                }
-                SideFile::Folder(files) => files.iter().try_for_each(|(name, value)| {
-                    let (file, content) = (path.join(name), format!("{value:#}\n"));
-                    file.parent().iter().try_for_each(|folder| fs::create_dir_all(folder).at(folder))?;
-                    write::file(&file, content.as_bytes())
-                }),
-                SideFile::Arrays(arrays) => {
-                    let names: Vec<_> = arrays.iter().map(|(name, _)| &**name).collect();
-                    relume_formats::write_flax(&path, &names, |index| Ok(arrays[index].1.clone()))
-                }
-            }?;
+            for (name, bytes) in content.contents(name)? {
+                let path = folder.join(name);
+                path.parent().iter().try_for_each(|folder| fs::create_dir_all(folder).at(folder))?;
+                write::file(&path, &bytes)?;
+            }
         }
         self.tokenizer.files.files.iter().try_for_each(|(name, content)| write::file(&folder.join(name), content))
     }

@@ -3,11 +3,11 @@
 mod arrays;
 mod cache;
 mod checkpoint;
-mod datasets;
 mod constraints;
+mod datasets;
 mod failure;
-mod jobs;
 mod images;
+mod jobs;
 mod keywords;
 mod model;
 mod options;

@@ -71,16 +71,16 @@ pub use cache::{CachedModel, cache_folder, cached_models, pull, remove_cached};
 pub use chat::Chat;
 pub use checkpoint::{Checkpoint, Event, Observer, OpenOptions};
 pub use classify::{Candidates, Classification};
-pub use datasets::{ActionErrors, Dataset, DatasetReport, EvalOptions, Matching, NumberError, Replay, Values};
-pub use framing::Framing;
-pub use job::{
-    Answer, BadRows, ChangedRow, Job, JobOptions, JobSummary, LabelScores, RowResult, TextEvaluation, TextScores, Work,
-};
 pub use convert::{InitOptions, init, save};
+pub use datasets::{ActionErrors, Dataset, DatasetReport, EvalOptions, Matching, NumberError, Replay, Values};
 pub use device::{Device, DeviceInfo, devices};
 pub use embed::{Pooling, normalize};
 pub use forward::ForwardOptions;
+pub use framing::Framing;
 pub use graph::{Blob, Channels, Class, Detection, Finding, ForwardInputs, Graph, GraphReport, Pass};
+pub use job::{
+    Answer, BadRows, ChangedRow, Job, JobOptions, JobSummary, LabelScores, RowResult, TextEvaluation, TextScores, Work,
+};
 pub use model::{LoadOptions, Model, TokenizerUse};
 pub use picture::Picture;
 pub use policy::{

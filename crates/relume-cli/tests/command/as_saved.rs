@@ -175,7 +175,7 @@ fn planes(picture: &[u8]) -> ((Vec<usize>, Vec<f32>), String) {
     fs::write(scratch.path().join("net.param"), "7767517\n1 1\nInput in 0 1 x\n").unwrap();
     fs::write(scratch.path().join("a picture"), picture).unwrap();
     let mut forward = relume("forward", "net.param", &["--inputs", "x=a picture", "--outputs", "out"]);
-    let said = forward.current_dir(&scratch).streams().1;
+    let said = forward.current_dir(&scratch).streams().1.split_once("wrote out").unwrap().0.to_owned();
     let (_, tensor) = relume_formats::read_safetensors(&scratch.path().join("out")).unwrap().remove(0);
     tried("as saved", 1);
     ((tensor.shape().to_vec(), tensor.to_f32()), said)

@@ -56,8 +56,8 @@ fn options_that_change_the_maths() {
     damaged("t5-x-scanned", add, &["config.gin", "use_rotary"]);
     damaged(
         "llama-3-tied",
-        |model| edit(&model.join("config.json"), "\"llama3\"", "\"yarn\""),
-        &["config.json", "yarn"],
+        |model| edit(&model.join("config.json"), "\"llama3\"", "\"spiral\""),
+        &["config.json", "spiral"],
     );
     damaged("llama-3-tied", |model| edit(&model.join("config.json"), "\"llama\"", "\"olmo\""), &["olmo"]);
     let rebuild = |model: &Path| edit(&model.join("config.gin"), "@network.Transformer()", "@my.ScaledTransformer()");

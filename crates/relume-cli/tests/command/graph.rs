@@ -84,9 +84,9 @@ fn inspect_lists_blobs_and_layers() {
 fn loading_names_every_unsupported_layer() {
     let folder = copy_of("ncnn-pnnx-unet");
     let graph = folder.path().join("unet.ncnn.param");
-    edit(&graph, "Mish ", "LRN ");
-    edit(&graph, "HardSwish ", "Einsum ");
-    relume("bench", &graph, &[]).refuses(&["LRN is not supported (layer \"mish_4\")", "Einsum is not supported"]);
+    edit(&graph, "Mish ", "Focus ");
+    edit(&graph, "HardSwish ", "Rife ");
+    relume("bench", &graph, &[]).refuses(&["Focus is not supported (layer \"mish_4\")", "Rife is not supported"]);
     let report = relume("inspect", &graph, &["--json"]).json();
     assert_eq!((report["runnable"].as_bool(), report["problems"].as_array().unwrap().len()), (Some(false), 2));
 }

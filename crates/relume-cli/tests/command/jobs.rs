@@ -171,7 +171,7 @@ fn a_job_that_is_killed_three_times_gives_the_unbroken_file() {
         }
         assert!(firsts[0] == 2 && firsts[1] > 50 && firsts[2] > firsts[1], "{firsts:?}");
         job(&bench, command, OTHER_T5, &flags("broken.csv")).refuses(&["begun with", "--force"]);
-        job(&bench, command, T5, &flags("broken.csv --quantize q8 --set eps=0.1")).refuses(&["another model"]);
+        job(&bench, command, T5, &flags("broken.csv --quantize q8 --set epsilon=0.1")).refuses(&["another model"]);
         job(&bench, command, T5, &flags("broken.csv --template=on{text}")).refuses(&["other prompts"]);
 
         assert!(job(&bench, command, T5, &flags("broken.csv")).streams().1.contains("resuming: "));
@@ -214,7 +214,7 @@ fn eval_scores_answers_and_sets_two_models_side_by_side() {
     assert_eq!((&alone["rows"], &alone["exact_match"]), (&json!(8), &json!(75.0)));
     assert!(["bleu", "chrf", "rouge_l"].iter().all(|name| (0.0..100.0).contains(&alone[name].as_f64().unwrap())));
 
-    let both = eval("--json --output both.jsonl --against").arg(model(OTHER_T5)).json();
+    let both = eval("--json --output both.jsonl").arg("--against").arg(model(OTHER_T5)).json();
     let (written, differs) =
         (objects(&read(&bench, "both.jsonl")), |at: &usize| own[*at]["text"] != other[*at]["text"]);
     let changed: Value = (0..8).filter(differs).map(|at| at + 1).collect();

@@ -52,8 +52,9 @@ impl Bench {
     }
 
     pub fn names(&self, folder: &str) -> Vec<String> {
-        let names =
-            self.path(folder).read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        // A listing may break off while a run changes the folder.
+        let entries = self.path(folder).read_dir().unwrap().map_while(Result::ok);
+        let names = entries.map(|entry| entry.file_name().into_string().unwrap());
         let mut names: Vec<_> = names.collect();
         names.sort();
         names

@@ -8,21 +8,20 @@ use crate::support::Net;
 #[test]
 fn all_that_is_unsupported_is_named_at_once() {
     let layers = [
-        "PriorBox p 1 1 x a",
-        "PriorBox q 1 1 a b",
-        "SDPA s 3 1 b b b c 7=1 18=2",
+        "Focus p 1 1 x a",
+        "Focus q 1 1 a b",
+        "SDPA s 3 1 b b b c 18=2",
         "UnaryOp u 1 1 c d 0=99",
-        "Reshape r 1 1 d e 6=\"pow(0w,2)\"",
+        "Reshape r 1 1 d e 6=\"hypot(0w,2)\"",
         "Softmax m 1 1 e f 0=1",
         "BinaryOp o 1 1 f g",
     ];
     let problems = Interpreter::new(&Net::new(&layers, &[]).checkpoint).err().unwrap();
     let expected = [
-        "the type PriorBox is not supported (layer \"p\" and 1 more)",
+        "the type Focus is not supported (layer \"p\" and 1 more)",
         "SDPA with quantisation (parameter 18)",
-        "SDPA with a cache (parameter 7)",
         "parameter 0 is 99, and only 0 to 27 are supported (layer \"u\")",
-        "has \"pow\" of 2 operands",
+        "has \"hypot\" of 2 operands",
         "convert it again (layer \"m\")",
         "BinaryOp has 1 bottoms, and with these options must have 2",
     ];

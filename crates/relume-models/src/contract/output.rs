@@ -1,8 +1,9 @@
 //! What a family is told about an output, and what it adds besides the parameters.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 
-use relume_diagnostic::Diagnostic;
+use relume_diagnostic::{At, Diagnostic, Result};
 use relume_formats::{Checkpoint, Format, Settings};
 use relume_tensor::Tensor;
 use serde_json::{Map, Value};
@@ -31,6 +32,24 @@ pub enum SideFile {
     Copy(PathBuf),
     /// Files of JSON, by their paths within it.
     Folder(Vec<(PathBuf, Value)>),
+}
+
+impl SideFile {
+    /// The files that it makes under `name`, each with its bytes.
+    pub fn contents(&self, name: &str) -> Result<Vec<(String, Vec<u8>)>> {
+        let json = |value: &Value| format!("{value:#}\n").into_bytes();
+        let content = match self {
+            Self::Json(value) => json(value),
+            Self::Text(text) => text.clone().into_bytes(),
+            Self::Arrays(arrays) => relume_formats::flax_bytes(Path::new(name), arrays)?,
+            Self::Copy(path) => relume_formats::check_side_file(path).and_then(|()| fs::read(path).at(path))?,
+            Self::Folder(files) => {
+                let within = |(path, value): &(PathBuf, _)| (format!("{name}/{}", path.display()), json(value));
+                return Ok(files.iter().map(within).collect());
+            }
+        };
+        Ok(vec![(name.into(), content)])
+    }
 }
 
 /// What a container holds besides the parameters.

@@ -35,9 +35,10 @@ pub fn recognise(
     }
     for renaming in renamings(checkpoint) {
         let Some(mut renamed) = checkpoint.renamed(&renaming) else { continue };
-        let Some(mut found) = as_named(&mut renamed).filter(|found| missing(found, &renamed) < fewest) else {
+        let Some(mut found) = as_named(&mut renamed).filter(|found| places_most(found, &renamed)) else { continue };
+        if missing(&found, &renamed) >= fewest {
             continue;
-        };
+        }
         fewest = missing(&found, &renamed);
         let stored: Renaming = renaming.into_iter().map(|(own, seen)| (seen, own)).collect();
         if let Some(naming) = found.model.as_mut().map(|model| &mut model.naming) {
@@ -63,6 +64,12 @@ fn missing(found: &Recognised, checkpoint: &Checkpoint) -> usize {
         Some(_) => found.parameters().filter(|(.., stored)| !present.contains(stored)).count(),
         None => usize::MAX - 1,
     }
+}
+
+/// A damaged T5 without the scope `decoder.` would pass for a whole encoder.
+fn places_most(found: &Recognised, checkpoint: &Checkpoint) -> bool {
+    let placed: HashSet<_> = found.parameters().map(|(.., stored)| stored).collect();
+    found.model.is_none() || 2 * placed.len() > checkpoint.parameters().count()
 }
 
 /// Without the wrappers, and then without each further scope that most parameters are in.

@@ -102,7 +102,7 @@ fn gguf_header() {
     let cases = [
         ("model", json!("bert"), "\"bert\" is not supported"),
         ("model", json!("llama"), "tokenizer.ggml.scores is missing"),
-        ("pre", json!("falcon"), "\"falcon\""),
+        ("pre", json!("unheard"), "\"unheard\""),
         ("pre", json!(null), "names no splitting rule"),
         ("tokens", json!([1]), "tokenizer.ggml.tokens is missing or of the wrong type"),
         ("token_type", json!([1]), "has 1 entries for 3 tokens"),

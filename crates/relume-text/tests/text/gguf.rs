@@ -70,7 +70,7 @@ fn a_file_may_have_no_tokenizer() {
 #[test]
 fn what_is_unknown_or_inconsistent_is_refused_by_name() {
     assert_says(open("llama", &json!({"model": "bert"})), &["model.gguf", "bert", "`tokenizer`"]);
-    assert_says(open("llama", &byte_level("tekken".into())), &["tekken"]);
+    assert_says(open("llama", &byte_level("unheard".into())), &["unheard"]);
     assert_says(open("llama", &byte_level(Value::Null)), &["tokenizer.ggml.pre"]);
     assert!(open("phi2", &byte_level(Value::Null)).is_ok());
     for (key, value, word) in [

@@ -1,7 +1,6 @@
 //! Sets a policy's run up: reads and checks the data, fits the model to it, and works out the memory.
 
 use std::collections::HashSet;
-use std::fs;
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
@@ -9,7 +8,7 @@ use std::sync::Arc;
 use relume_compute::Cpu;
 use relume_data::{Demonstrations, is_dataset};
 use relume_diagnostic::{At, Diagnostic, Message, Result, message, setting};
-use relume_models::export::{Parameters, SideFile};
+use relume_models::export::Parameters;
 use relume_models::fine_tune::{FineTune, Inputs, Instruction, Readouts, Settings};
 use relume_models::graph::Graph;
 
@@ -181,13 +180,7 @@ fn model_fingerprint(job: &Job<'_>) -> Result<Fingerprint> {
 fn side_files(job: &Job<'_>, model: &FineTune) -> Result<Vec<(String, Vec<u8>)>> {
     let mut files = job.tokenizer_files.files.clone();
     for (name, file) in model.side_files() {
-        let content = match file {
-            SideFile::Json(value) => format!("{value:#}\n").into_bytes(),
-            SideFile::Text(text) => text.clone().into_bytes(),
-            SideFile::Arrays(arrays) => relume_formats::flax_bytes(&job.out.join(name), arrays)?,
-            SideFile::Copy(path) => relume_formats::check_side_file(path).and_then(|()| fs::read(path).at(path))?,
-        };
-        files.push(((*name).into(), content));
+        files.extend(file.contents(name)?);
     }
     Ok(files)
 }

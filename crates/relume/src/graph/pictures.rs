@@ -79,7 +79,7 @@ impl ForwardInputs {
         options: &OpenOptions,
     ) -> Result<()> {
         let shapes: Vec<_> = results.iter().map(|(_, tensor)| tensor.shape()).collect();
-        if !matches!(shapes[..], [[1 | 3, _, _] | [1.., _]]) {
+        if !matches!(shapes[..], [[1 | 3, _, _] | [(1..), _]]) {
             let cause = format!("a picture is one output of 1 or 3 channels, and the graph gives {shapes:?}");
             let remedy = message!("end its name in .npz or .safetensors, or choose a blob with {}", setting("blobs"));
             return Err(Error::input(Error::at(path, cause)).remedy(remedy));

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const CHOICES: [&str; 3] = ["on", "on the", "in"];
+/// Each of their letters is a token, even for the models that have only the first 48 of the vocabulary.
+const CHOICES: [&str; 3] = ["on", "on sana", "in"];
 
 fn within(constraint: &Constraint, options: GenerateOptions) -> GenerateOptions {
     let mut options = options;
@@ -18,7 +19,7 @@ fn within(constraint: &Constraint, options: GenerateOptions) -> GenerateOptions 
 
 #[test]
 fn every_family_keeps_to_choices_and_patterns_in_a_batch_and_with_speculation() {
-    let (choices, pattern) = (Constraint::choices(CHOICES).unwrap(), Constraint::regex("(on ){3,9}the").unwrap());
+    let (choices, pattern) = (Constraint::choices(CHOICES).unwrap(), Constraint::regex("(on ){3,9}sana").unwrap());
     for name in FAMILIES {
         let model = model(name, &[]);
         let drawn = |seed| options(40, |o| (o.temperature, o.seed) = (Some(3.0), Some(seed)));
@@ -27,10 +28,10 @@ fn every_family_keeps_to_choices_and_patterns_in_a_batch_and_with_speculation() 
             1 => within(&pattern, drawn(seed)),
             _ => options(9, |_| {}),
         }));
-        let alone = Vec::from_iter(asked.iter().map(|options| model.generate(&made_up(1, 9), options).unwrap()));
+        let alone = Vec::from_iter(asked.iter().map(|options| model.generate(&made_up(1, 9), options).expect(name)));
         for (seed, answer) in alone.iter().enumerate().filter(|(seed, _)| seed % 3 < 2) {
             let text = answer.text.as_deref().unwrap();
-            let matches = (3..=9).any(|count| text == "on ".repeat(count) + "the");
+            let matches = (3..=9).any(|count| text == "on ".repeat(count) + "sana");
             assert!(if seed % 3 == 0 { CHOICES.contains(&text) } else { matches }, "{name}: {text:?}");
             assert_eq!(answer.finish_reason, FinishReason::Stop, "{name}");
         }
@@ -120,11 +121,11 @@ fn what_cannot_be_enforced_or_spelled_is_refused() {
     let schema = |schema: Value| Constraint::json_schema(&schema);
     for (constraint, said) in [
         (schema(json!({ "type": "array", "uniqueItems": true })), "uniqueItems"),
-        (schema(json!({ "$ref": "other.json" })), "json_schema cannot be enforced"),
-        (schema(json!({ "type": "integer", "minimum": 2, "maximum": 1 })), "json_schema cannot be enforced"),
+        (schema(json!({ "$ref": "other.json" })), "`json_schema` cannot be enforced"),
+        (schema(json!({ "type": "integer", "minimum": 2, "maximum": 1 })), "`json_schema` cannot be enforced"),
         (schema(json!([1])), "must be a JSON object"),
-        (Constraint::regex("(a"), "regex cannot be enforced"),
-        (Constraint::regex("(?=a)a"), "regex cannot be enforced"),
+        (Constraint::regex("(a"), "`regex` cannot be enforced"),
+        (Constraint::regex("(?=a)a"), "`regex` cannot be enforced"),
         (Constraint::choices(["a", ""]), "not empty"),
     ] {
         let error = constraint.unwrap_err().to_string();

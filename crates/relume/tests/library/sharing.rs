@@ -72,7 +72,7 @@ fn a_short_request_starts_at_once_beside_one_that_could_take_every_place() {
             let mut scheduler = scheduler(&model, None);
             let many = choices(&mut scheduler, &prompt, *n, options);
             (0..head_start).for_each(|_| scheduler.step(|_, _| {}).unwrap());
-            let (short, mut has_ended) = (scheduler.submit(&[5, 6], &drawn(1, 0)).unwrap(), false);
+            let (short, mut has_ended) = (scheduler.submit_in(None, &[5, 6], &drawn(1, 0)).unwrap(), false);
             scheduler.step(|ticket, it| has_ended |= ticket == short && matches!(it, Progress::Ended(Ok(_)))).unwrap();
             assert!(has_ended, "{name}, n = {n}");
             if *n == 16 {
@@ -106,7 +106,7 @@ fn a_request_that_cannot_fit_alone_is_refused_or_ends_early() {
     let model = long("phi-gguf-fused");
     let mut scheduler = scheduler(&model, Some(alone(&model, &made_up(1, 100))));
     let error = scheduler.submit(&made_up(1, 200), &drawn(1, 0)).unwrap_err();
-    assert!(error.kind() == ErrorKind::ContextFull && error.to_string().contains("raise cache_memory"), "{error}");
+    assert!(error.kind() == ErrorKind::ContextFull && error.to_string().contains("raise `cache_memory`"), "{error}");
     scheduler.submit(&made_up(1, 90), &drawn(50, 0)).unwrap();
     let answer = drain(&mut scheduler).pop_first().unwrap().1.0.unwrap();
     assert_eq!((answer.finish_reason, answer.tokens.len()), (FinishReason::Length, 12));

@@ -2,7 +2,7 @@ use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use relume::{ChangedRow, Checkpoint, Job, LabelScores, TextEvaluation, TextScores, TokenizerUse, Work};
 
 use super::Args;
@@ -37,13 +37,12 @@ pub fn run(Args { runtime, data, force, json, text, .. }: &Args, checkpoint: &Ch
         Some(Labels(labels)) => Work::Classify { labels },
         None => Work::Generate(text.sampling.options(|options| text.chat.apply(options))?.into()),
     };
-    let job =
-        Job::open_with_targets(data, work, &text.rows.options(text.chat.framing(), text.batch, *force))?;
+    let job = Job::open_with_targets(data, work, &text.rows.options(text.chat.framing(), text.batch, *force))?;
     let second = text.against.as_ref().map(|path| runtime.source.open_another(path)).transpose()?;
     let load = |checkpoint: &Checkpoint| {
         let model = checkpoint.load(&runtime.options(TokenizerUse::Required)?)?;
         text.chat.check(&model)?;
-        Ok(model)
+        anyhow::Ok(model)
     };
     let (model, against) = (load(checkpoint)?, second.as_ref().map(load).transpose()?);
     let (model, against) = (text.rows.stoppable(&model), against.map(|model| text.rows.stoppable(&model)));

@@ -43,7 +43,7 @@ impl<B: Backend> Pool<B> {
     }
 
     pub fn kv_cache(b: &B, c: &Config) -> KvCache<B> {
-        KvCache::new(b, POOLING_HEADS, c.width / POOLING_HEADS)
+        KvCache::new(b, POOLING_HEADS, c.width / POOLING_HEADS, false)
     }
 
     /// Of the `rows` in `s.normed`.

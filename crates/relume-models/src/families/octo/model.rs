@@ -26,6 +26,7 @@ pub struct Octo<B: Backend> {
     pub transformer: Transformer<B>,
     pub pool: Pool<B>,
     pub head: Head<B>,
+    is_quantized: bool,
 }
 
 /// The transformer's outputs for a window.
@@ -47,8 +48,14 @@ impl<B: Backend> Octo<B> {
             pool: Pool::bind(c, &mut w),
             head: Head::bind(c, &mut w)?,
             config: c.clone(),
+            is_quantized: w.quantized_matrices > 0,
             backend: w.backend,
         })
+    }
+
+    pub fn kv_cache(&self) -> KvCache<B> {
+        let Config { heads, width, .. } = self.config;
+        KvCache::new(&*self.backend, heads, width / heads, self.is_quantized)
     }
 
     /// The sequence is the task's tokens, and then for each frame its observations, the task again, and its readouts.
@@ -89,7 +96,7 @@ impl<B: Backend> Octo<B> {
             }
         }
 
-        let mut kv = KvCache::new(b, c.heads, c.width / c.heads);
+        let mut kv = self.kv_cache();
         kv.reserve(b, mask.tokens())?;
         s.stream = x;
         self.transformer.forward(b, mask.tokens(), &mask.rows(), &mut kv, s);

@@ -31,7 +31,7 @@ impl<B: Backend> TextEncoder<B> {
 
     /// Into `s.normed`. Padding is hidden from T5, but its outputs are tokens like the others.
     pub fn forward(&self, b: &B, instruction: &Instruction, s: &mut Scratch<B>) -> Result<()> {
-        let (count, mut kv) = (instruction.ids.len(), KvCache::new(b, self.sizes.heads, self.sizes.head_size));
+        let (count, mut kv) = (instruction.ids.len(), KvCache::new(b, self.sizes.heads, self.sizes.head_size, false));
         kv.reserve(b, count)?;
         b.gather(&self.embedding, &instruction.ids, &mut s.stream);
         self.stack.forward(b, &[span(count, 0, instruction.length)], &mut kv.cache, s);

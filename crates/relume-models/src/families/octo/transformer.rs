@@ -124,8 +124,8 @@ pub struct KvCache<B: Backend> {
 }
 
 impl<B: Backend> KvCache<B> {
-    pub fn new(b: &B, heads: usize, head_size: usize) -> Self {
-        let cache = b.cache(CacheShape { layers: 1, heads, head_size, compact: false });
+    pub fn new(b: &B, heads: usize, head_size: usize, compact: bool) -> Self {
+        let cache = b.cache(CacheShape { layers: 1, heads, head_size, compact });
         Self { cache, rows: Default::default(), scratch: Default::default() }
     }
 

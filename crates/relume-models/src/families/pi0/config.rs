@@ -1,11 +1,10 @@
 //! The sizes, which a checkpoint's shapes give, and the settings, which nothing records.
 
 use relume_compute::Activation;
-use relume_diagnostic::{Diagnostic, Result, config_field, message};
+use relume_diagnostic::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::presets;
 use super::robot::{CAMERAS, Robot};
 use super::statistics::{Normalization, Statistics, Units};
 use crate::contract::policy::{Camera, Facts, PolicyInterface, ProprioPart};
@@ -175,20 +174,6 @@ impl Pi0 {
         stated.unwrap_or_else(|| Robot::plain(self.action_dim))
     }
 
-    /// Asks for each setting in which openpi's configs differ: with a wrong one, actions look right and are not.
-    pub fn check_settings(&self) -> Result<()> {
-        let open = presets::open_settings(self);
-        let Some(first) = open.first() else { return Ok(()) };
-        let cause = format!("nothing records the {} that this policy was trained with", open.join(", "));
-        let values = if *first == "robot" { "droid|libero|aloha|FILE.json" } else { "…" };
-        Err(Diagnostic::input(cause).remedy(message!(
-            "name its openpi config with {} ({}), or give each, as in {}",
-            config_field("preset", "NAME"),
-            presets::likely_names(self).join(", "),
-            config_field(first, values)
-        )))
-    }
-
     /// The statistics of `dataset`, or else of the only or the preset's asset.
     pub fn units(&self, dataset: Option<&str>) -> Result<Units> {
         let (robot, id) = (self.any_robot(), self.statistics.choose(dataset, self.asset_id.as_deref())?);
@@ -222,8 +207,7 @@ impl Pi0 {
             ignored_keys: robot.ignored_keys,
         };
         // Of several assets, only the one that a request chooses need be sound.
-        let units = || if interface.datasets.len() > 1 { Ok(()) } else { self.units(None).map(drop) };
-        let readiness = self.check_settings().and_then(|()| units());
+        let readiness = if interface.datasets.len() > 1 { Ok(()) } else { self.units(None).map(drop) };
         Facts { interface, tokenizer: None, partitionable: true, statistics: self.statistics.as_fields(), readiness }
     }
 }

@@ -104,7 +104,8 @@ impl Spec for Pi0 {
     }
 
     fn policy(&self) -> Option<Facts> {
-        Some(self.facts())
+        let facts = self.facts();
+        Some(Facts { readiness: presets::check_settings(self).and(facts.readiness), ..facts })
     }
 }
 

@@ -21,6 +21,7 @@ pub struct Model<B: Backend> {
     backbone: Stack<B>,
     backbone_norms: Norms<B>,
     expert: Expert<B>,
+    cache: CacheShape,
 }
 
 /// What the model sees. Masked cameras and padding take no position, and so are simply left out.
@@ -53,14 +54,19 @@ impl<B: Backend> Model<B> {
             backbone: Stack::bind(&gemma, backbone)?,
             backbone_norms: Norms::plain(&gemma, backbone),
             expert: Expert::bind(c, &mut w)?,
+            cache: CacheShape {
+                layers: c.layers,
+                heads: c.key_value_heads,
+                head_size: c.head_size,
+                compact: w.quantized_matrices > 0,
+            },
             config: c.clone(),
             backend: w.backend,
         })
     }
 
     pub fn workspace(&self) -> Workspace<B> {
-        let (b, c) = (&*self.backend, &self.config);
-        let shape = CacheShape { layers: c.layers, heads: c.key_value_heads, head_size: c.head_size, compact: false };
+        let (b, shape) = (&*self.backend, self.cache);
         Workspace {
             scratch: Scratch::default(),
             vision: b.cache(self.vision.cache),

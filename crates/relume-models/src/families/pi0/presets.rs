@@ -1,6 +1,6 @@
 //! The settings of openpi's configs, by their names.
 
-use relume_diagnostic::{Diagnostic, Result};
+use relume_diagnostic::{Diagnostic, Result, config_field, message};
 use serde_json::{Value, json};
 
 use super::config::{Pi0, Version};
@@ -98,8 +98,22 @@ fn fitting(c: &Pi0) -> impl Iterator<Item = &'static Preset> + Clone {
     of(c.version).filter(move |preset| robot.is_none_or(|robot| robot == preset.robot))
 }
 
+/// Asks for each setting in which openpi's configs differ: with a wrong one, actions look right and are not.
+pub fn check_settings(c: &Pi0) -> Result<()> {
+    let open = open_settings(c);
+    let Some(first) = open.first() else { return Ok(()) };
+    let cause = format!("nothing records the {} that this policy was trained with", open.join(", "));
+    let values = if *first == "robot" { "droid|libero|aloha|FILE.json" } else { "…" };
+    Err(Diagnostic::input(cause).remedy(message!(
+        "name its openpi config with {} ({}), or give each, as in {}",
+        config_field("preset", "NAME"),
+        likely_names(c).join(", "),
+        config_field(first, values)
+    )))
+}
+
 /// The settings that were not given, and that no default can stand in for.
-pub fn open_settings(c: &Pi0) -> Vec<&'static str> {
+fn open_settings(c: &Pi0) -> Vec<&'static str> {
     let is_described = c.robot.as_ref().is_some_and(Value::is_object);
     let is_open = |field, differs: &dyn Fn(&Preset) -> bool| !c.stated.contains(&field) && fitting(c).any(differs);
     let settings = [
@@ -113,7 +127,7 @@ pub fn open_settings(c: &Pi0) -> Vec<&'static str> {
 }
 
 /// The presets whose statistics the checkpoint has, or else all that could be its.
-pub fn likely_names(c: &Pi0) -> Vec<&'static str> {
+fn likely_names(c: &Pi0) -> Vec<&'static str> {
     let hinted = names(fitting(c).filter(|preset| c.statistics.ids().any(|id| id == preset.asset_id)));
     if hinted.is_empty() { names(fitting(c)) } else { hinted }
 }

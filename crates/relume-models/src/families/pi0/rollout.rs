@@ -38,7 +38,7 @@ impl<B: Backend> Pi0Rollout<B> {
             let identity = Statistics::identity(c.action_dim);
             identity.units(identity.choose(None, None)?, c.normalization, robot.state_length(), robot.actions)?
         } else {
-            c.check_settings()?;
+            presets::check_settings(c)?;
             c.units(options.dataset.as_deref())?
         };
         if let (Some(own), Some(other)) =

@@ -48,7 +48,7 @@ impl<B: Backend> Siglip<B> {
             layers: (0..c.vision_layers).map(|index| Layer::bind(w.within(&format!("{index}.")))).collect(),
             norm: w.layer_norm("norm", EPSILON),
             head: w.linear("", &["head"]),
-            cache: CacheShape { layers: 1, heads: c.vision_heads, head_size, compact: false },
+            cache: CacheShape { layers: 1, heads: c.vision_heads, head_size, compact: w.quantized_matrices > 0 },
         })
     }
 

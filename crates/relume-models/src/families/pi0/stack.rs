@@ -10,7 +10,7 @@ use crate::contract::Weights;
 use crate::families::gemma;
 use crate::layers::causal::{Config, GatedMlp, SelfAttention};
 use crate::layers::rope::Rotary;
-use crate::layers::stack::{Pass, Scratch};
+use crate::layers::stack::{Length, Pass, Scratch};
 
 pub struct Stack<B: Backend> {
     layers: Vec<(SelfAttention<B>, GatedMlp<B>)>,
@@ -96,9 +96,10 @@ impl<B: Backend> Stack<B> {
     }
 
     fn run(&self, b: &B, norms: &Norms<B>, span: Span, caches: &mut Caches<B>, s: &mut Scratch<B>, is_whole: bool) {
-        let (spans, is_long, Caches { own: cache, sources }) = (&[span], &[false], caches);
-        let pass = &mut Pass { spans, is_long, cache, source_spans: &[], sources, wanted: None };
-        self.rotary.write_angles(b, spans, is_long, &mut s.angles[0]);
+        let (spans, Caches { own: cache, sources }) = (&[span], caches);
+        let lengths = &[Length { prompt: span.keys, is_long: false }];
+        let pass = &mut Pass { spans, lengths, cache, source_spans: &[], sources, wanted: None };
+        self.rotary.write_angles(b, spans, lengths, &mut s.angles[0]);
         for (index, (attention, mlp)) in self.layers.iter().enumerate() {
             b.norm(&norms.norms[2 * index], &s.stream, &mut s.normed);
             attention.attend(b, pass, s);

@@ -57,7 +57,7 @@ impl<B: Backend> Cache<B> {
             frames: Vec::new(),
             prepared: None,
             pooled: None,
-            kv: KvCache::new(b, c.heads, c.width / c.heads),
+            kv: model.kv_cache(),
             pool_kv: Pool::kv_cache(b, c),
             scratch: Scratch::default(),
             has_failed: false,
