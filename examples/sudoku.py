@@ -83,7 +83,10 @@ class Sudoku:
     def search(self, puzzle: Board) -> str | None:
         """The answer to learn, unless a whole pass fills no cell. Every step is forced, so the solution is unique."""
         unused, written = self.unused(puzzle), []
-        empty = [{cell for cell in range(r * self.side, (r + 1) * self.side) if puzzle[cell] == "."} for r in range(self.side)]
+        empty = [
+            {cell for cell in range(r * self.side, (r + 1) * self.side) if puzzle[cell] == "."}
+            for r in range(self.side)
+        ]
         while left := sum(map(len, empty)):
             for name, cells in zip(self.rows, empty, strict=True):
                 written.append(f"\n{name}: ")

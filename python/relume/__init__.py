@@ -10,8 +10,8 @@ Every call releases the GIL and answers Ctrl-C. Notes and warnings go to the log
 
 from ._cache import CachedModel, cached_models, pull, remove_cached
 from ._checkpoint import Checkpoint, open
-from ._datasets import ActionErrors, Dataset, DatasetReport, NumberError, Replay, evaluate_policy
 from ._converting import convert, diff, init, save
+from ._datasets import ActionErrors, Dataset, DatasetReport, NumberError, Replay, evaluate_policy
 from ._errors import (
     ComputeError,
     ContextFullError,
@@ -22,8 +22,8 @@ from ._errors import (
     InputError,
     InternalError,
 )
-from ._jobs import ChangedRow, Job, JobSummary, LabelScores, TextEvaluation, TextMetrics, TextScores, text_metrics
 from ._images import prepare_image, restore_image
+from ._jobs import ChangedRow, Job, JobSummary, LabelScores, TextEvaluation, TextMetrics, TextScores, text_metrics
 from ._model import Model, devices, load
 from ._native import __version__
 from ._options import (

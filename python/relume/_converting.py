@@ -60,7 +60,9 @@ def save(
 
 def _leaves(tree: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, ArrayLike]]:
     for key, value in tree.items():
-        if isinstance(value, (list, tuple)) and any(isinstance(item, Mapping) or hasattr(item, "shape") for item in value):
+        if isinstance(value, (list, tuple)) and any(
+            isinstance(item, Mapping) or hasattr(item, "shape") for item in value
+        ):
             value = dict(enumerate(value))
         if isinstance(value, Mapping):
             yield from _leaves(value, f"{prefix}{key}/")

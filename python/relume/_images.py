@@ -51,4 +51,8 @@ def restore_image(
 def _scaling(channels: Channels, mean: float | Sequence[float], norm: float | Sequence[float]) -> dict[str, object]:
     import numpy as np
 
-    return {"channels": channels, "mean": floats("mean", np.atleast_1d(mean)), "norm": floats("norm", np.atleast_1d(norm))}
+    return {
+        "channels": channels,
+        "mean": floats("mean", np.atleast_1d(mean)),
+        "norm": floats("norm", np.atleast_1d(norm)),
+    }

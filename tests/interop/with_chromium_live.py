@@ -71,7 +71,9 @@ class Page(BrowserCase):
         proxy = self.enterContext(proxy_to(self.serve(T5)))
         proxy.fault = "down"
         self.visit(proxy.url)
-        self.assertIn("cannot be reached", self.do('await until(() => !$("#trouble").hidden); return texts("#trouble p")[0]'))
+        self.assertIn(
+            "cannot be reached", self.do('await until(() => !$("#trouble").hidden); return texts("#trouble p")[0]')
+        )
         proxy.fault = None
         self.click("#trouble button")
         for proxy.fault, said in [("down", "cannot be reached"), ("502", "answered 502"), ("login", "login page")]:

@@ -1,6 +1,8 @@
 """ncnn runs the graphs token by token, and gets what the `rwkv` package got from the .pth."""
 
+import ast
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -47,10 +49,12 @@ class Ncnn(Case):
         self.assert_close(run(out, ids), self.logits(out, ids), FLOAT)
 
     def test_the_sudoku_example_solves_boards_as_ncnn_does(self) -> None:
-        def ids(board: str) -> list[int]:
-            return [1 + 4 * cell + int(digit) for cell, digit in enumerate(board) if digit != "."]
+        lines = (EXAMPLES / "sudoku-4x4" / "vocab.txt").read_text().splitlines()
+        tokens = ["", *(ast.literal_eval(line.split(" ", 1)[1].rsplit(" ", 1)[0]) for line in lines)]
 
-        # These are among the puzzles that the example holds out.
+        def ids(text: str) -> list[int]:
+            return [tokens.index(token) for token in re.findall("|".join(map(re.escape, tokens[1:])), text)]
+
         boards = {
             ".24.1.2.43..21..": "3241142343122134",
             ".3....34.1.....2": "4321123421433412",
@@ -61,6 +65,11 @@ class Ncnn(Case):
             with self.subTest(puzzle):
                 command = [sys.executable, str(EXAMPLES / "sudoku.py"), "solve", puzzle]
                 shown = subprocess.check_output(command, env=os.environ | {"PATH": path}, text=True)
-                self.assertEqual("".join(digit for row in shown.splitlines() for digit in row.split()[4:]), solution)
-                logits = run(EXAMPLES / "sudoku-4x4", [*ids(puzzle), 1, *ids(solution)])
-                self.assertEqual(logits[-17:].argmax(axis=1).tolist(), [*ids(solution), 0])
+                search, board = shown.split("\n\n")
+                self.assertEqual("".join(digit for row in board.splitlines() for digit in row.split()[4:]), solution)
+                clues = [
+                    f"{'ABCD'[cell // 4]}{cell % 4 + 1}={digit} " for cell, digit in enumerate(puzzle) if digit != "."
+                ]
+                answer = ids(f"\n{search} ")
+                logits = run(EXAMPLES / "sudoku-4x4", [*ids("".join(clues) + ";"), *answer])
+                self.assertEqual(logits[-len(answer) - 1 :].argmax(axis=1).tolist(), [*answer, 0])

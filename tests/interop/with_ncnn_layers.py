@@ -40,6 +40,7 @@ def priors(count: int) -> NDArray[Any]:
 
 
 IMAGE, VOLUME, REGION = (4, 6, 7), (2, 4, 5, 4), floats(1.2, 0.7, 10.4, 8.9)
+CONFIDENCES = np.random.default_rng(0).dirichlet(np.ones(3), 20).astype(np.float32)
 ANCHORS = "-23304=8,10.0,14.0,23.0,27.0,37.0,58.0,81.0,82.0"
 ATTENTION = "T64 R8 " * 4
 INT8_ATTENTION = "I64 R8 " * 4 + "S8 S8 S8 S1"
@@ -48,8 +49,10 @@ LAYERS = [
     Layer("PriorBox -23300=1,30.0 -23301=1,60.0 -23302=2,2.0,3.0 9=-233 10=-233 13=0.5", [(1, 2, 3), (1, 10, 12)]),
     Layer("PriorBox -23300=2,3.0,5.0 -23302=1,2.0 7=0 8=1 9=20 10=22 13=0.5 14=1 15=1", [(1, 2, 3), (1, 2, 2)]),
     Layer("PriorBox -23300=2,0.2,0.3 -23302=3,1.0,2.0,0.5 9=-233 10=-233 13=0.5", [(1, 2, 3)]),
-    Layer("DetectionOutput 0=3 1=0.45 2=10 3=12 4=0.25", [(80,), (60,), priors(20)]),
-    Layer("DetectionOutput 0=-233 1=0.45 2=10 3=12 4=0.25", [(80,), (3, 20), priors(20)[0]]),
+    Layer("DetectionOutput 0=3 1=0.45 2=10 3=12 4=0.25", [(80,), CONFIDENCES.ravel(), priors(20)]),
+    Layer(
+        "DetectionOutput 0=-233 1=0.45 2=10 3=12 4=0.25", [(80,), CONFIDENCES.T.copy(), priors(20)[0].reshape(20, 4)]
+    ),
     Layer(f"YoloDetectionOutput 0=2 1=4 2=0.3 3=0.45 {ANCHORS.replace('.0', '.0e-1')}", [(28, 3, 2)]),
     Layer(
         f"Yolov3DetectionOutput 0=2 1=2 2=0.3 {ANCHORS} -23305=4,2.0,3.0,0.0,1.0 -23306=2,32.0,16.0",
@@ -112,7 +115,7 @@ LAYERS = [
     Layer("Spectrogram 0=8 1=2 6=1 7=1", [(20,)]),
     Layer("InverseSpectrogram 0=8 1=1 2=2 4=1", [(5, 6, 2)]),
     Layer("InverseSpectrogram 0=8 1=0 2=3 4=2 5=0 7=1", [(8, 4, 2)]),
-    Layer("Interp 0=1 9=\"*(0w,2),max(sqrt(0h),3)\"", [IMAGE]),
+    Layer('Interp 0=1 9="*(0w,2),max(sqrt(0h),3)"', [IMAGE]),
     Layer("Convolution 0=5 1=3 3=2 4=1 5=1 6=180 8=1 9=1", [IMAGE], "I180 R5 S5 S1"),
     Layer("Convolution 0=5 1=2 2=2 6=80 8=1", [IMAGE], "T80 S5 S1"),
     Layer("ConvolutionDepthWise 0=4 1=3 4=1 5=1 6=36 7=4 8=1", [IMAGE], "I36 R4 S4 S1"),
@@ -122,15 +125,15 @@ LAYERS = [
     Layer("Gemm 3=1 5=1 6=1 8=5 9=8 10=4 18=2", [(3, 8)], "I40 T5 S1"),
     Layer("Gemm 4=1 7=3 9=8 18=2", [(8, 5)], "I24 S3"),
     Layer("Gemm 18=2", [(3, 8), (8, 5)]),
-    Layer("Gemm 3=1 5=1 8=3 9=64 18=400", [(2, 64)], "I96 S6"),
-    Layer("Gemm 3=1 5=1 8=3 9=64 18=611", [(2, 64)], "I144 S3 S64"),
     Layer("RNN 0=4 1=24 8=2", [(3, 6)], "I24 T4 I16 S4 S4"),
     Layer("GRU 0=4 1=144 2=2 8=2", [(3, 6)], "I144 T32 I96 S24 S24"),
     Layer("LSTM 0=4 1=96 8=2", [(3, 6)], "I96 T16 I64 S16 S16"),
-    Layer("MultiHeadAttention 0=8 1=2 2=64 7=1", [(2, 8), (8, 3), (8, 3)], ATTENTION, tops=3),
     Layer("MultiHeadAttention 0=8 1=2 2=64 18=2", [(3, 8)], INT8_ATTENTION),
-    Layer("SDPA 7=1", [(4, 2, 8), (2, 2, 8), (2, 2, 8), (2, 3, 8), (2, 3, 8)], tops=3),
     Layer("SDPA 18=2", [(2, 3, 8), (2, 4, 8), (2, 4, 8)]),
+]
+CACHING = [
+    Layer("MultiHeadAttention 0=8 1=2 2=64 7=1", [(2, 8), (1,), (1,)], ATTENTION, tops=3),
+    Layer("SDPA 7=1", [(4, 2, 8), (2, 2, 8), (2, 2, 8), (1,), (1,)], tops=3),
 ]
 
 
@@ -161,12 +164,17 @@ def write(layers: Sequence[Layer], graph: Path) -> tuple[Arrays, list[str]]:
     return inputs, outputs
 
 
-def extract(graph: Path, inputs: Arrays, outputs: Sequence[str]) -> Arrays:
+def load(graph: Path) -> Any:
     net = ncnn.Net()
     for option in ["fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage", "packing_layout"]:
         setattr(net.opt, f"use_{option}", False)
     assert net.load_param(str(graph)) == 0
     assert net.load_model(str(graph.with_suffix(".bin"))) == 0
+    return net
+
+
+def extract(graph: Path, inputs: Arrays, outputs: Sequence[str]) -> Arrays:
+    net = load(graph)
     with net.create_extractor() as extractor:
         for name, values in inputs.items():
             extractor.input(name, ncnn.Mat(values).clone())
@@ -188,6 +196,34 @@ class Layers(Case):
                 got = read(made)
                 for name, wanted in extract(graph, inputs, outputs).items():
                     self.assert_close(got[name], wanted, FLOAT)
+
+    def test_attention_goes_on_from_its_cache(self) -> None:
+        """The layout of ncnn's caches is private, so each side is given its own."""
+        for layer in CACHING:
+            with self.subTest(layer.line):
+                graph = self.scratch("net.param")
+                inputs, (result, *new_caches) = write([layer], graph)
+                caches = list(inputs)[-2:]
+                inputs = {name: values for name, values in inputs.items() if name not in caches}
+                net, ours, theirs = load(graph), dict[str, NDArray[Any]](), dict.fromkeys(caches, ncnn.Mat())
+                for scale in np.float32([1, -0.7, 0.4]):
+                    step, given, made = (
+                        {name: own * scale for name, own in inputs.items()},
+                        self.scratch(),
+                        self.scratch(),
+                    )
+                    save_file(step | ours, given)
+                    relume("forward", graph, "--inputs", given, "--outputs", made)
+                    ours = {name: read(made)[new] for name, new in zip(caches, new_caches, strict=True)}
+                    with net.create_extractor() as extractor:
+                        for name, values in (
+                            {name: ncnn.Mat(own).clone() for name, own in step.items()} | theirs
+                        ).items():
+                            extractor.input(name, values)
+                        self.assert_close(read(made)[result], np.array(extractor.extract(result)[1]), FLOAT)
+                        theirs = {
+                            name: extractor.extract(new, 1)[1] for name, new in zip(caches, new_caches, strict=True)
+                        }
 
 
 def write_fixture(folder: Path) -> None:

@@ -104,7 +104,9 @@ class Clients(ServerCase):
         reply, (first, *chunks) = bound.invoke([question]), bound.stream([question])
         [call], [streamed] = reply.tool_calls, sum(chunks, first).tool_calls
         self.assertEqual((call["name"], call["args"]), ("Weather", Weather(**streamed["args"]).model_dump()))
-        after = model.bind_tools([Owner, Weather]).invoke([question, reply, ToolMessage("rain", tool_call_id=call["id"])])
+        after = model.bind_tools([Owner, Weather]).invoke(
+            [question, reply, ToolMessage("rain", tool_call_id=call["id"])]
+        )
         self.assertGreater(after.usage_metadata["input_tokens"], reply.usage_metadata["total_tokens"])
 
 
@@ -129,7 +131,9 @@ class TrainedModels(ServerCase):
 
         def ask(**form: object) -> str:
             messages = [{"role": "user", "content": "Is this review positive or negative? I loved every minute."}]
-            return str(chat.completions.create(model="", messages=messages, response_format=form).choices[0].message.content)
+            return str(
+                chat.completions.create(model="", messages=messages, response_format=form).choices[0].message.content
+            )
 
         self.assertEqual(ask(type="choices", choices=["negative", "positive"]), "positive")
         schema = {"type": "array", "items": {"enum": ["positive", "negative"]}, "minItems": 1, "maxItems": 1}

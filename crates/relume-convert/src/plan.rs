@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use relume_diagnostic::{Diagnostic, Result, message, setting};
+use relume_formats::Format;
 use relume_formats::StoredTensor;
 use relume_formats::ncnn::Graph;
 use relume_formats::write::{Entry, shard_count};
@@ -88,8 +89,10 @@ impl<'a> Plan<'a> {
             plan.layout[export.tensors.iter().position(|tensor| tensor.role == Role::Matrix).unwrap_or(0)].1;
         (writer.add_settings)(&mut plan, of_matrices);
         for (name, tensor) in plan.extras.tensors.clone() {
-            let is_float = matches!(tensor.dtype(), DType::F32 | DType::F16 | DType::BF16);
-            let dtype = if is_float { precision.of_floats(tensor.dtype()) } else { tensor.dtype() };
+            // A graph's constants and a GGUF's rope factors must stay in f32.
+            let is_weight =
+                format == Format::Safetensors && matches!(tensor.dtype(), DType::F32 | DType::F16 | DType::BF16);
+            let dtype = if is_weight { precision.of_floats(tensor.dtype()) } else { tensor.dtype() };
             let tensor = tensor.recoded(dtype).map_err(|cause| refusal(format!("{name}: {cause}").into()))?;
             plan.add((name, dtype, tensor.shape().to_vec()), Origin::Given(tensor));
         }

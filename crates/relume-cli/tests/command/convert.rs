@@ -151,7 +151,7 @@ fn the_vocabulary_and_its_sentinels_go_along() {
 fn what_a_format_cannot_hold_is_refused() {
     let scratch = TempDir::new().unwrap();
     let refusals: [(&str, &str, &[&str]); 14] = [
-        ("t5-mt5", "--to ncnn", &["t5x, hf, gguf, orbax", "rwkv6: "]),
+        ("t5-mt5", "--to ncnn", &["t5x, hf, orbax, gguf", "rwkv6: "]),
         ("rwkv6-pth", "--to pytorch --tokenizer vocab.txt", &["leave out --tokenizer"]),
         ("t5-mt5", "--to t5x --dtype f16", &["f32, bf16"]),
         ("t5-mt5", "--quantize q4", &["--to gguf"]),

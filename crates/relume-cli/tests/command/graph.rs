@@ -86,7 +86,7 @@ fn loading_names_every_unsupported_layer() {
     let graph = folder.path().join("unet.ncnn.param");
     edit(&graph, "Mish ", "Focus ");
     edit(&graph, "HardSwish ", "Rife ");
-    relume("bench", &graph, &[]).refuses(&["Focus is not supported (layer \"mish_4\")", "Rife is not supported"]);
+    relume("bench", &graph, &[]).refuses(&["Focus is not one of ncnn's own", "(layer \"mish_4\")", "Rife is not"]);
     let report = relume("inspect", &graph, &["--json"]).json();
     assert_eq!((report["runnable"].as_bool(), report["problems"].as_array().unwrap().len()), (Some(false), 2));
 }
@@ -119,4 +119,32 @@ fn an_output_can_be_a_picture_again() {
     relume("forward", folder.path(), &flags.split(' ').collect::<Vec<_>>()).current_dir(&folder).text();
     let [before, after] = ["a.png", "b.png"].map(|name| image::open(folder.path().join(name)).unwrap());
     assert_eq!(before, after);
+}
+
+#[test]
+fn a_folder_of_pictures_gives_classes_or_pictures() {
+    let folder = mirror();
+    let within = |name: &str| folder.path().join(name);
+    fs::create_dir(within("photos")).unwrap();
+    for (name, colour) in [("blue.png", [0, 10, 200]), ("red.png", [250, 0, 0])] {
+        RgbImage::from_pixel(4, 2, colour.into()).save(within("photos").join(name)).unwrap();
+    }
+    let classifier = "7767517\n3 3\nInput in 0 1 x\nPooling p 1 1 x mean 0=1 4=1\nSoftmax s 1 1 mean y 0=0 1=1\n";
+    fs::write(within("colour.param"), classifier).unwrap();
+    fs::write(within("labels.txt"), "red\ngreen\nblue\n").unwrap();
+    let run = |graph: &str, flags: &str| {
+        relume("forward", graph, &["--inputs", "photos"]).args(flags.split(' ')).current_dir(&folder).text()
+    };
+    let printed = run("colour.param", "--top 1 --labels labels.txt --norm 1/255 --json");
+    let best = |line: &str| {
+        serde_json::from_str::<serde_json::Value>(line).unwrap()["outputs"][0]["classes"][0]["label"].take()
+    };
+    assert_eq!(Vec::from_iter(printed.lines().map(best)), ["blue", "red"], "{printed}");
+
+    run("colour.param", "--blob mean --outputs means");
+    let (name, mean) = relume_formats::read_safetensors(&within("means/red.safetensors")).unwrap().remove(0);
+    assert_eq!((&*name, mean.to_f32()), ("mean", vec![250.0, 0.0, 0.0]));
+
+    run("net.param", "--outputs copies/{}.png --norm 1/255");
+    assert_eq!(image::open(within("copies/blue.png")).unwrap(), image::open(within("photos/blue.png")).unwrap());
 }

@@ -222,7 +222,7 @@ fn eval_scores_answers_and_sets_two_models_side_by_side() {
     assert_eq!(column(both["changed"].as_array().unwrap(), "line"), changed);
     assert_eq!(column(&written, "against_response"), column(&other, "text"));
     assert_eq!(column(&written, "correct"), (0..8).map(|at| at < 6).collect::<Value>());
-    let page = eval("--against").arg(model(OTHER_T5)).text();
+    let page = eval("").arg("--against").arg(model(OTHER_T5)).text();
     assert!(page.contains("exact match    75.00") && page.contains("changed rows: "), "{page}");
 
     job(&bench, "eval", T5, "--data in.txt").refuses(&["no targets", "--target-column"]);

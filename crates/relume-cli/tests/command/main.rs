@@ -24,6 +24,7 @@ mod hub;
 mod init;
 mod inspect;
 mod jobs;
+mod ordinary;
 mod outputs;
 mod pi0;
 mod reasoning;

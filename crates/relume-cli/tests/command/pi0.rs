@@ -164,6 +164,13 @@ fn pi0_fast_is_refused_by_name() {
 }
 
 #[test]
+fn training_is_refused_by_name() {
+    let scratch = TempDir::new().unwrap();
+    let mut train = relume("train", model("pi0-05-lora"), &["--out", "tuned", "--data"]);
+    train.arg(fixture("octo-train-diffusion/batch.safetensors")).current_dir(&scratch).refuses(&["pi0", "only Octo"]);
+}
+
+#[test]
 fn conversion_merges_lora_and_keeps_the_statistics() {
     let (case, scratch) = (fixture("pi0-05-lora"), TempDir::new().unwrap());
     let expected = tensors(&case.join("expected.safetensors"))["actions"].to_f32();

@@ -29,46 +29,18 @@ impl List {
     }
 }
 
-/// How parameter 18 says that the matrices of a Gemm or an attention layer are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Precision {
-    /// As floats.
-    Float,
-    /// As bytes, which multiply activations that are quantised on the fly.
-    Int8,
-    /// As codes packed end to end, with a scale for each block of a row.
-    Blocks {
-        /// Of a code: 4, 6 or 8.
-        bits: usize,
-        /// The codes in a block.
-        length: usize,
-        /// Whether each input has a scale too.
-        scales_inputs: bool,
-    },
-}
-
-impl Precision {
-    /// Fails on a number that ncnn does not know.
-    pub fn of(p: &Parameters) -> Result<Self, String> {
-        let term = p.size(18, 0)?;
-        match (term / 100, term / 10 % 10, term % 10) {
-            _ if term == 0 => Ok(Self::Float),
-            (bits @ (4 | 6 | 8), inputs @ ..=1, size @ ..=2) => {
-                Ok(Self::Blocks { bits, length: 32 << size, scales_inputs: inputs == 1 })
-            }
-            (..=3, ..) if !(4..=6).contains(&term) => Ok(Self::Int8),
-            _ => Err(format!("parameter 18 is {term}, which is no kind of quantisation")),
-        }
-    }
-
-    /// The stored shape of `[outputs, inputs]`.
-    fn stored(self, [outputs, inputs]: [usize; 2]) -> [usize; 2] {
-        if let Self::Blocks { bits, .. } = self { [outputs, (inputs * bits).div_ceil(8)] } else { [outputs, inputs] }
+/// Whether parameter 18 says that the matrices of a Gemm or an attention layer are bytes, which multiply activations
+/// that are quantised on the fly.
+pub fn has_int8_matrices(p: &Parameters) -> Result<bool, String> {
+    match p.size(18, 0)? {
+        0 => Ok(false),
+        term @ (4..=6 | 400..) => Err(format!("parameter 18 is {term}: weights in blocks are not supported")),
+        _ => Ok(true),
     }
 }
 
 pub fn of(kind: &str, p: &Parameters) -> Parsed<Option<Vec<Array>>> {
-    if !binary::is_known(kind) {
+    if !binary::is_known(kind) || (matches!(kind, "Gemm" | "MultiHeadAttention") && has_int8_matrices(p).is_err()) {
         return Ok(None);
     }
     let mut list = List::default();
@@ -194,16 +166,11 @@ fn convolution(kind: &str, p: &Parameters, list: &mut List) -> Parsed<()> {
 
 fn gemm(p: &Parameters, list: &mut List) -> Parsed<()> {
     let (m, n, k) = (|| p.count(7, 0), || p.count(8, 0), || p.count(9, 0));
-    let precision = Precision::of(p)?;
-    let form = [2, 3, 4, 5].map(|id| p.flag(id, false));
-    if matches!(precision, Precision::Blocks { .. }) && form != [false, true, false, true].map(Ok) {
-        return Err("with weights in blocks, only its B must be constant and transposed".into());
-    }
     if p.flag(4, false)? {
         list.tagged("a", &if p.flag(2, false)? { [k()?, m()?] } else { [m()?, k()?] });
     }
     if p.flag(5, false)? {
-        list.tagged("b", &if p.flag(3, false)? { precision.stored([n()?, k()?]) } else { [k()?, n()?] });
+        list.tagged("b", &if p.flag(3, false)? { [n()?, k()?] } else { [k()?, n()?] });
     }
     if p.flag(6, false)? {
         match p.int(10, 0)? {
@@ -215,21 +182,12 @@ fn gemm(p: &Parameters, list: &mut List) -> Parsed<()> {
             other => return Err(format!("parameter 10 is {other}, and must be from -1 to 4")),
         }
     }
-    match precision {
-        Precision::Float => {}
-        Precision::Int8 => {
-            if p.flag(4, false)? {
-                list.raw(&["a_scales"], m()?);
-            }
-            if p.flag(5, false)? {
-                list.raw(&["b_scales"], 1);
-            }
+    if has_int8_matrices(p)? {
+        if p.flag(4, false)? {
+            list.raw(&["a_scales"], m()?);
         }
-        Precision::Blocks { length, scales_inputs, .. } => {
-            list.0.push(Array { role: "b_scales", shape: vec![n()?, k()?.div_ceil(length)], is_tagged: false });
-            if scales_inputs {
-                list.raw(&["input_scales"], k()?);
-            }
+        if p.flag(5, false)? {
+            list.raw(&["b_scales"], 1);
         }
     }
     Ok(())
@@ -257,28 +215,18 @@ fn recurrent(kind: &str, p: &Parameters, list: &mut List) -> Parsed<()> {
 fn attention(p: &Parameters, list: &mut List) -> Parsed<()> {
     let width = p.count(0, 0)?;
     let query_width = missing_size(p, 2, &[width])?;
-    let precision = Precision::of(p)?;
-    let shapes = [[width, query_width], [width, p.count(3, width)?], [width, p.count(4, width)?], [query_width, width]];
-    let roles = [
-        ["query_weight", "query_bias", "query_scales", "query_input_scales"],
-        ["key_weight", "key_bias", "key_scales", "key_input_scales"],
-        ["value_weight", "value_bias", "value_scales", "value_input_scales"],
-        ["output_weight", "output_bias", "output_scales", "output_input_scales"],
-    ];
-    for ([weight, bias, ..], shape) in roles.into_iter().zip(shapes) {
-        list.tagged(weight, &precision.stored(shape));
+    for (weight, bias, shape) in [
+        ("query_weight", "query_bias", [width, query_width]),
+        ("key_weight", "key_bias", [width, p.count(3, width)?]),
+        ("value_weight", "value_bias", [width, p.count(4, width)?]),
+        ("output_weight", "output_bias", [query_width, width]),
+    ] {
+        list.tagged(weight, &shape);
         list.raw(&[bias], shape[0]);
     }
-    for ([_, _, role, _], [outputs, inputs]) in roles.into_iter().zip(shapes) {
-        let shape = match precision {
-            Precision::Float => break,
-            Precision::Int8 => vec![if role == "output_scales" { 1 } else { outputs }],
-            Precision::Blocks { length, .. } => vec![outputs, inputs.div_ceil(length)],
-        };
-        list.0.push(Array { role, shape, is_tagged: false });
-    }
-    if let Precision::Blocks { scales_inputs: true, .. } = precision {
-        roles.into_iter().zip(shapes).for_each(|([.., role], [_, inputs])| list.raw(&[role], inputs));
+    if has_int8_matrices(p)? {
+        list.raw(&["query_scales", "key_scales", "value_scales"], width);
+        list.raw(&["output_scales"], 1);
     }
     Ok(())
 }

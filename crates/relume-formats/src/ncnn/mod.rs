@@ -8,7 +8,7 @@ mod text;
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 
-pub use arrays::{Array, Precision};
+pub use arrays::{Array, has_int8_matrices};
 pub(crate) use binary::MAGIC as BINARY_MAGIC;
 pub use parameters::{Parameters, Value};
 pub(crate) use text::{MAGIC, is_in};
@@ -143,7 +143,7 @@ impl Layer {
         format!("layer {:?} ({})", self.name, self.kind.escape_debug())
     }
 
-    /// What it reads from the `.bin`, in order. `None` if its type is not known.
+    /// What it reads from the `.bin`, in order. `None` if its type, or the layout of its weights, is not known.
     pub fn arrays(&self) -> Result<Option<Vec<Array>>, String> {
         arrays::of(&self.kind, &self.parameters)
     }

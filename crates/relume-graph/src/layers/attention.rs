@@ -2,9 +2,9 @@
 
 use relume_compute::array::Operator::{Add, Multiply, Subtract};
 use relume_compute::array::{Function, Normalisation};
-use relume_formats::ncnn::{Parameters, Precision};
+use relume_formats::ncnn::{Parameters, has_int8_matrices};
 
-use super::projection::{self, Projection, Quantised};
+use super::projection::{Projection, Quantised};
 use super::{Rule, axes};
 use crate::Checked;
 use crate::plan::{Plan, Value};
@@ -59,18 +59,14 @@ pub fn multi_head(p: &Parameters, bottoms: usize) -> Checked<Rule> {
     if !width.is_multiple_of(heads) {
         return Err(format!("its width of {width} does not make {heads} heads"));
     }
-    let (scale, precision) = (p.float(6, ((width / heads) as f32).sqrt().recip())?, Precision::of(p)?);
-    let (caches, is_int8) = (2 * usize::from(p.flag(7, false)?), precision == Precision::Int8);
-    let inputs = [p.count(2, 0)? / width, p.count(3, width)?, p.count(4, width)?, width];
+    let scale = p.float(6, ((width / heads) as f32).sqrt().recip())?;
+    let (caches, is_int8) = (2 * usize::from(p.flag(7, false)?), has_int8_matrices(p)?);
     let rule = Rule::new(1 + masks + caches..=3 + masks + caches, 1 + caches..=1 + caches, move |plan, x, arrays| {
         let (sources, rest) = x.split_at(bottoms - masks - caches);
         let (mask, past) = (rest[..masks].first().copied(), cache(&rest[masks..])?);
         let project = |plan: &mut Plan, index: usize, x: Value| {
-            // Each kind of scale follows all matrices and biases, in their order.
-            let scales = arrays[8..].iter().skip(index).step_by(4).copied();
-            let own: Vec<_> = [arrays[2 * index]].into_iter().chain(scales).collect();
-            let matrix = projection::unpack(plan, precision, &own, inputs[index])?;
-            let projection = Projection { matrix, scales: is_int8.then(|| own[1]) };
+            // The scales follow all matrices and biases.
+            let projection = Projection { matrix: arrays[2 * index], scales: is_int8.then(|| arrays[8 + index]) };
             projection.apply(plan, x.raised(x.rank().max(2)), index == 3, Some(arrays[2 * index + 1]))
         };
         // A cache is [width, tokens]. That of cross-attention stands for the keys and values, and does not grow.

@@ -1,10 +1,10 @@
 //! Products of matrices, and rows looked up in one.
 
 use relume_compute::array::{Function, Operator};
-use relume_formats::ncnn::{Parameters, Precision};
+use relume_formats::ncnn::{Parameters, has_int8_matrices};
 
 use super::int8::{DESCALE, Weights};
-use super::projection::{self, Quantised};
+use super::projection::Quantised;
 use super::{Rule, axes, elementwise};
 use crate::Checked;
 use crate::plan::Value;
@@ -42,18 +42,10 @@ pub fn gemm(p: &Parameters) -> Checked<Rule> {
     let (is_column, adds_axis, transposes_result) =
         (matches!(p.int(10, 0)?, 1 | 2), p.flag(11, false)?, p.flag(14, false)?);
     let least = is_stored[..2].iter().filter(|&&is_stored| !is_stored).count();
-    let (precision, depth) = (Precision::of(p)?, p.size(9, 0)?);
-    let scale_arrays = match precision {
-        Precision::Float => 0,
-        Precision::Int8 => 2 - least,
-        Precision::Blocks { scales_inputs, .. } => 1 + usize::from(scales_inputs),
-    };
+    let is_int8 = has_int8_matrices(p)?;
+    let scale_arrays = if is_int8 { 2 - least } else { 0 };
     Rule::joining(least..=least + usize::from(!is_stored[2]), move |plan, bottoms, arrays| {
         let (weights, scales) = arrays.split_at(arrays.len() - scale_arrays);
-        let mut weights = weights.to_vec();
-        if let Some(first) = weights.first_mut() {
-            *first = projection::unpack(plan, precision, &[&[*first], scales].concat(), depth)?;
-        }
         let mut sources = [bottoms.iter(), weights.iter()];
         let operands = is_stored.map(|is_stored| sources[usize::from(is_stored)].next().copied());
         let factor = |index: usize| {
@@ -67,7 +59,7 @@ pub fn gemm(p: &Parameters) -> Checked<Rule> {
         };
         let (a, b) = (factor(0)?, factor(1)?);
         let mut y = match plan.is_constant(a) && !plan.is_constant(b) && a.width() == b.shape()[0] {
-            _ if precision == Precision::Int8 => {
+            _ if is_int8 => {
                 let mut quantised = |x, scales: Option<&Value>, axes| match scales.filter(|_| plan.is_stored_int8(x)) {
                     Some(scales) => Ok(Quantised { codes: x, scales: scales.extended(2) }),
                     None => Quantised::new(plan, x, axes),

@@ -1,8 +1,6 @@
-//! The matrices of Gemm, attention and recurrent layers: floats, codes in blocks, or int8 against activations that are
-//! quantised on the fly.
+//! The matrices of Gemm, attention and recurrent layers: floats, or int8 against activations that are quantised on the fly.
 
 use relume_compute::array::{Fold, Function, Operator};
-use relume_formats::ncnn::Precision;
 
 use super::elementwise::ABS;
 use super::int8::{self, DESCALE};
@@ -63,21 +61,4 @@ impl Projection {
         let y = Quantised::new(plan, x, if by_row { 1 } else { 2 })?.times(plan, weights.transposed())?;
         bias.map_or(Ok(y), |bias| plan.combine(Operator::Add, y, bias.raised(2)))
     }
-}
-
-/// The floats `[outputs, inputs]` of a matrix in blocks. `arrays` are its packed codes, the scales that divide each
-/// block, and perhaps those that multiply each input.
-pub fn unpack(plan: &mut Plan, precision: Precision, arrays: &[Value], inputs: usize) -> Checked<Value> {
-    let Precision::Blocks { bits, length, .. } = precision else { return Ok(arrays[0]) };
-    let (row_bytes, blocks) = (arrays[0].width(), arrays[1].width());
-    plan.routine("unpack", arrays, &[arrays[0].shape()[0], inputs], move |x, out| {
-        for ((bytes, scales), row) in x[0].chunks(row_bytes).zip(x[1].chunks(blocks)).zip(out.chunks_mut(inputs)) {
-            let byte = |at: usize| bytes.get(at).map_or(0, |&signed| signed as i8 as u8);
-            for (input, weight) in row.iter_mut().enumerate() {
-                let (at, shift) = (input * bits / 8, input * bits % 8);
-                let code = i16::from_le_bytes([byte(at), byte(at + 1)]) << (16 - bits - shift) >> (16 - bits);
-                *weight = f32::from(code) / scales[input / length] * x.get(2).map_or(1.0, |scales| scales[input]);
-            }
-        }
-    })
 }

@@ -10,7 +10,7 @@ fn all_that_is_unsupported_is_named_at_once() {
     let layers = [
         "Focus p 1 1 x a",
         "Focus q 1 1 a b",
-        "SDPA s 3 1 b b b c 18=2",
+        "MultiHeadAttention s 1 1 b c 0=8 2=64 18=400",
         "UnaryOp u 1 1 c d 0=99",
         "Reshape r 1 1 d e 6=\"hypot(0w,2)\"",
         "Softmax m 1 1 e f 0=1",
@@ -18,8 +18,8 @@ fn all_that_is_unsupported_is_named_at_once() {
     ];
     let problems = Interpreter::new(&Net::new(&layers, &[]).checkpoint).err().unwrap();
     let expected = [
-        "the type Focus is not supported (layer \"p\" and 1 more)",
-        "SDPA with quantisation (parameter 18)",
+        "only its application has its code (layer \"p\" and 1 more)",
+        "weights in blocks are not supported",
         "parameter 0 is 99, and only 0 to 27 are supported (layer \"u\")",
         "has \"hypot\" of 2 operands",
         "convert it again (layer \"m\")",

@@ -34,12 +34,18 @@ fn sentencepiece(model: &str, pieces: &[Piece]) -> Value {
 
 #[test]
 fn each_splitting_rule_cuts_numbers_its_own_way() {
-    let rules: [(&str, &[u32]); 5] = [
+    let rules: [(&str, &[u32]); 11] = [
         ("gpt-2", &[260]),
         ("phi-2", &[260]),
         ("smollm", &[49, 50, 51, 52]),
         ("qwen2", &[49, 50, 51, 52]),
         ("llama-bpe", &[261, 259, 52]),
+        ("falcon3", &[261, 259, 52]),
+        ("dbrx", &[259, 52]),
+        ("smaug-bpe", &[259, 52]),
+        ("gpt-4o", &[259, 52]),
+        ("tekken", &[261, 49, 50, 51, 52]),
+        ("deepseek-coder", &[49, 50, 51, 52]),
     ];
     for (pre, ids) in rules {
         let tokenizer = open("llama", &byte_level(pre.into())).unwrap().unwrap();
