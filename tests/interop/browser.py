@@ -70,7 +70,7 @@ class BrowserCase(ServerCase):
 
     def write(self, selector: str, text: str) -> None:
         """In place of what a box holds."""
-        self.do(f"const box = $({json.dumps(selector)}); box.focus(); box.select();")
+        self.do(f"const target = $({json.dumps(selector)}); target.focus(); target.select();")
         self.send("Input.insertText", text=text)
 
     def press(self, key: str) -> None:

@@ -38,7 +38,7 @@ class Handler(BaseHTTPRequestHandler):
     do_POST = do_GET
 
     def fail(self, fault: str) -> None:
-        """One that is "down" says nothing. A stream that is "closed" ends as HTTP allows, and one that is "cut" does not."""
+        """One that is "down" says nothing. A "closed" stream ends as HTTP allows, and a "cut" one does not."""
         if fault in ("502", "login"):
             self.reply(502 if fault == "502" else 200, "text/html", b"<h1>Sorry</h1>")
         elif fault != "down":

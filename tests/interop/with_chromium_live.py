@@ -18,8 +18,10 @@ SHOWN = 'await until(() => !$("main").hidden);'
 class Page(BrowserCase):
     helpers = """
     const tab = (name) => [...$("#tabs").children].find((button) => button.textContent === name).click();
-    const box = $("#ask textarea"), ended = () => until(() => !$("#send").disabled);
-    const ask = async (text) => { box.value = text; $("#send").click(); await ended(); return $("#error").textContent; };
+    const box = $("#ask textarea"), ended = () => until(() => $("#stop").hidden);
+    const ask = async (text) => {
+        box.value = text; $("#send").click(); await ended(); return $("#error").textContent;
+    };
     """
 
     def unlock(self, key: str) -> None:
@@ -76,8 +78,9 @@ class Page(BrowserCase):
         )
         proxy.fault = None
         self.click("#trouble button")
+        self.do(SHOWN)
         for proxy.fault, said in [("down", "cannot be reached"), ("502", "answered 502"), ("login", "login page")]:
-            self.assertIn(said, self.do(f'{SHOWN} return ask("hei")'))
+            self.assertIn(said, self.do('return ask("hei")'))
             self.assertEqual(self.do('return [box.value, texts("#output p")]'), ["hei", []])
         for proxy.fault in "closed", "cut":
             self.assertIn("The connection broke", self.do('return ask("hei")'))

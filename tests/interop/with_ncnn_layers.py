@@ -164,7 +164,7 @@ def write(layers: Sequence[Layer], graph: Path) -> tuple[Arrays, list[str]]:
     return inputs, outputs
 
 
-def load(graph: Path) -> Any:
+def load(graph: Path) -> ncnn.Net:
     net = ncnn.Net()
     for option in ["fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage", "packing_layout"]:
         setattr(net.opt, f"use_{option}", False)

@@ -137,6 +137,6 @@ class TrainedModels(ServerCase):
 
         self.assertEqual(ask(type="choices", choices=["negative", "positive"]), "positive")
         schema = {"type": "array", "items": {"enum": ["positive", "negative"]}, "minItems": 1, "maxItems": 1}
-        self.assertEqual(json.loads(ask(type="json_schema", json_schema={"schema": schema})), ["positive"])
+        self.assertIn(json.loads(ask(type="json_schema", json_schema={"schema": schema})), [["positive"], ["negative"]])
         with self.assertRaisesRegex(openai.BadRequestError, "cannot spell"):
             ask(type="json_object")

@@ -46,6 +46,49 @@ function drawSummary(header) {
   );
 }
 
+/** What the terminal says above its tensors. */
+function drawAbout(section) {
+  const { graph, policy, adapter } = report;
+  const own = (sentence) => sentence?.replace(`${report.path}: `, "");
+  const blobs = (all) => {
+    const shown = all.toSorted((a, b) => a.name.startsWith("state_") - b.name.startsWith("state_")).slice(0, 6);
+    const rest = all.length > shown.length ? [`and ${all.length - shown.length} more`] : [];
+    return [...shown.map(({ name, shape }) => `${name} ${shapeText(shape)}`.trim()), ...rest].join(", ");
+  };
+  const camera = ({ name, width, height, is_depth, takes_goal, crop }) =>
+    [
+      `camera ${name}: ${width}×${height}`,
+      is_depth && "depth",
+      crop && `cropped to the middle ${Math.round(100 * crop)}%`,
+      takes_goal && "optionally a goal image",
+    ]
+      .filter(Boolean)
+      .join(", ");
+  const senses = policy && [
+    ...policy.cameras.map(camera),
+    policy.proprio && `proprio: ${policy.proprio} numbers`,
+    policy.instruction_tokens && `instruction: up to ${policy.instruction_tokens} tokens`,
+    `history: a window of ${policy.window}`,
+  ];
+  const others = report.steps.filter((step) => step !== report.step);
+  const needs = report.robot_problem ? "on tensors" : report.tokenizer_problem && !policy && "on ids; text needs the tokenizer";
+  section.append(
+    pairs([
+      ["Format", [report.format, report.variant].filter(Boolean).join(", ")],
+      ["Graph", graph && (graph.interpreted ? "interpreted, layer by layer" : "lifted: it is exactly this model")],
+      ["Inputs", graph ? blobs(graph.inputs) : senses?.filter(Boolean).join("; ")],
+      ["Outputs", graph ? blobs(graph.outputs) : policy && `${policy.horizon} actions of ${policy.action_dim} numbers`],
+      ["Layers", graph && Object.entries(graph.layers).map(([kind, count]) => `${kind}×${count}`).join(", ")],
+      ["Datasets", policy?.datasets.join(", ")],
+      ["Robot", own(report.robot_problem)],
+      ["Adapter", adapter && `${adapter.path}: LoRA of rank ${adapter.ranks.join(" and ")} on ${adapter.modules.join(", ")}`],
+      ["Other steps", others.join(", ")],
+      ["Tokenizer", report.tokenizer ?? own(report.tokenizer_problem)],
+      ["Runnable", report.runnable ? ["yes", needs].filter(Boolean).join(", ") : "no"],
+    ]),
+  );
+}
+
 function drawConfig(section) {
   const chip = ([field, value]) =>
     text("span.mono", text("span.faint", `${field} `), typeof value === "string" ? value : JSON.stringify(value));
@@ -60,6 +103,7 @@ function drawConfig(section) {
   const columns = outline();
   const show = drawTable(part("tensors"));
   drawSummary(part("summary"));
+  drawAbout(part("about"));
   if (columns.length) drawDiagram(part("architecture"), columns, show);
   drawTreemap(part("treemap"), show);
   // Without a diagram, the graph is the architecture.

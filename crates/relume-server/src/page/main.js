@@ -24,7 +24,8 @@ function saved() {
 function refresh() {
   const { name, path, example, running, status, error } = current;
   [$("#status").textContent, $("#error").textContent] = [status, error];
-  [$("#send").disabled, $("#stop").hidden] = [!!running, !running];
+  // A click on a button that is really disabled would take the focus from the box.
+  [$("#send").ariaDisabled, $("#stop").hidden] = [!!running, !running];
   for (const button of $("#tabs").children) button.ariaPressed = button.textContent === name;
   for (const label of document.querySelectorAll("[data-for]")) label.hidden = !label.dataset.for.includes(name);
   const words = [`curl ${new URL(path, location)}`, apiKey && '-H "Authorization: Bearer $KEY"', `-d ${example ? `'${JSON.stringify(example)}'` : "@observation.json"}`];

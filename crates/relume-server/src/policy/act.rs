@@ -48,7 +48,8 @@ pub(super) async fn act(
     let array =
         if asked.wants_chunk { Floats::table(&actions.chunk) } else { Floats::list(&actions.next) }.for_json_numpy();
     let reply = json_reply(&if asked.is_encoded { array.to_string().into() } else { array });
-    Ok((unused.map(|keys| [("x-unused-keys", keys)]), reply).into_response())
+    let warning = actions.warning.and_then(|text| HeaderValue::try_from(text).ok());
+    Ok((unused.map(|keys| [("x-unused-keys", keys)]), warning.map(|text| [("x-warning", text)]), reply).into_response())
 }
 
 /// Starts afresh the episode that the body names, or else the one that the client would be in without a name.

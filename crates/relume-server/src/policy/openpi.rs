@@ -36,6 +36,8 @@ struct Reply {
     server_timing: serde_json::Value,
     #[serde(skip_serializing_if = "String::is_empty")]
     unused_keys: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
 }
 
 fn packed(value: &impl Serialize) -> Message {
@@ -149,5 +151,11 @@ async fn infer(
     let mut server_timing = json!({ "infer_ms": milliseconds(since.elapsed()) });
     previous.into_iter().for_each(|total| server_timing["prev_total_ms"] = milliseconds(total).into());
     let policy_timing = json!({ "infer_ms": milliseconds(computing) });
-    Ok(packed(&Reply { actions: Floats::table(&actions.chunk), policy_timing, server_timing, unused_keys }))
+    Ok(packed(&Reply {
+        actions: Floats::table(&actions.chunk),
+        policy_timing,
+        server_timing,
+        unused_keys,
+        warning: actions.warning,
+    }))
 }

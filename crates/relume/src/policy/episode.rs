@@ -1,6 +1,7 @@
 //! One attempt at a task: the random key, and the chunks that are being carried out.
 
 use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use relume_models::policy::{Encode, Key, Rollout, RolloutOptions};
 
@@ -41,6 +42,8 @@ pub struct Actions {
     pub next: Vec<f32>,
     /// The newest chunk, from this step on.
     pub chunk: Vec<Vec<f32>>,
+    /// What the policy could not take of its task, as when the instruction was cut.
+    pub warning: Option<String>,
 }
 
 /// The state of one robot at one task. Any number can share a [`Policy`], on any threads.
@@ -49,6 +52,17 @@ pub struct Episode {
     options: EpisodeOptions,
     pub(super) rollout: Box<dyn Rollout>,
     progress: Progress,
+    warning: Warning,
+}
+
+/// The last that the rollout has given since its task began.
+#[derive(Clone, Default)]
+struct Warning(Arc<Mutex<Option<String>>>);
+
+impl Warning {
+    fn lock(&self) -> MutexGuard<'_, Option<String>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// What a step changes.
@@ -95,8 +109,12 @@ impl Episode {
         if options.ensemble.is_some_and(|decay| !decay.is_finite()) {
             return Err(Error::of_setting(setting("ensemble"), "must be a finite number"));
         }
-        let teller = policy.clone();
-        let tell = Box::new(move |note| teller.tell(&note));
+        let warning = Warning::default();
+        let (teller, kept) = (policy.clone(), warning.clone());
+        let tell = Box::new(move |note: Error| {
+            teller.tell(&note);
+            *kept.lock() = Some(note.to_string());
+        });
         let rollout =
             RolloutOptions { dataset: options.dataset.clone(), crop: options.crop, is_for_timing, encode, tell };
         Ok(Self {
@@ -104,11 +122,13 @@ impl Episode {
             progress: Progress::new(policy, options),
             policy: policy.clone(),
             options: options.clone(),
+            warning,
         })
     }
 
     /// Starts again as a new episode would. An unchanged instruction is not read again.
     pub fn reset(&mut self, task: &Task) -> Result<()> {
+        *self.warning.lock() = None;
         self.rollout.begin(&task.checked(self.policy.interface())?)?;
         self.progress = Progress::new(&self.policy, &self.options);
         Ok(())
@@ -141,7 +161,7 @@ impl Episode {
         progress.chunks.retain(|rest| !rest.is_empty());
         let next = self.options.ensemble.map_or_else(|| chunk[0].clone(), |decay| average(&foreseen, decay));
         self.progress = progress;
-        Ok(Actions { next, chunk })
+        Ok(Actions { next, chunk, warning: self.warning.lock().clone() })
     }
 
     /// Does now what the next step needs of the frames that are known already, which is about half of its work.
@@ -164,7 +184,7 @@ impl Episode {
         let key = Progress::new(&self.policy, &self.options).key;
         let chunk = self.rollout.predict(&checked.collect::<Result<Vec<_>>>()?, key)?;
         self.progress.last_key = Some(key);
-        Ok(Actions { next: chunk[0].clone(), chunk })
+        Ok(Actions { next: chunk[0].clone(), chunk, warning: self.warning.lock().clone() })
     }
 
     /// `count` chunks for the frames of the last [`step`](Self::step) or [`predict`](Self::predict), as
