@@ -49,7 +49,7 @@ NOISE = 0.4
 class Camera:
     """Looks at the table from behind the faucet."""
 
-    def __init__(self, model: Any, size: int) -> None:
+    def __init__(self, model: mujoco.MjModel, size: int) -> None:
         model.vis.quality.offsamples = 0
         self.renderer = mujoco.Renderer(model, size, size)
         for costly in mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION:
@@ -60,7 +60,7 @@ class Camera:
         self.options = mujoco.MjvOption()
         self.options.sitegroup[:] = 0
 
-    def picture(self, data: Any) -> Pixels:
+    def picture(self, data: mujoco.MjData) -> Pixels:
         self.renderer.update_scene(data, self.view, self.options)
         return np.asarray(self.renderer.render())
 
@@ -221,7 +221,7 @@ def evaluate(port: int, episodes: int, seed: int, swap: bool, animation: Path | 
         if film:
             film.close()
         results[task].append(is_done)
-    for task, own in [*results.items(), ("both", [result for own in results.values() for result in own])]:
+    for task, own in [*results.items(), ("both", [result for each in results.values() for result in each])]:
         print(f"{task}: {sum(own)} of {len(own)} ({np.mean(own):.0%})")
     if animation:
         animate(list(films.values()), animation)

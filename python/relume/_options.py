@@ -233,7 +233,7 @@ Examples: TypeAlias = Path | Table | Iterable[str | Mapping[str, object] | Seque
 """A file, a DataFrame, or rows: texts, dicts, `(prompt, answer)` pairs, or lists of messages."""
 
 
-class TrainOptions(TypedDict, total=False):
+class TrainOptions(DatasetKeys, total=False):
     """How to train. What is not given comes from the run that is resumed or a T5X run's `config.gin`, or is usual."""
 
     steps: int | None
@@ -289,7 +289,7 @@ class TrainOptions(TypedDict, total=False):
     span_corruption: bool
     """Pre-trains a T5 on the inputs' text, as is done with a .txt file."""
     batch: int | None
-    """The rows of a batch. By default 8, and 16 for T5."""
+    """The rows of a batch. By default 8, 16 for T5, and 32 for a policy."""
     input_length: int | None
     """The most tokens in a row's input."""
     target_length: int | None
@@ -300,6 +300,22 @@ class TrainOptions(TypedDict, total=False):
     """Gives each pass over the data a new order."""
     microbatch_tokens: int | None
     """Accumulates a batch's gradient over parts of so many tokens. By default 2048."""
+    train: Literal["full", "head", "head-mlp"] | None
+    """What learns in a policy. By default all but its language encoder."""
+    head: Literal["diffusion", "l1", "mse", "discrete"] | None
+    """Gives a policy another action head."""
+    window: int | None
+    """The frames that a policy sees at once."""
+    horizon: int | None
+    """The actions in a chunk."""
+    image_sizes: Mapping[str, tuple[int, int]] | None
+    """The height and the width that each camera's pictures are resized to."""
+    modality: Literal["language", "image", "multimodal"] | None
+    """What tells a policy its task. By default, all that it takes and the data has."""
+    normalization: Literal["normal", "bounds"] | None
+    """Of actions and proprioception."""
+    augment: bool | None
+    """Crops pictures and changes their colours at random. On by default."""
 
 
 def for_opening(options: OpenOptions) -> dict[str, object]:

@@ -39,9 +39,10 @@ def train(
     on_step: OnStep | None = None,
     **options: Unpack[TrainOptions],
 ) -> list[TrainStep]:
-    """Trains a language model or an adapter for it, into the folder `out`, and returns the steps that it made.
+    """Trains a language model, an adapter or a robot policy, into the folder `out`, and returns the steps that it made.
 
-    `data` is a file, a DataFrame, or rows: texts, dicts, `(prompt, answer)` pairs, or lists of messages.
+    `data` is a file, a DataFrame, or rows: texts, dicts, `(prompt, answer)` pairs, or lists of messages. For a
+    policy, it is the folder of a dataset.
 
     If `out` holds the same run, it goes on from there. `on_step` is given each step. If that raises, or on Ctrl-C,
     SIGHUP or SIGTERM, the present step is finished and saved first; a second Ctrl-C does not wait.

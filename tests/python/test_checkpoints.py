@@ -100,10 +100,20 @@ def test_a_conversion_is_the_same_model_and_replaces_nothing(tmp_path: Path) -> 
 
 def test_a_raw_export_takes_only_its_own_options(tmp_path: Path) -> None:
     source, out = relume.open(path_of("t5-train-v11")), tmp_path / "raw.safetensors"
-    with pytest.raises(TypeError, match="no option dtype"):
-        relume.convert(source, out, raw=True, dtype="f16")
+    with pytest.raises(TypeError, match="no option quantize"):
+        relume.convert(source, out, raw=True, quantize="q8")
     relume.convert(source, out, raw=True, params_only=True)
     assert len(relume.open(out)) == source.report.tensors
+
+
+@pytest.mark.parametrize("name", ["tree", "arrays.safetensors"])
+def test_a_mapping_of_arrays_is_saved_and_opens_again(name: str, tmp_path: Path) -> None:
+    arrays = {"params/dense/kernel": np.arange(6, dtype=np.float32).reshape(2, 3).T, "params/count": np.int32([7])}
+    relume.save(arrays, tmp_path / name, to="orbax" if name == "tree" else None)
+    saved = relume.open(tmp_path / name)
+    assert set(saved) == set(arrays)
+    for key, array in arrays.items():
+        np.testing.assert_array_equal(saved[key], array, strict=True)
 
 
 def test_init_follows_its_seed(tmp_path: Path) -> None:

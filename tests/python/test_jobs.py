@@ -112,7 +112,7 @@ def test_evaluation_scores_what_generate_gives(tmp_path: Path) -> None:
 def test_a_label_starts_the_answer_of_a_chat(tmp_path: Path) -> None:
     model, labels = load_chatting(tmp_path), ["on", "ja in"]
     prompt = model.encode([{"role": "system", "content": "is"}, {"role": "user", "content": "the"}])
-    targets = [model.encode(label)[len(model.encode("on")) - 1 :] for label in labels]
+    targets = [model.encode(label) for label in labels]
     shares = np.exp([score.log_likelihood for score in model.score(prompt, targets)])
     found = model.classify("the", labels, system="is")
     assert list(found.probabilities.values()) == pytest.approx(shares / shares.sum(), abs=1e-5)

@@ -22,6 +22,7 @@ from ray.cluster_utils import Cluster
 import relume
 import relume.ray
 from cases import ROOT, TOKENIZER, load_t5, path_of, sentence, trainable, write_pairs
+from recordings import episodes, write_rlds
 
 pytestmark = pytest.mark.skipif(
     len(Path("/proc/net/route").read_text().splitlines()) > 1,
@@ -191,6 +192,18 @@ def test_two_workers_train_an_adapter_on_rows_as_one_does(tmp_path: Path) -> Non
     alone = relume.train(base, rows, tmp_path / "alone", **options)
     assert [step.loss for step in shared] == pytest.approx([step.loss for step in alone], rel=1e-4)
     assert relume.open(tmp_path / "shared").report.runnable
+
+
+@pytest.mark.usefixtures("cluster")
+def test_two_workers_train_a_policy_as_one_does(tmp_path: Path) -> None:
+    base, data = relume.open(path_of("octo-train-diffusion"), tokenizer=TOKENIZER), write_rlds(tmp_path, episodes())
+    options = relume.TrainOptions(steps=3, batch=5, learning_rate=0.001, image_sizes={"primary": (32, 32)})
+    shared = relume.ray.train(base, data, tmp_path / "shared", workers=2, **options)
+    alone = relume.train(base, data, tmp_path / "alone", **options)
+    assert [step.loss for step in shared] == pytest.approx([step.loss for step in alone], rel=1e-4)
+    assert relume.evaluate_policy(tmp_path / "shared", data).mse == pytest.approx(
+        relume.evaluate_policy(tmp_path / "alone", data).mse, rel=0.01
+    )
 
 
 def test_the_examples_join_a_cluster_or_start_one(cluster: str, tmp_path: Path) -> None:

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use relume::{ActionErrors, EvalOptions, Keys, TokenizerUse, Values};
+use relume::{ActionErrors, EvalOptions, TokenizerUse, Values};
 
 use crate::arrays::Array;
 use crate::checkpoint::Checkpoint;
@@ -14,19 +14,6 @@ use crate::keywords::Keywords;
 use crate::wording::AsKeywords;
 use crate::work::{self, Notes};
 use crate::{json, options};
-
-/// Takes the keywords of `DatasetKeys`.
-pub fn keys(keywords: &mut Keywords<'_>, keys: &mut Keys) -> PyResult<()> {
-    keywords.set("cameras", &mut keys.cameras)?;
-    keywords.set("action_key", &mut keys.action_key)?;
-    keywords.set("proprio_key", &mut keys.proprio_key)?;
-    keywords.set("instruction_key", &mut keys.instruction_key)?;
-    keywords.set("instruction", &mut keys.instruction)?;
-    keywords.set("standardize", &mut keys.standardize)?;
-    keys.action_mask =
-        keywords.take::<Vec<f64>>("action_mask")?.map(|bits| bits.iter().map(|&bit| bit != 0.0).collect());
-    keywords.set("held_out", &mut keys.held_out)
-}
 
 #[pyclass(frozen, module = "relume._native")]
 pub struct Dataset(relume::Dataset);
@@ -54,7 +41,7 @@ impl Dataset {
     }
 
     fn report(&self, options: &Bound<'_, PyDict>) -> PyResult<String> {
-        let (dataset, keys) = (self.0.clone(), Keywords::read(options, keys)?);
+        let (dataset, keys) = (self.0.clone(), Keywords::read(options, options::keys)?);
         work::run(options.py(), &Notes::default(), move |_| Ok(json(&dataset.report_in(&keys, &AsKeywords)?)))
     }
 
@@ -91,7 +78,7 @@ impl Errors {
             keywords.set("goal", &mut options.goal)?;
             keywords.set("dataset", &mut options.dataset)?;
             keywords.set("seed", &mut options.seed)?;
-            keys(keywords, &mut options.keys)
+            options::keys(keywords, &mut options.keys)
         })?;
         if loading.device != relume::Device::Cpu {
             work::claim_gpus()?;

@@ -168,7 +168,7 @@ pub fn train(given: &Bound<'_, PyDict>) -> PyResult<TrainOptions> {
         keywords.set("image_sizes", &mut policy.image_sizes)?;
         (policy.modality, policy.normalization) = (named(keywords, "modality")?, named(keywords, "normalization")?);
         keywords.set("augment", &mut policy.augment)?;
-        policy.keys = keys(keywords)?;
+        keys(keywords, &mut policy.keys)?;
         // The package takes this where it opens the model itself.
         let has_adapter = keywords.take::<std::path::PathBuf>("adapter")?.is_some();
         let faults = [
@@ -179,17 +179,17 @@ pub fn train(given: &Bound<'_, PyDict>) -> PyResult<TrainOptions> {
     })
 }
 
-pub fn keys(keywords: &mut Keywords<'_>) -> PyResult<relume::Keys> {
-    let mut keys = relume::Keys::default();
+/// Takes the keywords of `DatasetKeys`.
+pub fn keys(keywords: &mut Keywords<'_>, keys: &mut relume::Keys) -> PyResult<()> {
     keywords.set("cameras", &mut keys.cameras)?;
     keywords.set("action_key", &mut keys.action_key)?;
     keywords.set("proprio_key", &mut keys.proprio_key)?;
     keywords.set("instruction_key", &mut keys.instruction_key)?;
     keywords.set("instruction", &mut keys.instruction)?;
     keywords.set("standardize", &mut keys.standardize)?;
-    keywords.set("action_mask", &mut keys.action_mask)?;
-    keywords.set("held_out", &mut keys.held_out)?;
-    Ok(keys)
+    keys.action_mask =
+        keywords.take::<Vec<f64>>("action_mask")?.map(|bits| bits.iter().map(|&bit| bit != 0.0).collect());
+    keywords.set("held_out", &mut keys.held_out)
 }
 
 fn quantize(keywords: &mut Keywords<'_>) -> PyResult<Option<Quantize>> {

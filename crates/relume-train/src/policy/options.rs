@@ -107,6 +107,7 @@ pub fn asked(job: &Job<'_>, saved: Option<&Recipe>, is_ready: bool) -> Result<Po
         (options.z_loss.is_some(), "z_loss"),
         (options.label_smoothing.is_some(), "label_smoothing"),
         (options.columns.prompt.is_some(), "column"),
+        (options.columns.template.is_some(), "template"),
         (options.columns.target.is_some(), "target_column"),
         (options.span_corruption, "span_corruption"),
         (options.chat, "chat"),
