@@ -4,7 +4,7 @@
     robot.py evaluate --port 8000               a policy behind `relume serve`, from starts that it has not seen
 
 It needs `pip install metaworld openpi-client pillow "pyarrow<22"`, and OSMesa (Debian's libosmesa6) unless MUJOCO_GL
-names another renderer. docs/robot.md has the commands between the two.
+names another renderer. docs/guides/robot.md has the commands between the two.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Writes the data of the worked examples in docs/train.md into the current folder."""
+"""Writes the data of the guides in docs/guides into the current folder."""
 
 import datetime
 import json

@@ -36,7 +36,7 @@ relume init config.json fresh/ --seed 1
 relume train google/flan-t5-small --data pairs.csv --eval held-out.csv --out tuned/ --steps 500
 relume train HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --out adapter/ --lora 16
 relume train my-octo/ --data my-lerobot-dataset/ --out tuned/ --steps 2000
-relume eval google/flan-t5-small --data held-out.csv --against tuned/ --output compared.csv
+relume eval tuned/ --data held-out.csv --against google/flan-t5-small --output compared.csv
 relume eval my-t5/ --data reviews.csv --template "Sentiment: {Review}" --labels good,bad
 relume eval my-octo/ --data my-lerobot-dataset/ --plot errors.svg
 relume eval my-octo/ --data bridge_dataset/ --standardize bridge --camera primary=image_0 --json

@@ -26,7 +26,6 @@ fn assert_unmoved(path: &Path, result: impl Fn() -> String) {
     for (index, saved) in savings(&text).into_iter().enumerate() {
         fs::write(path, saved).unwrap();
         assert_eq!(result(), clean, "{path:?}, saving {index}");
-        tried("as saved", 1);
     }
 }
 
@@ -102,7 +101,6 @@ fn prompts_and_training_data() {
     for saved in savings(ROWS).into_iter().chain(SPREADSHEETS.map(Vec::from)) {
         fs::write(&file, &saved).unwrap();
         assert_eq!((score(&file), train()), clean, "{}", saved.escape_ascii());
-        tried("as saved", 1);
     }
     fs::write(&file, ROWS).unwrap();
     assert_unmoved(&file, || score(Path::new("-")));
@@ -126,7 +124,6 @@ fn what_could_be_read_two_ways_is_named() {
     let mut act = relume("act", model("octo-10-proprio-l1-goal"), &["--image", "a.png", "--goal-image", "a.png"]);
     GrayImage::new(8, 8).save(scratch.path().join("a.png")).unwrap();
     act.current_dir(&scratch).args(["--proprio", "0,5;1,25"]).refuses(&["decimal commas"]);
-    tried("as saved", cases.len() + 1);
 }
 
 #[test]
@@ -162,7 +159,6 @@ fn paths_with_spaces_and_accents() {
         fs::rename(copy_of(name), &moved).unwrap();
         let run = |model: &Path| relume("run", model, &["--tokens", "5,1", "--max-tokens", "3"]).text();
         assert_eq!(run(&moved), run(&model(name)));
-        tried("as saved", 1);
     }
     let out = scratch.path().join("sortie d'été");
     relume("convert", model("t5-x-scanned"), &["--to", "t5x"]).with_tokenizer().arg(&out).text();
@@ -177,7 +173,6 @@ fn planes(picture: &[u8]) -> ((Vec<usize>, Vec<f32>), String) {
     let mut forward = relume("forward", "net.param", &["--inputs", "x=a picture", "--outputs", "out"]);
     let said = forward.current_dir(&scratch).streams().1.split_once("wrote out").unwrap().0.to_owned();
     let (_, tensor) = relume_formats::read_safetensors(&scratch.path().join("out")).unwrap().remove(0);
-    tried("as saved", 1);
     ((tensor.shape().to_vec(), tensor.to_f32()), said)
 }
 

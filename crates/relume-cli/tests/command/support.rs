@@ -79,8 +79,3 @@ impl Outcome for Command {
         self.arg("--tokenizer").arg(fixture("spiece.model"))
     }
 }
-
-/// For the counts in docs/security.md.
-pub fn tried(kind: &str, count: usize) {
-    println!("\ntried: {count} {kind}");
-}

@@ -72,7 +72,7 @@ impl<'a, E> FloatProduct<'a, E> {
 }
 
 impl<S: Simd, E: Element> Product<S> for FloatProduct<'_, E> {
-    const PANELS: &'static [usize] = if S::ROOMY { &[4, 4, 4, 4, 4, 4] } else { &[4, 2, 2, 1, 1, 1] };
+    const FITTING: &'static [usize] = if S::ROOMY { &[4, 4, 4, 4, 4, 4] } else { &[4, 2, 2, 1, 1, 1] };
 
     fn turns(self) -> usize {
         self.depth.div_ceil(TURN)

@@ -33,21 +33,22 @@ impl Operands<'_> {
         scratch: &mut Scratch,
     ) {
         let in_layout = [
-            Self::in_layout::<S, 0>,
-            Self::in_layout::<S, 1>,
-            Self::in_layout::<S, 2>,
-            Self::in_layout::<S, 3>,
-            Self::in_layout::<S, 4>,
-            Self::in_layout::<S, 5>,
-            Self::in_layout::<S, 6>,
-            Self::in_layout::<S, 7>,
+            Self::in_layout::<S, 0, 5>,
+            Self::in_layout::<S, 1, 3>,
+            Self::in_layout::<S, 2, 5>,
+            Self::in_layout::<S, 3, 3>,
+            Self::in_layout::<S, 4, 4>,
+            Self::in_layout::<S, 5, 5>,
+            Self::in_layout::<S, 6, 6>,
+            Self::in_layout::<S, 7, 4>,
         ];
         in_layout[self.packer.layout.index()](self, s, panels, tokens, out, scratch);
     }
 
     /// A few tokens take the blocks as they lie. For more, each stretch is first unpacked to whole, aligned vectors,
-    /// so that a tile has nothing to do but load and multiply.
-    fn in_layout<S: Simd, const L: usize>(
+    /// so that a tile has nothing to do but load and multiply. Layouts with the same kind of scales then share the
+    /// tiles of one of them, `U`.
+    fn in_layout<S: Simd, const L: usize, const U: usize>(
         self,
         s: S,
         panels: Range<usize>,
@@ -55,6 +56,7 @@ impl Operands<'_> {
         out: &mut [Sums],
         scratch: &mut Scratch,
     ) {
+        debug_assert_eq!(Layout::ALL[L].scales, Layout::ALL[U].scales);
         let Self { packer: Packer { table, .. }, x, blocks, .. } = self;
         let (count, panel_bytes) = (panels.len(), blocks * Layout::ALL[L].block_bytes());
         let packed = IntegerProduct::<L, false> {
@@ -72,14 +74,26 @@ impl Operands<'_> {
         for (stretch, pass) in Pass::stretches(own, count, blocks, Pass::longest_stretch(tokens.len()) / GROUP) {
             let panels = scratch.take(count * stretch.len() * IntegerProduct::<L, true>::BLOCK);
             packed.unpack(s, stretch.clone(), panels);
-            let unpacked = IntegerProduct::<L, true> {
-                table,
-                panels,
-                blocks: stretch.len(),
-                x: &x[stretch.start..],
-                x_stride: blocks,
-            };
-            multiply(s, unpacked, 0..count, tokens.clone(), pass, out);
+            let (x, x_stride, blocks, tokens) = (&x[stretch.start..], blocks, stretch.len(), tokens.clone());
+            if const { S::PAIRS_SATURATE && Layout::ALL[L].is_narrow() } {
+                multiply(
+                    s,
+                    IntegerProduct::<L, true> { table, panels, blocks, x, x_stride },
+                    0..count,
+                    tokens,
+                    pass,
+                    out,
+                );
+            } else {
+                multiply(
+                    s,
+                    IntegerProduct::<U, true> { table, panels, blocks, x, x_stride },
+                    0..count,
+                    tokens,
+                    pass,
+                    out,
+                );
+            }
         }
     }
 }
@@ -213,7 +227,7 @@ impl<const L: usize, const UNPACKED: bool> IntegerProduct<'_, L, UNPACKED> {
 
 impl<S: Simd, const L: usize, const UNPACKED: bool> Product<S> for IntegerProduct<'_, L, UNPACKED> {
     // A tile has two registers for each sum. Among those of twelve sums, 4 × 3 needs the fewest loads.
-    const PANELS: &'static [usize] = match (S::ROOMY, UNPACKED) {
+    const FITTING: &'static [usize] = match (S::ROOMY, UNPACKED) {
         (true, true) => &[4, 4, 4],
         (true, false) => &[4, 4, 2, 2, 2, 2],
         (false, true) => &[1, 1, 1, 1],

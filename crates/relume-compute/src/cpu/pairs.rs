@@ -66,7 +66,7 @@ pub struct PairProduct<'a, const KIND: u8> {
 }
 
 impl<S: Simd, const KIND: u8> Product<S> for PairProduct<'_, KIND> {
-    const PANELS: &'static [usize] = match (S::ROOMY, KIND) {
+    const FITTING: &'static [usize] = match (S::ROOMY, KIND) {
         (true, WIDENED) => &[4, 4, 4, 4, 4],
         (true, _) => &[4, 4, 4, 4, 4, 4],
         (false, WORDS) => &[4, 2, 1, 1, 1, 1],

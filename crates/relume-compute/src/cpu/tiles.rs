@@ -17,7 +17,9 @@ pub const GROUP_PANELS: usize = 4;
 /// A micro-kernel and its operands.
 pub trait Product<S: Simd>: Copy {
     /// For tiles of 1, 2, … tokens, how many panels fit in the registers: 1, 2 or 4.
-    const PANELS: &'static [usize];
+    const FITTING: &'static [usize];
+    /// The tiles that are used. Larger ones would spill where registers are cramped, and take long to compile.
+    const PANELS: &'static [usize] = if S::CRAMPED { &[1, 1] } else { Self::FITTING };
 
     /// How often the inner loop prefetches.
     fn turns(self) -> usize;

@@ -84,12 +84,11 @@ fn failed_downloads_are_named_in_every_container() {
             }
         }
     }
-    tried("failed downloads", weights.len() * faults.len());
 }
 
 /// Each is a fixture, a file of it, what is done to that, and words of the complaint.
 #[track_caller]
-fn assert_sentences(container: &str, cases: &[(&str, &str, Fault, &str)]) {
+fn assert_sentences(cases: &[(&str, &str, Fault, &str)]) {
     let mismatch = |&(case, file, fault, words): &(&str, &str, Fault, &str)| {
         let folder = Scratch::copy_of(case);
         fault.apply(&folder.path(file));
@@ -98,11 +97,6 @@ fn assert_sentences(container: &str, cases: &[(&str, &str, Fault, &str)]) {
     };
     let mismatches: Vec<_> = cases.iter().filter_map(mismatch).collect();
     assert!(mismatches.is_empty(), "{}", mismatches.join("\n"));
-    tried(container, cases.len());
-}
-
-fn tried(kind: &str, count: usize) {
-    println!("\ntried: {count} {kind}");
 }
 
 #[test]
@@ -122,7 +116,7 @@ fn t5x() {
         (T5X, "config.gin", Replace("('gelu', 'linear')", "('gelu', 'linear'"), "config.gin: line"),
         (T5X, CHUNK, Put(200, b"????"), "gzip chunk is cut short or damaged"),
     ];
-    assert_sentences("t5x", &cases);
+    assert_sentences(&cases);
 }
 
 #[test]
@@ -142,7 +136,7 @@ fn safetensors() {
         (LOW_BIT, INDEX, Replace("lm_head.bias", "lm_head.other"), "it lacks tensor \"lm_head.other\""),
         (LOW_BIT, INDEX, Become("{}"), "it has no weight_map"),
     ];
-    assert_sentences("safetensors", &cases);
+    assert_sentences(&cases);
 }
 
 #[test]
@@ -154,7 +148,7 @@ fn ipex() {
         (LOW_BIT, "config.json", Replace("asym_int5", "mixed_fp4"), "each matrix is not recorded"),
         (LOW_BIT, "config.json", Replace("bigdl_transformers", "x"), "it lacks bigdl_transformers_low_bit"),
     ];
-    assert_sentences("ipex-low-bit", &cases);
+    assert_sentences(&cases);
 }
 
 #[test]
@@ -168,7 +162,7 @@ fn pytorch() {
         (Replace("_rebuild_tensor_v2", "_rebuild_sparse_v2"), "only plain tensors are read"),
         (Replace("X\x01\0\0\x000", "X\x01\0\0\0x"), "the storage of tensor"),
     ];
-    assert_sentences("pytorch", &cases.map(|(fault, words)| (TORCH.0, TORCH.1, fault, words)));
+    assert_sentences(&cases.map(|(fault, words)| (TORCH.0, TORCH.1, fault, words)));
 }
 
 #[test]
@@ -180,7 +174,7 @@ fn flax() {
         (Replace("float32", "float16"), "bytes, but f16"),
         (Replace("float32", "float99"), "float99"),
     ];
-    assert_sentences("flax", &cases.map(|(fault, words)| (FLAX.0, FLAX.1, fault, words)));
+    assert_sentences(&cases.map(|(fault, words)| (FLAX.0, FLAX.1, fault, words)));
 }
 
 #[test]
@@ -195,7 +189,7 @@ fn gguf() {
         (Replace("token_embd.weight\x02", "token_embd.weight\x7f"), "its list of tensors is damaged"),
         (Replace("blk.1.attn_norm.bias", "blk.0.attn_norm.bias"), "two tensors named"),
     ];
-    assert_sentences("gguf", &cases.map(|(fault, words)| (GGUF.0, GGUF.1, fault, words)));
+    assert_sentences(&cases.map(|(fault, words)| (GGUF.0, GGUF.1, fault, words)));
 }
 
 #[test]
@@ -218,7 +212,7 @@ fn orbax() {
         (ZARR_3, "codes/zarr.json", Replace("int8", "string"), "its dtype is \"string\""),
         (ZARR_3, "codes/c/0/0", Halve, "its checksum does not match"),
     ];
-    assert_sentences("orbax", &cases);
+    assert_sentences(&cases);
 }
 
 #[test]
@@ -236,7 +230,7 @@ fn ncnn() {
         (WEIGHTS, Halve, "it is cut short or another graph's"),
         (WEIGHTS, Append("0000"), "but the graph reads"),
     ];
-    assert_sentences("ncnn", &cases.map(|(file, fault, words)| (NCNN, file, fault, words)));
+    assert_sentences(&cases.map(|(file, fault, words)| (NCNN, file, fault, words)));
 }
 
 #[test]

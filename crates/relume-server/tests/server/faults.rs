@@ -6,11 +6,6 @@ use tungstenite::Message;
 
 use crate::support::*;
 
-/// For the counts in docs/security.md.
-fn tried(protocol: &str) {
-    println!("\ntried: 1 {protocol}");
-}
-
 /// Bodies that are no request on any route.
 fn unreadable() -> Vec<(Vec<u8>, &'static str)> {
     let cases: [(&[u8], _); 7] = [
@@ -146,7 +141,6 @@ fn openai() {
             let named = error["message"].as_str().unwrap().split(' ').next();
             assert!(error["param"].is_null() || error["param"].as_str() == named, "{}", reply.body);
             assert_eq!((reply.status, &error["type"]), (400, &json!("invalid_request_error")), "{said}");
-            tried("openai");
         }
         assert_eq!(ask(&server, route, "", sound.to_string()).status, 200);
     }
@@ -275,7 +269,6 @@ fn act() {
         let reply = ask(&server, "POST /act", "", body);
         assert!(reply.json()["detail"].as_str().is_some_and(|detail| detail.contains(said)), "{said}: {}", reply.body);
         assert_eq!(reply.status, 400, "{said}");
-        tried("/act");
     }
     let misspelt = ask(&server, "POST /act", "", with(observation(), json!({ "sede": 1 })).to_string());
     assert!(misspelt.status == 200 && misspelt.head.contains("x-unused-keys: sede"));
@@ -337,7 +330,6 @@ fn openpi() {
         socket.send(message).unwrap();
         let reply = socket.read().unwrap();
         assert!(reply.is_text() && reply.to_text().unwrap().contains(said), "{said}: {reply}");
-        tried("openpi");
     }
     socket.send(packed(&observation())).unwrap();
     assert!(socket.read().unwrap().is_binary());

@@ -7,7 +7,7 @@ use crate::support::*;
 
 /// The first of the `sound` files is opened. Each case replaces or adds one, and has words of the complaint about it.
 #[track_caller]
-fn assert_sentences(kind: &str, sound: &[(&str, &[u8])], cases: &[(&str, &[u8], &str)]) {
+fn assert_sentences(sound: &[(&str, &[u8])], cases: &[(&str, &[u8], &str)]) {
     let complaint = |name: &str, content: &[u8]| {
         let folder = sound.iter().fold(Folder::with("README", ""), |folder, (name, content)| folder.and(name, content));
         let (folder, options) = (folder.and(name, content), TokenizerOptions::new(Style::Causal));
@@ -20,7 +20,6 @@ fn assert_sentences(kind: &str, sound: &[(&str, &[u8])], cases: &[(&str, &[u8], 
     };
     let mismatches: Vec<_> = cases.iter().filter_map(mismatch).collect();
     assert!(mismatches.is_empty(), "{}", mismatches.join("\n"));
-    println!("\ntried: {} {kind}", cases.len());
 }
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n";
@@ -44,7 +43,7 @@ fn sentencepiece_and_its_settings() {
         ("special_tokens_map.json", LFS_POINTER, "git lfs pull"),
         ("chat_template.jinja", b"caf\xe9", "save it as UTF-8"),
     ];
-    assert_sentences("sentencepiece", &[(NAME, &model)], cases);
+    assert_sentences(&[(NAME, &model)], cases);
 }
 
 #[test]
@@ -80,7 +79,7 @@ fn vocab_json_with_merges() {
         ("merges.txt", b"a c\n", "damaged"),
         ("merges.txt", LFS_POINTER, "git lfs pull"),
     ];
-    assert_sentences("vocab.json", &[("vocab.json", br#"{"a": 0, "b": 1, "ab": 2}"#), ("merges.txt", b"a b\n")], cases);
+    assert_sentences(&[("vocab.json", br#"{"a": 0, "b": 1, "ab": 2}"#), ("merges.txt", b"a b\n")], cases);
 }
 
 #[test]
@@ -93,7 +92,7 @@ fn rwkv_list() {
         (NAME, b"1 'a' 1\n1 'b' 1", "repeats the id 1"),
         (NAME, b"4000000000 'a' 1", "limit"),
     ];
-    assert_sentences("rwkv list", &[(NAME, b"1 'a' 1\n")], cases);
+    assert_sentences(&[(NAME, b"1 'a' 1\n")], cases);
 }
 
 #[test]
@@ -114,7 +113,6 @@ fn gguf_header() {
         let header = entries.map(|(key, value)| (format!("tokenizer.ggml.{key}"), value.clone())).collect();
         assert_says(Tokenizer::from_gguf(&header, "m.gguf".as_ref()), &["m.gguf", words]);
     }
-    println!("\ntried: {} gguf vocabulary", cases.len());
 }
 
 #[test]

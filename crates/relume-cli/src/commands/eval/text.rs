@@ -59,11 +59,11 @@ pub fn run(Args { runtime, data, force, json, text, .. }: &Args, checkpoint: &Ch
 }
 
 fn page(TextEvaluation { rows, scores, against, changed, .. }: &TextEvaluation) -> Vec<String> {
-    let heading = if against.is_some() { "   model  against  change" } else { "" };
+    let heading = if against.is_some() { "   model  against    lead" } else { "" };
     let mut page = vec![format!("{:12}{heading}", format!("{rows} rows")).trim_end().to_owned()];
     for (at, (name, own)) in figures(scores).into_iter().enumerate() {
         let other = against.as_ref().map(|against| figures(against)[at].1);
-        let beside = other.map(|other| format!(" {other:>8.2} {:>+7.2}", other - own)).unwrap_or_default();
+        let beside = other.map(|other| format!(" {other:>8.2} {:>+7.2}", own - other)).unwrap_or_default();
         page.push(format!("{name:12}{own:>8.2}{beside}"));
     }
     page.extend(by_label("label", &scores.labels));
@@ -101,8 +101,8 @@ fn by_label(title: &str, labels: &[LabelScores]) -> Vec<String> {
 fn changes(changed: &[ChangedRow]) -> Vec<String> {
     let right =
         |answer: fn(&ChangedRow) -> &str| changed.iter().filter(|it| answer(it).trim() == it.target.trim()).count();
-    let (lost, won) = (right(|row| &row.answer), right(|row| &row.against));
-    let total = format!("changed rows: {}, of which {won} became right and {lost} became wrong", changed.len());
+    let (own, other) = (right(|row| &row.answer), right(|row| &row.against));
+    let total = format!("changed rows: {}; the model has {own} of them right, and the other {other}", changed.len());
     let mut lines = vec![String::new(), total];
     for ChangedRow { line, target, answer, against, .. } in changed.iter().take(SHOWN_ROWS) {
         lines.push(format!("line {line}"));

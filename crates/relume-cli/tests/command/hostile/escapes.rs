@@ -17,7 +17,6 @@ fn assert_tame(command: &mut Command) -> String {
         !text.replace("\r\n", "\n").contains(|c: char| (c.is_control() && c != '\n') || c == '\u{202e}'),
         "{text:?}"
     );
-    tried("hostile", 1);
     text
 }
 

@@ -106,7 +106,6 @@ fn a_name_cannot_lead_outside() {
         let copy = copy_of("t5-x-scanned");
         edit(&copy.path().join("config.gin"), "spiece.model", name);
         run(&copy, &["hei"]).refuses(&["config.gin wants", "--tokenizer"]);
-        tried("hostile", cases.len() + 1);
     }
 }
 
@@ -127,7 +126,6 @@ fn a_pipe_or_a_device_is_not_waited_for() {
     run(&copy, &["hei"]).refuses(&["chat_template.jinja", "not an ordinary file"]);
     run(&copy, &["--input", "/dev/zero"]).refuses(&["/dev/zero", "limit"]);
     capped("inspect", "/dev/zero", &[]).refuses(&["not an ordinary file"]);
-    tried("hostile", 2 * PARTS.len() + 3);
 }
 
 #[test]
@@ -137,5 +135,4 @@ fn a_pickle_calls_nothing() {
     fs::write(here.path().join("m.pt"), build::torch(&build::pickle::dict(&[("w", call)]), &[])).unwrap();
     export("m.pt").current_dir(&here).refuses(&["os.system", "only plain tensors"]);
     assert!(!here.path().join("ran").exists());
-    tried("hostile", 1);
 }

@@ -15,7 +15,6 @@ fn refuse_all(cases: &[Case<'_>]) {
     for (files, words) in cases {
         export(&folder(files)).refuses(&[words]);
     }
-    tried("hostile", cases.len());
 }
 
 /// A Zstandard frame of `blocks` runs of 128 KiB of zeros.
@@ -56,7 +55,6 @@ fn a_picture_cannot_outgrow_its_limit() {
         let flags = ["--threads", "1", "--inputs", "a.png", "--outputs", "out"];
         capped("forward", "net.param", &flags).current_dir(&files).refuses(&["a.png", "limit"]);
     }
-    tried("hostile", 2);
 }
 
 #[test]
@@ -91,7 +89,6 @@ fn huge_shapes_and_counts_are_refused_before_they_are_allocated() {
     ]);
     let graph = "7767517\n2 2\nInput in 0 1 x 0=4 1=4 2=1\nInterp up 1 1 x y 0=1 3=2000000000 4=2000000000\n";
     capped("bench", &folder(&[("net.param", graph.as_bytes())]), &["--threads", "1"]).refuses(&["the limit is"]);
-    tried("hostile", 1);
 }
 
 #[test]
@@ -129,7 +126,6 @@ fn very_many_tensors_take_no_more_than_their_share_of_time() {
     let files = folder(&[("m.msgpack", &build::msgpack(&json!({"a": tree})))]);
     assert_eq!(capped("inspect", &files, &["--stats", "--json"]).json()["findings"], json!([]));
     capped("diff", &files, &[]).arg(files.path()).text();
-    tried("hostile", 1);
 }
 
 #[test]
@@ -146,7 +142,6 @@ fn gin_cannot_nest_or_expand_without_end() {
         fs::write(copy.path().join("config.gin"), gin).unwrap();
         run(&copy, &["--tokens", "5,1"]).refuses(&["config.gin", words]);
     }
-    tried("hostile", cases.len());
 }
 
 /// Where a value is, for each whole number in a config.
@@ -160,7 +155,7 @@ fn numbers(value: &Value, at: &str) -> Vec<String> {
 
 #[test]
 fn an_absurd_number_in_a_config_is_refused_or_harmless() {
-    let (mut faults, mut count) = (Vec::new(), 0);
+    let mut faults = Vec::new();
     let pictures = folder(&[]);
     image::RgbImage::new(8, 8).save(pictures.path().join("a.png")).unwrap();
     for name in ["t5-mt5", "llama-phi3-longrope", "phi-lowbit-asym-int5", "octo-old-readouts", "octo-stacked-bins"] {
@@ -178,9 +173,7 @@ fn an_absurd_number_in_a_config_is_refused_or_harmless() {
             if !matches!(ended.status.code(), Some(0 | 1)) {
                 faults.push(format!("{name}{place} = {absurd}: {:.300}", String::from_utf8_lossy(&ended.stderr)));
             }
-            count += 1;
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
-    tried("absurd numbers", count);
 }

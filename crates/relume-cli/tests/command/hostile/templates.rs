@@ -51,7 +51,6 @@ fn a_template_cannot_run_grow_or_nest_without_end() {
         println!("{template:.200}");
         run(&model, &["hei", "--chat"]).refuses(&["chat_template.jinja", words]);
     }
-    tried("hostile", cases.len());
 }
 
 #[test]
@@ -77,5 +76,4 @@ fn a_tokenizer_cannot_inflate_or_stall_a_prompt() {
         fs::write(model.path().join("tokenizer.json"), file.to_string()).unwrap();
         run(&model, &[&"a".repeat(2000)]).refuses(&["tokenizer.json", words]);
     }
-    tried("hostile", cases.len());
 }

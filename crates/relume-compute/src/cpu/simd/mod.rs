@@ -43,6 +43,8 @@ pub trait Simd: Copy + Send + Sync {
 
     /// Whether the registers hold 32 vectors and not 8.
     const ROOMY: bool;
+    /// Whether they hold so few that only the smallest tiles stay in them.
+    const CRAMPED: bool = false;
     /// Whether [`Simd::mul_add`] rounds only once.
     const FUSES: bool = true;
     /// Whether [`Simd::dot_bytes`] needs each pair of products to fit 16 bits.

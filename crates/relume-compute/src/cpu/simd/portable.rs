@@ -38,6 +38,7 @@ impl Simd for Portable {
     type I = I;
 
     const ROOMY: bool = false;
+    const CRAMPED: bool = true;
     const FUSES: bool = cfg!(target_arch = "aarch64");
     const PAIRS_SATURATE: bool = false;
 
