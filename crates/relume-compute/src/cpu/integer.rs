@@ -12,6 +12,9 @@ use super::simd::math::ROUNDER;
 use super::simd::{Simd, kernel};
 use super::tiles::{Pass, Product, Sums, multiply, runs};
 
+/// The unpacked blocks from one prefetch to the next.
+const TURN: usize = 4;
+
 /// Packed weights, and activations quantised for their layout.
 #[derive(Clone, Copy)]
 pub struct Operands<'a> {
@@ -235,7 +238,7 @@ impl<S: Simd, const L: usize, const UNPACKED: bool> Product<S> for IntegerProduc
     };
 
     fn turns(self) -> usize {
-        self.blocks
+        if UNPACKED { self.blocks.div_ceil(TURN) } else { self.blocks }
     }
 
     #[inline(always)]
@@ -255,10 +258,10 @@ impl<S: Simd, const L: usize, const UNPACKED: bool> Product<S> for IntegerProduc
                 // SAFETY: each panel was cut to so many blocks.
                 w[p] = unsafe { panels[p].get_unchecked(block * Self::BLOCK..(block + 1) * Self::BLOCK) };
             }
-            if UNPACKED {
-                ahead.next()
-            } else {
-                ahead.along(panels, block, Self::BLOCK)
+            if !UNPACKED {
+                ahead.along(panels, block, Self::BLOCK);
+            } else if block % TURN == 0 {
+                ahead.next();
             }
             for t in 0..T {
                 x[t] = &rows[t][block];

@@ -121,6 +121,10 @@ impl Layer<'_> {
                 let (first, panels) = ((positions.start - block.start) / LANES, positions.len().div_ceil(LANES));
                 let (panel_stride, region) = (shape.key_panel(), Region::of(keys, shape.key_panel()));
                 local.foresight.read(region.start, region.bytes * panels);
+                // The product fetches only what it multiplies, and not the scales at the end of a panel.
+                for scales in keys.chunks_exact(panel_stride).take(panels).flat_map(|panel| &panel[depth..]) {
+                    s.prefetch(scales.as_ptr().cast());
+                }
                 let product = FloatProduct { panels: keys, panel_stride, x: rounded, x_stride: query_stride, depth };
                 let out = if panels == width { &mut *scores } else { &mut sums[..count * panels] };
                 sweep::<S, COMPACT>(s, product, panels, region.skip_panels(panels), false, out);
