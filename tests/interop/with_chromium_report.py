@@ -27,7 +27,7 @@ class Report(BrowserCase):
         """)
         self.assertEqual(width, 390)
         self.assertGreater(scale, 0.9)
-        self.assertTrue(0 <= name[0] and name[0] + 150 < name[1] < 390, name)
+        self.assertTrue(name[0] >= 0 and name[0] + 150 < name[1] < 390, name)
 
     def test_it_says_what_the_terminal_does(self) -> None:
         for case, words in {

@@ -22,7 +22,9 @@ PAGES = [page for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")] if BL
 def run(command: str, servers: ExitStack) -> str:
     """One that ends with `&` is a server, which stays until the page ends."""
     words = ["bash", "-c", f"exec {command.removesuffix('&')}" if command.endswith("&") else command]
-    process = servers.enter_context(subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True))
+    process = servers.enter_context(
+        subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    )
     servers.callback(process.terminate)
     assert process.stdout
     lines = []
