@@ -1,7 +1,7 @@
 """Runs the manual's quick commands, and holds them to the output that it shows.
 
 A `console` block is run, and a `pycon` block goes through doctest; each page has a folder of its own. Notes are left
-out, and `…` stands for any text. What takes long, or needs the reader's own files, is in `shell-session` or `sh` blocks.
+out, and `…` stands for any text. What is slow, or needs the reader's files, is in `shell-session` or `sh` blocks.
 """
 
 import doctest
