@@ -10,7 +10,7 @@ use crate::Completion;
 use crate::answer::{Answer, Request};
 
 pub enum Waiting<'m> {
-    New(Request<'m>),
+    New(Box<Request<'m>>),
     /// Its cursor names a sequence that it no longer has.
     Preempted(Box<Answer<'m>>),
 }
@@ -149,7 +149,7 @@ impl<'m> Scheduler<'m> {
         let mut answer = match waiting {
             Waiting::New(request) => {
                 on_progress(ticket, Progress::Started { cached_tokens: prefix.map_or(0, |prefix| prefix.tokens) });
-                Answer::new(request, cursor)
+                Answer::new(*request, cursor)
             }
             Waiting::Preempted(mut answer) => {
                 answer.restart(cursor);

@@ -171,7 +171,7 @@ impl<'m> Scheduler<'m> {
         }
         self.issued += requests.len() as u64;
         let tickets = requests.iter().map(|request| request.ticket).collect();
-        self.waiting.extend(requests.into_iter().map(Waiting::New));
+        self.waiting.extend(requests.into_iter().map(Box::new).map(Waiting::New));
         Ok(tickets)
     }
 

@@ -89,7 +89,8 @@ fn a_control_step_is_one_submission_and_reads_back_only_the_actions() {
     };
     let (dataset, encode) =
         (Some("bridge_dataset".into()), Box::new(|_: &str| unreachable!("there is no instruction")));
-    let mut rollout = policy.rollout(RolloutOptions { dataset, crop: false, encode, tell: Box::new(drop) }).unwrap();
+    let options = RolloutOptions { dataset, crop: false, is_for_timing: false, encode, tell: Box::new(drop) };
+    let mut rollout = policy.rollout(options).unwrap();
     let facts = recognised.policy().unwrap().interface;
     rollout.begin(&Task::default()).unwrap();
     let grey = Image { width: 1, height: 1, rgb: &[90; 3] };

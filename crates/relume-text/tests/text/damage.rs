@@ -67,7 +67,7 @@ fn tokenizer_json() {
         (NAME, &with("normalizer", json!({"type": "Precompiled", "precompiled_charsmap": "AAE="})), "character map"),
         (NAME, &with("post_processor", json!({"type": "BertProcessing", "cls": ["", 999], "sep": ["", 0]})), "id 999"),
     ];
-    assert_sentences(NAME, &[(NAME, byte_level_json().to_string().as_bytes())], cases);
+    assert_sentences(&[(NAME, byte_level_json().to_string().as_bytes())], cases);
 }
 
 #[test]

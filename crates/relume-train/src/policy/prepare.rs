@@ -248,7 +248,7 @@ fn peak(model: &FineTune, state: &TrainState, passes: usize, instructions: usize
     let rest = (weights + model.largest_leaf_bytes()).saturating_add(passes);
     let most = match instructions {
         0 => rest,
-        ..=ENCODED_AHEAD => rest.max(encoder),
+        1..=ENCODED_AHEAD => rest.max(encoder),
         _ => rest.saturating_add(encoder),
     };
     let remedy = if passes > weights { smaller_passes() } else { message!("use {}", setting("train").to("head")) };

@@ -82,7 +82,11 @@ fn a_finished_answer_is_valid_under_its_schema() {
     let mut ages = BTreeSet::new();
     for seed in 0..12 {
         let (options, mut streamed) = (within(&constraint, sampled(seed, |_| {})), String::new());
-        let answer = model.stream(&[72, 105], &options, |delta| Continue(streamed.push_str(delta.text))).unwrap();
+        let answer = model.stream(&[72, 105], &options, |delta| {
+            streamed.push_str(delta.text);
+            Continue(())
+        });
+        let answer = answer.unwrap();
         assert_eq!((answer.finish_reason, answer.text.as_ref()), (FinishReason::Stop, Some(&streamed)));
         let person: Value = serde_json::from_str(&streamed).unwrap();
         assert!(person.as_object().unwrap().keys().eq(["name", "age", "pets"]), "{streamed}");
