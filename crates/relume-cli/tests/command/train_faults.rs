@@ -84,17 +84,18 @@ fn ctrl_c_saves_the_step_and_the_folder_is_one_runs_at_a_time() {
 #[test]
 fn a_hangup_saves_the_step_unless_nohup_ignores_it() {
     let (bench, flags) = (Bench::new(), "--data pairs.jsonl --save-every 1000000 --json");
-    let hang_up = |child: Child| {
+    let hang_up = |wrapper: &[&str], more: &str| {
+        let train = bench.process(&model(MODEL), &format!("{flags} {more}"));
+        let mut command = std::process::Command::new(wrapper[0]);
+        command.args(&wrapper[1..]).arg(train.get_program()).args(train.get_args()).current_dir(bench.path(""));
+        let child = spawn(&mut command);
         Command::new("sh").args(["-c", &format!("kill -HUP {0}; kill -HUP {0}; true", child.id())]).assert().success();
-        child.wait_with_output().unwrap()
+        child.wait_with_output().unwrap().status
     };
-    let ended = hang_up(start(&bench, &format!("{flags} --out run --steps 1000000")));
-    assert!(ended.status.code() == Some(1) && bench.tensors("run")["state/step"].to_i64().unwrap()[0] > 0);
-
-    let (train, mut nohup) =
-        (bench.process(&model(MODEL), &format!("{flags} --out kept --steps 20")), std::process::Command::new("nohup"));
-    nohup.arg(train.get_program()).args(train.get_args()).current_dir(bench.path(""));
-    assert!(hang_up(spawn(&mut nohup)).status.success());
+    // The tests may themselves run under nohup.
+    assert_eq!(hang_up(&["env", "--default-signal=HUP"], "--out run --steps 1000000").code(), Some(1));
+    assert!(bench.tensors("run")["state/step"].to_i64().unwrap()[0] > 0);
+    assert!(hang_up(&["nohup"], "--out kept --steps 20").success());
 }
 
 #[test]
