@@ -69,6 +69,10 @@ pub trait Backend: Sized + Send + Sync + 'static {
         Ok(())
     }
 
+    /// Whether a cache of this shape keeps sixteen bits, once the backend's own precision has had its say.
+    fn is_compact(&self, shape: CacheShape) -> bool {
+        shape.compact
+    }
     /// A cache with no slots.
     fn cache(&self, shape: CacheShape) -> Self::Cache;
     /// Makes room in a slot, new or not, keeping the positions that `room` says it holds.

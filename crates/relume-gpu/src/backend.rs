@@ -47,8 +47,12 @@ impl Backend for Gpu {
         crate::cache::check_head_size(size)
     }
 
+    fn is_compact(&self, shape: CacheShape) -> bool {
+        shape.compact && !self.exact
+    }
+
     fn cache(&self, shape: CacheShape) -> Cache {
-        Cache::new(shape, self.exact)
+        Cache::new(CacheShape { compact: self.is_compact(shape), ..shape })
     }
 
     fn reserve(&self, cache: &mut Cache, slot: usize, room: Capacity) -> Result<()> {

@@ -66,8 +66,8 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub(crate) fn new(shape: CacheShape, exact: bool) -> Self {
-        let entries = Entries { head_size: shape.head_size, are_halves: shape.compact && !exact };
+    pub(crate) fn new(shape: CacheShape) -> Self {
+        let entries = Entries { head_size: shape.head_size, are_halves: shape.compact };
         Self { shape, entries, slots: Vec::new(), free: Vec::new(), pages: 0, users: Vec::new(), layers: Vec::new() }
     }
 

@@ -40,8 +40,12 @@ impl Backend for Cpu {
         dispatch!(self.kernels, s => pack::pack(s, weights, &self.options, &self.arena))
     }
 
+    fn is_compact(&self, shape: CacheShape) -> bool {
+        (shape.compact || self.options.bf16) && !self.options.exact
+    }
+
     fn cache(&self, shape: CacheShape) -> Cache {
-        Cache::new(CacheShape { compact: shape.compact && !self.options.exact, ..shape })
+        Cache::new(CacheShape { compact: self.is_compact(shape), ..shape })
     }
 
     fn reserve(&self, cache: &mut Cache, slot: usize, room: Capacity) -> Result<()> {

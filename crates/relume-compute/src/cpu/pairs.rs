@@ -10,7 +10,7 @@ use super::simd::{LANES, Simd, kernel};
 use super::tiles::{Product, runs, turn_of};
 
 /// The pairs in one turn of the inner loop.
-const TURN: usize = 4;
+const TURN: usize = 8;
 
 /// Two inputs of a panel's sixteen outputs.
 pub type Pairs = [u32; LANES];

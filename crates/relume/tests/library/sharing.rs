@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use relume::{ErrorKind, FinishReason, GenerateOptions, Model, Progress, Scheduler, SchedulerOptions, Ticket};
+use relume::{
+    Checkpoint, ErrorKind, FinishReason, GenerateOptions, LoadOptions, Model, OpenOptions, Progress, Scheduler,
+    SchedulerOptions, Ticket,
+};
 
 use crate::support::*;
 
@@ -110,4 +113,16 @@ fn a_request_that_cannot_fit_alone_is_refused_or_ends_early() {
     scheduler.submit(&made_up(1, 90), &drawn(50, 0)).unwrap();
     let answer = drain(&mut scheduler).pop_first().unwrap().1.0.unwrap();
     assert_eq!((answer.finish_reason, answer.tokens.len()), (FinishReason::Length, 12));
+}
+
+#[test]
+fn the_budget_counts_the_cache_in_the_precision_that_it_has() {
+    let bytes = |name: &str, exact, bf16| {
+        let mut load = LoadOptions::default();
+        (load.exact, load.bf16) = (exact, bf16);
+        let checkpoint = Checkpoint::open(fixture(name).join("model"), &OpenOptions::default()).unwrap();
+        alone(&checkpoint.load(&load).unwrap(), &made_up(1, 8))
+    };
+    assert!(2 * bytes("llama-gguf-q8-0", true, false) > 3 * bytes("llama-gguf-q8-0", false, false));
+    assert!(2 * bytes("llama-3-tied", false, false) > 3 * bytes("llama-3-tied", false, true));
 }

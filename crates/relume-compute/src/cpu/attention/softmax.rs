@@ -1,5 +1,7 @@
 //! The running softmax of a tile's queries.
 
+use std::array::{from_mut, from_ref};
+use std::f32::consts::LOG2_E;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
@@ -7,13 +9,15 @@ use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use super::{Tile, words};
 use crate::cpu::cache::Vector;
 use crate::cpu::memory::Scratch;
-use crate::cpu::simd::math::{activate, exp};
+use crate::cpu::simd::math::{activate, exp2_each};
 use crate::cpu::simd::{LANES, Simd, inlined, kernel};
 use crate::cpu::{Cpu, rows};
 use crate::{Activation, Attention, PositionBias};
 
 /// The keys that are weighed at once. Their scores stay in L1.
 pub const BLOCK: usize = 256;
+/// The vectors that are exponentiated in step, where there are registers for that.
+const ABREAST: usize = 4;
 
 /// What a query has gathered from the blocks so far.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -73,41 +77,51 @@ impl<'a> Softmax<'a> {
         kernel!(s, {
             let (mut position, mut member) = (span.position, 0);
             for (scores, query) in scores.chunks_exact_mut(width).zip(&mut *queries) {
+                let (visible, mut most) = (mask.visible(position, span.keys), s.splat(f32::NEG_INFINITY));
                 if COMPACT {
                     let scale = s.splat(query.scale);
                     for (dots, [keys, _]) in scores.iter_mut().zip(scales) {
-                        s.store(s.mul(s.to_floats(s.to_bits(s.load(dots))), s.mul(s.load(keys), scale)), dots);
+                        let score = s.mul(s.to_floats(s.to_bits(s.load(dots))), s.mul(s.load(keys), scale));
+                        most = s.max(score, most);
+                        s.store(score, dots);
                     }
                 }
-                let (scores, visible) = (scores.as_flattened_mut(), mask.visible(position, span.keys));
-                let [start, end] =
-                    [visible.start, visible.end].map(inlined!(|at: usize| at.clamp(block.start, block.end)));
-                let within = start - block.start..end - block.start;
-                if let Some(cap) = soft_cap {
-                    let (cap, inverse) = (s.splat(cap), s.splat(cap.recip()));
-                    s.update(scores, [], inlined!(|x, _| s.mul(cap, activate(s, Activation::Tanh, s.mul(x, inverse)))));
-                }
-                if let Some(bias) = bias {
-                    add_bias(s, bias, head * group + member, position, start..end, &mut scores[within.clone()]);
-                }
-                scores[..within.start].fill(f32::NEG_INFINITY);
-                scores[within.end..].fill(f32::NEG_INFINITY);
-                let maximum = query.maximum.max(rows::largest(s, scores));
+                let scores = scores.as_flattened_mut();
+                let is_unmasked = visible.start <= block.start && block.start + scores.len() <= visible.end;
+                let most = if COMPACT && is_unmasked && soft_cap.is_none() && bias.is_none() {
+                    s.largest(most)
+                } else {
+                    let [start, end] =
+                        [visible.start, visible.end].map(inlined!(|at: usize| at.clamp(block.start, block.end)));
+                    let within = start - block.start..end - block.start;
+                    if let Some(cap) = soft_cap {
+                        let (cap, inverse) = (s.splat(cap), s.splat(cap.recip()));
+                        let capped = inlined!(|x, _| s.mul(cap, activate(s, Activation::Tanh, s.mul(x, inverse))));
+                        s.update(scores, [], capped);
+                    }
+                    if let Some(bias) = bias {
+                        add_bias(s, bias, head * group + member, position, start..end, &mut scores[within.clone()]);
+                    }
+                    scores[..within.start].fill(f32::NEG_INFINITY);
+                    scores[within.end..].fill(f32::NEG_INFINITY);
+                    rows::largest(s, scores)
+                };
+                let maximum = query.maximum.max(most);
                 s.store(s.splat(std::mem::replace(&mut query.maximum, maximum) - maximum), &mut query.decay);
                 (position, member) = if member + 1 == group { (position + 1, 0) } else { (position, member + 1) };
             }
             for (scores, query) in scores.chunks_exact_mut(width).zip(&mut *queries) {
-                let (maximum, decay) = (s.splat(query.maximum), exp(s, s.load(&query.decay)));
-                let (mut total, mut mass) = (s.mul(s.load(&query.total), decay), s.splat(0.0));
-                for (scores, [_, values]) in scores.iter_mut().zip(scales) {
-                    let mut weights = exp(s, s.sub(s.load(scores), maximum));
-                    total = s.add(total, weights);
-                    if COMPACT {
-                        weights = s.mul(weights, s.load(values));
-                        mass = s.add(mass, weights);
-                    }
-                    s.store(weights, scores);
+                let [decay] = exp2_each(s, [s.mul(s.load(&query.decay), s.splat(LOG2_E))]);
+                let mut sums = [s.mul(s.load(&query.total), decay), s.splat(0.0)];
+                let abreast = if S::ROOMY { width - width % ABREAST } else { 0 };
+                let (most, rest) = scores.split_at_mut(abreast);
+                for (scores, scales) in most.as_chunks_mut().0.iter_mut().zip(scales.as_chunks().0) {
+                    exponentiate::<S, COMPACT, ABREAST>(s, query.maximum, scales, scores, &mut sums);
                 }
+                for (scores, scales) in rest.iter_mut().zip(&scales[abreast..]) {
+                    exponentiate::<S, COMPACT, 1>(s, query.maximum, from_ref(scales), from_mut(scores), &mut sums);
+                }
+                let [total, mass] = sums;
                 s.store(total, &mut query.total);
                 s.store(decay, &mut query.decay);
                 query.weight_scale = s.sum(mass);
@@ -144,6 +158,32 @@ impl<'a> Softmax<'a> {
                 s.update(out, [sums.as_flattened()], inlined!(|_, [sum]: [S::F; 1]| s.mul(sum, inverse)));
             }
         });
+    }
+}
+
+/// Turns scores into weights, and adds those to `total`. A compact cache's then take their values' scales, and are
+/// added to `mass`.
+#[inline(always)]
+fn exponentiate<S: Simd, const COMPACT: bool, const N: usize>(
+    s: S,
+    maximum: f32,
+    scales: &[[Vector; 2]; N],
+    scores: &mut [Vector; N],
+    [total, mass]: &mut [S::F; 2],
+) {
+    let mut powers = [s.splat(0.0); N];
+    for n in 0..N {
+        // The product's rounding grows with the distance from the maximum, where the weight is nothing.
+        powers[n] = s.mul(s.sub(s.load(&scores[n]), s.splat(maximum)), s.splat(LOG2_E));
+    }
+    let mut weights = exp2_each(s, powers);
+    for n in 0..N {
+        *total = s.add(*total, weights[n]);
+        if COMPACT {
+            weights[n] = s.mul(weights[n], s.load(&scales[n][1]));
+            *mass = s.add(*mass, weights[n]);
+        }
+        s.store(weights[n], &mut scores[n]);
     }
 }
 

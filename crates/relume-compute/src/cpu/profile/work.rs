@@ -106,7 +106,13 @@ impl Work {
         };
         let products = 2 * attention.heads * cache.head_size * spans.iter().map(seen).sum::<usize>();
         let values = 2 * cache.heads * cache.head_size * spans.iter().map(|span| span.keys).sum::<usize>();
-        let cost = Cost::floats(products, values * if cache.compact { 2 } else { 4 });
+        let cost = match cache.compact {
+            // A product of words takes as long as two of bytes.
+            true => {
+                Cost { float_operations: 0.0, integer_operations: 4.0 * products as f64, bytes: 2.0 * values as f64 }
+            }
+            false => Cost::floats(products, 4 * values),
+        };
         Self { cost, ..Self::rows("attention", rows_of(spans)) }
     }
 

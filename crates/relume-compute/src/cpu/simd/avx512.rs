@@ -44,6 +44,17 @@ fn pinned(mut sum: I) -> I {
     sum
 }
 
+/// LLVM splits the intrinsic into a multiplication and an addition, which halves the rate.
+#[inline]
+#[target_feature(enable = "avx512f,avx512vnni")]
+fn dpwssd(mut sums: I, w: I, x: I) -> I {
+    // SAFETY: it touches only these registers.
+    unsafe {
+        asm!("vpdpwssd {}, {}, {}", inout(zmm_reg) sums, in(zmm_reg) w, in(zmm_reg) x, options(pure, nomem, nostack));
+    }
+    sums
+}
+
 /// As an intrinsic, it would need a second copy of every kernel, compiled for processors that have it.
 #[inline]
 #[target_feature(enable = "avx512f")]
@@ -115,7 +126,7 @@ impl Simd for Avx512 {
     #[inline(always)] fn shift_right(self, v: I, bits: u32) -> I { proven!(_mm512_srlv_epi32(v, self.splat_bits(bits))) }
     #[inline(always)] fn look_up(self, table: &[u8; 16], v: I) -> I { proven!(_mm512_shuffle_epi8(cast([*table; 4]), v)) }
 
-    #[inline(always)] fn dot_words(self, sums: I, w: I, x: I) -> I { proven!(_mm512_dpwssd_epi32(sums, w, x)) }
+    #[inline(always)] fn dot_words(self, sums: I, w: I, x: I) -> I { proven!(dpwssd(sums, w, x)) }
     #[inline(always)] fn dot_bytes(self, sums: I, w: I, x: I) -> I { proven!(_mm512_dpbusd_epi32(sums, w, x)) }
     #[inline(always)] fn has_bf16(self) -> bool { self.has_bf16 }
     #[inline(always)] fn dot_pairs(self, sums: F, w: I, x: I) -> F {
