@@ -5,6 +5,7 @@
 
 It needs `relume` on the path. A prompt lists the clues. The answer writes out a search: it goes through the empty
 cells row by row, fills each that has one candidate left (`B3=2`), passes over the others (`B3?`), and starts again.
+On a 9×9 board it also lists each cell's candidates (`B3:1:4?`): without them, the loss soon stops falling.
 """
 
 import argparse
@@ -28,12 +29,13 @@ class Recipe:
     puzzles: int
     layers: int
     steps: int
+    batch: int
     max_tokens: int
 
 
 RECIPES = {
-    4: Recipe(clues=range(4, 9), puzzles=50_000, layers=2, steps=1500, max_tokens=256),
-    9: Recipe(clues=range(36, 46), puzzles=50_000, layers=3, steps=20_000, max_tokens=1500),
+    4: Recipe(clues=range(4, 9), puzzles=50_000, layers=2, steps=1500, batch=16, max_tokens=256),
+    9: Recipe(clues=range(36, 46), puzzles=50_000, layers=3, steps=7000, batch=8, max_tokens=2500),
 }
 
 
@@ -41,12 +43,15 @@ class Sudoku:
     def __init__(self, side: int) -> None:
         box = math.isqrt(side)
         self.side, self.rows, self.digits = side, "ABCDEFGHI"[:side], "123456789"[:side]
+        self.lists_candidates = side > 4
         self.cells = [row + column for row in self.rows for column in self.digits]
         # The row, the column and the box of each cell, numbered in one run.
         self.units = [(r, side + c, 2 * side + r // box * box + c // box) for r in range(side) for c in range(side)]
 
     def tokens(self) -> list[str]:
-        return [";", "? ", *(f"={d} " for d in self.digits), *(f"\n{row}: " for row in self.rows), *self.cells]
+        marks = [";", "? ", *(f"={d} " for d in self.digits), *(f"\n{row}: " for row in self.rows)]
+        lists = [" ", *(f":{d}" for d in self.digits)] if self.lists_candidates else []
+        return [*marks, *self.cells, *lists]
 
     def unused(self, board: Board) -> list[set[str]]:
         """The digits that each unit still lacks."""
@@ -93,9 +98,12 @@ class Sudoku:
                 for cell in sorted(cells):
                     row, column, box = self.units[cell]
                     candidates = unused[row] & unused[column] & unused[box]
+                    listed = "".join(f":{digit}" for digit in sorted(candidates)) if self.lists_candidates else ""
                     if len(candidates) > 1:
-                        written.append(f"{self.cells[cell]}? ")
+                        written.append(f"{self.cells[cell]}{listed}? ")
                         continue
+                    if listed:
+                        written.append(f"{self.cells[cell]}{listed} ")
                     for unit in (row, column, box):
                         unused[unit] -= candidates
                     cells.remove(cell)
@@ -120,7 +128,7 @@ class Sudoku:
         return "".join(f"{cell}={digit} " for cell, digit in zip(self.cells, puzzle, strict=True) if digit != ".") + ";"
 
     def read(self, puzzle: Board, answer: str) -> Board:
-        filled = dict(re.findall(r"(\w\d)=(\d)", answer))
+        filled = dict(re.findall(r"([A-I]\d)=(\d)", answer))
         return "".join(filled.get(cell, clue) for cell, clue in zip(self.cells, puzzle, strict=True))
 
 
@@ -147,7 +155,7 @@ def train(folder: Path, side: int, steps: int | None) -> None:
     fresh, run, graph = folder / "fresh.pth", folder / "run", folder / "ncnn"
     relume("init", config, fresh, "--force")
     schedule = ["--learning-rate", 0.004, "--warmup-steps", 100, "--schedule", "cosine", "--weight-decay", 0.05]
-    amounts = ["--steps", steps or recipe.steps, "--batch", 16, "--target-length", recipe.max_tokens]
+    amounts = ["--steps", steps or recipe.steps, "--batch", recipe.batch, "--target-length", recipe.max_tokens]
     # A .pth cannot say whether its keys are clamped.
     unclamped = ["--set", "key_clamp=false"]
     relume("train", fresh, *unclamped, "--tokenizer", vocabulary, "--data", data, "--out", run, *amounts, *schedule)
