@@ -43,7 +43,9 @@ class LlamaCpp(Case):
 
     def test_splits(self) -> None:
         case = "llama-3-tied"
-        first = min(self.convert(model(case), "gguf", "--dtype", "f32", "--shard-size", "10kB").iterdir())
+        folder = self.scratch()
+        relume("convert", model(case), folder, "--to", "gguf", "--dtype", "f32", "--shard-size", "10kB")
+        first = min(folder.iterdir())
         self.assert_close(logits(first, inputs(case)["input_ids"].tolist()), expected(case)["logits"], HALF)
 
     def with_tokenizer(self, kind: str, rows: int, tokenizer: object) -> Path:

@@ -174,6 +174,11 @@ impl GenerateOptions {
             ),
             ("length_penalty", given(self.length_penalty).is_none_or(f32::is_finite), "must be a number"),
             ("stop", self.stop.iter().all(|stop| !stop.is_empty()), "must not be empty"),
+            (
+                "json_schema",
+                !self.continue_final_message || !self.constraint.as_ref().is_some_and(Constraint::is_json),
+                "holds for a whole answer, and cannot go on from a started one; leave one of the two out",
+            ),
         ];
         let needs = [
             ("length_penalty", self.beams != 1 || given(self.length_penalty).is_none_or(|x| x == 1.0), "beams"),

@@ -40,9 +40,13 @@ enum Rule {
 impl Constraint {
     /// JSON that is valid under a JSON Schema. A keyword that cannot be enforced is refused.
     pub fn json_schema(schema: &Value) -> Result<Self> {
-        let schema =
-            Schema::new(schema, true).map_err(|cause| Diagnostic::of_setting(setting("json_schema"), cause))?;
+        let schema = schema::check_purpose(schema).and_then(|()| Schema::new(schema, true));
+        let schema = schema.map_err(|cause| Diagnostic::of_setting(setting("json_schema"), cause))?;
         Ok(Self::new(Rule::JsonSchema(schema)))
+    }
+
+    pub(crate) fn is_json(&self) -> bool {
+        matches!(*self.rule, Rule::JsonSchema(_))
     }
 
     /// Text that a regular expression matches as a whole. The syntax is that of the `regex` crate.

@@ -58,6 +58,21 @@ impl Schema {
     }
 }
 
+/// Unknown keys mean nothing in a schema, so a sample answer or a wrapper around a schema would allow any JSON.
+pub(super) fn check_purpose(given: &Value) -> Result<()> {
+    const SHAPES: [&str; 11] =
+        ["type", "enum", "const", "$ref", "properties", "items", "prefixItems", "anyOf", "oneOf", "allOf", "pattern"];
+    const REMARKS: [&str; 5] = ["$schema", "$id", "$comment", "title", "description"];
+    let Some(root) = given.as_object().filter(|root| !has_any(root, &SHAPES)) else { return Ok(()) };
+    match root.keys().find(|key| !REMARKS.contains(&key.as_str())) {
+        None => Ok(()),
+        Some(_) if root.contains_key("schema") => {
+            Err(Diagnostic::input("is a wrapper around a schema; give what is under its key \"schema\""))
+        }
+        Some(key) => Err(Diagnostic::input(format!("has the key {key:?}, but no \"type\" to say what the answer is"))),
+    }
+}
+
 fn has_any(node: &Map<String, Value>, keywords: &[&str]) -> bool {
     keywords.iter().any(|keyword| node.contains_key(*keyword))
 }

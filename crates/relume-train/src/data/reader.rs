@@ -53,8 +53,11 @@ impl Reader<'_> {
         let mut rows = if is_running_text { Rows::open } else { Rows::open_examples }(path, &self.options.columns)?;
         let task = if is_running_text { Task::RunningText } else { self.task(&rows, tokenizer) };
         if self.options.chat && task != Task::Chats {
-            return Err(Diagnostic::at(path, "it has no answers to put into a chat")
-                .remedy(message!("leave out {}", setting("chat"))));
+            return Err(Diagnostic::at(path, "it has no answers to put into a chat").remedy(message!(
+                "name their column with {}, or leave out {}",
+                setting("target_column"),
+                setting("chat")
+            )));
         }
         rows.remarks(!is_running_text).iter().for_each(self.note);
         let (vocabulary, encode_chat) = (self.model.vocabulary, self.encode_chat);
@@ -112,7 +115,10 @@ impl Reader<'_> {
     fn task(&self, rows: &Rows, tokenizer: &Tokenizer) -> Task {
         let note = |note| (self.note)(&Diagnostic::at(rows.name(), Diagnostic::note(note)));
         if self.is_decoder() && rows.has_only_text(&self.options.columns) {
-            note("it has no targets, so the whole of each text is learned".into());
+            note(message!(
+                "it has no targets, so the whole of each text is learned; {} names a column of answers",
+                setting("target_column")
+            ));
             return Task::Documents;
         } else if self.options.chat {
             return Task::Chats;

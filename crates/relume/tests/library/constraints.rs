@@ -145,3 +145,15 @@ fn what_cannot_be_enforced_or_spelled_is_refused() {
         assert!(error.contains(said), "{said}: {error}");
     }
 }
+
+#[test]
+fn what_would_not_hold_an_answer_to_its_schema_is_refused() {
+    let refusal = |given| Constraint::json_schema(&given).err().map(|error| error.to_string()).unwrap_or_default();
+    assert!(refusal(json!({"name": "place", "schema": {"type": "object"}})).contains("wrapper"));
+    assert!(refusal(json!({"city": "string"})).contains("\"city\""));
+    assert_eq!(refusal(json!({"title": "Anything"})), "");
+
+    let constraint = Constraint::json_schema(&json!({"type": "object"})).unwrap();
+    let started = within(&constraint, options(4, |o| (o.chat, o.continue_final_message) = (true, true)));
+    assert!(speller(None).generate(&[72, 105], &started).unwrap_err().to_string().contains("a started one"));
+}

@@ -35,6 +35,7 @@ pub fn exp<S: Simd>(s: S, x: S::F) -> S::F {
 #[inline(always)]
 pub fn exp2_each<S: Simd, const N: usize>(s: S, mut x: [S::F; N]) -> [S::F; N] {
     /// Minimax on ±½.
+    #[expect(clippy::approx_constant, reason = "the linear term is fitted, and only near ln 2")]
     const TERMS: [f32; 6] = [1.326_472_7e-3, 9.671_513e-3, 5.550_733_6e-2, 0.240_222_42, 0.693_147, 1.0];
     let (bias, mut biased, mut series) = (s.splat(ROUNDER + 127.0), x, [s.splat(TERMS[0]); N]);
     for n in 0..N {
