@@ -69,11 +69,7 @@ pub trait Backend: Sized + Send + Sync + 'static {
         Ok(())
     }
 
-    /// Whether a cache of this shape keeps sixteen bits, once the backend's own precision has had its say.
-    fn is_compact(&self, shape: CacheShape) -> bool {
-        shape.compact
-    }
-    /// A cache with no slots.
+    /// A cache with no slots. The backend's own precision may overrule `shape.compact`.
     fn cache(&self, shape: CacheShape) -> Self::Cache;
     /// Makes room in a slot, new or not, keeping the positions that `room` says it holds.
     fn reserve(&self, cache: &mut Self::Cache, slot: usize, room: Capacity) -> Result<()>;
@@ -82,6 +78,10 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Reserves the slot `to`, and gives it the first `room.held` positions of `from`. The two may share that memory, so
     /// either must be reserved again before one of those positions is written.
     fn fork_slot(&self, cache: &mut Self::Cache, from: usize, to: usize, room: Capacity) -> Result<()>;
+    /// What one position takes, in all layers.
+    fn position_bytes(&self, _cache: &Self::Cache) -> usize {
+        0
+    }
     /// The positions that take memory in all slots. One that several share counts once.
     fn cached_positions(&self, _cache: &Self::Cache) -> usize {
         0

@@ -47,12 +47,8 @@ impl Backend for Gpu {
         crate::cache::check_head_size(size)
     }
 
-    fn is_compact(&self, shape: CacheShape) -> bool {
-        shape.compact && !self.exact
-    }
-
     fn cache(&self, shape: CacheShape) -> Cache {
-        Cache::new(CacheShape { compact: self.is_compact(shape), ..shape })
+        Cache::new(CacheShape { compact: shape.compact && !self.exact, ..shape })
     }
 
     fn reserve(&self, cache: &mut Cache, slot: usize, room: Capacity) -> Result<()> {
@@ -66,6 +62,10 @@ impl Backend for Gpu {
     fn fork_slot(&self, cache: &mut Cache, from: usize, to: usize, room: Capacity) -> Result<()> {
         cache.share(from, to, room.held);
         self.make_room(cache, to, room).inspect_err(|_| cache.release(to))
+    }
+
+    fn position_bytes(&self, cache: &Cache) -> usize {
+        cache.position_bytes()
     }
 
     fn cached_positions(&self, cache: &Cache) -> usize {

@@ -91,6 +91,10 @@ impl Cache {
         }
     }
 
+    pub(crate) fn position_bytes(&self) -> usize {
+        self.shape.layers * self.shape.heads * self.entries.page_words() * size_of::<u32>() / PAGE
+    }
+
     pub(crate) fn positions(&self) -> usize {
         (self.pages - self.free.len()) * PAGE
     }

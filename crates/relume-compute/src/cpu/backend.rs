@@ -40,12 +40,8 @@ impl Backend for Cpu {
         dispatch!(self.kernels, s => pack::pack(s, weights, &self.options, &self.arena))
     }
 
-    fn is_compact(&self, shape: CacheShape) -> bool {
-        (shape.compact || self.options.bf16) && !self.options.exact
-    }
-
     fn cache(&self, shape: CacheShape) -> Cache {
-        Cache::new(CacheShape { compact: self.is_compact(shape), ..shape })
+        Cache::new(CacheShape { compact: (shape.compact || self.options.bf16) && !self.options.exact, ..shape })
     }
 
     fn reserve(&self, cache: &mut Cache, slot: usize, room: Capacity) -> Result<()> {
@@ -58,6 +54,10 @@ impl Backend for Cpu {
 
     fn fork_slot(&self, cache: &mut Cache, from: usize, to: usize, room: Capacity) -> Result<()> {
         cache.fork(from, to, room)
+    }
+
+    fn position_bytes(&self, cache: &Cache) -> usize {
+        cache.position_bytes()
     }
 
     fn cached_positions(&self, cache: &Cache) -> usize {

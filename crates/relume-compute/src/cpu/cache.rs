@@ -204,6 +204,11 @@ impl Cache {
         Ok(())
     }
 
+    pub(super) fn position_bytes(&self) -> usize {
+        let (shape, panel) = (self.shape, Geometry { shape: self.shape, capacity: LANES });
+        shape.layers * shape.heads * panel.head_vectors() * size_of::<Vector>() / LANES
+    }
+
     pub(super) fn positions(&self) -> usize {
         let share = |(block, _): &(Arc<Block>, usize)| block.touched.div_ceil(Arc::strong_count(block));
         self.slots.iter().flatten().map(|slot| slot.own.touched + slot.shared.iter().map(share).sum::<usize>()).sum()

@@ -35,22 +35,16 @@ impl Operands<'_> {
         out: &mut [Sums],
         scratch: &mut Scratch,
     ) {
-        let in_layout = [
-            Self::in_layout::<S, 0, 5>,
-            Self::in_layout::<S, 1, 3>,
-            Self::in_layout::<S, 2, 5>,
-            Self::in_layout::<S, 3, 3>,
-            Self::in_layout::<S, 4, 4>,
-            Self::in_layout::<S, 5, 5>,
-            Self::in_layout::<S, 6, 6>,
-            Self::in_layout::<S, 7, 4>,
-        ];
+        macro_rules! for_layouts {
+            ($($index:literal)*) => { [$(Self::in_layout::<S, $index, { Layout::widest_like($index) }>),*] };
+        }
+        let in_layout: [_; Layout::ALL.len()] = for_layouts!(0 1 2 3 4 5 6 7);
         in_layout[self.packer.layout.index()](self, s, panels, tokens, out, scratch);
     }
 
     /// A few tokens take the blocks as they lie. For more, each stretch is first unpacked to whole, aligned vectors,
     /// so that a tile has nothing to do but load and multiply. Layouts with the same kind of scales then share the
-    /// tiles of one of them, `U`.
+    /// tiles of the widest of them, `U`.
     fn in_layout<S: Simd, const L: usize, const U: usize>(
         self,
         s: S,
@@ -59,7 +53,6 @@ impl Operands<'_> {
         out: &mut [Sums],
         scratch: &mut Scratch,
     ) {
-        debug_assert_eq!(Layout::ALL[L].scales, Layout::ALL[U].scales);
         let Self { packer: Packer { table, .. }, x, blocks, .. } = self;
         let (count, panel_bytes) = (panels.len(), blocks * Layout::ALL[L].block_bytes());
         let packed = IntegerProduct::<L, false> {
@@ -79,23 +72,11 @@ impl Operands<'_> {
             packed.unpack(s, stretch.clone(), panels);
             let (x, x_stride, blocks, tokens) = (&x[stretch.start..], blocks, stretch.len(), tokens.clone());
             if const { S::PAIRS_SATURATE && Layout::ALL[L].is_narrow() } {
-                multiply(
-                    s,
-                    IntegerProduct::<L, true> { table, panels, blocks, x, x_stride },
-                    0..count,
-                    tokens,
-                    pass,
-                    out,
-                );
+                let narrow = IntegerProduct::<L, true> { table, panels, blocks, x, x_stride };
+                multiply(s, narrow, 0..count, tokens, pass, out);
             } else {
-                multiply(
-                    s,
-                    IntegerProduct::<U, true> { table, panels, blocks, x, x_stride },
-                    0..count,
-                    tokens,
-                    pass,
-                    out,
-                );
+                let shared = IntegerProduct::<U, true> { table, panels, blocks, x, x_stride };
+                multiply(s, shared, 0..count, tokens, pass, out);
             }
         }
     }

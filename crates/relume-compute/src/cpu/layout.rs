@@ -85,6 +85,19 @@ impl Layout {
         Self::ALL.iter().position(|&layout| layout == self).expect("`of` gives only listed layouts")
     }
 
+    /// Of the layouts whose scales are of the same kind as this one's, that with the widest codes. Both are indices.
+    pub const fn widest_like(index: usize) -> usize {
+        let (mut widest, mut other) = (index, 0);
+        while other < Self::ALL.len() {
+            let (best, rival) = (Self::ALL[widest], Self::ALL[other]);
+            if rival.scales as u8 == best.scales as u8 && rival.code_bytes() > best.code_bytes() {
+                widest = other;
+            }
+            other += 1;
+        }
+        widest
+    }
+
     /// The code that stands for zero, where the scales are not affine.
     pub const fn zero<S: Simd>(self) -> f32 {
         match self.codes {

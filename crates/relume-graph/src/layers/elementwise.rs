@@ -1,7 +1,7 @@
 //! Functions of one value and of two.
 
 use relume_compute::Activation;
-use relume_compute::array::Function::{self, Affine, Clamp, Exp, HardSwish, Leaky, Mish, Sigmoid, Square, Tanh};
+use relume_compute::array::Function::{self, Affine, Clamp, Exp, HardSwish, Leaky, Mish, Square};
 use relume_compute::array::Operator;
 use relume_formats::ncnn::Parameters;
 
@@ -10,6 +10,8 @@ use crate::Checked;
 use crate::plan::Value;
 
 const RELU: Function = Clamp(0.0, f32::INFINITY);
+pub const SIGMOID: Function = Function::Activation(Activation::Sigmoid);
+pub const TANH: Function = Function::Activation(Activation::Tanh);
 pub const ABS: Function = Leaky(-1.0);
 pub const SQRT: Function = Function::Scalar(|x, _| x.sqrt(), 0.0);
 pub const LN: Function = Function::Scalar(|x, _| x.ln(), 0.0);
@@ -24,7 +26,7 @@ macro_rules! scalar {
 const UNARY: [Function; 28] = [
     ABS, Affine(-1.0, -0.0), scalar!(f32::floor), scalar!(f32::ceil), Square, SQRT, scalar!(|x: f32| x.sqrt().recip()),
     Exp, LN, scalar!(f32::sin), scalar!(f32::cos), scalar!(f32::tan), scalar!(f32::asin), scalar!(f32::acos),
-    scalar!(f32::atan), scalar!(f32::recip), Tanh, scalar!(f32::log10), scalar!(f32::round_ties_even),
+    scalar!(f32::atan), scalar!(f32::recip), TANH, scalar!(f32::log10), scalar!(f32::round_ties_even),
     scalar!(f32::trunc), scalar!(|x: f32| if x == 0.0 { x } else { x.signum() }), scalar!(f32::exp_m1),
     scalar!(f32::sinh), scalar!(f32::asinh), scalar!(f32::cosh), scalar!(f32::acosh), scalar!(f32::atanh),
     scalar!(f32::ln_1p),
@@ -96,8 +98,8 @@ pub fn functions(kind: &str, p: &Parameters) -> Checked<Option<Vec<Function>>> {
         "Dropout" => vec![Affine(p.float(0, 1.0)?, 0.0)],
         "ReLU" => vec![relu(p.float(0, 0.0)?)],
         "Clip" => vec![Clamp(p.float(0, f32::MIN)?, p.float(1, f32::MAX)?)],
-        "Sigmoid" => vec![Sigmoid],
-        "TanH" => vec![Tanh],
+        "Sigmoid" => vec![SIGMOID],
+        "TanH" => vec![TANH],
         "AbsVal" => vec![ABS],
         "Erf" => vec![scalar!(erf)],
         "Swish" => vec![Function::Activation(Activation::Silu)],
@@ -145,7 +147,7 @@ pub fn activation_at(p: &Parameters, id: u8) -> Checked<Vec<Function>> {
         (1, _) => vec![RELU],
         (2, &[slope, ..]) => vec![relu(slope)],
         (3, &[low, high, ..]) => vec![Clamp(low, high)],
-        (4, _) => vec![Sigmoid],
+        (4, _) => vec![SIGMOID],
         (5, _) => vec![Mish],
         (6, &[alpha, beta, ..]) => vec![HardSwish(alpha, beta)],
         (number, _) => return Err(format!("parameter {} has too few values for the activation {number}", id + 1)),
@@ -214,7 +216,7 @@ pub fn gated(p: &Parameters) -> Checked<Rule> {
         if x.shape()[axis] % 2 == 1 {
             return Err(format!("it wants an even size on axis {axis}"));
         }
-        let gate = plan.map(x.part(axis, 1, 2), &[Sigmoid])?;
+        let gate = plan.map(x.part(axis, 1, 2), &[SIGMOID])?;
         plan.combine(Operator::Multiply, x.part(axis, 0, 2), gate)
     })
 }

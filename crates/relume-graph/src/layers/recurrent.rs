@@ -1,9 +1,9 @@
 //! RNN, GRU and LSTM, unrolled. Only the state's share of the gates is computed step by step.
 
-use relume_compute::array::Function::{Sigmoid, Tanh};
 use relume_compute::array::Operator::{Add, Multiply, Subtract};
 use relume_formats::ncnn::Parameters;
 
+use super::elementwise::{SIGMOID, TANH};
 use super::projection::Projection;
 use super::{Rule, choose};
 use crate::Checked;
@@ -89,19 +89,19 @@ fn unroll(
 fn plain(plan: &mut Plan, weights: &Weights, input: Value, state: &[Value]) -> Checked<Vec<Value>> {
     let carried = weights.state.apply(plan, state[0], true, None)?;
     let sum = plan.combine(Add, carried, input)?;
-    Ok(vec![plan.apply(sum, &[Tanh])?])
+    Ok(vec![plan.apply(sum, &[TANH])?])
 }
 
 fn gated(plan: &mut Plan, weights: &Weights, input: Value, state: &[Value]) -> Checked<Vec<Value>> {
     let (carried, width) = (weights.state.apply(plan, state[0], true, None)?, state[0].width());
     let gates = plan.combine(Add, input.sliced(1, 0..2 * width), carried.sliced(1, 0..2 * width))?;
-    let gates = plan.apply(gates, &[Sigmoid])?;
+    let gates = plan.apply(gates, &[SIGMOID])?;
     let (reset, update) = (gates.part(1, 0, 2), gates.part(1, 1, 2));
 
     let recalled = plan.combine(Add, carried.part(1, 2, 3), weights.bias.part(0, 3, 4).raised(2))?;
     let recalled = plan.combine(Multiply, reset, recalled)?;
     let candidate = plan.combine(Add, input.part(1, 2, 3), recalled)?;
-    let candidate = plan.apply(candidate, &[Tanh])?;
+    let candidate = plan.apply(candidate, &[TANH])?;
     let gap = plan.combine(Subtract, state[0], candidate)?;
     let kept = plan.combine(Multiply, update, gap)?;
     Ok(vec![plan.combine(Add, candidate, kept)?])
@@ -110,13 +110,13 @@ fn gated(plan: &mut Plan, weights: &Weights, input: Value, state: &[Value]) -> C
 fn long_short(plan: &mut Plan, weights: &Weights, input: Value, state: &[Value]) -> Checked<Vec<Value>> {
     let carried = weights.state.apply(plan, state[0], true, None)?;
     let sums = plan.combine(Add, carried, input)?;
-    let gates = plan.map(sums.sliced(1, 0..3 * state[1].width()), &[Sigmoid])?;
+    let gates = plan.map(sums.sliced(1, 0..3 * state[1].width()), &[SIGMOID])?;
     let [enter, forget, leave] = [0, 1, 2].map(|index| gates.part(1, index, 3));
-    let candidate = plan.map(sums.part(1, 3, 4), &[Tanh])?;
+    let candidate = plan.map(sums.part(1, 3, 4), &[TANH])?;
 
     let (kept, added) = (plan.combine(Multiply, forget, state[1])?, plan.combine(Multiply, enter, candidate)?);
     let memory = plan.combine(Add, kept, added)?;
-    let squashed = plan.map(memory, &[Tanh])?;
+    let squashed = plan.map(memory, &[TANH])?;
     let hidden = plan.combine(Multiply, leave, squashed)?;
     Ok(vec![weights.projection.map_or(Ok(hidden), |projection| plan.linear(hidden, projection, None))?, memory])
 }

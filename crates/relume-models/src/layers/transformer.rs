@@ -362,9 +362,7 @@ impl<B: Backend> Session for TransformerSession<'_, B> {
     }
 
     fn token_bytes(&self) -> usize {
-        let shape @ CacheShape { layers, heads, head_size, .. } = self.model.cache;
-        // A compact key or value has its scale beside it.
-        2 * layers * heads * if self.model.backend.is_compact(shape) { 2 * head_size + 4 } else { 4 * head_size }
+        self.model.backend.position_bytes(&self.cache)
     }
 
     fn cached_tokens(&self) -> usize {

@@ -20,10 +20,6 @@ pub enum Function {
     Square,
     /// `eˣ`, which stops growing at `x` = 88.
     Exp,
-    /// `1 / (1 + e⁻ˣ)`.
-    Sigmoid,
-    /// `tanh x`.
-    Tanh,
     /// `x · tanh(ln(1 + eˣ))`.
     Mish,
     /// One that models have too.
@@ -121,12 +117,10 @@ fn apply_one<S: Simd>(s: S, function: Function, values: &mut [f32]) {
         };
     }
     kernel!(s, {
-        let (zero, one, two) = (s.splat(0.0), s.splat(1.0), s.splat(2.0));
+        let two = s.splat(2.0);
         match function {
             Function::Square => each!(x => s.mul(x, x)),
             Function::Exp => each!(x => math::exp(s, x)),
-            Function::Sigmoid => each!(x => s.div(one, s.add(one, math::exp(s, s.sub(zero, x))))),
-            Function::Tanh => each!(x => s.sub(one, s.div(two, s.add(one, math::exp(s, s.add(x, x)))))),
             Function::Mish => each!(x => {
                 // With n = eˣ(eˣ + 2), the tanh is n / (n + 2), which is 1 long before n overflows.
                 let e = math::exp(s, s.min(s.splat(20.0), x));

@@ -16,7 +16,7 @@ use crate::{Activation, Attention, PositionBias};
 
 /// The keys that are weighed at once. Their scores stay in L1.
 pub const BLOCK: usize = 256;
-/// The vectors that are exponentiated in step, where there are registers for that.
+/// The vectors that are to_weightsd in step, where there are registers for that.
 const ABREAST: usize = 4;
 
 /// What a query has gathered from the blocks so far.
@@ -71,42 +71,30 @@ impl<'a> Softmax<'a> {
         scales: &[[Vector; 2]],
         scores: &mut [Vector],
     ) {
-        let (&Attention { soft_cap, mask, bias, .. }, group) = (self.attention, self.group);
+        let (attention, group) = (self.attention, self.group);
+        let is_plain = attention.soft_cap.is_none() && attention.bias.is_none();
         let (Tile { span, head, .. }, queries, width) = (self.tile, &mut *self.queries, scales.len());
         // Three loops, so that one query's reductions overlap the next one's work.
         kernel!(s, {
             let (mut position, mut member) = (span.position, 0);
             for (scores, query) in scores.chunks_exact_mut(width).zip(&mut *queries) {
-                let (visible, mut most) = (mask.visible(position, span.keys), s.splat(f32::NEG_INFINITY));
+                let mut highest = s.splat(f32::NEG_INFINITY);
                 if COMPACT {
                     let scale = s.splat(query.scale);
                     for (dots, [keys, _]) in scores.iter_mut().zip(scales) {
                         let score = s.mul(s.to_floats(s.to_bits(s.load(dots))), s.mul(s.load(keys), scale));
-                        most = s.max(score, most);
+                        highest = s.max(score, highest);
                         s.store(score, dots);
                     }
                 }
-                let scores = scores.as_flattened_mut();
+                let (scores, visible) = (scores.as_flattened_mut(), attention.mask.visible(position, span.keys));
                 let is_unmasked = visible.start <= block.start && block.start + scores.len() <= visible.end;
-                let most = if COMPACT && is_unmasked && soft_cap.is_none() && bias.is_none() {
-                    s.largest(most)
+                let maximum = query.maximum.max(if COMPACT && is_plain && is_unmasked {
+                    s.largest(highest)
                 } else {
-                    let [start, end] =
-                        [visible.start, visible.end].map(inlined!(|at: usize| at.clamp(block.start, block.end)));
-                    let within = start - block.start..end - block.start;
-                    if let Some(cap) = soft_cap {
-                        let (cap, inverse) = (s.splat(cap), s.splat(cap.recip()));
-                        let capped = inlined!(|x, _| s.mul(cap, activate(s, Activation::Tanh, s.mul(x, inverse))));
-                        s.update(scores, [], capped);
-                    }
-                    if let Some(bias) = bias {
-                        add_bias(s, bias, head * group + member, position, start..end, &mut scores[within.clone()]);
-                    }
-                    scores[..within.start].fill(f32::NEG_INFINITY);
-                    scores[within.end..].fill(f32::NEG_INFINITY);
+                    cap_bias_and_mask(s, attention, head * group + member, position, &block, visible, scores);
                     rows::largest(s, scores)
-                };
-                let maximum = query.maximum.max(most);
+                });
                 s.store(s.splat(std::mem::replace(&mut query.maximum, maximum) - maximum), &mut query.decay);
                 (position, member) = if member + 1 == group { (position + 1, 0) } else { (position, member + 1) };
             }
@@ -114,12 +102,12 @@ impl<'a> Softmax<'a> {
                 let [decay] = exp2_each(s, [s.mul(s.load(&query.decay), s.splat(LOG2_E))]);
                 let mut sums = [s.mul(s.load(&query.total), decay), s.splat(0.0)];
                 let abreast = if S::ROOMY { width - width % ABREAST } else { 0 };
-                let (most, rest) = scores.split_at_mut(abreast);
-                for (scores, scales) in most.as_chunks_mut().0.iter_mut().zip(scales.as_chunks().0) {
-                    exponentiate::<S, COMPACT, ABREAST>(s, query.maximum, scales, scores, &mut sums);
+                let (together, rest) = scores.split_at_mut(abreast);
+                for (scores, scales) in together.as_chunks_mut().0.iter_mut().zip(scales.as_chunks().0) {
+                    to_weights::<S, COMPACT, ABREAST>(s, query.maximum, scales, scores, &mut sums);
                 }
                 for (scores, scales) in rest.iter_mut().zip(&scales[abreast..]) {
-                    exponentiate::<S, COMPACT, 1>(s, query.maximum, from_ref(scales), from_mut(scores), &mut sums);
+                    to_weights::<S, COMPACT, 1>(s, query.maximum, from_ref(scales), from_mut(scores), &mut sums);
                 }
                 let [total, mass] = sums;
                 s.store(total, &mut query.total);
@@ -161,10 +149,34 @@ impl<'a> Softmax<'a> {
     }
 }
 
+/// Finishes one query's `scores` for the keys of `block`.
+#[inline(always)]
+fn cap_bias_and_mask<S: Simd>(
+    s: S,
+    attention: &Attention<'_, Cpu>,
+    head: usize,
+    position: usize,
+    block: &Range<usize>,
+    visible: Range<usize>,
+    scores: &mut [f32],
+) {
+    let [start, end] = [visible.start, visible.end].map(inlined!(|at: usize| at.clamp(block.start, block.end)));
+    let within = start - block.start..end - block.start;
+    if let Some(cap) = attention.soft_cap {
+        let (cap, inverse) = (s.splat(cap), s.splat(cap.recip()));
+        s.update(scores, [], inlined!(|x, _| s.mul(cap, activate(s, Activation::Tanh, s.mul(x, inverse)))));
+    }
+    if let Some(bias) = attention.bias {
+        add_bias(s, bias, head, position, start..end, &mut scores[within.clone()]);
+    }
+    scores[..within.start].fill(f32::NEG_INFINITY);
+    scores[within.end..].fill(f32::NEG_INFINITY);
+}
+
 /// Turns scores into weights, and adds those to `total`. A compact cache's then take their values' scales, and are
 /// added to `mass`.
 #[inline(always)]
-fn exponentiate<S: Simd, const COMPACT: bool, const N: usize>(
+fn to_weights<S: Simd, const COMPACT: bool, const N: usize>(
     s: S,
     maximum: f32,
     scales: &[[Vector; 2]; N],

@@ -44,7 +44,7 @@ fn pinned(mut sum: I) -> I {
     sum
 }
 
-/// LLVM splits the intrinsic into a multiplication and an addition, which halves the rate.
+/// LLVM splits the intrinsic into a multiplication and an addition, which is slower.
 #[inline]
 #[target_feature(enable = "avx512f,avx512vnni")]
 fn dpwssd(mut sums: I, w: I, x: I) -> I {
