@@ -62,9 +62,13 @@ impl Schema {
 pub(super) fn check_purpose(given: &Value) -> Result<()> {
     const SHAPES: [&str; 11] =
         ["type", "enum", "const", "$ref", "properties", "items", "prefixItems", "anyOf", "oneOf", "allOf", "pattern"];
-    const REMARKS: [&str; 5] = ["$schema", "$id", "$comment", "title", "description"];
+    const OTHERS: &str = "$schema $id $comment $anchor title description default examples deprecated readOnly writeOnly \
+        required minProperties maxProperties propertyNames dependentRequired dependentSchemas unevaluatedProperties \
+        minItems maxItems uniqueItems contains minContains maxContains unevaluatedItems minLength maxLength format \
+        minimum maximum exclusiveMinimum exclusiveMaximum multipleOf not if then else";
     let Some(root) = given.as_object().filter(|root| !has_any(root, &SHAPES)) else { return Ok(()) };
-    match root.keys().find(|key| !REMARKS.contains(&key.as_str())) {
+    let is_keyword = |key: &str| OTHERS.split(' ').chain(SUBSCHEMAS).chain(NAMED_SUBSCHEMAS).any(|known| known == key);
+    match root.keys().find(|key| !is_keyword(key)) {
         None => Ok(()),
         Some(_) if root.contains_key("schema") => {
             Err(Diagnostic::input("is a wrapper around a schema; give what is under its key \"schema\""))

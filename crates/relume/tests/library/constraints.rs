@@ -152,6 +152,7 @@ fn what_would_not_hold_an_answer_to_its_schema_is_refused() {
     assert!(refusal(json!({"name": "place", "schema": {"type": "object"}})).contains("wrapper"));
     assert!(refusal(json!({"city": "string"})).contains("\"city\""));
     assert_eq!(refusal(json!({"title": "Anything"})), "");
+    assert_eq!(refusal(json!({"minimum": 3})), "");
 
     let constraint = Constraint::json_schema(&json!({"type": "object"})).unwrap();
     let started = within(&constraint, options(4, |o| (o.chat, o.continue_final_message) = (true, true)));
