@@ -80,7 +80,11 @@ fn open_file(path: &Path, folder: &Path, options: &OpenOptions) -> Result<Checkp
         return (manifest.open)(path, &text);
     }
     if is_side_file(&file.name) {
-        return open_folder(&options.list(folder)?, options);
+        let mut checkpoint = open_folder(&options.list(folder)?, options)?;
+        checkpoint
+            .notes
+            .push(Diagnostic::note(Diagnostic::at(path, "it holds no weights, so those beside it are used")));
+        return Ok(checkpoint);
     }
     let cause = impostor::describe(&file.start).or_else(|| unsupported::in_file(&file));
     Err(Diagnostic::at(

@@ -15,15 +15,25 @@ pub fn tokenizer(name: &Path, options: &OpenOptions) -> Result<PathBuf> {
     name.to_str().and_then(|name| hub_tokenizer(name, options)).unwrap_or_else(|| Err(absent(name)))
 }
 
-/// A checkpoint with the adapter that is asked for. An adapter's own folder brings its base.
+/// A checkpoint with the adapter that is asked for. An adapter's own folder brings its base, and a step may be that of
+/// an adapter's run.
 pub fn with_adapter(name: &Path, which: &Which, options: &OpenOptions) -> Result<Stored> {
-    // A step, a format or a revision is the named checkpoint's alone.
+    // A format or a revision is the named checkpoint's alone.
     let other = |name: &Path, revision: Option<&str>| {
         let which = Which { side_files: which.side_files.clone(), ..Which::default() };
         let (observer, revision) = (options.observer.clone(), revision.map(String::from));
         open(name, &which, &OpenOptions { observer, revision, ..OpenOptions::default() })
     };
-    let mut stored = open(name, which, options)?;
+    let adapter_step =
+        which.step.zip(options.adapter.as_ref()).map(|(step, run)| run.join(format!("checkpoint-{step}")));
+    let adapter_step = adapter_step.filter(|folder| folder.is_dir());
+    let step = which.step.filter(|_| adapter_step.is_none());
+    let mut stored = open(name, &Which { step, ..which.clone() }, &OpenOptions { step, ..options.clone() })?;
+    if let Some(folder) = adapter_step.as_deref().filter(|_| stored.steps.len() > 1) {
+        let cause = message!("it has steps, and so has the adapter, so {} could mean either", setting("step"));
+        let remedy = message!("give each one's step by its folder, such as {}", folder);
+        return Err(Error::input(Error::at(name, cause)).remedy(remedy));
+    }
     if let Some(adapter) = stored.adapter.as_ref().filter(|_| stored.is_adapter()) {
         let base = adapter.base().ok_or_else(|| Error::file("it does not name one")).and_then(|base| {
             // A path in a stranger's repository is another machine's, and could lead anywhere on this one.
@@ -48,7 +58,7 @@ pub fn with_adapter(name: &Path, which: &Which, options: &OpenOptions) -> Result
             }
         }
     }
-    if let Some(adapter) = &options.adapter {
+    if let Some(adapter) = adapter_step.as_ref().or(options.adapter.as_ref()) {
         if stored.graph.is_some() {
             return Err(
                 Error::input(Error::at(name, "a graph takes no adapter")).remedy("use the model that it was made from")

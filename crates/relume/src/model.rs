@@ -11,6 +11,7 @@ use relume_models::{Cancellation, Facts, Kind, LanguageModel, Network, Session};
 use relume_text::Tokenizer;
 
 use crate::engine::Engine;
+use crate::vocabulary::size_warning;
 use crate::{Checkpoint, Device, Error, ErrorKind, Event, Quantize, Result, message, setting};
 
 /// How much the caller needs a tokenizer.
@@ -167,14 +168,7 @@ impl Checkpoint {
                 "{float_matrices} matrices stay in floats, as 32 does not divide their rows"
             )));
         }
-        // Embeddings are padded, but never by a tenth of a real vocabulary.
-        if let Some((pieces, text_pieces)) = model.tokenizer().ok().map(|own| (own.len(), own.text_len()))
-            && (text_pieces > vocabulary || pieces + vocabulary / 10 + 128 < vocabulary)
-        {
-            warnings.push(Error::warning(format!(
-                "the tokenizer has {pieces} ids and the model {vocabulary}; is it this model's?"
-            )));
-        }
+        warnings.extend(model.tokenizer().ok().and_then(|tokenizer| size_warning(tokenizer, vocabulary)));
         warnings
     }
 }

@@ -90,7 +90,12 @@ impl Checkpoint {
                 found.ok_or_else(|| self.missing_tokenizer())?
             }
         };
-        let Vocabulary { chat_template, chat_stop: stop, .. } = self.vocabulary();
+        let Vocabulary { chat_template, chat_stop: stop, start_token, usual_file, .. } = self.vocabulary();
+        if let Some((id, name)) = start_token.filter(|&(id, name)| tokenizer.bytes(id) != name.as_bytes()) {
+            let cause = format!("it is another model's tokenizer, as its id {id} is not {name}");
+            let remedy = message!("pass {usual_file} with {}", setting("tokenizer"));
+            return Err(Error::at(tokenizer.source(), cause).remedy(remedy));
+        }
         Ok(chat_template
             .map(|template| ChatFormat { template, stop })
             .into_iter()
@@ -173,6 +178,13 @@ impl Checkpoint {
         };
         self.about("text needs a vocabulary, and there is none here").remedy(remedy)
     }
+}
+
+/// Embeddings are padded, but never by a tenth of a real vocabulary.
+pub fn size_warning(tokenizer: &Tokenizer, rows: usize) -> Option<Error> {
+    let pieces = tokenizer.len();
+    (tokenizer.text_len() > rows || pieces + rows / 10 + 128 < rows)
+        .then(|| Error::warning(format!("the tokenizer has {pieces} ids and the model {rows}; is it this model's?")))
 }
 
 /// A word from a checkpoint, made safe in a command that the user will paste.

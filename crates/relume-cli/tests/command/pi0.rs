@@ -147,6 +147,8 @@ fn what_is_missing_is_named() {
     request.act(&edited, &preset).refuses(&["assets/ID/norm_stats.json is missing"]);
 
     relume("act", request.model(), &["--set", preset[0]]).args(&request.flags).refuses(&["PaliGemma's tokenizer"]);
+    let mut foreign = relume("act", request.model(), &["--set", preset[0]]);
+    foreign.args(&request.flags).with_tokenizer().refuses(&["spiece.model", "another model's tokenizer"]);
     let wrist = request.flags.pop().unwrap();
     request.act(&request.model(), &preset).refuses(&["no image for the camera left_wrist_0_rgb"]);
     request.flags.push(wrist);

@@ -100,6 +100,18 @@ fn what_is_saved_is_what_was_trained() {
 }
 
 #[test]
+fn a_step_is_the_adapters_where_the_base_has_none() {
+    let bench = Bench::new();
+    bench.train(BASE, "--data pairs.csv --out run --lora 2 --steps 4 --save-every 2 --learning-rate 0.01").text();
+    let score = |adapter: &str, flags: &[&str]| {
+        let mut command = relume("score", model(BASE), &["in the", "--json", "--adapter"]);
+        command.arg(bench.path(adapter)).args(flags).with_tokenizer().text()
+    };
+    assert_eq!(score("run", &["--step", "2"]), score("run/checkpoint-2", &[]));
+    assert_ne!(score("run", &["--step", "2"]), score("run", &[]));
+}
+
+#[test]
 fn an_adapter_keeps_the_settings_that_it_was_trained_with() {
     let bench = Bench::new();
     write_batch(&bench, "ids.safetensors", &[5, 0, 17, 30], &[-100, 0, 17, 30]);
@@ -160,6 +172,10 @@ fn text_is_learned_whole_and_long_rows_are_cut_with_a_warning() {
     bench.write("texts.jsonl", &json!({"text": "in ".repeat(30), "id": 1}).to_string());
     let (counts, said) = tokens("texts.jsonl", "--steps 1 --input-length 4 --target-length 4");
     assert!(counts[0] <= 8.0 && said.contains("whole of each text") && !said.contains("cut"), "{said}");
+    bench.write("rated.csv", "text,label\nin the,ja\n");
+    assert!(tokens("rated.csv", "--steps 1").1.contains("whole of each text"));
+    bench.write("labelled.csv", "question,label\nin the,ja\n");
+    assert!(tokens("labelled.csv", "--steps 1").1.contains("targets in the column \"label\""));
     bench.write("long.csv", &format!("prompt,answer\n{},ja\n", "in ".repeat(30)));
     let (counts, said) = tokens("long.csv", "--steps 1 --input-length 4 --target-length 4");
     assert!(counts == [8.0] && said.contains("1 rows are cut to 8 tokens"), "{said}");

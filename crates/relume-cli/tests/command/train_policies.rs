@@ -72,6 +72,10 @@ fn it_learns_another_robot_from_pictures_and_words_and_then_acts_without_flags()
     assert!(bench.names("run/train").len() == 1 && bench.names("run/training_eval").len() == 1);
     let statistics = read_json(&bench.path("run/dataset_statistics.json"));
     assert_eq!(statistics["action"]["max"], json!([1.0, 20.0, 0.5]));
+    let doubts =
+        |flags: &[&str]| relume("eval", bench.path("run"), flags).arg("--data").arg(bench.path("arm")).streams().1;
+    assert!(!doubts(&[]).contains("was trained on"));
+    assert!(doubts(&["--held-out", "0.5"]).contains("was trained on 4 of these 6 episodes"));
 
     for (grey, instruction, wanted) in [(40, "on the", [-1.0, 10.0, 0.5]), (215, "ja in", [1.0, 20.0, 0.5])] {
         fs::write(bench.path("seen.png"), rlds::picture(grey)).unwrap();

@@ -21,6 +21,8 @@ pub use self::statistics::{ArrayStatistics, Normalization};
 use crate::datasets::{Column, Dataset, Recording};
 
 const USUALLY_HELD_OUT: f64 = 0.05;
+/// The entry of Octo's `dataset_kwargs` that says which episodes were learned, and of which dataset.
+const LEARNED: &str = "relume_learned";
 
 /// A dataset that was checked from end to end. Its numbers are in memory, and its pictures stay in their files.
 pub struct Demonstrations {
@@ -224,7 +226,20 @@ impl Demonstrations {
             "action_normalization_mask": self.matched.action_mask,
             "standardize_fn": self.matched.preset.map(|preset| function(preset.function)),
             keys::RECORDED: self.keys,
+            LEARNED: {"actions": self.actions_checksum(), "first": self.training.first(), "last": self.training.last()},
         })
+    }
+
+    /// How many of `episodes` the run with these `dataset_kwargs` learned from: none, if its dataset was another.
+    pub fn learned_by(&self, kwargs: &Value, episodes: &[usize]) -> usize {
+        let learned = &kwargs[LEARNED];
+        let range = learned["first"].as_u64().zip(learned["last"].as_u64());
+        let Some((first, last)) = range.filter(|_| learned["actions"] == self.actions_checksum()) else { return 0 };
+        episodes.iter().filter(|&&episode| (first..=last).contains(&(episode as u64))).count()
+    }
+
+    fn actions_checksum(&self) -> u32 {
+        self.steps.actions.iter().fold(0, |sum, value| crc32c::crc32c_append(sum, &value.to_le_bytes()))
     }
 
     /// Tells datasets apart, by accident and not against a forger: their numbers, instructions, cameras and split.

@@ -25,7 +25,17 @@ pub struct Columns {
     pub(super) parsed: Option<Arc<Template>>,
     pub(super) reads_chats: bool,
     pub(super) keeps_cells: bool,
-    pub(super) needs_targets: bool,
+    pub(super) references: References,
+}
+
+/// When a column with one of the [`REFERENCE_NAMES`] holds the targets.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) enum References {
+    #[default]
+    Never,
+    /// Only if the prompts were found by a name that asks for an answer, which `text` does not.
+    ButNotOfTexts,
+    Always,
 }
 
 /// Positions among the names of a header or an object.
@@ -77,7 +87,7 @@ impl Choice {
 impl Columns {
     /// The same, where a column such as `label` or `reference` may hold the targets too.
     pub fn needing_targets(&self) -> Self {
-        Self { needs_targets: true, ..self.clone() }
+        Self { references: References::Always, ..self.clone() }
     }
 
     /// With its template parsed.
@@ -133,7 +143,12 @@ impl Columns {
             given => given.iter().map(|wanted| find(Some(wanted))).collect::<Result<_>>()?,
         };
         let mut target = named_target;
-        for role in [&Role::TARGET].into_iter().chain(self.needs_targets.then_some(&Role::REFERENCE)) {
+        let takes_references = match self.references {
+            References::Never => false,
+            References::ButNotOfTexts => !self.names_prompts() && !fits(names[prompt[0]], Some("text"), &[]),
+            References::Always => true,
+        };
+        for role in [&Role::TARGET].into_iter().chain(takes_references.then_some(&Role::REFERENCE)) {
             if target.is_none() {
                 target = pick(names, None, role, &prompt)?;
             }

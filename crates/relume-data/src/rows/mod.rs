@@ -20,6 +20,7 @@ use relume_diagnostic::{Diagnostic, Result};
 
 pub use self::cell::Cell;
 pub use self::columns::Columns;
+use self::columns::References;
 pub use self::input::{InputRow, InputTable};
 use self::lines::{Lines, Source};
 
@@ -112,8 +113,10 @@ impl Rows {
     }
 
     /// As [`open`](Self::open), but a row of JSON or Parquet may also be a chat: a list under the key `messages`.
-    pub fn open_examples(path: &Path, columns: &Columns) -> Result<Self> {
-        Self::open(path, &Columns { reads_chats: true, ..columns.clone() })
+    /// Where `texts_stand_alone`, a column such as `label` is no target of one called `text`.
+    pub fn open_examples(path: &Path, columns: &Columns, texts_stand_alone: bool) -> Result<Self> {
+        let references = if texts_stand_alone { References::ButNotOfTexts } else { References::Always };
+        Self::open(path, &Columns { reads_chats: true, references, ..columns.clone() })
     }
 
     /// Whether the first row is a chat.

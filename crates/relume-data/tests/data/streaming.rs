@@ -79,7 +79,7 @@ fn parquet_gives_chats() {
     group.close().unwrap();
     writer.close().unwrap();
 
-    let rows = relume_data::Rows::open_examples(file.path(), &Columns::default()).unwrap();
+    let rows = relume_data::Rows::open_examples(file.path(), &Columns::default(), true).unwrap();
     let chats: Vec<_> = rows.map(|row| row.unwrap().messages).collect();
     assert_eq!(chats, [[("user".to_owned(), "Hi".to_owned()), ("assistant".into(), "Hello".into())]]);
 }

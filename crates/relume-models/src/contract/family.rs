@@ -56,6 +56,8 @@ impl Info {
 pub struct Vocabulary {
     /// Whether it is SentencePiece with an end token after every text, and sentinels.
     pub has_sentinels: bool,
+    /// The id and the name of a start token that the family writes itself, and that its tokenizer must therefore have.
+    pub start_token: Option<(u32, &'static str)>,
     /// What to give where a checkpoint has none, in words.
     pub usual_file: &'static str,
     /// In Jinja, for a tokenizer that has no template of its own.
@@ -68,6 +70,7 @@ impl Vocabulary {
     /// One whose files say everything.
     pub const PLAIN: Self = Self {
         has_sentinels: false,
+        start_token: None,
         usual_file: "the original model's tokenizer.json or its hub name",
         chat_template: None,
         chat_stop: None,

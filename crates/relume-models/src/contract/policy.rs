@@ -79,6 +79,8 @@ pub struct Facts {
     pub interface: PolicyInterface,
     /// The hub name of its tokenizer, if the checkpoint has only that.
     pub tokenizer: Option<String>,
+    /// The rows of its embedding of text, if it has one.
+    pub vocabulary: Option<usize>,
     /// JAX's `jax_threefry_partitionable`, for its keys.
     pub partitionable: bool,
     /// What gives its actions their units, or why they have none. Its lists change results, and its other values do not.

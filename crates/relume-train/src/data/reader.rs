@@ -50,7 +50,10 @@ impl Reader<'_> {
         let corruption = is_running_text && !self.is_decoder();
         let corruption = corruption.then(|| self.corruption(tokenizer, end_token)).transpose()?;
 
-        let mut rows = if is_running_text { Rows::open } else { Rows::open_examples }(path, &self.options.columns)?;
+        let mut rows = match is_running_text {
+            true => Rows::open(path, &self.options.columns)?,
+            false => Rows::open_examples(path, &self.options.columns, self.is_decoder())?,
+        };
         let task = if is_running_text { Task::RunningText } else { self.task(&rows, tokenizer) };
         if self.options.chat && task != Task::Chats {
             return Err(Diagnostic::at(path, "it has no answers to put into a chat").remedy(message!(

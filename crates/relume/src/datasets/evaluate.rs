@@ -1,9 +1,11 @@
 //! A policy against demonstrations: it is shown each held-out episode as a robot would show it, and what it would do
 //! next is compared with what was done.
 
+use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use relume_data::Demonstrations;
 use relume_models::policy::Image;
@@ -12,8 +14,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    Camera, Checkpoint, Episode, EpisodeOptions, Error, ErrorKind, Event, Keys, LoadOptions, Observation, Picture,
-    Policy, PolicyInterface, Result, Task, command, message, setting,
+    Camera, Checkpoint, Episode, EpisodeOptions, Error, ErrorKind, Event, Keys, LoadOptions, Observation, Observer,
+    Picture, Policy, PolicyInterface, Result, Task, command, message, setting,
 };
 
 /// Where a fine-tune records how it read its dataset.
@@ -113,13 +115,18 @@ impl Checkpoint {
             let remedy = message!("{} evaluates on all of them", setting("held_out").to(1));
             return Err(Error::input(Error::at(data.dataset().path(), "no episode is held out")).remedy(remedy));
         }
+        if let learned @ 1.. = data.learned_by(&trained["dataset_kwargs"], episodes) {
+            let cause = format!("the policy was trained on {learned} of these {} episodes", episodes.len());
+            self.options.warn(Error::input(cause).remedy(message!("leave out {}", setting("held_out"))));
+        }
         let cameras = shared_cameras(&interface, &data)?;
 
         let own_name = data.dataset().info().name.clone().filter(|name| interface.datasets.contains(name));
         let dataset = options.dataset.clone().or(own_name);
         let rollout = EpisodeOptions { dataset, seed: options.seed, ..EpisodeOptions::default() };
         let prefers_goal = options.goal || trained["modality"] == "image_conditioned";
-        let replayer = Replayer { policy: self.load_policy(loading)?, data: &data, cameras, rollout, prefers_goal };
+        let policy = self.load_policy_telling(self.options.observer.clone().map(without_repeats), loading)?;
+        let replayer = Replayer { policy, data: &data, cameras, rollout, prefers_goal };
         let (total, mut done) = (episodes.iter().map(|&episode| data.length(episode)).sum(), 0);
         let mut count_step = || {
             done += 1;
@@ -129,6 +136,15 @@ impl Checkpoint {
         let replays = episodes.iter().map(|&episode| replayer.replay(episode, &mut count_step));
         ActionErrors::of(replays.collect::<Result<_>>()?, &data)
     }
+}
+
+/// Many episodes share an instruction, and each would give its warning.
+fn without_repeats(observer: Observer) -> Observer {
+    let told = Mutex::new(HashSet::new());
+    Arc::new(move |event| match event {
+        Event::Note(note) if !told.lock().expect("inserting does not panic").insert(note.to_string()) => {}
+        event => observer(event),
+    })
 }
 
 /// The policy's cameras that the dataset has, each with its key. Fails if the two cannot work together.

@@ -16,9 +16,9 @@ pub use self::episode::{Actions, Episode, EpisodeOptions};
 pub use self::inputs::{Observation, Task};
 use crate::engine::Engine;
 use crate::tensor::{Outputs, unwrapped};
+use crate::vocabulary::size_warning;
 use crate::{
-    Checkpoint, Error, Event, LoadOptions, OpenOptions, Quantize, Result, Tensor, TokenizerUse, command, message,
-    setting,
+    Checkpoint, Error, Event, LoadOptions, Observer, Quantize, Result, Tensor, TokenizerUse, command, message, setting,
 };
 
 /// A loaded policy. Its weights never change, and clones share them; all that does change is in an [`Episode`].
@@ -52,12 +52,17 @@ struct Shared {
     /// Or why there is none.
     tokenizer: Result<Tokenizer>,
     engine: Engine,
-    opened_with: OpenOptions,
+    observer: Option<Observer>,
 }
 
 impl Checkpoint {
     /// Reads and packs a policy's weights. Unless told never to, it fetches the tokenizer that the config names.
     pub fn load_policy(&self, options: &LoadOptions) -> Result<Policy> {
+        self.load_policy_telling(self.options.observer.clone(), options)
+    }
+
+    /// `observer` is told what comes up in its episodes.
+    pub(crate) fn load_policy_telling(&self, observer: Option<Observer>, options: &LoadOptions) -> Result<Policy> {
         if let Some(problem) = self.problems().first() {
             return Err(Error::file(problem));
         }
@@ -80,11 +85,13 @@ impl Checkpoint {
         let relume_models::Network::Policy(network) = network? else { unreachable!("only a policy comes here") };
         let tokenizer =
             if was_found && options.tokenizer == TokenizerUse::Required { Ok(tokenizer?) } else { tokenizer };
+        let doubt = tokenizer.as_ref().ok().zip(facts.vocabulary).and_then(|(own, rows)| size_warning(own, rows));
+        doubt.iter().for_each(|doubt| self.options.tell(Event::Note(doubt)));
         if options.quantize == Some(Quantize::Q4) {
             self.options
                 .warn(message!("{} changes a policy's actions a lot, and q8 is as fast", setting("quantize").to("q4")));
         }
-        Ok(Policy(Arc::new(Shared { network, facts, tokenizer, engine, opened_with: self.options.clone() })))
+        Ok(Policy(Arc::new(Shared { network, facts, tokenizer, engine, observer })))
     }
 
     pub(crate) fn policy_facts(&self) -> Option<Facts> {
@@ -127,7 +134,7 @@ impl Policy {
     }
 
     fn tell(&self, note: &Error) {
-        self.0.opened_with.tell(Event::Note(note));
+        self.0.observer.iter().for_each(|observer| observer(Event::Note(note)));
     }
 
     /// Fails if its GPU was lost, after which nothing runs until it is loaded again.

@@ -279,7 +279,15 @@ impl Config {
             Ok(Fields::from_iter([("dataset_statistics".into(), all.into())]))
         });
         let tokenizer = self.language.as_ref().and_then(|language| language.tokenizer.clone());
-        Facts { interface, tokenizer, partitionable: self.threefry_partitionable, statistics, readiness: Ok(()) }
+        let vocabulary = self.language.as_ref().map(|language| language.encoder.vocabulary);
+        Facts {
+            interface,
+            tokenizer,
+            vocabulary,
+            partitionable: self.threefry_partitionable,
+            statistics,
+            readiness: Ok(()),
+        }
     }
 }
 

@@ -208,6 +208,7 @@ impl Pi0 {
         };
         // Of several assets, only the one that a request chooses need be sound.
         let readiness = if interface.datasets.len() > 1 { Ok(()) } else { self.units(None).map(drop) };
-        Facts { interface, tokenizer: None, partitionable: true, statistics: self.statistics.as_fields(), readiness }
+        let (vocabulary, statistics) = (Some(self.vocabulary), self.statistics.as_fields());
+        Facts { interface, tokenizer: None, vocabulary, partitionable: true, statistics, readiness }
     }
 }

@@ -42,6 +42,7 @@ impl Family for Pi0 {
         name: "pi0",
         members: "pi0 and pi0.5",
         vocabulary: Vocabulary {
+            start_token: Some((rollout::START, "<bos>")),
             usual_file: "PaliGemma's tokenizer (paligemma_tokenizer.model, or google/paligemma-3b-pt-224)",
             ..Vocabulary::PLAIN
         },

@@ -14,7 +14,7 @@ use crate::contract::check;
 use crate::contract::policy::{Chunk, Key, Observation, Rollout, RolloutOptions, Task};
 
 /// Gemma's start token.
-const START: u32 = 2;
+pub const START: u32 = 2;
 /// The bins of a number of the state, from -1 to 1.
 const BINS: f64 = 256.0;
 
