@@ -186,10 +186,10 @@ impl Kernel {
                 s.code(reductions).code(files!("activation", "norm"))
             }
             Self::Wkv6 { head_size } => {
-                s.number("HEAD_SIZE", head_size).code(reductions).code(files!("activation", "wkv6"))
+                s.number("HEAD_SIZE", head_size).code(reductions).code(files!("activation", "wkv_state", "wkv6"))
             }
             Self::Wkv7 { head_size } => {
-                s.number("HEAD_SIZE", head_size).code(reductions).code(files!("wkv7_common", "wkv7"))
+                s.number("HEAD_SIZE", head_size).code(reductions).code(files!("wkv7_common", "wkv_state", "wkv7"))
             }
             Self::Wkv7Output { head_size } => {
                 s.number("HEAD_SIZE", head_size).code(reductions).code(files!("wkv7_common", "wkv7_output"))

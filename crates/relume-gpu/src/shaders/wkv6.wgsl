@@ -1,5 +1,4 @@
-// RWKV-6's WKV, with its norm and its gate. A workgroup takes one head of one span, and a thread keeps one
-// column of the state in registers from the first row to the last. Spans are listed as for `shift.wgsl`.
+// RWKV-6's WKV, with its norm and its gate. A workgroup takes one head of one span.
 
 struct Wkv6 {
     // At the keys, which the values, receptances and gates follow.
@@ -37,14 +36,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     // Spare threads repeat the last column, and write nothing.
     let own = min(thread, HEAD_SIZE - 1u);
     let column = workgroup.x * HEAD_SIZE + own;
-    let held = (lists[span + 3u] * p.width + workgroup.x * HEAD_SIZE) * HEAD_SIZE + own;
-    var state: array<f32, HEAD_SIZE>;
-    if lists[span + 2u] > 0u && thread < HEAD_SIZE {
-        for (var key = 0u; key < HEAD_SIZE; key++) {
-            state[key] = states[held + key * HEAD_SIZE];
-        }
-    }
-
+    load_state(span, workgroup.x, thread);
     for (var row = lists[span]; row < lists[span] + lists[span + 1u]; row++) {
         let place = at(p.x, row, column) + p.width * vec4(0u, 1u, 2u, 3u);
         let value = x[place.y];
@@ -73,10 +65,5 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
             out[at(p.out, row, column)] = y * gate;
         }
     }
-
-    if thread < HEAD_SIZE {
-        for (var key = 0u; key < HEAD_SIZE; key++) {
-            states[held + key * HEAD_SIZE] = state[key];
-        }
-    }
+    store_state(span, workgroup.x, thread);
 }

@@ -1,5 +1,4 @@
-// RWKV-7's recurrence. A thread keeps its column of the state in registers from a span's first row to its last.
-// Spans are listed as for `shift.wgsl`.
+// RWKV-7's recurrence. A workgroup takes one head of one span.
 
 @group(0) @binding(4) var<storage> k_k: array<f32>;
 @group(0) @binding(5) var<storage> lists: array<u32>;
@@ -15,14 +14,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     let span = p.count + 4u * workgroup.y;
     let own = min(thread, HEAD_SIZE - 1u);
     let column = workgroup.x * HEAD_SIZE + own;
-    let held = (lists[span + 3u] * p.width + workgroup.x * HEAD_SIZE) * HEAD_SIZE + own;
-    var state: array<f32, HEAD_SIZE>;
-    if lists[span + 2u] > 0u && thread < HEAD_SIZE {
-        for (var key = 0u; key < HEAD_SIZE; key++) {
-            state[key] = states[held + key * HEAD_SIZE];
-        }
-    }
-
+    load_state(span, workgroup.x, thread);
     for (var row = lists[span]; row < lists[span] + lists[span + 1u]; row++) {
         let scaled = rk[at(p.rk, row, p.width + column)] * k_k[column];
         let unit = scaled / max(sqrt(head_sum(thread, scaled * scaled)), p.key_epsilon);
@@ -50,10 +42,5 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
         }
         workgroupBarrier();
     }
-
-    if thread < HEAD_SIZE {
-        for (var key = 0u; key < HEAD_SIZE; key++) {
-            states[held + key * HEAD_SIZE] = state[key];
-        }
-    }
+    store_state(span, workgroup.x, thread);
 }

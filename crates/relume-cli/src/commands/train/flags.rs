@@ -1,17 +1,16 @@
+//! The flags of `train`, and the options that they resolve to.
+
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Result, bail};
-use indicatif::{HumanBytes, HumanCount};
 use relume::{
-    Decay, Device, Evaluation, HeadKind, Modality, Normalization, OptimizerKind, PolicyOptions, TrainOptions,
-    TrainPlan, TrainStep, TrainedPart, Training,
+    Decay, Device, HeadKind, Modality, Normalization, OptimizerKind, PolicyOptions, TrainOptions, TrainedPart,
 };
 
 use crate::arguments::{Bits, DatasetKeys, Source, UsageError};
 use crate::wording::Flags;
-use crate::{interrupt, terminal};
 
 #[derive(clap::Args)]
 #[command(
@@ -20,13 +19,13 @@ use crate::{interrupt, terminal};
 )]
 pub struct Args {
     #[command(flatten)]
-    source: Source,
+    pub(super) source: Source,
     /// Pairs or texts in JSON Lines, CSV, TSV or Parquet; chats in JSON Lines; running text (.txt); an RLDS or LeRobot dataset; or a ready batch (.safetensors)
     #[arg(long, value_name = "PATH")]
-    data: PathBuf,
+    pub(super) data: PathBuf,
     /// The folder to write, which is then a MODEL. If it holds this run, the run goes on
     #[arg(long, value_name = "DIR")]
-    out: PathBuf,
+    pub(super) out: PathBuf,
     /// End this many steps past the model's own [default: 3 epochs and at least 100; a T5X run's TRAIN_STEPS]
     #[arg(long, value_name = "N")]
     steps: Option<NonZeroU64>,
@@ -50,7 +49,7 @@ pub struct Args {
     device: Device,
     /// Print a line of JSON for each step
     #[arg(long)]
-    json: bool,
+    pub(super) json: bool,
 
     /// Train a new LoRA adapter of this rank, over frozen weights; --adapter carries one on
     #[arg(long, value_name = "RANK", help_heading = "Adapter")]
@@ -91,7 +90,7 @@ pub struct Args {
     label_smoothing: Option<f64>,
     /// Start Adafactor from zeros, and not from the model's state
     #[arg(long, help_heading = "Learning")]
-    reset_optimizer: bool,
+    pub(super) reset_optimizer: bool,
     /// Decides the order of the data, its noise and the dropout [default: 0]
     #[arg(long, value_name = "N", help_heading = "Learning")]
     seed: Option<u32>,
@@ -132,6 +131,36 @@ pub struct Args {
 
     #[command(flatten)]
     policy: Policy,
+}
+
+impl Args {
+    pub(super) fn options(&self) -> Result<TrainOptions> {
+        if self.device != Device::Cpu {
+            bail!("`relume train` does not run on {}: training needs the processor; leave out --device", self.device);
+        }
+        if self.eval_every.is_some() && self.eval.is_none() && !self.data.is_dir() {
+            return Err(UsageError("--eval-every needs --eval, or a robot dataset".into()).into());
+        }
+        let mut options = TrainOptions::default();
+        options.policy = self.policy.options()?;
+        (options.steps, options.learning_rate, options.dropout) = (self.steps, self.learning_rate, self.dropout);
+        (options.lora, options.quantize, options.exact) = (self.lora, self.quantize.map(Into::into), self.exact);
+        (options.optimizer, options.weight_decay, options.clip_norm) =
+            (self.optimizer, self.weight_decay, self.clip_norm);
+        (options.warmup_steps, options.schedule, options.chat) = (self.warmup_steps, self.schedule, self.chat);
+        (options.z_loss, options.label_smoothing) = (self.z_loss, self.label_smoothing);
+        (options.reset_optimizer, options.seed) = (self.reset_optimizer, self.seed);
+        (options.columns.prompt, options.columns.target) = (self.column.clone(), self.target_column.clone());
+        options.columns.template.clone_from(&self.template);
+        (options.span_corruption, options.pack, options.shuffle) = (self.span_corruption, self.pack, self.shuffle);
+        (options.batch_size, options.microbatch_tokens) = (self.batch, self.microbatch_tokens);
+        (options.input_length, options.target_length) = (self.input_length, self.target_length);
+        (options.evaluation, options.evaluate_every) = (self.eval.clone(), self.eval_every);
+        (options.save_every, options.keep) = (self.save_every, self.keep);
+        options.threads = self.threads.and_then(|threads| NonZeroUsize::new(threads.into()));
+        options.check().map_err(|error| UsageError(error.worded(&Flags)))?;
+        Ok(options)
+    }
 }
 
 #[derive(clap::Args)]
@@ -184,129 +213,4 @@ fn image_size(text: &str) -> Result<(String, [usize; 2]), &'static str> {
 
 fn named<T: FromStr<Err = relume::Error>>(name: &str) -> Result<T, String> {
     name.parse().map_err(|error: relume::Error| error.worded(&Flags))
-}
-
-impl Args {
-    pub fn run(self) -> Result<()> {
-        let options = self.options()?;
-        let mut training =
-            self.source.open_with_state(!self.reset_optimizer)?.train(&self.data, &self.out, &options)?;
-        let plan = training.plan().clone();
-        if plan.step >= plan.last_step {
-            terminal::say(&format!("{} is already at step {}; raise --steps to go on", self.out.display(), plan.step));
-            return Ok(());
-        }
-        self.introduce(&plan).iter().for_each(terminal::note);
-        interrupt::catch();
-        interrupt::acknowledge("stopping after this step, to save it; Ctrl-C again stops at once");
-        if let Some(evaluation) = training.evaluate()? {
-            terminal::say(&describe(plan.step, evaluation));
-        }
-        let mut best = None;
-        let ended = self.follow(&mut training, &plan, &mut best);
-        // A reader that has left is no reason to lose the steps so far.
-        if ended.as_ref().is_err_and(|error| error.is::<relume::Error>()) {
-            return ended;
-        }
-        let (step, out) = (training.save()?, self.out.display());
-        if step < plan.last_step {
-            bail!("{out}: stopped at step {step} of {}; the same command goes on from there", plan.last_step);
-        }
-        terminal::say(&format!("saved step {step} in {out}"));
-        if let Some(name) = best {
-            terminal::say(&format!("{} has the lowest held-out loss", self.out.join(name).display()));
-        }
-        Ok(())
-    }
-
-    fn follow(&self, training: &mut Training, plan: &TrainPlan, best: &mut Option<String>) -> Result<()> {
-        let bar = terminal::progress((plan.last_step - plan.step) as usize, "steps");
-        while !interrupt::is_requested()
-            && let Some(done @ TrainStep { step, mean_loss, tokens, seconds, evaluation, saved, .. }) =
-                training.step()?
-        {
-            let state = match plan.is_policy {
-                true => format!("loss {mean_loss:.4}, {:.1} examples/s", plan.batch_size as f64 / seconds),
-                false => format!("loss {mean_loss:.4}, {:.0} tokens/s", tokens as f64 / seconds),
-            };
-            bar.set_message(format!("steps, {state}"));
-            bar.inc(1);
-            best.clone_from(&done.best);
-            bar.suspend(|| {
-                if saved && !self.json {
-                    terminal::say(&format!("step {step}: {state}"));
-                }
-                evaluation.into_iter().for_each(|evaluation| terminal::say(&describe(step, evaluation)));
-                if self.json { terminal::json_line(&done) } else { Ok(()) }
-            })?;
-        }
-        Ok(())
-    }
-
-    fn options(&self) -> Result<TrainOptions> {
-        if self.device != Device::Cpu {
-            bail!("`relume train` does not run on {}: training needs the processor; leave out --device", self.device);
-        }
-        if self.eval_every.is_some() && self.eval.is_none() && !self.data.is_dir() {
-            return Err(UsageError("--eval-every needs --eval, or a robot dataset".into()).into());
-        }
-        let mut options = TrainOptions::default();
-        options.policy = self.policy.options()?;
-        (options.steps, options.learning_rate, options.dropout) = (self.steps, self.learning_rate, self.dropout);
-        (options.lora, options.quantize, options.exact) = (self.lora, self.quantize.map(Into::into), self.exact);
-        (options.optimizer, options.weight_decay, options.clip_norm) =
-            (self.optimizer, self.weight_decay, self.clip_norm);
-        (options.warmup_steps, options.schedule, options.chat) = (self.warmup_steps, self.schedule, self.chat);
-        (options.z_loss, options.label_smoothing) = (self.z_loss, self.label_smoothing);
-        (options.reset_optimizer, options.seed) = (self.reset_optimizer, self.seed);
-        (options.columns.prompt, options.columns.target) = (self.column.clone(), self.target_column.clone());
-        options.columns.template.clone_from(&self.template);
-        (options.span_corruption, options.pack, options.shuffle) = (self.span_corruption, self.pack, self.shuffle);
-        (options.batch_size, options.microbatch_tokens) = (self.batch, self.microbatch_tokens);
-        (options.input_length, options.target_length) = (self.input_length, self.target_length);
-        (options.evaluation, options.evaluate_every) = (self.eval.clone(), self.eval_every);
-        (options.save_every, options.keep) = (self.save_every, self.keep);
-        options.threads = self.threads.and_then(|threads| NonZeroUsize::new(threads.into()));
-        options.check().map_err(|error| UsageError(error.worded(&Flags)))?;
-        Ok(options)
-    }
-
-    fn introduce(&self, plan: &TrainPlan) -> [String; 3] {
-        let TrainPlan {
-            first_step,
-            step,
-            last_step,
-            learning_rate,
-            schedule,
-            dropout,
-            batch_size,
-            optimizer,
-            output,
-            ..
-        } = plan;
-        let from = if step > first_step { format!("resuming {}", self.out.display()) } else { "starting".into() };
-        let state = if plan.optimizer_restored {
-            format!("{optimizer}'s state restored")
-        } else {
-            format!("a fresh {optimizer}")
-        };
-        let rows = if plan.packed { " packed rows" } else { "" };
-        let [parameters, examples] = [plan.parameters, plan.examples].map(|count| HumanCount(count as u64));
-        [
-            format!("{from} at step {step} with {state}, to end at step {last_step} as {output}"),
-            format!("learning rate {} ({schedule}), dropout {dropout}", *learning_rate as f32),
-            format!(
-                "{parameters} parameters to train, {examples} examples in batches of {batch_size}{rows}; about {} of memory",
-                HumanBytes(plan.memory_bytes)
-            ),
-        ]
-    }
-}
-
-fn describe(step: u64, Evaluation { mean_loss, token_accuracy, exact_match, .. }: Evaluation) -> String {
-    if token_accuracy.is_nan() {
-        return format!("step {step}: held-out loss {mean_loss:.4}");
-    }
-    let (tokens, answers) = (100.0 * token_accuracy, 100.0 * exact_match);
-    format!("step {step}: held-out loss {mean_loss:.4}, {tokens:.1}% of tokens and {answers:.1}% of answers right")
 }

@@ -1,63 +1,25 @@
-//! A conversation, whose cache is kept from turn to turn.
+//! From messages to ids: through the model's chat template, or as plain lines where it has none.
 
-use std::ops::ControlFlow;
-
-use relume_generate::{answer, offline};
 use relume_models::Kind;
 use relume_text::{Message, Tokenizer};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::model::as_input;
-use crate::{
-    Completion, Conversation, Delta, Error, ErrorKind, GenerateOptions, Model, Result, Scheduler, command, message,
-    setting,
-};
+use crate::{Conversation, Error, ErrorKind, Model, Result, setting};
 
 /// Where a model without a template starts to speak for the user.
 const NEXT_TURN: &str = "\nUser:";
 /// Is put after a message that is to be continued, to find where the template has put its end.
 const END_MARK: &str = "ContinueFromHere7c1e";
 
-/// A conversation with a model.
-pub struct Chat<'m> {
-    model: &'m Model,
-    scheduler: Scheduler<'m>,
-    conversation: Conversation,
-}
-
 impl Model {
-    /// Starts a conversation, after a system message if one is given.
-    ///
-    /// ```
-    /// # use std::ops::ControlFlow;
-    /// # let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures");
-    /// # let (mut open, mut options) = (relume::OpenOptions::default(), relume::GenerateOptions::default());
-    /// # (open.tokenizer, options.max_tokens) = (Some(format!("{fixtures}/spiece.model")), 4);
-    /// # let model = relume::Checkpoint::open(format!("{fixtures}/rwkv6-pth/model"), &open)?.load(&Default::default())?;
-    /// let (mut chat, mut shown) = (model.chat(Some("Be brief."))?, String::new());
-    /// let answer = chat.send("Hello", &options, |delta| ControlFlow::Continue(shown.push_str(delta.text)))?;
-    /// assert_eq!(answer.text, Some(shown));
-    /// # Ok::<(), relume::Error>(())
-    /// ```
-    pub fn chat(&self, system: Option<&str>) -> Result<Chat<'_>> {
-        if self.facts().kind != Kind::Decoder {
-            return Err(Error::input("T5 answers single prompts and holds no conversation")
-                .remedy(message!("use {}", command("run"))));
-        }
-        self.tokenizer()?;
-        let scheduler = self.scheduler(&offline(1, usize::MAX))?;
-        let mut conversation = Conversation::default();
-        system.into_iter().for_each(|content| conversation.push("system", content));
-        Ok(Chat { model: self, scheduler, conversation })
-    }
-
     /// Whether the model says how a conversation is written.
     pub fn has_chat_template(&self) -> bool {
         self.tokenizer().is_ok_and(|tokenizer| tokenizer.chat_template().is_some())
     }
 
     /// The ids that ask for the assistant's next turn after these roles and contents. Answer them with
-    /// [`GenerateOptions::chat`].
+    /// [`GenerateOptions::chat`](crate::GenerateOptions::chat).
     ///
     /// The contents stay text: a special token that is written in one does not count as that token.
     ///
@@ -78,8 +40,8 @@ impl Model {
     }
 
     /// Like [`Self::encode_chat`], with tools, their calls and results, the template's own variables, or a started
-    /// answer. Give the answer's options the same [`tools`](GenerateOptions::tools) and
-    /// [`continue_final_message`](GenerateOptions::continue_final_message).
+    /// answer. Give the answer's options the same [`tools`](crate::GenerateOptions::tools) and
+    /// [`continue_final_message`](crate::GenerateOptions::continue_final_message).
     ///
     /// A model whose template knows no tools is told of them in words.
     pub fn encode_conversation(&self, conversation: &Conversation) -> Result<Vec<u32>> {
@@ -147,53 +109,6 @@ fn write(
         Ok(render(&marked, false)?.rsplit_once(END_MARK).ok_or_else(lost)?.0.to_owned())
     })?;
     Ok(if template.is_some() || ids.is_empty() { ids } else { tokenizer.with_special_tokens(&ids) })
-}
-
-impl Chat<'_> {
-    /// Whether the model has a chat template. If not, turns are written as `User:` and `Assistant:` lines.
-    pub fn has_template(&self) -> bool {
-        self.model.has_chat_template()
-    }
-
-    /// Gives the chat template further variables, such as `enable_thinking`.
-    pub fn set_chat_template_kwargs(&mut self, variables: Map<String, Value>) {
-        self.conversation.chat_template_kwargs = variables;
-    }
-
-    /// Answers a message, streaming as [`Model::stream`] does. An answer that is broken off stays, as far as it got.
-    /// Its [reasoning](Completion::reasoning) does not, as models are trained without that of earlier turns.
-    /// After an error, the conversation is as it was.
-    pub fn send(
-        &mut self,
-        text: &str,
-        options: &GenerateOptions,
-        on_delta: impl FnMut(Delta<'_>) -> ControlFlow<()>,
-    ) -> Result<Completion> {
-        self.conversation.push("user", text);
-        let completion = self.answer(options, on_delta).inspect_err(|_| drop(self.conversation.messages.pop()))?;
-        self.conversation.push("assistant", completion.text.as_deref().unwrap_or_default());
-        Ok(completion)
-    }
-
-    /// Forgets all but the system message.
-    pub fn clear(&mut self) {
-        self.conversation.messages.retain(|message| message["role"] == "system");
-    }
-
-    fn answer(
-        &mut self,
-        options: &GenerateOptions,
-        on_delta: impl FnMut(Delta<'_>) -> ControlFlow<()>,
-    ) -> Result<Completion> {
-        if options.tools.is_some() || options.continue_final_message {
-            let name = if options.tools.is_some() { "tools" } else { "continue_final_message" };
-            return Err(Error::of_setting(setting(name), "is for a whole list of messages, and not for one turn"));
-        }
-        let prompt = self.model.encode_conversation(&self.conversation)?;
-        let mut options = options.clone();
-        options.chat = true;
-        answer(&mut self.scheduler, &prompt, &options, on_delta)
-    }
 }
 
 fn unknown_role(role: &str) -> Error {
