@@ -96,7 +96,8 @@ impl<'a> Plan<'a> {
             let tensor = tensor.recoded(dtype).map_err(|cause| refusal(format!("{name}: {cause}").into()))?;
             plan.add((name, dtype, tensor.shape().to_vec()), Origin::Given(tensor));
         }
-        export.dry_run(format, &plan.layout, &plan.extras).map_err(refusal)?;
+        let warning = export.dry_run(format, &plan.layout, &plan.extras).map_err(refusal)?;
+        plan.extras.notes.extend(warning);
         if plan.extras.is_t5x_run {
             plan.add_training_state(!is_fresh, options.params_only).map_err(refusal)?;
         }

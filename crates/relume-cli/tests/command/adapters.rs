@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use relume_tensor::Tensor;
+use relume_tensor::{Bytes, DType, Tensor};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -156,4 +156,59 @@ fn one_name_of_t5s_shared_embedding_cannot_be_trained_alone() {
     relume("run", model("t5-mt5"), &["--tokens", "1", "--adapter"])
         .arg(adapter.path())
         .refuses(&["shared", "not implement"]);
+}
+
+#[test]
+fn diff_sees_an_update_of_a_tied_head() {
+    let (adapter, adapted) = (adapter_on(&[("lm_head", [48, 32])]), copy_of("llama-3-tied"));
+    for file in fs::read_dir(&adapter).unwrap().flatten() {
+        fs::copy(file.path(), adapted.path().join(file.file_name())).unwrap();
+    }
+    relume("diff", base(LLAMA), &[]).arg(adapted.path()).assert().code(1);
+    relume("diff", &adapted, &[]).arg(adapted.path()).text();
+}
+
+#[test]
+fn a_factor_without_its_partner_is_refused() {
+    for lost in ["lora_A", "lora_B"] {
+        let adapter = adapter_on(&[("model.layers.0.self_attn.q_proj", [64, 32])]);
+        let file = adapter.path().join("adapter_model.safetensors");
+        let tensors = relume_formats::read_safetensors(&file).unwrap();
+        let (name, kept) = tensors.iter().find(|(name, _)| !name.contains(lost)).unwrap();
+        let layout = [(name.clone(), kept.dtype(), kept.shape().to_vec())];
+        relume_formats::write_safetensors(&file, true, &layout, |_| Ok(kept.clone())).unwrap();
+        relume("run", base(LLAMA), &["--tokens", "1", "--adapter"]).arg(adapter.path()).refuses(&[lost, "missing"]);
+    }
+}
+
+/// The loss before each step of training on one batch.
+fn losses(model: &Path, out: &Path, flags: &str) -> Vec<f64> {
+    let batch = out.with_extension("safetensors");
+    let ids = Tensor::new(DType::I64, vec![1, 8], Bytes::new(vec![1i64, 5, 9, 3, 7, 2, 8, 4])).unwrap();
+    let layout = ["input_ids", "labels"].map(|name| (name.to_owned(), ids.dtype(), ids.shape().to_vec()));
+    relume_formats::write_safetensors(&batch, false, &layout, |_| Ok(ids.clone())).unwrap();
+    let mut train = relume("train", model, &["--json", "--learning-rate", "0.02", "--data"]);
+    let steps = train.arg(batch).arg("--out").arg(out).args(flags.split(' ')).text();
+    steps
+        .lines()
+        .map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()["loss"].as_f64().unwrap())
+        .collect()
+}
+
+#[test]
+fn one_trained_on_a_converted_base_is_the_originals() {
+    let scratch = TempDir::new().unwrap();
+    let [gguf, graph] = ["folded.gguf", "graph"].map(|name| scratch.path().join(name));
+    relume("convert", model("gemma-2"), &[]).arg(&gguf).text();
+    relume("convert", model("rwkv6-pth"), &["--to", "ncnn"]).arg(&graph).text();
+    let padded = model("llama-lowbit-qwen2-sym-int8");
+    for (converted, original) in [(gguf, model("gemma-2")), (graph, model("rwkv6-pth")), (padded.clone(), padded)] {
+        let runs = TempDir::new().unwrap();
+        let [whole, begun, rest] = ["whole", "begun", "rest"].map(|name| runs.path().join(name));
+        let expected = losses(&converted, &whole, "--lora 2 --steps 3")[2];
+        losses(&converted, &begun, "--lora 2 --steps 2");
+        let got = losses(&original, &rest, &format!("--steps 1 --adapter {}", begun.display()))[0];
+        assert!((got - expected).abs() < 2e-4, "{got} is not {expected} for {}", converted.display());
+        relume("run", &rest, &["--tokens", "1", "--max-tokens", "1"]).text();
+    }
 }

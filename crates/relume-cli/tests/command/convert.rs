@@ -150,7 +150,7 @@ fn the_vocabulary_and_its_sentinels_go_along() {
 #[test]
 fn what_a_format_cannot_hold_is_refused() {
     let scratch = TempDir::new().unwrap();
-    let refusals: [(&str, &str, &[&str]); 14] = [
+    let refusals: [(&str, &str, &[&str]); 16] = [
         ("t5-mt5", "--to ncnn", &["t5x, hf, orbax, gguf", "rwkv6: "]),
         ("rwkv6-pth", "--to pytorch --tokenizer vocab.txt", &["leave out --tokenizer"]),
         ("t5-mt5", "--to t5x --dtype f16", &["f32, bf16"]),
@@ -162,6 +162,8 @@ fn what_a_format_cannot_hold_is_refused() {
         ("llama-3-tied", "--to gguf --set activation=relu", &["activation", "relu"]),
         ("llama-3-tied", "--to gguf --quantize sym_int4", &["q4_0"]),
         ("rwkv6-ncnn-kclamp-fp16", "--to pytorch", &["ln0"]),
+        ("octo-mean-of-obs", "--set max_action=2", &["max_action = 2", "change its config.json"]),
+        ("gemma-1-orbax-lora", "--set qkv_bias=true --set out_bias=true", &["biases"]),
         ("rwkv7-ncnn", "--to pytorch", &["ln0"]),
         ("rwkv7-time-state", "--to ncnn", &["time_state", "--to pytorch"]),
         ("rwkv6-pth", "--to hf --set key_clamp=true", &["key clamp", "--to ncnn"]),
@@ -274,4 +276,25 @@ fn a_broken_side_file_stops_a_raw_export_only_if_shapes_need_it() {
     assert!(notes.starts_with("note: ") && notes.contains("config.json"), "{notes}");
     convert(&low_bit, &scratch.path().join("b"), "--raw").refuses(&["config.json"]);
     assert_eq!(names_in(&scratch), ["a"]);
+}
+
+#[test]
+fn end_tokens_go_along_or_their_loss_is_told() {
+    for (case, format, ends, kept) in [
+        ("rwkv6-pth", "hf", "5", json!([5])),
+        ("llama-3-tied", "hf", "", json!([])),
+        ("rwkv6-pth", "ncnn", "5", json!([0])),
+        ("t5-mt5", "t5x", "5", json!([1])),
+    ] {
+        let out = TempDir::new().unwrap();
+        let said = convert(model(case), out.path(), &format!("--to {format} --set end_tokens={ends}")).streams().1;
+        assert_eq!(relume("inspect", &out, &["--json"]).json()["config"]["end_tokens"], kept);
+        assert_eq!(said.contains("cannot record end_tokens = [5]"), format != "hf", "{said}");
+    }
+}
+
+#[test]
+fn a_size_that_octos_files_would_not_record_is_named() {
+    let (config, out) = (fixture("../../examples/octo-small-primary.json"), TempDir::new().unwrap());
+    relume("init", config, &["--set", "layers=1"]).arg(out.path()).refuses(&["layers = 1", "change its config.json"]);
 }

@@ -239,3 +239,13 @@ fn a_fresh_model_runs_in_every_precision() {
     assert_close(&actions(&["--quantize", "q4"]), &actions(&[]), 0.2);
     assert!(relume("bench", &fresh, &["--json", "--runs", "1"]).json()["latency_ms"].as_f64().unwrap() > 0.0);
 }
+
+#[test]
+fn the_ports_heads_follow_from_a_given_head_size() {
+    let port = TempDir::new().unwrap();
+    relume("convert", model("pi0-05-lora"), &[]).arg(port.path()).text();
+    let expected = relume("inspect", &port, &["--json"]).json()["config"].take();
+    fs::remove_file(port.path().join("config.json")).unwrap();
+    let report = relume("inspect", &port, &["--json", "--set", "head_size=16", "--set", "vision_heads=2"]).json();
+    assert_eq!((&report["runnable"], &report["config"]), (&json!(true), &expected));
+}

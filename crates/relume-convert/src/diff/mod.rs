@@ -71,7 +71,8 @@ pub fn diff(a: &Source<'_>, b: &Source<'_>, tolerance: f64, progress: &mut Progr
     let sides = Side::pair(a, b)?;
     let [own, its] = sides.each_ref().map(Side::names);
     let [in_own, in_its] = [&own, &its].map(|names| names.iter().copied().collect::<HashSet<_>>());
-    let shared: Vec<_> = own.iter().copied().filter(|name| in_its.contains(name)).collect();
+    let is_repeat = |name: &str| sides.iter().all(|side| side.is_tied_head(name));
+    let shared: Vec<_> = own.iter().copied().filter(|name| in_its.contains(name) && !is_repeat(name)).collect();
     let mut comparison = Comparison {
         config: config_differences(&sides),
         only_in_a: sides[0].without(&own, &in_its),
@@ -79,17 +80,11 @@ pub fn diff(a: &Source<'_>, b: &Source<'_>, tolerance: f64, progress: &mut Progr
         shared: shared.len(),
         ..Comparison::default()
     };
-    let mut seen = HashSet::new();
     for (done, name) in shared.iter().enumerate() {
         if progress(done, shared.len()).is_break() {
             return Err(Diagnostic::file(a.about("interrupted before the comparison was complete")));
         }
         let names = sides.each_ref().map(|side| side.label(name));
-        // A head that is tied on both sides is the embedding again.
-        if !seen.insert(names.clone()) {
-            comparison.shared -= 1;
-            continue;
-        }
         if a.stored.is_manifest() || b.stored.is_manifest() {
             comparison.unread += 1;
             if let [Some(a), Some(b)] = sides.each_ref().map(|side| side.shape(name))
@@ -141,6 +136,10 @@ impl<'a> Side<'a> {
 
     fn label(&self, name: &str) -> String {
         self.parameters.as_ref().map_or_else(|| name.into(), |parameters| parameters.label(name))
+    }
+
+    fn is_tied_head(&self, name: &str) -> bool {
+        self.parameters.as_ref().is_some_and(|parameters| parameters.is_tied_head(name))
     }
 
     fn shape(&self, name: &str) -> Option<Vec<usize>> {

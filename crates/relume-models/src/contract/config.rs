@@ -104,7 +104,7 @@ impl<'a> ConfigBuilder<'a> {
         }
         let parse = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| Value::from(text.trim()));
         let is_list = self.lists.contains(field) && !text.starts_with('[');
-        self.fields[field] = if is_list { text.split(',').map(parse).collect() } else { parse(text) };
+        self.fields[field] = if is_list { text.split_terminator(',').map(parse).collect() } else { parse(text) };
         self.assumptions.retain(|(assumed, _)| *assumed != field);
         self.objections.retain(|(disputed, _)| *disputed != field);
         self.unknown.retain(|unknown| *unknown != field);
@@ -116,6 +116,12 @@ impl<'a> ConfigBuilder<'a> {
 pub fn fields_of(config: &impl Serialize) -> Fields {
     let text = serde_json::to_string(config).expect("configs are plain data");
     serde_json::from_str(&text).expect("a struct is an object")
+}
+
+/// The keys of a `json!({…})`.
+pub fn object(literal: Value) -> Fields {
+    let Value::Object(fields) = literal else { panic!("{literal} is not written as an object") };
+    fields
 }
 
 /// The f64 with the shortest decimal form that rounds to `value`.
@@ -148,6 +154,10 @@ impl<'a> SettingsFile<'a> {
 
     pub fn config_json(checkpoint: &'a Checkpoint) -> Self {
         Self::new("config.json", checkpoint.settings.config.as_ref())
+    }
+
+    pub fn generation_json(checkpoint: &'a Checkpoint) -> Self {
+        Self::new("generation_config.json", checkpoint.settings.generation.as_ref())
     }
 
     pub fn with_prefix(self, prefix: &'a str) -> Self {

@@ -11,7 +11,7 @@ use relume_formats::{Checkpoint, Format, Settings};
 use relume_tensor::{DType, Tensor};
 use serde_json::Value;
 
-use super::config::{Fields, Overrides, check};
+use super::config::{Fields, Overrides};
 use super::family::{Info, Spec};
 use super::layout::Step;
 pub use super::naming::Role;
@@ -162,7 +162,8 @@ impl Export<'_> {
     }
 
     /// Recognises the output before it exists, so that a setting which its container cannot record is refused at once.
-    pub fn dry_run(&self, format: Format, layout: &[Entry], extras: &Extras) -> Result<()> {
+    /// End tokens leave the logits alone, so their loss is only the warning that this returns.
+    pub fn dry_run(&self, format: Format, layout: &[Entry], extras: &Extras) -> Result<Option<Diagnostic>> {
         let Extras { files, header, graph, tensors, .. } = extras;
         let mut settings = match extras.keeps_settings {
             true => self.parameters.source.settings.clone(),
@@ -184,27 +185,43 @@ impl Export<'_> {
         for entry in layout.iter().filter(|(name, ..)| !name.starts_with("state/")) {
             listing.announce(entry, tensors.iter().find(|(name, _)| *name == entry.0).map(|(_, tensor)| tensor));
         }
-        self.check(&mut listing)
+        let found = self.recognise(&mut listing)?.config.shift_remove("end_tokens");
+        // A GGUF keeps them among its tokenizer's keys, which the listing lacks.
+        let ends =
+            self.parameters.spec.maths().shift_remove("end_tokens").zip(found).filter(|_| format != Format::Gguf);
+        Ok(ends.filter(|(own, found)| own != found).map(|(own, found)| {
+            Diagnostic::warning(format!("{format} cannot record end_tokens = {own}, so the output's are {found}"))
+        }))
     }
 
     /// Whether `output` is recognised as the same maths. Its unshaped tensors get their shapes.
     pub fn check(&self, output: &mut Checkpoint) -> Result<()> {
-        let recognised = (self.parameters.recognise)(output, &[]).ok_or("it would not be recognised as this family")?;
-        let found = Parameters::stored(&recognised, output)?.maths();
-        self.parameters.maths().iter().try_for_each(|(field, value)| {
-            let would_be = found.get(field).unwrap_or(&Value::Null);
-            let refusal =
-                Diagnostic::file(format!("it cannot record {field} = {value}, and would compute with {would_be}"));
-            // Without quotes and brackets, which a shell would take.
-            let plain = would_be.to_string().replace(['"', '[', ']'], "");
-            check(
-                would_be == value,
-                match recognised.config.get(field) {
-                    Some(own) if own == would_be && !own.is_object() => refusal
-                        .remedy(message!("choose another format, or accept that with {}", config_field(field, plain))),
-                    _ => refusal,
-                },
-            )
-        })
+        self.recognise(output).map(drop)
     }
+
+    fn recognise(&self, output: &mut Checkpoint) -> Result<Recognised> {
+        let recognised = (self.parameters.recognise)(output, &[]).ok_or("it would not be recognised as this family")?;
+        // A size that was not recorded also makes tensors misfit, so the config is compared first.
+        if let Some(found) = Parameters::as_found(&recognised, output).map(|found| found.maths()) {
+            for (field, value) in &self.parameters.maths() {
+                let would_be = found.get(field).unwrap_or(&Value::Null);
+                if would_be != value {
+                    return Err(unrecorded(field, value, would_be, &recognised));
+                }
+            }
+        }
+        recognised.sound()?;
+        Ok(recognised)
+    }
+}
+
+fn unrecorded(field: &str, value: &Value, would_be: &Value, output: &Recognised) -> Diagnostic {
+    let refusal = Diagnostic::file(format!("it cannot record {field} = {value}, and would compute with {would_be}"));
+    if output.config.get(field) != Some(would_be) || would_be.is_object() {
+        return refusal;
+    }
+    let other_way = if output.info.formats.len() > 1 { "choose another format" } else { "change its config.json" };
+    // Without quotes and brackets, which a shell would take.
+    let plain = would_be.to_string().replace(['"', '[', ']'], "");
+    refusal.remedy(message!("{other_way}, or accept that with {}", config_field(field, plain)))
 }

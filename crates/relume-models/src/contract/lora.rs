@@ -8,6 +8,8 @@ use serde_json::Value;
 use super::config::{SettingsFile, check, model_type};
 use super::naming::shape_of;
 
+/// The key that only the configs of IPEX-LLM's own trainer have.
+pub const IPEX_TRAINING_MODE: &str = "training_mode";
 /// PEFT's keys that change the maths if they are set. So does any other variant's `…_config`.
 const VARIANTS: [&str; 9] = [
     "use_dora",
@@ -59,7 +61,12 @@ pub fn updates(adapter: &Adapter, checkpoint: &Checkpoint) -> Result<Vec<Update>
         .get::<Vec<String>>("modules_to_save")?
         .filter(|_| settings.raw("ensure_weight_tying") != Some(&Value::Bool(true)));
     let mut updates = Vec::new();
-    for tensor in adapter.tensors.iter().filter(|name| !ENDINGS.iter().any(|(_, second, _)| name.ends_with(second))) {
+    for tensor in &adapter.tensors {
+        let a_of = |(first, second, _)| Some(format!("{}{first}", tensor.strip_suffix::<&str>(second)?));
+        if let Some(a) = ENDINGS.into_iter().find_map(a_of) {
+            check(adapter.tensors.contains(&a), format!("its factor {a} is missing"))?;
+            continue;
+        }
         let own = tensor.strip_prefix("base_model.model.").unwrap_or(tensor);
         let Some((first, second, is_embedding)) = ENDINGS.into_iter().find(|(first, ..)| own.ends_with(first)) else {
             check(
@@ -114,7 +121,7 @@ fn check_peft(adapter: &Adapter, json: SettingsFile<'_>) -> Result<()> {
             _ => true,
         };
         let word = value.as_str().unwrap_or_default();
-        let is_other = (key == "training_mode" && word == "qalora")
+        let is_other = (key == IPEX_TRAINING_MODE && word == "qalora")
             || (key == "init_lora_weights" && ALTERING.iter().any(|start| word.starts_with(start)));
         let cause = format!("{} sets {key} = {value}, a variant of LoRA that relume does not implement", json.name);
         check(!((is_variant && is_set) || is_other), cause)?;

@@ -27,6 +27,7 @@ pub use self::family::*;
 pub use self::initialiser::*;
 pub use self::language::*;
 pub use self::layout::*;
+pub use self::lora::IPEX_TRAINING_MODE;
 pub use self::naming::*;
 pub use self::output::*;
 pub use self::reader::*;

@@ -9,8 +9,10 @@ use relume_formats::{Checkpoint, Format};
 use relume_tensor::{DType, Tensor};
 use serde_json::{Map, Value, json};
 
+use super::config::object;
 use super::export::{Parameters, Target};
 use super::layout::Step;
+use super::lora::IPEX_TRAINING_MODE;
 use super::naming::{Naming, Parameter, Role};
 use super::recognised::Recognised;
 
@@ -46,8 +48,14 @@ impl Module {
         if alpha.fract() == 0.0 { (alpha as i64).into() } else { (f64::from(self.scale()) * self.rank() as f64).into() }
     }
 
+    /// Without the columns of a matrix's padding, which only ever meet zeros. B loses those rows likewise.
     fn a(&self, values: &dyn Fn(&str) -> Tensor) -> Vec<f32> {
-        self.parts.iter().flat_map(|(_, factors)| values(&factors.names[0]).to_f32()).collect()
+        let mut whole = Vec::new();
+        for (_, Factors { names, rank, .. }) in &self.parts {
+            let own = values(&names[0]).to_f32();
+            whole.extend(own.chunks(own.len() / rank).flat_map(|row| &row[..self.shape[1]]));
+        }
+        whole
     }
 
     fn b(&self, values: &dyn Fn(&str) -> Tensor) -> Vec<f32> {
@@ -74,6 +82,12 @@ impl Peft {
     /// `pairs` are by the family's names for their matrices.
     pub fn new(recognised: &Recognised, source: &Checkpoint, mut pairs: HashMap<String, Factors>) -> Result<Self> {
         let naming = naming(recognised, source)?;
+        // An adapter is the original model's, and loading it over this base folds the factor in again.
+        for (name, folded) in &recognised.sound()?.naming.folded {
+            if let Some(factors) = pairs.get_mut(name) {
+                factors.scale /= folded;
+            }
+        }
         let (mut modules, mut bare) = (Vec::<Module>::new(), Vec::new());
         for Parameter { name, stored, .. } in naming.parameters.iter().filter(|it| it.role != Role::Values) {
             let module = stored.name.trim_end_matches(".weight");
@@ -101,13 +115,13 @@ impl Peft {
             let unusual = modules.iter().filter(|module| of(module) != of(usual));
             Map::from_iter(unusual.map(|module| (module.name.clone(), of(module))))
         };
-        let Value::Object(config) = json!({
+        let mut config = object(json!({
             "peft_type": "LORA", "r": usual.rank(), "lora_alpha": usual.alpha(), "target_modules": targets,
             "rank_pattern": pattern(|module| module.rank().into()), "alpha_pattern": pattern(Module::alpha),
             "bias": "none", "inference_mode": true,
-        }) else {
-            unreachable!("it is an object")
-        };
+        }));
+        let ipex_mode = source.adapter.as_ref().and_then(|adapter| adapter.config.get(IPEX_TRAINING_MODE));
+        config.extend(ipex_mode.map(|mode| (IPEX_TRAINING_MODE.into(), mode.clone())));
         Ok(Self { config, modules })
     }
 

@@ -81,6 +81,11 @@ impl<'a> ParameterReader<'a> {
         self.places.get(name).map_or_else(|| name.into(), |&place| self.naming.parameters[place].stored.label())
     }
 
+    /// Whether `name` is a head that only repeats the embedding.
+    pub fn is_tied_head(&self, name: &str) -> bool {
+        name == "head" && self.naming.is_tied()
+    }
+
     /// The shape that the config gives one of [`names`](Self::names).
     pub fn shape(&self, name: &str) -> Option<&[usize]> {
         let own = self.places.get(name).map(|&place| &self.naming.parameters[place].shape);
@@ -146,8 +151,7 @@ impl<'a> ParameterReader<'a> {
         }
         if let Some((seed, initialiser)) = &self.fresh {
             // A tied head is drawn as the embedding is.
-            let is_copy = parameter.name == "head" && stored.name == self.stored_name("embedding");
-            let parameter = if is_copy { self.parameter("embedding") } else { parameter };
+            let parameter = if self.is_tied_head(&parameter.name) { self.parameter("embedding") } else { parameter };
             let drawn = initialiser(parameter).draw(&parameter.shape, *seed, self.places[&parameter.name]);
             let too_large =
                 || Diagnostic::at(&self.source.path, format!("there is not enough memory for {}", stored.name));

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use crate::contract::outline::{Block, Outline};
 use crate::contract::{
-    ConfigBuilder, Extras, Family, Fields, Info, Initialiser, Member, Naming, Network, Parameter, ParameterReader,
-    SettingsFile, Spec, Target, Weights, add_transformers_files, model_type,
+    ConfigBuilder, Extras, Family, Fields, IPEX_TRAINING_MODE, Info, Initialiser, Member, Naming, Network, Parameter,
+    ParameterReader, SettingsFile, Spec, Target, Weights, add_transformers_files, model_type,
 };
 use crate::layers::causal::{self, Config, Defaults, GatedMlp, Names, SelfAttention, export};
 use crate::layers::stack::{Pass, Scratch};
@@ -169,7 +169,7 @@ impl Spec for Llama {
         }
         // IPEX-LLM's own QLoRA trains the padded MLP, and any other trainer the original.
         let (mut c, json) = (self.0.clone(), SettingsFile::config_json(source));
-        let is_foreign = source.adapter.as_ref().is_some_and(|adapter| !adapter.config.contains_key("training_mode"));
+        let is_foreign = source.adapter.as_ref().is_none_or(|adapter| !adapter.config.contains_key(IPEX_TRAINING_MODE));
         let stated = json.get("intermediate_size").ok().flatten().filter(|&stated| is_foreign && stated <= c.hidden);
         c.hidden = stated.unwrap_or(c.hidden);
         export::adapter_namings(&c, names, format)

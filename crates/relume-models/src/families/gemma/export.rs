@@ -18,7 +18,9 @@ pub fn lay_out(c: &mut Gemma, from: &mut ParameterReader<'_>, format: Format, ex
     }
     if format == Format::Gguf {
         // Only Gemma 3 can have a head of its own there. IPEX-LLM and some trainers store a copy of the embedding.
-        c.decoder.tied |= c.generation < 3 && from.get("head")?.to_f32() == from.get("embedding")?.to_f32();
+        if !c.decoder.tied && c.generation < 3 {
+            c.decoder.tied = from.get("head")?.to_f32() == from.get("embedding")?.to_f32();
+        }
         check(c.decoder.tied || c.generation == 3, "llama.cpp's Gemma has no head of its own")?;
         let earlier = from.naming.folded.values().next().copied().unwrap_or(1.0);
         let factor = earlier * fold_for_gguf(c, from);

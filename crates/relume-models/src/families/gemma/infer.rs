@@ -99,7 +99,9 @@ pub fn from_tree(tree: &Tree<'_>, builder: &mut ConfigBuilder<'_>) -> Result<Gem
         let because = "as the tree has no config, and its shapes are those of no published Gemma";
         builder.assume(field, builder.fields[field].clone(), because);
     }
-    Gemma::finish(generation, builder)
+    let c = Gemma::finish(generation, builder)?;
+    let has_biases = [c.decoder.qkv_bias, c.decoder.out_bias, c.decoder.mlp_bias, c.decoder.head_bias].contains(&true);
+    check(!has_biases, "its config asks for biases, and the gemma library's tree has none").map(|()| c)
 }
 
 /// What transformers means by the keys that a config leaves out, as the `text_config` of the published ones does.

@@ -49,7 +49,7 @@ pub fn from_checkpoint(layout: Layout, checkpoint: &Checkpoint, builder: &mut Co
     check(!checkpoint.path.ends_with("train_state"), raw.remedy("open the folder params beside it"))?;
     let sizes = match layout {
         Layout::Orbax { .. } => sizes_of_tree(layout, &shapes)?,
-        Layout::Pytorch => sizes_of_port(checkpoint, &shapes)?,
+        Layout::Pytorch => sizes_of_port(checkpoint, &shapes, builder.overridden("head_size"))?,
     };
     builder.set_all(&sizes);
     let json = SettingsFile::config_json(checkpoint);
@@ -81,75 +81,45 @@ pub fn from_settings(source: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Op
 fn sizes_of_tree(layout: Layout, shapes: &Shapes<'_>) -> Result<Pi0> {
     let [image, block, layer] = ["img", "img/Transformer/encoderblock", "llm/layers"]
         .map(|scope| move |path: &str| layout.leaf(&format!("PaliGemma/{scope}/{path}")));
-    let [patch_size, _, _, vision_width] = shapes.of(&image("embedding/kernel"))?;
+    let mut c = Pi0::released(if shapes.has(&layout.leaf("state_proj/kernel")) { Version::Pi0 } else { Version::Pi05 });
+    [c.patch_size, _, _, c.vision_width] = shapes.of(&image("embedding/kernel"))?;
     let [_, patches, _] = shapes.of(&image("pos_embedding"))?;
-    let [vision_layers, _, vision_heads, _] = shapes.of(&block("MultiHeadDotProductAttention_0/query/kernel"))?;
-    let [_, _, vision_hidden] = shapes.of(&block("MlpBlock_0/Dense_0/kernel"))?;
-    let [vocabulary, width] = shapes.of(&layout.leaf("PaliGemma/llm/embedder/input_embedding"))?;
-    let [layers, heads, head_size, _] = shapes.of(&layer("attn/attn_vec_einsum/w"))?;
-    let [_, hidden, _] = shapes.of(&layer("mlp/linear"))?;
-    let [_, expert_hidden, expert_width] = shapes.of(&layer("mlp_1/linear"))?;
-    let [action_dim, _] = shapes.of(&layout.leaf("action_in_proj/kernel"))?;
+    c.image_size = patches.isqrt().saturating_mul(c.patch_size);
+    [c.vision_layers, _, c.vision_heads, _] = shapes.of(&block("MultiHeadDotProductAttention_0/query/kernel"))?;
+    [_, _, c.vision_hidden] = shapes.of(&block("MlpBlock_0/Dense_0/kernel"))?;
+    [c.vocabulary, c.width] = shapes.of(&layout.leaf("PaliGemma/llm/embedder/input_embedding"))?;
+    [c.layers, c.heads, c.head_size, _] = shapes.of(&layer("attn/attn_vec_einsum/w"))?;
+    [_, c.hidden, _] = shapes.of(&layer("mlp/linear"))?;
+    [_, c.expert_hidden, c.expert_width] = shapes.of(&layer("mlp_1/linear"))?;
+    [c.action_dim, _] = shapes.of(&layout.leaf("action_in_proj/kernel"))?;
     let is_fused = shapes.has(&layer("attn/qkv_einsum/w"));
-    let key_value_heads = if is_fused { heads } else { shapes.of::<5>(&layer("attn/kv_einsum/w"))?[2] };
+    c.key_value_heads = if is_fused { c.heads } else { shapes.of::<5>(&layer("attn/kv_einsum/w"))?[2] };
     let rank = |mlp| shapes.0(&layer(&format!("{mlp}/linear_lora_a")))?.last().copied();
-    let version = if shapes.has(&layout.leaf("state_proj/kernel")) { Version::Pi0 } else { Version::Pi05 };
-    Ok(Pi0 {
-        image_size: patches.isqrt().saturating_mul(patch_size),
-        lora_rank: rank("mlp"),
-        expert_lora_rank: rank("mlp_1"),
-        patch_size,
-        vision_width,
-        vision_layers,
-        vision_heads,
-        vision_hidden,
-        vocabulary,
-        width,
-        hidden,
-        expert_width,
-        expert_hidden,
-        layers,
-        heads,
-        key_value_heads,
-        head_size,
-        action_dim,
-        ..Pi0::released(version)
-    })
+    [c.lora_rank, c.expert_lora_rank] = ["mlp", "mlp_1"].map(rank);
+    Ok(c)
 }
 
-fn sizes_of_port(checkpoint: &Checkpoint, shapes: &Shapes<'_>) -> Result<Pi0> {
+/// The counts of heads follow from `head_size`, so the user's is needed before the other overrides apply.
+fn sizes_of_port(checkpoint: &Checkpoint, shapes: &Shapes<'_>, head_size: Option<&str>) -> Result<Pi0> {
     use naming::port::{BACKBONE, EMBEDDING, EXPERT, VISION};
-    let released = Pi0::released(if shapes.has("state_proj.weight") { Version::Pi0 } else { Version::Pi05 });
+    let mut c = Pi0::released(if shapes.has("state_proj.weight") { Version::Pi0 } else { Version::Pi05 });
     let json = SettingsFile::config_json(checkpoint);
-    let [vision_width, _, patch_size, _] = shapes.of(&format!("{VISION}embeddings.patch_embedding.weight"))?;
+    [c.vision_width, _, c.patch_size, _] = shapes.of(&format!("{VISION}embeddings.patch_embedding.weight"))?;
     let [patches, _] = shapes.of(&format!("{VISION}embeddings.position_embedding.weight"))?;
-    let [vision_hidden, _] = shapes.of(&format!("{VISION}encoder.layers.0.mlp.fc1.weight"))?;
-    let [vocabulary, width] = shapes.of(EMBEDDING)?;
-    let [hidden, _] = shapes.of(&format!("{BACKBONE}layers.0.mlp.up_proj.weight"))?;
-    let [expert_hidden, expert_width] = shapes.of(&format!("{EXPERT}layers.0.mlp.up_proj.weight"))?;
+    c.image_size = patches.isqrt().saturating_mul(c.patch_size);
+    c.vision_layers = count_layers(checkpoint, &format!("{VISION}encoder.layers."));
+    c.vision_heads = json.get("vision_heads")?.unwrap_or(c.vision_heads);
+    [c.vision_hidden, _] = shapes.of(&format!("{VISION}encoder.layers.0.mlp.fc1.weight"))?;
+    [c.vocabulary, c.width] = shapes.of(EMBEDDING)?;
+    c.layers = count_layers(checkpoint, &format!("{BACKBONE}layers."));
+    [c.hidden, _] = shapes.of(&format!("{BACKBONE}layers.0.mlp.up_proj.weight"))?;
+    [c.expert_hidden, c.expert_width] = shapes.of(&format!("{EXPERT}layers.0.mlp.up_proj.weight"))?;
     let [queries, _] = shapes.of(&format!("{BACKBONE}layers.0.self_attn.q_proj.weight"))?;
     let [keys, _] = shapes.of(&format!("{BACKBONE}layers.0.self_attn.k_proj.weight"))?;
-    let [_, action_dim] = shapes.of("action_in_proj.weight")?;
-    let head_size = json.get("head_size")?.unwrap_or(released.head_size);
-    Ok(Pi0 {
-        image_size: patches.isqrt().saturating_mul(patch_size),
-        vision_layers: count_layers(checkpoint, &format!("{VISION}encoder.layers.")),
-        vision_heads: json.get("vision_heads")?.unwrap_or(released.vision_heads),
-        layers: count_layers(checkpoint, &format!("{BACKBONE}layers.")),
-        heads: queries / head_size.max(1),
-        key_value_heads: keys / head_size.max(1),
-        patch_size,
-        vision_width,
-        vision_hidden,
-        vocabulary,
-        width,
-        hidden,
-        expert_width,
-        expert_hidden,
-        head_size,
-        action_dim,
-        ..released
-    })
+    c.head_size = head_size.and_then(|text| text.parse().ok()).or(json.get("head_size")?).unwrap_or(c.head_size);
+    [c.heads, c.key_value_heads] = [queries, keys].map(|rows| rows / c.head_size.max(1));
+    [_, c.action_dim] = shapes.of("action_in_proj.weight")?;
+    Ok(c)
 }
 
 /// Each of these outranks the one before: openpi's defaults, the preset and then the keys of `config.json`, the user's

@@ -9,6 +9,9 @@ use crate::families::rwkv::stack::Stack;
 /// The vectors that have a data-dependent lerp, in the order of the stacked tensors.
 pub const MIXES: [&str; 5] = ["w", "k", "v", "r", "g"];
 
+/// What a graph's converter multiplies these matrices of each layer by.
+const GRAPH_SCALES: [(&str, f32); 2] = [("time.key", 0.5), ("time.value", 0.25)];
+
 /// The fields of a [`Stack`], and those of this version.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Config {
@@ -64,6 +67,11 @@ impl Config {
             ..
         } = *self;
         Stack { vocabulary, width, layers, head_size, hidden, embedding_norm, head_epsilon, context, time_state }
+    }
+
+    /// Each of the [`GRAPH_SCALES`], for every layer.
+    pub(super) fn graph_scales(&self) -> impl Iterator<Item = (String, f32)> {
+        (0..self.layers).flat_map(|layer| GRAPH_SCALES.map(|(name, scale)| (format!("{layer}.{name}"), scale)))
     }
 
     pub(super) fn finish(builder: &mut ConfigBuilder<'_>) -> Result<Self> {

@@ -39,10 +39,7 @@ pub fn lay_out(c: &mut Config, from: &mut ParameterReader<'_>, format: Format, e
 pub fn fold(c: &mut Config, from: &mut ParameterReader<'_>) {
     fold_embedding_norm(&mut c.embedding_norm, from);
     if (c.head_epsilon / HEAD_EPSILON - 1.0).abs() < 1e-6 {
-        for layer in 0..c.layers {
-            from.changes.insert(format!("{layer}.time.key"), Change::Scaled(0.5));
-            from.changes.insert(format!("{layer}.time.value"), Change::Scaled(0.25));
-        }
+        from.changes.extend(c.graph_scales().map(|(name, scale)| (name, Change::Scaled(scale))));
         c.head_epsilon = EPSILON;
     }
 }

@@ -24,6 +24,11 @@ pub fn from_shapes(names: &Names, checkpoint: &Checkpoint, builder: &mut ConfigB
     if let Some(divisor) = json.get::<f64>("head_size_divisor")? {
         builder.set("head_epsilon", 1e-5 * divisor * divisor);
     }
+    if let Some(ends) =
+        SettingsFile::generation_json(checkpoint).tokens("eos_token_id")?.or(json.tokens("eos_token_id")?)
+    {
+        builder.set("end_tokens", ends);
+    }
     let is_usual = json.get::<f32>("layer_norm_epsilon")?.is_none_or(|epsilon| epsilon == EPSILON);
     check(is_usual, "config.json: only a layer_norm_epsilon of 1e-5 is implemented")
 }

@@ -7,7 +7,17 @@ use crate::contract::{Naming, Role, Step, Stored};
 use crate::families::rwkv::naming::{self, Origin, Table};
 
 pub fn enumerate(origin: &Origin, c: &Config, checkpoint: &Checkpoint) -> Naming {
-    naming::enumerate(origin, c.stack(), checkpoint, |table, _| time_mixing(table, c), |table| channel_mixing(table, c))
+    let mut naming = naming::enumerate(
+        origin,
+        c.stack(),
+        checkpoint,
+        |table, _| time_mixing(table, c),
+        |table| channel_mixing(table, c),
+    );
+    if let Origin::Graph(_) = origin {
+        naming.folded.extend(c.graph_scales());
+    }
+    naming
 }
 
 fn time_mixing(table: &mut Table<'_>, c: &Config) {

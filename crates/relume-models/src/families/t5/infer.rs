@@ -161,7 +161,7 @@ fn read_json(
     if let Some(epsilon) = json.get::<f64>("layer_norm_epsilon")? {
         builder.set("epsilon", epsilon);
     }
-    for source in [json, SettingsFile::new("generation_config.json", checkpoint.settings.generation.as_ref())] {
+    for source in [json, SettingsFile::generation_json(checkpoint)] {
         if let Some(start) = source.get::<u32>("decoder_start_token_id")? {
             builder.set("start_token", start);
         }

@@ -36,7 +36,7 @@ impl<'a> Trainable<'a> {
         let layout: Vec<_> =
             self.export.tensors.iter().map(|t| (t.name.clone(), DType::F32, t.shape.clone())).collect();
         let extras = Extras { files: vec![("config.gin", SideFile::Text(gin.into()))], ..Extras::default() };
-        self.export.dry_run(Format::T5x, &layout, &extras).map_err(not_for_t5x)
+        self.export.dry_run(Format::T5x, &layout, &extras).map(drop).map_err(not_for_t5x)
     }
 
     /// Where T5X's stacked layers have their axis.

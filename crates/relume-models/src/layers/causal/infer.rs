@@ -167,8 +167,7 @@ fn read_json(
     builder.accept("rope_scaling", scaling);
     read_window(json, defaults, builder)?;
     builder.set("context", context);
-    let generation = SettingsFile::new("generation_config.json", checkpoint.settings.generation.as_ref());
-    let ends = generation.tokens("eos_token_id")?.or(json.tokens("eos_token_id")?);
+    let ends = SettingsFile::generation_json(checkpoint).tokens("eos_token_id")?.or(json.tokens("eos_token_id")?);
     let usual_end = defaults.end_token.filter(|_| json.exists() && json.raw("eos_token_id").is_none());
     builder.set("end_tokens", ends.unwrap_or(Vec::from_iter(usual_end)));
 
