@@ -4,8 +4,8 @@
 //!
 //! | module | holds |
 //! |---|---|
-//! | `registry` | the one list of families |
-//! | `families` | a module for each |
+//! | `registry` | recognising, describing and loading, for whichever family |
+//! | `families` | a module for each, and the one list of them |
 //! | `layers` | attention, RoPE, MLPs, the stacks and their sequences' caches |
 //! | `contract` | what a family provides, and what the library does with any family |
 //!

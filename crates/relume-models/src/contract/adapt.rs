@@ -51,7 +51,7 @@ pub fn vocabulary(checkpoint: &Checkpoint) -> Option<usize> {
     let is_embedding = |name: &&String| {
         ["embed_tokens.weight", "shared.weight"].iter().any(|end| name.replace(".base_layer.", ".").ends_with(end))
     };
-    shape_of(checkpoint, &[checkpoint.adapter.as_ref()?.tensors.iter().find(is_embedding)?])?.first().copied()
+    shape_of(checkpoint, checkpoint.adapter.as_ref()?.tensors.iter().find(is_embedding)?)?.first().copied()
 }
 
 /// Gives the parameters of `naming` their factors and replacements. An error names the adapter.
@@ -118,7 +118,7 @@ fn apply(
     folded: Option<f32>,
     checkpoint: &Checkpoint,
 ) -> Result<Option<String>> {
-    let fitted = |stored: Stored| match shape_of(checkpoint, &[&stored.name]) {
+    let fitted = |stored: Stored| match shape_of(checkpoint, &stored.name) {
         Some(found) if found == stored.shape => Ok(stored),
         found => Err(Diagnostic::file(format!(
             "{} is {:?}, but this model wants {:?}",

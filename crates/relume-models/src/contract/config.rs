@@ -143,13 +143,13 @@ pub fn model_type(checkpoint: &Checkpoint) -> Option<&str> {
 pub struct SettingsFile<'a> {
     pub name: &'static str,
     map: Option<&'a Map<String, Value>>,
-    /// Starts each key.
-    prefix: &'a str,
+    /// In a GGUF's header, the architecture whose keys are meant.
+    architecture: Option<&'a str>,
 }
 
 impl<'a> SettingsFile<'a> {
     pub fn new(name: &'static str, map: Option<&'a Map<String, Value>>) -> Self {
-        Self { name, map, prefix: "" }
+        Self { name, map, architecture: None }
     }
 
     pub fn config_json(checkpoint: &'a Checkpoint) -> Self {
@@ -160,8 +160,17 @@ impl<'a> SettingsFile<'a> {
         Self::new("generation_config.json", checkpoint.settings.generation.as_ref())
     }
 
-    pub fn with_prefix(self, prefix: &'a str) -> Self {
-        Self { prefix, ..self }
+    pub fn gguf_header(checkpoint: &'a Checkpoint) -> Self {
+        Self::new("the GGUF header", checkpoint.settings.header.as_ref())
+    }
+
+    /// The keys of a GGUF's header that start with its architecture, by the rest of their names.
+    pub fn gguf_architecture(checkpoint: &'a Checkpoint) -> Self {
+        Self { architecture: model_type(checkpoint), ..Self::gguf_header(checkpoint) }
+    }
+
+    fn whole_key(self, key: &str) -> String {
+        self.architecture.map_or_else(|| key.into(), |architecture| format!("{architecture}.{key}"))
     }
 
     pub fn exists(self) -> bool {
@@ -173,7 +182,7 @@ impl<'a> SettingsFile<'a> {
     }
 
     pub fn raw(self, key: &str) -> Option<&'a Value> {
-        self.map?.get(&format!("{}{key}", self.prefix))
+        self.map?.get(&self.whole_key(key))
     }
 
     /// The object under `key`.
@@ -185,7 +194,7 @@ impl<'a> SettingsFile<'a> {
     pub fn get<T: DeserializeOwned>(self, key: &str) -> Result<Option<T>> {
         let value = self.raw(key).filter(|value| !value.is_null());
         let parsed = value.map(T::deserialize).transpose();
-        parsed.map_err(|error| format!("{}: {}{key}: {error}", self.name, self.prefix).into())
+        parsed.map_err(|error| format!("{}: {}: {error}", self.name, self.whole_key(key)).into())
     }
 
     /// The first of `keys` that is there.
@@ -194,7 +203,7 @@ impl<'a> SettingsFile<'a> {
     }
 
     pub fn need<T: DeserializeOwned>(self, key: &str) -> Result<T> {
-        self.get(key)?.ok_or_else(|| format!("{}: {}{key} is missing", self.name, self.prefix).into())
+        self.get(key)?.ok_or_else(|| format!("{}: {} is missing", self.name, self.whole_key(key)).into())
     }
 
     /// One id or a list of them.
@@ -203,11 +212,15 @@ impl<'a> SettingsFile<'a> {
     }
 }
 
-/// Checks that each size is at least 1, and small enough that products of two cannot overflow.
+/// The product of two sizes of a config cannot overflow.
+pub const LARGEST_SIZE: usize = 1 << 24;
+
+/// Checks that each size is from 1 to [`LARGEST_SIZE`].
 pub fn check_sizes(sizes: &[(&str, usize)]) -> Result<()> {
-    const LARGEST: usize = 1 << 24;
-    match sizes.iter().find(|(_, size)| !(1..=LARGEST).contains(size)) {
-        Some((field, size)) => Err(format!("config field {field} is {size}, and must be from 1 to {LARGEST}").into()),
+    match sizes.iter().find(|(_, size)| !(1..=LARGEST_SIZE).contains(size)) {
+        Some((field, size)) => {
+            Err(format!("config field {field} is {size}, and must be from 1 to {LARGEST_SIZE}").into())
+        }
         None => Ok(()),
     }
 }

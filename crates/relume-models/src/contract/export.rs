@@ -46,7 +46,7 @@ impl<'a> Deref for Parameters<'a> {
 pub struct Planned {
     /// As the container's framework names it.
     pub name: String,
-    /// As that stores it.
+    /// As the container stores it.
     pub shape: Vec<usize>,
     /// A type that holds its values exactly.
     pub dtype: DType,
@@ -63,7 +63,7 @@ pub struct Export<'a> {
 }
 
 impl<'a> Parameters<'a> {
-    /// Those of a checkpoint. An error is the first thing that keeps its family from running it.
+    /// A checkpoint's parameters. An error is the first thing that keeps its family from running it.
     pub fn stored(recognised: &Recognised, source: &'a Checkpoint) -> Result<Self> {
         Ok(Self::of(recognised.sound()?, recognised, source))
     }

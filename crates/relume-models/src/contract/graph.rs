@@ -55,15 +55,15 @@ pub struct AttentionMask {
 
 /// Its parameters are `SCOPE.kernel` (`[rows, columns, inputs, outputs]`), any `SCOPE.bias`, and the norm `SCOPE.norm`.
 pub struct NormedConvolution<'a> {
-    /// Starts their names.
+    /// Starts its parameters' names.
     pub scope: &'a str,
-    /// The kernel's way.
+    /// How the kernel slides over the images.
     pub window: Convolution,
     /// Is added to the deviation of each output's weights.
     pub kernel_epsilon: f32,
-    /// Those of the norm.
+    /// The group norm's count of groups.
     pub groups: usize,
-    /// That of the norm.
+    /// The group norm's epsilon.
     pub epsilon: f32,
     /// Whether a ReLU follows.
     pub rectifies: bool,
@@ -73,7 +73,7 @@ pub struct NormedConvolution<'a> {
 pub struct Loss {
     /// What the model gives.
     pub output: Value,
-    /// What it should.
+    /// What it should give.
     pub targets: Targets,
     /// One for each target.
     pub weights: Vec<f32>,
@@ -81,10 +81,10 @@ pub struct Loss {
 
 /// What an output is scored against, and how.
 pub enum Targets {
-    /// One for each value, by the size of the difference.
+    /// L1, with a target for each value.
     Absolute(Vec<f32>),
-    /// One for each value, by the square of the difference.
+    /// Squared error, with a target for each value.
     Squared(Vec<f32>),
-    /// One for each of as many equal runs of logits, by cross-entropy.
+    /// Cross-entropy, with a class for each of as many equal runs of logits.
     Classes(Vec<u32>),
 }

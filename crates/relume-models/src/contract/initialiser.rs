@@ -14,7 +14,7 @@ const TRUNCATED: f32 = 0.879_625_7;
 /// How a parameter's first values are drawn.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Initialiser {
-    /// All are this.
+    /// Every value is this.
     Constant(f32),
     /// Around zero, with this deviation.
     Normal(f32),
@@ -24,7 +24,7 @@ pub enum Initialiser {
     Uniform(f32),
     /// A matrix whose rows, or its columns if they are fewer, are at right angles and of this length.
     Orthogonal(f32),
-    /// These.
+    /// Exactly these values.
     Values(Vec<f32>),
 }
 
@@ -101,8 +101,8 @@ fn orthogonalise(values: &mut [f32], length: usize, gain: f32) {
         let (done, rest) = values.split_at_mut(start);
         let row = &mut rest[..length];
         for earlier in done.chunks(length) {
-            let share = dot(earlier, row);
-            row.iter_mut().zip(earlier).for_each(|(value, earlier)| *value -= share * earlier);
+            let projection = dot(earlier, row);
+            row.iter_mut().zip(earlier).for_each(|(value, earlier)| *value -= projection * earlier);
         }
         let norm = dot(row, row).sqrt();
         row.iter_mut().for_each(|value| *value /= norm);

@@ -77,14 +77,14 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sequence(pub usize);
 
-/// A sequence's share of a step's tokens.
+/// One sequence's part of a step.
 #[derive(Clone, Copy, Debug)]
 pub struct Feed {
-    /// No two feeds of a step have the same.
+    /// A step feeds a sequence at most once.
     pub sequence: Sequence,
     /// How many tokens.
     pub tokens: usize,
-    /// After how many of them, counted from the last, a result is reported.
+    /// How many of the last tokens have their output reported.
     pub outputs: usize,
 }
 

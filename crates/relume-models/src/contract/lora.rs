@@ -22,9 +22,9 @@ const VARIANTS: [&str; 9] = [
     "target_parameters",
     "trainable_token_indices",
 ];
-/// Those that bear only on how the factors were first drawn, or on how they ran.
+/// The `…_config` keys that bear only on how the factors were first drawn, or on how they ran.
 const HARMLESS: [&str; 3] = ["eva_config", "megatron_config", "runtime_config"];
-/// These start by changing the base, so the adapter does not fit the original.
+/// These initialisations start by changing the base, so the adapter does not fit the original.
 const ALTERING: [&str; 5] = ["pissa", "olora", "corda", "loftq", "lora_ga"];
 /// How a module's two factors end. An embedding's A picks the row, so it is the one with the outputs.
 const ENDINGS: [(&str, &str, bool); 3] = [
@@ -82,7 +82,7 @@ pub fn updates(adapter: &Adapter, checkpoint: &Checkpoint) -> Result<Vec<Update>
             continue;
         };
         let (module, partner) = (own.trim_end_matches(first), format!("{}{second}", tensor.trim_end_matches(first)));
-        let Some(&[_, rank @ 1..=usize::MAX]) = shape_of(checkpoint, &[&partner]) else {
+        let Some(&[_, rank @ 1..=usize::MAX]) = shape_of(checkpoint, &partner) else {
             return Err(format!("its factor {partner} is missing, or is not a matrix").into());
         };
         let factor = |tensor: &String, transposed| Factor { tensor: tensor.clone(), transposed };

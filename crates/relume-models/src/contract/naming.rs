@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use relume_diagnostic::{Diagnostic, Result, message};
-use relume_formats::{Checkpoint, StoredTensor};
+use relume_formats::{Checkpoint, Format, Settings, StoredTensor};
 use relume_tensor::Tensor;
 
 use super::layout::{LowRank, Step, Stored, padded};
@@ -159,9 +159,14 @@ fn first_of(problems: Vec<Diagnostic>) -> Option<Diagnostic> {
     Some(if more == 0 { first.clone() } else { message!("{} (and {more} more like it)", first).into() })
 }
 
-/// The shape of the first of `names` that is stored with one.
-pub fn shape_of<'a>(checkpoint: &'a Checkpoint, names: &[&str]) -> Option<&'a [usize]> {
-    names.iter().find_map(|name| checkpoint.get(name)?.shape.as_deref())
+/// The checkpoint to enumerate a naming for when its tensors are yet to be written.
+pub fn no_tensors(format: Format) -> Checkpoint {
+    Checkpoint::of_settings("".as_ref(), format, Settings::default())
+}
+
+/// `None` if the tensor is absent or unshaped.
+pub fn shape_of<'a>(checkpoint: &'a Checkpoint, name: &str) -> Option<&'a [usize]> {
+    checkpoint.get(name)?.shape.as_deref()
 }
 
 /// One more than the highest N for which a tensor's name starts with `prefix` and N.

@@ -73,6 +73,18 @@ pub struct Extras {
     pub keeps_settings: bool,
 }
 
+impl Extras {
+    /// Names a GGUF's architecture, and adds these keys under it.
+    pub(crate) fn describe_architecture(
+        &mut self,
+        architecture: &str,
+        keys: impl IntoIterator<Item = (String, Value)>,
+    ) {
+        self.header.insert("general.architecture".into(), architecture.into());
+        self.header.extend(keys.into_iter().map(|(key, value)| (format!("{architecture}.{key}"), value)));
+    }
+}
+
 /// The source's file of this name, if it has one.
 pub(crate) fn beside(source: &Checkpoint, name: &str) -> Option<SideFile> {
     source.folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file()).map(SideFile::Copy)

@@ -56,9 +56,7 @@ pub trait Rollout: Send {
     fn predict(&mut self, window: &[Observation<'_>], key: Key) -> Result<Chunk>;
 
     /// Adds a frame to the history, if the family keeps one. With a key for its noise, it also samples a chunk.
-    fn step(&mut self, observation: Observation<'_>, key: Option<Key>) -> Result<Option<Chunk>> {
-        key.map(|key| self.predict(&[observation], key)).transpose()
-    }
+    fn step(&mut self, observation: Observation<'_>, key: Option<Key>) -> Result<Option<Chunk>>;
 
     /// So many chunks for the frames of the last `predict` or `step`, which must have been since `begin`.
     fn sample(&mut self, key: Key, count: usize) -> Result<Vec<Chunk>>;
@@ -107,7 +105,7 @@ pub struct PolicyInterface {
     pub horizon: usize,
     /// The numbers in an action. A dataset may use fewer.
     pub action_dim: usize,
-    /// Those that it has statistics of. The one dataset of a fine-tune has no name.
+    /// The datasets that it has statistics of. The one dataset of a fine-tune has no name.
     pub datasets: Vec<String>,
     /// What its robot sends that it does not read.
     #[serde(skip)]
@@ -128,7 +126,7 @@ pub struct Camera {
     pub is_depth: bool,
     /// Whether a picture of the goal can be given for it.
     pub takes_goal: bool,
-    /// The share of a picture's area, around its middle, that the policy is shown, if that is not all.
+    /// The fraction of a picture's area, around its middle, that the policy is shown, if that is not all.
     pub crop: Option<f32>,
     /// The key under which the robot sends its pictures, if the policy knows its robot.
     pub key: Option<String>,

@@ -70,7 +70,7 @@ impl Key {
     }
 }
 
-/// The number below which the standard normal has this share.
+/// The inverse of the standard normal's CDF.
 pub fn normal_quantile(level: f32) -> f32 {
     // In the tails, 2·level − 1 has lost the digits that the logarithm needs.
     let w = -(4.0 * f64::from(level) * (1.0 - f64::from(level))).ln();

@@ -26,7 +26,7 @@ pub struct Recognised {
     pub config: Fields,
     /// The fields that had to be guessed.
     pub assumptions: Vec<Diagnostic>,
-    /// It can be loaded if there are none, here or in the checkpoint.
+    /// What keeps it from loading, besides the checkpoint's own problems.
     pub problems: Vec<Diagnostic>,
     /// Absent if the config is not whole.
     pub(crate) model: Option<Model>,

@@ -25,7 +25,7 @@ pub enum Method {
     /// Two factors for each linear layer but the vocabulary's. If the checkpoint has an adapter, its own factors are
     /// carried on instead, with their own ranks and scales.
     Lora {
-        /// That of new factors.
+        /// The rank of new factors.
         rank: usize,
         /// Their product counts `alpha / rank` times.
         alpha: f32,
@@ -41,21 +41,21 @@ pub enum Method {
 pub struct Master {
     /// The family's own name. A factor has its matrix's, and then `.lora_a` or `.lora_b`.
     pub name: String,
-    /// The family's own. A is `[rank, inputs]`, and B is `[outputs, rank]`, without its scale.
+    /// The family's own shape. A is `[rank, inputs]`, and B is `[outputs, rank]`, without its scale.
     pub shape: Vec<usize>,
     /// What it is to the model.
     pub role: Role,
     /// Whether weight decay applies to it.
     pub decays: bool,
-    /// If it is one of LoRA's.
+    /// Which of LoRA's factors it is, if any.
     pub factor: Option<Factor>,
     /// The name of the head, if the head is this embedding.
     pub tied: Option<String>,
     /// Whether a trainer holds it as `[inputs, outputs]`.
     pub transposed: bool,
-    /// As a trainer holds it. One, for a vector.
+    /// Its rows as a trainer holds it. A vector has one.
     pub rows: usize,
-    /// As a trainer holds it.
+    /// Its columns as a trainer holds it.
     pub columns: usize,
     /// The stored tensor that has it, or its matrix.
     pub array: Entry,
@@ -77,13 +77,13 @@ pub struct Factor {
 /// A parameter that is not trained.
 #[derive(Clone, Debug)]
 pub struct Frozen {
-    /// The family's own.
+    /// The family's own name.
     pub name: String,
-    /// The family's own.
+    /// The family's own shape.
     pub shape: Vec<usize>,
     /// What it is to the model.
     pub role: Role,
-    /// As it is stored.
+    /// The type that it is stored in.
     pub dtype: DType,
     /// What it is to be quantised to, if it has more bits.
     pub quantize: Option<Quantization>,
@@ -156,17 +156,17 @@ impl<'a> Trainable<'a> {
         Self { export, description, method, masters, frozen, places }
     }
 
-    /// The checkpoint's.
+    /// The checkpoint's path.
     pub fn path(&self) -> &Path {
         &self.parameters().source.path
     }
 
-    /// Those of the checkpoint.
+    /// The checkpoint's parameters.
     pub fn parameters(&self) -> &Parameters<'a> {
         &self.export.parameters
     }
 
-    /// In the order in which they are best read.
+    /// The parameters that learn, in the order in which they are best read.
     pub fn masters(&self) -> Vec<Master> {
         self.masters.clone()
     }

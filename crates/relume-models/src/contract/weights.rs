@@ -55,7 +55,7 @@ pub struct Weights<B: Backend> {
     /// What was asked for, for a family that packs further matrices of its own.
     pub quantize: Option<Quantization>,
     pub quantized_matrices: usize,
-    /// Without those that are never quantised.
+    /// Does not count the thin matrices, which are never quantised.
     pub float_matrices: usize,
     loaded: HashMap<String, Loaded<B>>,
 }

@@ -4,5 +4,6 @@ pub mod activation;
 pub mod causal;
 pub mod passes;
 pub mod rope;
+mod session;
 pub mod stack;
 pub mod transformer;

@@ -1,12 +1,12 @@
 //! How a step is cut into passes, and where their results go, whatever a family keeps between tokens.
 
-use relume_compute::{Backend, Epilogue, Linear, Result, Span};
+use relume_compute::{Backend, Capacity, Epilogue, Linear, Result, Span};
 
 use crate::contract::{Feed, Output, Sequence};
 
 /// The rows of a pass: enough to hide reading the weights, and few enough for activations to stay in cache.
 pub const PASS_ROWS: usize = 528;
-/// The most of them that are as wide as the vocabulary.
+/// The most rows of logits in a pass, as each is as wide as the vocabulary.
 const LOGIT_ROWS: usize = 132;
 
 /// What is left of a feed.
@@ -14,7 +14,7 @@ const LOGIT_ROWS: usize = 132;
 pub struct Chunk<'a> {
     pub slot: usize,
     pub tokens: &'a [u32],
-    /// Counted from the end.
+    /// How many of the last tokens have their output reported.
     pub outputs: usize,
 }
 
@@ -35,7 +35,7 @@ pub fn whole<'a>(sequences: &'a [Sequence], prompts: &'a [&[u32]]) -> impl Itera
 pub struct Rows {
     pub ids: Vec<u32>,
     pub spans: Vec<Span>,
-    /// Those whose output is reported.
+    /// The rows whose output is reported.
     wanted: Vec<u32>,
 }
 
@@ -68,8 +68,12 @@ impl Rows {
     }
 }
 
-/// Room for the logits of a pass, on the backend and on the host.
-pub type Logits<B> = (<B as Backend>::Buffer, Vec<f32>);
+/// Room for the logits of a pass.
+#[derive(Default)]
+pub struct Logits<Buffer> {
+    on_backend: Buffer,
+    on_host: Vec<f32>,
+}
 
 /// Where the rows of a step end up.
 pub enum Sink<'a> {
@@ -88,15 +92,19 @@ impl Sink<'_> {
         &mut self,
         b: &B,
         head: &Linear<B>,
+        soft_cap: Option<f32>,
         x: &B::Buffer,
         vocabulary: usize,
-        logits: &mut Logits<B>,
+        Logits { on_backend, on_host }: &mut Logits<B::Buffer>,
     ) -> Result<()> {
         match self {
+            // A soft cap keeps the order of the logits, so the argmax does without it.
             Self::Head(Output::Argmax(ids)) => b.argmax(head, x, ids),
             Self::Head(Output::Logits(take)) => {
-                b.linear(head, x, Epilogue::Store(&mut logits.0));
-                read_rows(b, logits, vocabulary, take)
+                on_host.clear();
+                append_logits(b, head, soft_cap, x, on_backend, on_host)?;
+                on_host.chunks_exact(vocabulary).for_each(take);
+                Ok(())
             }
             Self::HiddenStates(states) => b.read(x, states),
             Self::Nowhere => Ok(()),
@@ -104,17 +112,24 @@ impl Sink<'_> {
     }
 }
 
-/// Brings the logits to the host, and hands them over row by row.
-pub fn read_rows<B: Backend>(
+fn append_logits<B: Backend>(
     b: &B,
-    (logits, values): &mut Logits<B>,
-    vocabulary: usize,
-    take: impl FnMut(&[f32]),
+    head: &Linear<B>,
+    soft_cap: Option<f32>,
+    x: &B::Buffer,
+    scratch: &mut B::Buffer,
+    out: &mut Vec<f32>,
 ) -> Result<()> {
-    values.clear();
-    b.read(logits, values)?;
-    values.chunks_exact(vocabulary).for_each(take);
-    Ok(())
+    b.linear(head, x, Epilogue::Store(scratch));
+    if let Some(cap) = soft_cap {
+        b.soft_cap(cap, scratch);
+    }
+    b.read(scratch, out)
+}
+
+/// An empty slot of a KV cache that will hold exactly so many positions.
+pub fn room_for(positions: usize) -> Capacity {
+    Capacity { held: 0, certain: positions, possible: positions }
 }
 
 /// A span for the whole of each sequence, in a slot of its own.
@@ -134,9 +149,7 @@ pub fn logits_of<B: Backend>(
     let (mut selected, mut logits, mut all) = Default::default();
     for rows in groups {
         b.select(normed, rows, &mut selected);
-        b.linear(head, &selected, Epilogue::Store(&mut logits));
-        soft_cap.iter().for_each(|&cap| b.soft_cap(cap, &mut logits));
-        b.read(&logits, &mut all)?;
+        append_logits(b, head, soft_cap, &selected, &mut logits, &mut all)?;
     }
     Ok(all)
 }

@@ -8,17 +8,14 @@ use relume_formats::Checkpoint;
 use serde::{Deserialize, Serialize};
 
 use super::stack::Length;
-use crate::contract::{SettingsFile, check, decimal};
+use crate::contract::{LARGEST_SIZE, SettingsFile, check, decimal};
 
 /// GGUF's tensors that are really settings.
 pub const FACTOR_TENSORS: [&str; 3] = ["rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight"];
 
-/// Its keys for yarn's two betas and its attention factor.
+/// GGUF's keys for yarn's two betas and its attention factor.
 pub const YARN_KEYS: [&str; 3] =
     ["rope.scaling.yarn_beta_fast", "rope.scaling.yarn_beta_slow", "rope.scaling.yarn_attn_factor"];
-
-/// As large as any size of a config may be. A larger one is refused later, and must not be allocated for.
-const MOST_TURNED: usize = 1 << 24;
 
 /// Dynamic NTK adapts to any length, whatever its factor, so its context is at least so many times the trained one.
 const DYNAMIC_STRETCH: f64 = 8.0;
@@ -144,7 +141,7 @@ impl Scaling {
     /// The longest sequence of a model whose config states the length that it was trained on.
     pub fn context(&self, stated: usize) -> usize {
         let stretched =
-            |original: usize, factor: f64| ((original as f64 * factor) as usize).min(MOST_TURNED).max(stated);
+            |original: usize, factor: f64| ((original as f64 * factor) as usize).min(LARGEST_SIZE).max(stated);
         match *self {
             Self::Yarn(Yarn { factor, original_context, .. }) => stretched(original_context, factor),
             Self::Dynamic { factor, original_context } => stretched(original_context, factor.max(DYNAMIC_STRETCH)),
@@ -179,7 +176,7 @@ impl Scaling {
         })
     }
 
-    /// `size` is how much of a head is turned.
+    /// `size` is how much of a head is rotated.
     pub fn from_gguf(
         header: SettingsFile<'_>,
         checkpoint: &Checkpoint,
@@ -211,8 +208,9 @@ impl Scaling {
             Some(other) => return Err(refusal(header.name, other)),
         };
         match (factor, factors?, short?, long?) {
-            // llama.cpp multiplies by it under any scaling, which longrope with equal factors can state.
-            (factor, factors, None, None) if magnitude != 1.0 && size <= MOST_TURNED => {
+            // llama.cpp multiplies by `magnitude` under any scaling, which longrope with equal factors can state.
+            // An oversized head is refused later, and must not be allocated for.
+            (factor, factors, None, None) if magnitude != 1.0 && size <= LARGEST_SIZE => {
                 let mut short = factors.unwrap_or_else(|| vec![1.0; size / 2]);
                 short.iter_mut().for_each(|divisor| *divisor *= factor.unwrap_or(1.0) as f32);
                 Ok(Some(Self::Longrope { long: short.clone(), short, original_context: context, magnitude }))
@@ -311,8 +309,8 @@ impl Rotary {
         check(is_finite, "rope_theta and the rope scaling give frequencies that are not finite").map(|()| rotary)
     }
 
-    /// Whether two prompts of these lengths turn the positions that they share alike, if neither passes `long_after`.
-    pub fn turns_alike(&self, a: usize, b: usize) -> bool {
+    /// Whether two prompts of these lengths rotate the positions that they share alike, if neither passes `long_after`.
+    pub fn rotates_alike(&self, a: usize, b: usize) -> bool {
         self.dynamic.is_none_or(|(_, trained)| a.max(trained) == b.max(trained))
     }
 
@@ -343,7 +341,7 @@ impl Rotary {
         b.write(values, 2 * pairs, out);
     }
 
-    /// How much more each frequency is scaled than the one before. As in transformers, a prompt is turned for its whole
+    /// How much more each frequency is scaled than the one before. As in transformers, a prompt is rotated for its whole
     /// length, each later token for the length that it makes, and cached keys stay as they were.
     fn dynamic_step(&self, length: usize) -> f64 {
         self.dynamic.filter(|&(_, trained)| length > trained).map_or(1.0, |(factor, trained)| {

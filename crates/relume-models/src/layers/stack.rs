@@ -1,6 +1,6 @@
 //! A transformer's stacks of layers, and the buffers that a pass through one works in.
 
-use relume_compute::{Backend, Span};
+use relume_compute::{Attention, Backend, Mask, Span};
 
 /// A stack of layers in which every position sees every other.
 pub trait Encoder<B: Backend>: Send + Sync {
@@ -13,6 +13,12 @@ pub trait Encoder<B: Backend>: Send + Sync {
     fn forward(&self, b: &B, spans: &[Span], cache: &mut B::Cache, s: &mut Scratch<B>) {
         (0..self.depth()).for_each(|index| self.layer(b, index, spans, cache, s));
     }
+}
+
+/// Scaled dot-product attention in which a query sees all the keys of its span.
+pub fn bidirectional<'a, B: Backend>(heads: usize, head_size: usize) -> Attention<'a, B> {
+    let scale = (head_size as f32).sqrt().recip();
+    Attention { heads, scale, soft_cap: None, mask: Mask::None, bias: None, dropout: None }
 }
 
 /// A stack of causal layers.

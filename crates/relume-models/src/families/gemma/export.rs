@@ -1,13 +1,18 @@
 //! Gemma for transformers and llama.cpp.
 
 use relume_diagnostic::{Diagnostic, Result};
-use relume_formats::{Checkpoint, Format, Settings};
+use relume_formats::Format;
 use serde_json::{Value, json};
 
 use super::config::{Gemma, ROPE_THETA, every, usual_period, usual_query_scalar};
 use super::naming;
-use crate::contract::{Change, Extras, Naming, ParameterReader, add_transformers_files, check, decimal};
+use crate::contract::{
+    Change, Extras, Naming, ParameterReader, add_transformers_files, check, decimal, no_tensors, object,
+};
 use crate::layers::causal::{Config, export};
+
+/// What transformers and llama.cpp call each generation.
+const TYPES: [&str; 3] = ["gemma", "gemma2", "gemma3"];
 
 pub fn lay_out(c: &mut Gemma, from: &mut ParameterReader<'_>, format: Format, extras: &mut Extras) -> Result<Naming> {
     let has_bias = c.decoder.out_bias && format != Format::Gguf;
@@ -34,8 +39,7 @@ pub fn lay_out(c: &mut Gemma, from: &mut ParameterReader<'_>, format: Format, ex
     } else {
         add_transformers_files(transformers_config(c), &c.decoder.end_tokens, from.source, extras);
     }
-    let blank = Checkpoint::of_settings(&from.source.path, format, Settings::default());
-    Ok(naming::enumerate(&naming::names_in(c.generation, format), c, &blank))
+    Ok(naming::enumerate(&naming::names_in(c.generation, format), c, &no_tensors(format)))
 }
 
 /// Makes the model what a GGUF holds. That cannot record `query_scalar`, so any other than the usual one is folded
@@ -64,7 +68,7 @@ fn period(c: &Gemma) -> Option<usize> {
 }
 
 fn describe_for_gguf(c: &Gemma, extras: &mut Extras) {
-    let architecture = ["gemma", "gemma2", "gemma3"][usize::from(c.generation) - 1];
+    let architecture = TYPES[usize::from(c.generation) - 1];
     let mut decoder: Config = c.decoder.clone();
     let window = decoder.window.take();
     export::describe_for_gguf(&decoder, architecture, "attention.layer_norm_rms_epsilon", extras);
@@ -75,21 +79,18 @@ fn describe_for_gguf(c: &Gemma, extras: &mut Extras) {
             "older releases of llama.cpp ignore this model's pattern of local layers, their RoPE base, or its soft cap";
         extras.notes.push(Diagnostic::warning(caveat));
     }
-    let keys: [(_, Value); 5] = [
-        ("attention.sliding_window", window.into()),
-        ("attention.sliding_window_pattern", period.into()),
-        ("rope.freq_base_swa", local_theta.into()),
-        ("attn_logit_softcapping", c.attention_cap.map(decimal).into()),
-        ("final_logit_softcapping", c.logit_cap.map(decimal).into()),
-    ];
-    let stated = keys.into_iter().filter(|(_, value)| !value.is_null());
-    extras.header.extend(stated.map(|(key, value)| (format!("{architecture}.{key}"), value)));
+    let keys = object(json!({
+        "attention.sliding_window": window, "attention.sliding_window_pattern": period,
+        "rope.freq_base_swa": local_theta, "attn_logit_softcapping": c.attention_cap.map(decimal),
+        "final_logit_softcapping": c.logit_cap.map(decimal),
+    }));
+    extras.describe_architecture(architecture, keys.into_iter().filter(|(_, value)| !value.is_null()));
 }
 
 /// With the keys of transformers 4, which version 5 reads too.
 fn transformers_config(c: &Gemma) -> Value {
     let (d, generation) = (&c.decoder, usize::from(c.generation));
-    let mut config = export::transformers_config(d, ["gemma", "gemma2", "gemma3"][generation - 1], "rms_norm_eps");
+    let mut config = export::transformers_config(d, TYPES[generation - 1], "rms_norm_eps");
     let activation =
         if d.activation.in_transformers() == "gelu_new" { "gelu_pytorch_tanh" } else { d.activation.in_transformers() };
     let mut own = json!({
@@ -110,7 +111,7 @@ fn transformers_config(c: &Gemma) -> Value {
         own["rope_local_base_freq"] = c.local_rope_theta.into();
         own["sliding_window_pattern"] = period(c).unwrap_or(usual_period(3)).into();
     }
-    own.as_object().into_iter().flatten().for_each(|(key, value)| config[key] = value.clone());
+    object(own).into_iter().for_each(|(key, value)| config[key] = value);
     if let Some(scaling) = config["rope_scaling"].as_object_mut() {
         scaling.insert("rope_type".into(), "linear".into());
     }

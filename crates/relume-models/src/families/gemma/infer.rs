@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::config::{Gemma, ROPE_THETA, every, usual_period, usual_query_scalar};
 use super::orbax::Tree;
-use crate::contract::{ConfigBuilder, Fields, MOST_LAYERS, SettingsFile, check, model_type};
+use crate::contract::{ConfigBuilder, Fields, MOST_LAYERS, SettingsFile, check, object};
 use crate::layers::causal::{self, Defaults, Names};
 
 const DEFAULTS: Defaults = Defaults {
@@ -37,24 +37,29 @@ pub fn from_settings(
     checkpoint: &Checkpoint,
     builder: &mut ConfigBuilder<'_>,
 ) -> Result<Gemma> {
-    let Some(header) = &checkpoint.settings.header else {
-        let whole = SettingsFile::config_json(checkpoint);
-        let mut stated = whole
-            .raw("text_config")
-            .and_then(Value::as_object)
-            .or(checkpoint.settings.config.as_ref())
-            .cloned()
-            .unwrap_or_default();
-        // Beside a vision tower, these stand at the top level.
-        for key in ["eos_token_id", "tie_word_embeddings"] {
-            stated.extend(whole.raw(key).filter(|value| !value.is_null()).map(|value| (key.into(), value.clone())));
-        }
-        read_json(generation, stated, names, checkpoint, builder)?;
-        return Gemma::finish(generation, builder);
-    };
+    if checkpoint.settings.header.is_some() {
+        read_gguf(generation, names, checkpoint, builder)?;
+    } else {
+        read_json(generation, text_keys(checkpoint), names, checkpoint, builder)?;
+    }
+    Gemma::finish(generation, builder)
+}
+
+/// The keys of `config.json` that are about the text model.
+fn text_keys(checkpoint: &Checkpoint) -> Fields {
+    let whole = SettingsFile::config_json(checkpoint);
+    let text = whole.raw("text_config").and_then(Value::as_object).or(checkpoint.settings.config.as_ref());
+    let mut keys = text.cloned().unwrap_or_default();
+    // Beside a vision tower, these stand at the top level.
+    for key in ["eos_token_id", "tie_word_embeddings"] {
+        keys.extend(whole.raw(key).filter(|value| !value.is_null()).map(|value| (key.into(), value.clone())));
+    }
+    keys
+}
+
+fn read_gguf(generation: u8, names: &Names, checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Result<()> {
     causal::infer(names, Defaults { head_norms: generation == 3, ..DEFAULTS }, checkpoint, builder)?;
-    let prefix = format!("{}.", model_type(checkpoint).unwrap_or_default());
-    let header = SettingsFile::new("the GGUF header", Some(header)).with_prefix(&prefix);
+    let header = SettingsFile::gguf_architecture(checkpoint);
     let sizes = ["layers", "width", "heads", "head_size"].map(|field| size(builder, field));
     let (is_2, is_3) = (generation == 2, generation == 3);
     if is_2 && builder.fields["window"].is_null() {
@@ -71,7 +76,7 @@ pub fn from_settings(
     builder.set("local_rope_theta", local.or(is_3.then_some(ROPE_THETA)));
     builder.set("attention_cap", cap("attn_logit_softcapping", 50.0)?.filter(|_| is_2));
     builder.set("logit_cap", cap("final_logit_softcapping", 30.0)?);
-    Gemma::finish(generation, builder)
+    Ok(())
 }
 
 /// An Orbax tree has no config, so one is made up from its shapes and the published models.
@@ -92,8 +97,7 @@ pub fn from_tree(tree: &Tree<'_>, builder: &mut ConfigBuilder<'_>) -> Result<Gem
         "eos_token_id": end_tokens,
         "rope_scaling": {"rope_type": "linear", "factor": rope_factor},
     });
-    let stated = stated.as_object().cloned().unwrap_or_default();
-    read_json(generation, stated, &Names::TRANSFORMERS, tree.checkpoint, builder)?;
+    read_json(generation, object(stated), &Names::TRANSFORMERS, tree.checkpoint, builder)?;
     let guessed = ["window", "query_scalar", "rope_factor"].into_iter().take(generation.into());
     for field in guessed.filter(|_| !is_known) {
         let because = "as the tree has no config, and its shapes are those of no published Gemma";
@@ -106,11 +110,11 @@ pub fn from_tree(tree: &Tree<'_>, builder: &mut ConfigBuilder<'_>) -> Result<Gem
 
 /// What transformers means by the keys that a config leaves out, as the `text_config` of the published ones does.
 fn usual_keys(generation: u8) -> Fields {
-    let mut keys = json!({
+    let mut keys = object(json!({
         "vocab_size": 256_000, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
         "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "eos_token_id": 1,
         "tie_word_embeddings": true, "query_pre_attn_scalar": 256, "sliding_window": 4096,
-    });
+    }));
     let own = match generation {
         1 => json!({
             "hidden_size": 3072, "intermediate_size": 24_576, "num_hidden_layers": 28, "num_attention_heads": 16,
@@ -119,8 +123,8 @@ fn usual_keys(generation: u8) -> Fields {
         2 => json!({"attn_logit_softcapping": 50.0, "final_logit_softcapping": 30.0}),
         _ => json!({"vocab_size": 262_208, "max_position_embeddings": 131_072, "rope_theta": 1e6}),
     };
-    own.as_object().into_iter().flatten().for_each(|(key, value)| keys[key] = value.clone());
-    keys.as_object().cloned().unwrap_or_default()
+    keys.extend(object(own));
+    keys
 }
 
 fn read_json(

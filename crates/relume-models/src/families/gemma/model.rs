@@ -27,7 +27,7 @@ pub fn norm<B: Backend>(c: &Config, w: &mut Weights<B>, name: &str) -> Norm<B> {
 
 struct Stack<B: Backend> {
     embedding_scale: f32,
-    /// That of the global layers, and then that of the local ones if they have their own.
+    /// The global layers' RoPE, and then the local ones' if they have their own.
     rotaries: Vec<Rotary>,
     layers: Vec<Layer<B>>,
     norm: Norm<B>,

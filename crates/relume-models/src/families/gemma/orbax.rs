@@ -64,7 +64,7 @@ impl<'a> Tree<'a> {
             true => heads,
             false => self.sides::<4>(&self.name(0, "attn/kv_einsum/w"), of_layer)?[1],
         };
-        let depth = |stack| shape_of(self.checkpoint, &[&self.name(stack, "mlp/linear")])?.first().copied();
+        let depth = |stack| shape_of(self.checkpoint, &self.name(stack, "mlp/linear"))?.first().copied();
         let layers = match self.stacks {
             0 => count_layers(self.checkpoint, &format!("{}layer_", self.scope)),
             stacks => (0..stacks).map_while(depth).fold(0, usize::saturating_add),
@@ -74,7 +74,7 @@ impl<'a> Tree<'a> {
 
     /// A tensor's shape, after its first `skipped` axes.
     fn sides<const N: usize>(&self, name: &str, skipped: usize) -> Result<[usize; N]> {
-        let sides = shape_of(self.checkpoint, &[name]).and_then(|shape| shape.get(skipped..)?.try_into().ok());
+        let sides = shape_of(self.checkpoint, name).and_then(|shape| shape.get(skipped..)?.try_into().ok());
         Ok(sides.ok_or_else(|| format!("the parameter {name} is missing, or does not have {} axes", N + skipped))?)
     }
 
@@ -174,7 +174,7 @@ impl Layer<'_> {
     fn matrix(&mut self, ours: &str, lora: &str, Einsum { inputs, outputs, fused }: Einsum<'_>, stored: Stored) {
         let shape = [outputs.iter().product(), inputs.iter().product()];
         let [a, b] = ["a", "b"].map(|factor| format!("{lora}/lora/{factor}"));
-        let rank = shape_of(self.tree.checkpoint, &[&self.tree.name(self.index, &a)]).and_then(<[usize]>::last);
+        let rank = shape_of(self.tree.checkpoint, &self.tree.name(self.index, &a)).and_then(<[usize]>::last);
         let low_rank = rank.filter(|&&rank| rank > 0).map(|&rank| LowRank {
             a: Stored { transposed: true, ..self.stored(&a, &[inputs, &[rank]].concat(), None, 0) },
             b: Stored { transposed: true, ..self.stored(&b, &[&[rank], outputs].concat(), fused, 1) },
@@ -187,7 +187,7 @@ impl Layer<'_> {
 
     fn mlp(&mut self, width: usize, hidden: usize) {
         // The gate and `up` come either way round, and only the shape tells which.
-        let found = shape_of(self.tree.checkpoint, &[&self.tree.name(self.index, "mlp/gating_einsum")]);
+        let found = shape_of(self.tree.checkpoint, &self.tree.name(self.index, "mlp/gating_einsum"));
         let transposed = found.and_then(<[usize]>::last) != Some(&width);
         for (place, ours) in ["gate", "up"].into_iter().enumerate() {
             let (shape, fused) = (if transposed { [width, hidden] } else { [hidden, width] }, Some([place, 2]));

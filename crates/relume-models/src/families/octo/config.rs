@@ -93,7 +93,7 @@ pub struct Diffusion {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Discrete {
-    /// The tokens that it reads. Each gives the logits of an equal share of a chunk.
+    /// The tokens that it reads. Each gives the logits of an equal part of a chunk.
     pub tokens: usize,
     pub bins: Bins,
 }
@@ -210,7 +210,7 @@ impl Config {
         Vec::from_iter(self.inputs().iter().map(|input| &*input.name)).join(", ")
     }
 
-    /// Each one's array, name, and height and width. Those in colour come before those of depth.
+    /// Each camera's array, name, and height and width. Those in colour come before those of depth.
     pub fn cameras(&self) -> impl Iterator<Item = (&Input, &str, [usize; 2])> {
         let mut inputs = self.inputs();
         inputs.sort_by_key(|input| !input.is_colour());
@@ -230,7 +230,7 @@ impl Config {
         self.scale(dataset, "action", self.action_dim)
     }
 
-    /// That of an array for which the model has room for `length` numbers.
+    /// The scale of an array for which the model has room for `length` numbers.
     pub fn scale(&self, dataset: Option<&str>, array: &str, length: usize) -> Result<Scale> {
         let entry = self.statistics.entry(dataset, array)?;
         // Octo's loader scales these two alone, and keeps no statistics of other keys.

@@ -71,7 +71,7 @@ fn of_flax(Parameter { name, shape, stored, .. }: &Parameter) -> Initialiser {
     }
 }
 
-/// Under either scheme, they change nothing.
+/// Statistics that change nothing, under either normalisation.
 pub fn identity_statistics(c: &Config) -> Value {
     let identity = |length: usize| {
         let all = |value: f64| vec![value; length];

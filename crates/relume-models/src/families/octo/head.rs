@@ -189,10 +189,9 @@ impl<B: Backend> TimeEncoder<B> {
 }
 
 pub struct Diffusion<B: Backend> {
-    /// For each step, β and ᾱ, the product of 1 − β up to it.
-    schedule: Vec<(f64, f64)>,
+    schedule: Vec<NoiseLevel>,
     time_encoder: TimeEncoder<B>,
-    /// Its output for each step.
+    /// The time encoder's output for each step.
     time_table: B::Table,
     from_readout: Linear<B>,
     from_actions: Linear<B>,
@@ -244,7 +243,7 @@ impl<B: Backend> Diffusion<B> {
         b.linear(&self.from_readout, pooled, Store(&mut s.hidden));
         b.select(&s.hidden, &vec![0; samples], &mut condition);
         b.write(&noise.next(count), count, &mut x);
-        for (time, &(beta, alpha_bar)) in self.schedule.iter().enumerate().rev() {
+        for (time, &NoiseLevel { beta, alpha_bar }) in self.schedule.iter().enumerate().rev() {
             match embedding {
                 TimeEmbedding::Computed => self.time_encoder.forward(b, std::iter::repeat_n(time, samples), s),
                 TimeEmbedding::LookedUp => b.gather(&self.time_table, &vec![time as u32; samples], &mut s.stream),
@@ -270,14 +269,20 @@ impl<B: Backend> Diffusion<B> {
     }
 }
 
-/// For each step, β and ᾱ.
-pub fn cosine_schedule(steps: usize) -> Vec<(f64, f64)> {
+/// One step of DDPM's schedule.
+pub struct NoiseLevel {
+    pub beta: f64,
+    /// The product of 1 − β up to this step.
+    pub alpha_bar: f64,
+}
+
+pub fn cosine_schedule(steps: usize) -> Vec<NoiseLevel> {
     let level = |step: usize| ((step as f64 / steps as f64 + 0.008) / 1.008 * FRAC_PI_2).cos().powi(2);
     let mut alpha_bar = 1.0;
     let mut next = |step| {
         let beta = (1.0 - level(step + 1) / level(step)).min(0.999);
         alpha_bar *= 1.0 - beta;
-        (beta, alpha_bar)
+        NoiseLevel { beta, alpha_bar }
     };
     (0..steps).map(&mut next).collect()
 }

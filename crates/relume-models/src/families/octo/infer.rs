@@ -24,7 +24,7 @@ pub fn from_checkpoint(checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>)
     let finetune = checkpoint.side_json(FINETUNE_CONFIG)?;
     let training = Training { config, finetune: finetune.as_ref().map(|(_, settings)| settings) };
     let Some(batch) = &checkpoint.side_arrays(EXAMPLE_BATCH)? else {
-        let proprio = shape_of(checkpoint, &[&positions_name("obs_proprio")]).and_then(|shape| shape.get(2).copied());
+        let proprio = shape_of(checkpoint, &positions_name("obs_proprio")).and_then(|shape| shape.get(2).copied());
         let example =
             Example::of_config(training, proprio).map_err(|cause| format!("{cause}; restore example_batch.msgpack"))?;
         read(training, &example, Some(checkpoint), builder)?;
@@ -215,7 +215,7 @@ fn language(
     let processor = &config.get("text_processor").unwrap_or(&Value::Null)["kwargs"];
     let (tokens, encoder) = match checkpoint {
         Some(checkpoint) => {
-            let positions = shape_of(checkpoint, &[&positions_name(&format!("task_{name}"))]);
+            let positions = shape_of(checkpoint, &positions_name(&format!("task_{name}")));
             let tokens = positions.and_then(|shape| shape.get(1).copied());
             (
                 tokens.ok_or("the language's positions have no shape")?,

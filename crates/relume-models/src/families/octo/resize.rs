@@ -9,9 +9,9 @@ use crate::contract::policy::{DepthImage, Image};
 /// The middle of a picture, which is enlarged to the whole.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Crop {
-    /// Its share of the area.
+    /// Its fraction of the area.
     pub scale: f32,
-    /// Its share of the width over its share of the height.
+    /// Its fraction of the width over its fraction of the height.
     pub ratio: f32,
 }
 
@@ -19,7 +19,7 @@ impl Crop {
     /// The average in Octo's own training.
     pub const USUAL: Self = Self { scale: 0.9, ratio: 1.0 };
 
-    /// Its shares of the height and of the width.
+    /// Its fractions of the height and of the width.
     fn sides(self) -> [f32; 2] {
         [self.scale / self.ratio, self.scale * self.ratio].map(|area| area.sqrt().min(1.0))
     }

@@ -23,7 +23,7 @@ pub struct OctoRollout<B: Backend> {
     proprio: Vec<Scale>,
     /// The last window, oldest frame first. It is empty before the first step.
     history: Vec<Arc<Frame>>,
-    /// That of the last step or prediction.
+    /// The frames of the last step or prediction.
     last_window: Vec<Arc<Frame>>,
     cache: Cache<B>,
 }

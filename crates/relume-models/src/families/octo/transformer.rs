@@ -1,14 +1,13 @@
 //! Octo's transformer: layer norm before attention and before the MLP, and both add to the stream.
 
 use relume_compute::Epilogue::{AddTo, Store};
-use relume_compute::{
-    Activation, Attention, Backend, CacheShape, Capacity, FeedForward, Linear, Mask, Norm, Result, Span,
-};
+use relume_compute::{Activation, Backend, CacheShape, FeedForward, Linear, Norm, Result, Span};
 
 use super::config::Config;
 use super::tokenizer::EPSILON;
 use crate::contract::Weights;
-use crate::layers::stack::Scratch;
+use crate::layers::passes::room_for;
+use crate::layers::stack::{Scratch, bidirectional};
 
 pub struct Transformer<B: Backend> {
     pub blocks: Vec<Block<B>>,
@@ -60,7 +59,7 @@ pub struct SelfAttention<B: Backend> {
     pub key_value: Linear<B>,
     pub out: Linear<B>,
     heads: usize,
-    scale: f32,
+    head_size: usize,
 }
 
 impl<B: Backend> SelfAttention<B> {
@@ -70,21 +69,13 @@ impl<B: Backend> SelfAttention<B> {
             key_value: w.linear(scope, &["key", "value"]),
             out: w.linear(scope, &["out"]),
             heads,
-            scale: ((width / heads) as f32).sqrt().recip(),
+            head_size: width / heads,
         }
     }
 
     /// Each span of `queries` sees a start of the cache.
     pub fn attend(&self, b: &B, queries: &B::Buffer, spans: &[Span], cache: &B::Cache, out: &mut B::Buffer) {
-        let attention = Attention {
-            heads: self.heads,
-            scale: self.scale,
-            soft_cap: None,
-            mask: Mask::None,
-            bias: None,
-            dropout: None,
-        };
-        b.attend(&attention, queries, spans, cache, 0, out);
+        b.attend(&bidirectional(self.heads, self.head_size), queries, spans, cache, 0, out);
     }
 
     /// From queries in `s.qkv` and keys in `kv.rows` to the same rows of `s.attended`, which has so many `rows`.
@@ -130,7 +121,7 @@ impl<B: Backend> KvCache<B> {
     }
 
     pub fn reserve(&mut self, b: &B, positions: usize) -> Result<()> {
-        b.reserve(&mut self.cache, 0, Capacity { held: 0, certain: positions, possible: positions })
+        b.reserve(&mut self.cache, 0, room_for(positions))
     }
 }
 

@@ -27,7 +27,7 @@ pub struct Expert<B: Backend> {
 enum Conditioning<B: Backend> {
     /// pi0 mixes the time into each action's token, and has a token for the state.
     Tokens {
-        /// `[steps, width]`: the time's share of the mixing layer.
+        /// `[steps, width]`: the time's term in the mixing layer.
         times: B::Table,
         mix_out: Linear<B>,
         state: Linear<B>,

@@ -41,7 +41,7 @@ impl Shapes<'_> {
 }
 
 pub fn from_checkpoint(layout: Layout, checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Result<Pi0> {
-    let shapes = Shapes(&|name| shape_of(checkpoint, &[name]).map(<[usize]>::to_vec));
+    let shapes = Shapes(&|name| shape_of(checkpoint, name).map(<[usize]>::to_vec));
     let has = |part: &str| checkpoint.parameters().any(|tensor| tensor.name.contains(part));
     check(has("action_in_proj"), "it is a pi0-FAST or a plain PaliGemma, which relume does not implement")?;
     // With a moving average, these are the weights from before it, and openpi never runs them.

@@ -95,11 +95,6 @@ impl Spec for Pi0 {
         }
     }
 
-    fn check_trainable(&self) -> Result<()> {
-        Err(Diagnostic::input("training pi0 and pi0.5 is not implemented")
-            .remedy("train it with openpi, whose run relume opens as it is"))
-    }
-
     fn outline(&self) -> Outline {
         outline::of(self)
     }

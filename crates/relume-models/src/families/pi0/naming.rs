@@ -82,7 +82,7 @@ pub fn enumerate(c: &Pi0, layout: Layout) -> Naming {
     names.naming
 }
 
-/// One of the two.
+/// The backbone or the action expert.
 struct Gemma {
     scope: &'static str,
     /// Ends the name of each of its modules in a tree.
@@ -124,7 +124,7 @@ impl Names<'_> {
     /// A Flax `Dense`, whose inputs or outputs may have several axes.
     fn dense(&mut self, ours: &str, role: Role, [inputs, outputs]: [&[usize]; 2], module: &str, in_port: &str) {
         let shape = [outputs.iter().product(), inputs.iter().product()];
-        let kernel = turned(self.stored(&format!("{module}/kernel"), &[inputs, outputs].concat()));
+        let kernel = transposed(self.stored(&format!("{module}/kernel"), &[inputs, outputs].concat()));
         self.add(ours, &shape, role, kernel, &format!("{in_port}.weight"));
         self.bias(ours, outputs, module, in_port);
     }
@@ -153,7 +153,7 @@ impl Names<'_> {
             Layout::Pytorch => {
                 Stored::plain(format!("{in_port}.weight"), &[width, 3, side, side]).then([Step::ChannelsLast])
             }
-            _ => turned(self.stored(&format!("{module}/kernel"), &[side, side, 3, width])),
+            _ => transposed(self.stored(&format!("{module}/kernel"), &[side, side, 3, width])),
         };
         self.naming.add("vision.patches", &[width, 3 * side * side], Role::LowRank, kernel);
         self.bias("vision.patches", &[width], &module, &in_port);
@@ -229,7 +229,7 @@ impl Names<'_> {
             // Each head has factors of its own.
             let low_rank = g.lora.map(|(rank, scale)| LowRank {
                 a: stored("lora_a", g.width, rank).then([Step::SwapLastAxes]),
-                b: turned(stored("lora_b", rank, head_size).then([Step::BlockDiagonal])),
+                b: transposed(stored("lora_b", rank, head_size).then([Step::BlockDiagonal])),
                 rank: count * rank,
                 scale,
                 shape,
@@ -238,7 +238,8 @@ impl Names<'_> {
             let in_port = format!("{port}self_attn.{short}_proj.weight");
             *self.add(&format!("{ours}{name}"), &shape, Role::Matrix, weights, &in_port) = low_rank;
         }
-        let stored = |name, rows, columns| turned(self.stored(&leaf("attn_vec_einsum", name), &[heads, rows, columns]));
+        let stored =
+            |name, rows, columns| transposed(self.stored(&leaf("attn_vec_einsum", name), &[heads, rows, columns]));
         let shape = [g.width, heads * head_size];
         // openpi's contraction sums the second factor over all heads, and training has fitted that.
         let low_rank = g.lora.map(|(rank, scale)| LowRank {
@@ -260,7 +261,7 @@ impl Names<'_> {
         ];
         for (name, leaf, part, shape @ [outputs, inputs]) in matrices {
             let path = |ending: &str| format!("PaliGemma/llm/layers/mlp{}/{leaf}{ending}", g.mark);
-            let stored = |ending, rows, columns| turned(self.fused(&path(ending), &[rows, columns], part));
+            let stored = |ending, rows, columns| transposed(self.fused(&path(ending), &[rows, columns], part));
             // openpi leaves alpha out here.
             let low_rank = g.lora.map(|(rank, _)| LowRank {
                 a: stored("_lora_a", inputs, rank),
@@ -293,6 +294,6 @@ impl Names<'_> {
 }
 
 /// The same, as `[inputs, outputs]`.
-fn turned(stored: Stored) -> Stored {
+fn transposed(stored: Stored) -> Stored {
     Stored { transposed: true, ..stored }
 }

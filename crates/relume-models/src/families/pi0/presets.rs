@@ -4,7 +4,7 @@ use relume_diagnostic::{Diagnostic, Result, config_field, message};
 use serde_json::{Value, json};
 
 use super::config::{Pi0, Version};
-use crate::contract::Fields;
+use crate::contract::{Fields, object};
 
 struct Preset {
     names: &'static [&'static str],
@@ -83,16 +83,13 @@ pub fn settings(name: &str, version: Version) -> Result<Fields> {
         );
     };
     let Pi0 { steps, prompt_tokens, normalization, .. } = Pi0::released(version);
-    let Value::Object(fields) = json!({
+    Ok(object(json!({
         "preset": name, "robot": robot, "asset_id": asset_id, "horizon": horizon, "delta_actions": delta_actions,
         "discrete_state": discrete_state, "steps": steps, "prompt_tokens": prompt_tokens, "normalization": normalization,
-    }) else {
-        unreachable!("it is written as an object")
-    };
-    Ok(fields)
+    })))
 }
 
-/// Those for the config's version and robot. Any may be the origin of a robot that is described, or not known yet.
+/// The presets for the config's version and robot. Any may be the origin of a robot that is described, or not known yet.
 fn fitting(c: &Pi0) -> impl Iterator<Item = &'static Preset> + Clone {
     let robot = c.robot.as_ref().and_then(Value::as_str);
     of(c.version).filter(move |preset| robot.is_none_or(|robot| robot == preset.robot))

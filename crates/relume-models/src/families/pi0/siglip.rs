@@ -1,13 +1,12 @@
 //! SigLIP: a vision transformer whose every patch becomes a token of the backbone.
 
 use relume_compute::Epilogue::{AddTo, Store};
-use relume_compute::{
-    Activation, Attention, Backend, CacheShape, Capacity, FeedForward, Linear, Mask, Norm, Result, Span,
-};
+use relume_compute::{Activation, Backend, CacheShape, FeedForward, Linear, Norm, Result, Span};
 
 use super::config::{EPSILON, Pi0};
 use crate::contract::Weights;
-use crate::layers::stack::Scratch;
+use crate::layers::passes::room_for;
+use crate::layers::stack::{Scratch, bidirectional};
 
 pub struct Siglip<B: Backend> {
     patches: Linear<B>,
@@ -56,16 +55,8 @@ impl<B: Backend> Siglip<B> {
     pub fn forward(&self, b: &B, c: &Pi0, pictures: &[&[u8]], cache: &mut B::Cache, s: &mut Scratch<B>) -> Result<()> {
         let rows = c.image_tokens();
         let spans = &Vec::from_iter((0..pictures.len()).map(|slot| Span { rows, position: 0, slot, keys: rows }));
-        let room = Capacity { held: 0, certain: rows, possible: rows };
-        spans.iter().try_for_each(|span| b.reserve(cache, span.slot, room))?;
-        let attention = Attention {
-            heads: self.cache.heads,
-            scale: (self.cache.head_size as f32).sqrt().recip(),
-            soft_cap: None,
-            mask: Mask::None,
-            bias: None,
-            dropout: None,
-        };
+        spans.iter().try_for_each(|span| b.reserve(cache, span.slot, room_for(rows)))?;
+        let attention = bidirectional(self.cache.heads, self.cache.head_size);
 
         b.gather(&self.positions, &Vec::from_iter(0..rows as u32).repeat(pictures.len()), &mut s.stream);
         b.write(&patches(c, pictures), 3 * c.patch_size * c.patch_size, &mut s.hidden);

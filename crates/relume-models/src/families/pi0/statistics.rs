@@ -8,7 +8,7 @@ use relume_formats::Checkpoint;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::contract::{Fields, check};
+use crate::contract::{Fields, check, object};
 
 pub const FOLDER: &str = "assets";
 pub const FILE: &str = "norm_stats.json";
@@ -56,7 +56,7 @@ impl Statistics {
     pub fn identity(numbers: usize) -> Self {
         let all = |value: f64| vec![value; numbers];
         let lists = json!({ "mean": all(0.0), "std": all(1.0), "q01": all(-1.0), "q99": all(1.0) });
-        let file = Fields::from_iter([("norm_stats".into(), json!({ "state": lists, "actions": lists }))]);
+        let file = object(json!({ "norm_stats": { "state": lists, "actions": lists } }));
         Self(Ok([("identity".into(), (FILE.into(), file))].into()))
     }
 

@@ -10,8 +10,8 @@ use super::stack::{EPSILON, Stack};
 use crate::contract::{Change, Extras, ParameterReader, check};
 
 /// Folds ln0 into the embedding, if there is one.
-pub fn fold_embedding_norm(embedding_norm: &mut bool, from: &mut ParameterReader<'_>) {
-    if std::mem::take(embedding_norm) {
+pub fn fold_embedding_norm(stack: &mut Stack, from: &mut ParameterReader<'_>) {
+    if std::mem::take(&mut stack.embedding_norm) {
         from.changes.insert("embedding".into(), Change::Normalised("embedding_norm", EPSILON));
     }
 }

@@ -3,9 +3,10 @@
 use std::sync::{Arc, Mutex};
 
 use relume_compute::{Backend, Linear, Norm, Span};
+use relume_diagnostic::Result;
 
 use super::stack::{EPSILON, Stack};
-use crate::contract::{Facts, Kind, Weights};
+use crate::contract::{Facts, Kind, Network, Weights};
 
 /// One layer: time mixing, then channel mixing.
 pub trait Block<B: Backend>: Send + Sync + 'static {
@@ -84,34 +85,26 @@ impl<B: Backend, L: Block<B>> Rwkv<B, L> {
         end_tokens: &[u32],
         mut w: Weights<B>,
         block: impl Fn(&mut Weights<B>, usize) -> L,
-    ) -> Self {
-        let (Stack { vocabulary, width, context, head_size, .. }, end_tokens) = (stack, end_tokens.to_vec());
-        Self {
-            facts: Facts {
-                kind: Kind::Decoder,
-                vocabulary,
-                width,
-                context,
-                end_tokens,
-                float_matrices: w.float_matrices,
-            },
+    ) -> Result<Network> {
+        let Stack { vocabulary, width, context, head_size, .. } = stack;
+        w.backend.check_head_size(head_size)?;
+        let (end_tokens, float_matrices) = (end_tokens.to_vec(), w.float_matrices);
+        let tuned_state = |index| keys_first(&w.values(&format!("{index}.time.state")), head_size);
+        Ok(Network::Language(Box::new(Self {
+            facts: Facts { kind: Kind::Decoder, vocabulary, width, context, end_tokens, float_matrices },
             head_size,
+            tuned_states: stack.time_state.then(|| (0..stack.layers).map(tuned_state).collect()),
             embedding: w.table("embedding"),
             embedding_norm: stack.embedding_norm.then(|| w.layer_norm("embedding_norm", EPSILON)),
             blocks: (0..stack.layers).map(|index| block(&mut w, index)).collect(),
-            tuned_states: stack.time_state.then(|| {
-                (0..stack.layers)
-                    .map(|index| keys_first(&w.values(&format!("{index}.time.state")), head_size))
-                    .collect()
-            }),
             norm: w.layer_norm("norm", EPSILON),
             head: w.linear("", &["head"]),
             spare_scratch: Mutex::default(),
             backend: w.backend,
-        }
+        })))
     }
 
-    /// That of each layer, with one slot, as it is before the first token.
+    /// Each layer's state, with one slot, as it is before the first token.
     pub(super) fn states(&self) -> Vec<State<B>> {
         let row = |values: &[f32]| {
             let mut row = B::Buffer::default();

@@ -1,11 +1,11 @@
 //! Where the trainer, transformers and the ncnn converter keep an RWKV's parameters.
 
 use relume_diagnostic::{Diagnostic, Result, message, setting};
-use relume_formats::{Checkpoint, Format, Settings};
+use relume_formats::{Checkpoint, Format};
 
 use super::graph::Lifted;
 use super::stack::{CONTEXT, HEAD_EPSILON, Stack};
-use crate::contract::{Naming, Role, Step, Stored, count_layers, shape_of};
+use crate::contract::{Naming, Role, Step, Stored, count_layers, no_tensors, shape_of};
 
 /// What state tuning trains: the first state of a layer's WKV, as `[heads, values, keys]`.
 const TIME_STATE: &str = "time_state";
@@ -80,7 +80,7 @@ pub fn refuse_lone_state(checkpoint: &Checkpoint) -> Option<Diagnostic> {
 }
 
 fn sides(checkpoint: &Checkpoint, name: &str) -> Result<[usize; 2]> {
-    let sides = shape_of(checkpoint, &[name]).and_then(<[usize]>::last_chunk);
+    let sides = shape_of(checkpoint, name).and_then(<[usize]>::last_chunk);
     Ok(*sides.ok_or_else(|| format!("the parameter {name} is missing or is not a matrix"))?)
 }
 
@@ -88,11 +88,6 @@ fn sides(checkpoint: &Checkpoint, name: &str) -> Result<[usize; 2]> {
 pub enum Origin {
     Tensors(Names),
     Graph(Lifted),
-}
-
-/// The checkpoint of a naming that is to be written.
-pub fn no_tensors() -> Checkpoint {
-    Checkpoint::of_settings("".as_ref(), Format::Pytorch, Settings::default())
 }
 
 /// A parameter's name among tensors, and the blob that its layer makes in the lowered graph.
@@ -103,8 +98,15 @@ pub struct Table<'a> {
     origin: &'a Origin,
     checkpoint: &'a Checkpoint,
     naming: Naming,
-    /// How the current module starts our names, the tensors' and the blobs'.
-    scopes: [String; 3],
+    scopes: Scopes,
+}
+
+/// How the names of the current module start.
+#[derive(Default)]
+struct Scopes {
+    ours: String,
+    tensor: String,
+    blob: String,
 }
 
 impl Table<'_> {
@@ -113,21 +115,21 @@ impl Table<'_> {
     }
 
     pub fn add(&mut self, ours: &str, shape: &[usize], role: Role, stored: Stored) {
-        self.naming.add(format!("{}{ours}", self.scopes[0]), shape, role, stored);
+        self.naming.add(format!("{}{ours}", self.scopes.ours), shape, role, stored);
     }
 
     /// `array` counts the arrays of a graph's layer. Origins differ in their axes of size 1.
     pub fn stored(&self, [tensor, blob]: Places<'_>, array: usize, shape: &[usize]) -> Stored {
-        let blob = format!("{}{blob}", self.scopes[2]);
+        let blob = format!("{}{blob}", self.scopes.blob);
         let name = match self.origin {
-            Origin::Tensors(_) => format!("{}{tensor}", self.scopes[1]),
+            Origin::Tensors(_) => format!("{}{tensor}", self.scopes.tensor),
             Origin::Graph(lifted) => lifted.tensor(&blob, array).unwrap_or(&blob).to_owned(),
         };
         let squeezed = |shape: &[usize]| shape.iter().copied().filter(|&size| size != 1).collect::<Vec<_>>();
         let is_alike = |found: &&[usize]| {
             squeezed(found) == squeezed(shape) && (squeezed(shape).len() <= 1 || found.first() == shape.first())
         };
-        let shape = shape_of(self.checkpoint, &[&name]).filter(is_alike).unwrap_or(shape);
+        let shape = shape_of(self.checkpoint, &name).filter(is_alike).unwrap_or(shape);
         Stored::plain(name, shape)
     }
 
@@ -187,15 +189,15 @@ pub fn enumerate(
     }
     for index in 0..stack.layers {
         let block = format!("{}{index}.", names.blocks);
-        table.scopes = [format!("{index}.time."), block.clone(), format!("att_{index}_")];
+        table.scopes = Scopes { ours: format!("{index}.time."), tensor: block.clone(), blob: format!("att_{index}_") };
         table.norm("norm", ["ln1", "xx"], width);
-        table.scopes[1] = format!("{block}{}.", names.time);
+        table.scopes.tensor = format!("{block}{}.", names.time);
         time_mixing(&mut table, index);
         table.matrix("output", ["output.weight", "x_out"], [width; 2], Role::Matrix);
         table.norm("head_norm", ["ln_x", "x_gn"], width);
         // A state that comes as a file of its own has the trainer's names, whatever the model's are.
         if checkpoint.get(&TRAINER.time_tensor(index, TIME_STATE)).is_some() {
-            table.scopes[1] = TRAINER.time_tensor(index, "");
+            table.scopes.tensor = TRAINER.time_tensor(index, "");
         }
         if stack.time_state {
             table.values("state", [TIME_STATE; 2], &[stack.heads(), stack.head_size, stack.head_size]);
@@ -203,9 +205,10 @@ pub fn enumerate(
             table.unused([TIME_STATE; 2]);
         }
 
-        table.scopes = [format!("{index}.channel."), block.clone(), format!("ffn_{index}_")];
+        table.scopes =
+            Scopes { ours: format!("{index}.channel."), tensor: block.clone(), blob: format!("ffn_{index}_") };
         table.norm("norm", ["ln2", "xx"], width);
-        table.scopes[1] = format!("{block}{}.", names.channel);
+        table.scopes.tensor = format!("{block}{}.", names.channel);
         channel_mixing(&mut table);
     }
     table.scopes = Default::default();
@@ -219,5 +222,5 @@ pub fn enumerate(
 
 /// A model's naming under each of the names that tensors can have.
 pub fn in_tensors(enumerate: impl Fn(&Origin, &Checkpoint) -> Naming) -> Vec<Naming> {
-    [TRAINER, TRANSFORMERS].map(|names| enumerate(&Origin::Tensors(names), &no_tensors())).into()
+    [TRAINER, TRANSFORMERS].map(|names| enumerate(&Origin::Tensors(names), &no_tensors(Format::Pytorch))).into()
 }

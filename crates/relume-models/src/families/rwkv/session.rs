@@ -33,7 +33,7 @@ struct RwkvSession<'m, B: Backend, L: Block<B>> {
     states: Vec<State<B>>,
     rows: Rows,
     scratch: Scratch<B::Buffer, L::Scratch>,
-    logits: Logits<B>,
+    logits: Logits<B::Buffer>,
 }
 
 impl<'m, B: Backend, L: Block<B>> RwkvSession<'m, B, L> {
@@ -102,7 +102,7 @@ impl<'m, B: Backend, L: Block<B>> RwkvSession<'m, B, L> {
         let Self { model, states, rows, scratch, logits, .. } = self;
         model.forward(&rows.ids, &rows.spans, rows.wanted(), states, scratch);
         rows.clear();
-        sink.deliver(&*model.backend, &model.head, &scratch.normed, model.facts().vocabulary, logits)
+        sink.deliver(&*model.backend, &model.head, None, &scratch.normed, model.facts().vocabulary, logits)
     }
 }
 

@@ -1,18 +1,19 @@
 //! The part of a config that every version has.
 
 use relume_diagnostic::Result;
+use serde::{Deserialize, Serialize};
 
-use crate::contract::{MOST_LAYERS, check, check_sizes};
+use crate::contract::{LARGEST_SIZE, MOST_LAYERS, check, check_sizes};
 
-/// That of every layer norm.
+/// The epsilon of every layer norm.
 pub const EPSILON: f32 = 1e-5;
-/// That of the group norm over the heads, as the trainer has it.
+/// The epsilon of the group norm over the heads, as the trainer has it.
 pub const HEAD_EPSILON: f32 = 64e-5;
 /// The state does not grow, so the context is as long as any size may be.
-pub const CONTEXT: usize = 1 << 24;
+pub const CONTEXT: usize = LARGEST_SIZE;
 
 /// An embedding, blocks of time mixing and channel mixing, and a head.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Stack {
     pub vocabulary: usize,
     pub width: usize,

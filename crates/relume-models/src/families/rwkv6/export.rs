@@ -7,17 +7,17 @@ use serde_json::json;
 use super::config::Config;
 use super::lowering::lower;
 use super::naming::enumerate;
-use crate::contract::{Change, Extras, Naming, ParameterReader, add_transformers_files, check};
+use crate::contract::{Change, Extras, Naming, ParameterReader, add_transformers_files, check, no_tensors};
 use crate::families::rwkv::export::{add_graph, check_unfolded, fold_embedding_norm};
-use crate::families::rwkv::naming::{Origin, TRAINER, TRANSFORMERS, no_tensors};
+use crate::families::rwkv::naming::{Origin, TRAINER, TRANSFORMERS};
 use crate::families::rwkv::stack::{EPSILON, HEAD_EPSILON};
 
 pub fn lay_out(c: &mut Config, from: &mut ParameterReader<'_>, format: Format, extras: &mut Extras) -> Result<Naming> {
     if format == Format::Ncnn {
         fold(c, from);
-        return Ok(enumerate(&add_graph(6, c.stack(), lower(c), extras)?, c, &no_tensors()));
+        return Ok(enumerate(&add_graph(6, c.stack, lower(c), extras)?, c, &no_tensors(format)));
     }
-    check_unfolded(c.stack())?;
+    check_unfolded(c.stack)?;
     check(
         !c.key_clamp,
         message!("it cannot record the key clamp, so it would be run without; use {}", setting("to").to("ncnn")),
@@ -32,14 +32,14 @@ pub fn lay_out(c: &mut Config, from: &mut ParameterReader<'_>, format: Format, e
         add_transformers_files(config, &c.end_tokens, from.source, extras);
     }
     let names = if format == Format::Safetensors { TRANSFORMERS } else { TRAINER };
-    Ok(enumerate(&Origin::Tensors(names), c, &no_tensors()))
+    Ok(enumerate(&Origin::Tensors(names), c, &no_tensors(format)))
 }
 
 /// Makes the model what a graph holds: the same function, without ln0, and with heads' outputs an eighth of the size.
 pub fn fold(c: &mut Config, from: &mut ParameterReader<'_>) {
-    fold_embedding_norm(&mut c.embedding_norm, from);
+    fold_embedding_norm(&mut c.stack, from);
     if (c.head_epsilon / HEAD_EPSILON - 1.0).abs() < 1e-6 {
         from.changes.extend(c.graph_scales().map(|(name, scale)| (name, Change::Scaled(scale))));
-        c.head_epsilon = EPSILON;
+        c.stack.head_epsilon = EPSILON;
     }
 }

@@ -16,7 +16,7 @@ pub fn config(json: SettingsFile<'_>, builder: &mut ConfigBuilder<'_>) -> Result
 }
 
 pub fn initialiser(c: &Config, name: &str) -> Initialiser {
-    let place = Place::of(c.stack(), name);
+    let place = Place::of(c.stack, name);
     let (depth, remaining) = (place.depth(), place.remaining());
     match place.name {
         "time.mu_x" | "time.mix_up.w.bias" | "time.mix_up.k.bias" => place.lerp(remaining, 0.0),

@@ -26,7 +26,7 @@ pub fn lower(c: &Config) -> String {
         decay(g, c);
         wkv(g, c, 3 * index + 1);
     };
-    graph::lower(c.stack(), time_mixing, |g, index| channel_mixing(g, c, index))
+    graph::lower(c.stack, time_mixing, |g, index| channel_mixing(g, c, index))
 }
 
 fn shift(g: &mut Writer, state: usize) {
@@ -68,7 +68,7 @@ fn decay(g: &mut Writer, c: &Config) {
 }
 
 fn wkv(g: &mut Writer, c: &Config, state: usize) {
-    let column = format!("0=1 1={} 2={}", c.head_size, c.stack().heads());
+    let column = format!("0=1 1={} 2={}", c.head_size, c.heads());
     for (from, to) in [(".mk", ".key"), (".mv", ".value"), (".mr", ".receptance"), (".mg", ".gate")] {
         g.gemm(from, to, [c.width; 2]);
     }

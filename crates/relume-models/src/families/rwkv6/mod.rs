@@ -17,13 +17,13 @@ use relume_formats::{Checkpoint, Format};
 pub use self::config::Config;
 use self::model::Layer;
 use super::rwkv::model::Rwkv;
-use super::rwkv::naming::{Names, Origin, TRAINER, in_tensors, no_tensors, refuse_lone_state};
+use super::rwkv::naming::{Names, Origin, TRAINER, in_tensors, refuse_lone_state};
 use super::rwkv::stack::HEAD_EPSILON;
 use super::rwkv::{WORLD, outline};
 use crate::contract::outline::Outline;
 use crate::contract::{
     ConfigBuilder, Extras, Family, Fields, Info, Initialiser, Member, Naming, Network, Parameter, ParameterReader,
-    SettingsFile, Spec, Target, Weights, fields_of, model_type,
+    SettingsFile, Spec, Target, Weights, fields_of, model_type, no_tensors,
 };
 
 impl Family for Config {
@@ -66,21 +66,19 @@ impl Family for Config {
     fn fresh_naming(&mut self) -> Result<Option<Naming>> {
         // A graph's config becomes that of the model it was made from, which is what the initialisers are for.
         if !self.embedding_norm {
-            (self.embedding_norm, self.head_epsilon) = (true, HEAD_EPSILON);
+            (self.stack.embedding_norm, self.stack.head_epsilon) = (true, HEAD_EPSILON);
         }
-        Ok(Some(naming::enumerate(&Origin::Tensors(TRAINER), self, &no_tensors())))
+        Ok(Some(naming::enumerate(&Origin::Tensors(TRAINER), self, &no_tensors(Format::Pytorch))))
     }
 
     fn bind<B: Backend>(&self, weights: Weights<B>) -> Result<Network> {
-        weights.backend.check_head_size(self.head_size)?;
-        let layer = |weights: &mut Weights<B>, index| Layer::bind(self, weights, index);
-        Ok(Network::Language(Box::new(Rwkv::bind(self.stack(), &self.end_tokens, weights, layer))))
+        Rwkv::bind(self.stack, &self.end_tokens, weights, |weights, index| Layer::bind(self, weights, index))
     }
 }
 
 impl Spec for Config {
     fn check_trainable(&self) -> Result<()> {
-        self.stack().check_trainable()
+        self.stack.check_trainable()
     }
 
     fn maths(&self) -> Fields {
@@ -106,6 +104,6 @@ impl Spec for Config {
     }
 
     fn outline(&self) -> Outline {
-        outline::of(self.stack(), if self.key_clamp { "recurrent, key clamp" } else { "recurrent" })
+        outline::of(self.stack, if self.key_clamp { "recurrent, key clamp" } else { "recurrent" })
     }
 }

@@ -9,7 +9,7 @@ use crate::families::rwkv::naming::{self, Origin, Table};
 pub fn enumerate(origin: &Origin, c: &Config, checkpoint: &Checkpoint) -> Naming {
     let mut naming = naming::enumerate(
         origin,
-        c.stack(),
+        c.stack,
         checkpoint,
         |table, _| time_mixing(table, c),
         |table| channel_mixing(table, c),
@@ -38,7 +38,7 @@ fn time_mixing(table: &mut Table<'_>, c: &Config) {
     table.matrix("decay_down", ["time_decay_w1", "mw_lora"], [c.decay_rank, width], Role::LowRank);
     table.matrix("decay_up", ["time_decay_w2", "mw_lora_tanh_linear"], [width, c.decay_rank], Role::LowRank);
     table.values("decay_up.bias", ["time_decay", "td"], &[width]);
-    table.values("bonus", ["time_faaaa", "time_first"], &[c.stack().heads(), c.head_size]);
+    table.values("bonus", ["time_faaaa", "time_first"], &[c.heads(), c.head_size]);
     for name in ["key", "value", "receptance", "gate"] {
         table.matrix(name, [&format!("{name}.weight"), name], [width; 2], Role::Matrix);
     }

@@ -1,5 +1,7 @@
 //! RWKV-7's config.
 
+use std::ops::Deref;
+
 use relume_diagnostic::Result;
 use serde::{Deserialize, Serialize};
 
@@ -19,14 +21,11 @@ pub struct Ranks {
     pub g: usize,
 }
 
-/// The fields of a [`Stack`], and those of this version.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Config {
-    pub vocabulary: usize,
-    pub width: usize,
-    pub layers: usize,
-    pub head_size: usize,
-    pub hidden: usize,
+    /// It is deserialised apart, because an error in a flattened struct does not name its field.
+    #[serde(flatten, skip_deserializing)]
+    pub stack: Stack,
     /// The rank of the LoRA of the decay, `w`.
     pub decay_rank: usize,
     /// The rank of the LoRA of the in-context learning rate, `a`.
@@ -35,60 +34,38 @@ pub struct Config {
     pub value_rank: usize,
     /// The rank of the LoRA of the gate, `g`.
     pub gate_rank: usize,
-    pub embedding_norm: bool,
-    pub head_epsilon: f32,
     pub key_epsilon: f32,
-    pub context: usize,
     pub end_tokens: Vec<u32>,
-    pub time_state: bool,
+}
+
+impl Deref for Config {
+    type Target = Stack;
+
+    fn deref(&self) -> &Stack {
+        &self.stack
+    }
 }
 
 impl Config {
     pub(super) fn new(stack: Stack, ranks: Ranks) -> Self {
-        let Stack { vocabulary, width, layers, head_size, hidden, embedding_norm, head_epsilon, context, time_state } =
-            stack;
         Self {
-            vocabulary,
-            width,
-            layers,
-            head_size,
-            hidden,
+            stack,
             decay_rank: ranks.w,
             rate_rank: ranks.a,
             value_rank: ranks.v,
             gate_rank: ranks.g,
-            embedding_norm,
-            head_epsilon,
-            key_epsilon: if embedding_norm { KEY_EPSILON } else { GRAPH_KEY_EPSILON },
-            context,
+            key_epsilon: if stack.embedding_norm { KEY_EPSILON } else { GRAPH_KEY_EPSILON },
             end_tokens: vec![0],
-            time_state,
         }
     }
 
-    pub(super) fn stack(&self) -> Stack {
-        let Self {
-            vocabulary,
-            width,
-            layers,
-            head_size,
-            hidden,
-            embedding_norm,
-            head_epsilon,
-            context,
-            time_state,
-            ..
-        } = *self;
-        Stack { vocabulary, width, layers, head_size, hidden, embedding_norm, head_epsilon, context, time_state }
-    }
-
     pub(super) fn finish(builder: &mut ConfigBuilder<'_>) -> Result<Self> {
-        let config: Self = builder.finish()?;
+        let config = Self { stack: builder.finish()?, ..builder.finish()? };
         config.check().map(|()| config)
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        self.stack().check()?;
+        self.stack.check()?;
         check_sizes(&[
             ("decay_rank", self.decay_rank),
             ("rate_rank", self.rate_rank),

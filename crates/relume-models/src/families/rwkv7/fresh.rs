@@ -26,7 +26,7 @@ pub fn config(json: SettingsFile<'_>, builder: &mut ConfigBuilder<'_>) -> Result
 }
 
 pub fn initialiser(c: &Config, parameter: &Parameter) -> Initialiser {
-    let (place, size) = (Place::of(c.stack(), &parameter.name), c.head_size as f32);
+    let (place, size) = (Place::of(c.stack, &parameter.name), c.head_size as f32);
     let (depth, remaining) = (place.depth(), place.remaining());
     // From -1 to 1 along each head.
     let zigzag = |n: f32| {

@@ -43,7 +43,7 @@ pub fn lower(c: &Config) -> String {
         wkv(g, c, 3 * index + 1);
         output(g, c);
     };
-    graph::lower(c.stack(), time_mixing, |g, index| channel_mixing(g, c, index))
+    graph::lower(c.stack, time_mixing, |g, index| channel_mixing(g, c, index))
 }
 
 fn lerps(g: &mut Writer, c: &Config, index: usize) {
@@ -104,7 +104,7 @@ fn decay(g: &mut Writer, c: &Config) {
 }
 
 fn wkv(g: &mut Writer, c: &Config, state: usize) {
-    let (size, heads) = (c.head_size, c.stack().heads());
+    let (size, heads) = (c.head_size, c.heads());
     g.split(".key_a", &[".key_a_0", ".key_a_1"]);
     g.reshape(".key_a_0", ".key_a_reshape", &format!("0={size} 1=1 2={heads}"));
     g.split(".value_final", &[".value_final_0", ".value_final_1", ".value_final_2"]);
@@ -133,7 +133,7 @@ fn output(g: &mut Writer, c: &Config) {
     g.group_norm("0.00064");
     g.mul(".receptance_1", ".key_a_1", ".receptance_key_a");
     g.mul(".receptance_key_a", ".r_k", ".rk");
-    g.reshape(".rk", ".rk_reshape", &format!("0={} 1={}", c.head_size, c.stack().heads()));
+    g.reshape(".rk", ".rk_reshape", &format!("0={} 1={}", c.head_size, c.heads()));
     g.counted("Reduction", "sum", &[".rk_reshape"], ".rk_sum", "1=0 -23303=1,-1 4=1 5=1");
     g.mul(".value_final_0_reshape", ".rk_sum", ".value_final_0_rk");
     g.reshape(".value_final_0_rk", ".value_final_0_rk_reshape", &format!("0={}", c.width));

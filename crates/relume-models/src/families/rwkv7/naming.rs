@@ -16,7 +16,7 @@ pub fn enumerate(origin: &Origin, c: &Config, checkpoint: &Checkpoint) -> Naming
         table.matrix("key", ["key.weight", "key"], [c.hidden, c.width], Role::Matrix);
         table.matrix("value", ["value.weight", "value"], [c.width, c.hidden], Role::Matrix);
     };
-    naming::enumerate(origin, c.stack(), checkpoint, |table, index| time_mixing(table, c, index), channel_mixing)
+    naming::enumerate(origin, c.stack, checkpoint, |table, index| time_mixing(table, c, index), channel_mixing)
 }
 
 fn time_mixing(table: &mut Table<'_>, c: &Config, index: usize) {
@@ -43,7 +43,7 @@ fn time_mixing(table: &mut Table<'_>, c: &Config, index: usize) {
     }
     table.values("k_k", ["k_k", "k_k"], &[c.width]);
     table.values("k_a", ["k_a", "k_a"], &[c.width]);
-    let by_head = [c.stack().heads(), c.head_size];
+    let by_head = [c.heads(), c.head_size];
     table.values("r_k", ["r_k", "r_k"], if table.is_graph() { std::slice::from_ref(&c.width) } else { &by_head });
     for name in ["receptance", "key", "value"] {
         table.matrix(name, [&format!("{name}.weight"), name], [c.width; 2], Role::Matrix);

@@ -11,7 +11,7 @@ use super::gin;
 use super::naming::{self, Origin, T5xLayout};
 use crate::contract::{
     Change, Extras, Naming, ParameterReader, SideFile, Target, add_transformers_files, beside, check, decimal,
-    model_type,
+    model_type, object,
 };
 
 pub fn lay_out(
@@ -94,9 +94,7 @@ fn for_gguf(c: &Config, extras: &mut Extras) -> Origin {
         let caveat = "llama.cpp does not scale a tied head's input, so only its greedy answers will be the same";
         extras.notes.extend(c.scale_output.then(|| Diagnostic::note(caveat)));
     }
-    extras.header.insert("general.architecture".into(), architecture.into());
-    let keys = keys.as_object().into_iter().flatten();
-    extras.header.extend(keys.map(|(key, value)| (format!("{architecture}.{key}"), value.clone())));
+    extras.describe_architecture(architecture, object(keys));
     Origin::Gguf
 }
 

@@ -185,15 +185,13 @@ fn read_json(
 }
 
 fn read_gguf(checkpoint: &Checkpoint, found: &Sizes, builder: &mut ConfigBuilder<'_>) -> Result<()> {
-    let whole = SettingsFile::new("the GGUF header", checkpoint.settings.header.as_ref());
-    let prefix = format!("{}.", model_type(checkpoint).unwrap_or_default());
-    let header = whole.with_prefix(&prefix);
+    let (whole, header) = (SettingsFile::gguf_header(checkpoint), SettingsFile::gguf_architecture(checkpoint));
     for (field, key) in
         [("width", "embedding_length"), ("heads", "attention.head_count"), ("encoder_layers", "block_count")]
     {
         builder.compare(field, header.name, key, header.get::<usize>(key)?);
     }
-    if prefix == "t5." {
+    if model_type(checkpoint) == Some("t5") {
         let layers = header.get::<usize>("decoder_block_count")?;
         builder.compare("decoder_layers", header.name, "decoder_block_count", layers);
     }

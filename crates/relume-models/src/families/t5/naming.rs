@@ -5,18 +5,40 @@ use relume_formats::Checkpoint;
 use super::config::{Config, Side};
 use crate::contract::{Naming, Role, Stored, count_layers, model_type, shape_of};
 
+/// What each origin calls a block of a layer.
+struct BlockNames {
+    ours: &'static str,
+    t5x: &'static str,
+    t5x_norm: &'static str,
+    transformers: &'static str,
+    gguf: &'static str,
+}
+
+const ENCODER_ATTENTION: BlockNames = BlockNames {
+    ours: "attention",
+    t5x: "attention",
+    t5x_norm: "pre_attention_layer_norm",
+    transformers: "SelfAttention",
+    gguf: "attn",
+};
+const DECODER_ATTENTION: BlockNames =
+    BlockNames { t5x: "self_attention", t5x_norm: "pre_self_attention_layer_norm", ..ENCODER_ATTENTION };
+const CROSS_ATTENTION: BlockNames = BlockNames {
+    ours: "cross",
+    t5x: "encoder_decoder_attention",
+    t5x_norm: "pre_cross_attention_layer_norm",
+    transformers: "EncDecAttention",
+    gguf: "cross_attn",
+};
+const MLP: BlockNames =
+    BlockNames { ours: "mlp", t5x: "mlp", t5x_norm: "pre_mlp_layer_norm", transformers: "DenseReluDense", gguf: "ffn" };
+
 impl Side {
-    /// The blocks of a layer, in order: our name, T5X's, that of its norm in T5X, and transformers'.
-    #[rustfmt::skip]
-    fn blocks(self) -> &'static [[&'static str; 4]] {
-        const MLP: [&str; 4] = ["mlp", "mlp", "pre_mlp_layer_norm", "DenseReluDense"];
+    /// The blocks of a layer, in order.
+    fn blocks(self) -> &'static [BlockNames] {
         match self {
-            Self::Encoder => &[["attention", "attention", "pre_attention_layer_norm", "SelfAttention"], MLP],
-            Self::Decoder => &[
-                ["attention", "self_attention", "pre_self_attention_layer_norm", "SelfAttention"],
-                ["cross", "encoder_decoder_attention", "pre_cross_attention_layer_norm", "EncDecAttention"],
-                MLP,
-            ],
+            Self::Encoder => &[ENCODER_ATTENTION, MLP],
+            Self::Decoder => &[DECODER_ATTENTION, CROSS_ATTENTION, MLP],
         }
     }
 }
@@ -130,7 +152,7 @@ impl Origin {
 
     /// The stored shape, without the axis of layers, and the right way round.
     pub fn shape(self, checkpoint: &Checkpoint, key: Key<'_>) -> Option<Vec<usize>> {
-        let mut shape = shape_of(checkpoint, &[&self.name(key)])?.to_vec();
+        let mut shape = shape_of(checkpoint, &self.name(key))?.to_vec();
         if let Some((_, axis)) = self.stack(key) {
             shape.remove(axis.min(shape.len().checked_sub(1)?));
         }
@@ -144,7 +166,7 @@ impl Origin {
         let (norm, side) = (self.name(Key::Norm((side, 0), 0)), side.name());
         match self {
             Self::T5x(T5xLayout { stacked: Some(axis), .. }) => {
-                shape_of(checkpoint, &[&norm]).and_then(|shape| shape.get(axis.min(1)).copied()).unwrap_or(0)
+                shape_of(checkpoint, &norm).and_then(|shape| shape.get(axis.min(1)).copied()).unwrap_or(0)
             }
             Self::T5x(_) => count_layers(checkpoint, &format!("target/{side}/layers_")),
             Self::Torch { .. } => count_layers(checkpoint, &format!("{side}.block.")),
@@ -189,8 +211,8 @@ impl T5xLayout {
             Key::FinalNorm(side) => format!("{0}/{0}_norm/scale", side.name()),
             Key::PositionBias(side, None) => format!("{}/{bias}", side.name()),
             Key::PositionBias(side, Some(index)) => format!("{}/{bias}", layer((side, index))),
-            Key::Norm(at, block) => format!("{}/{}/scale", layer(at), at.0.blocks()[block][2]),
-            Key::Matrix(at, block, part) => format!("{}/{}/{part}/kernel", layer(at), at.0.blocks()[block][1]),
+            Key::Norm(at, block) => format!("{}/{}/scale", layer(at), at.0.blocks()[block].t5x_norm),
+            Key::Matrix(at, block, part) => format!("{}/{}/{part}/kernel", layer(at), at.0.blocks()[block].t5x),
         }
     }
 }
@@ -207,20 +229,14 @@ fn transformers_module(key: Key<'_>) -> String {
         Key::Norm(layer, block) => format!("{}.layer_norm", path(layer, block)),
         Key::Matrix(layer, block, part) => {
             let part = if part.starts_with('w') { part } else { &part[..1] };
-            format!("{}.{}.{part}", path(layer, block), layer.0.blocks()[block][3])
+            format!("{}.{}.{part}", path(layer, block), layer.0.blocks()[block].transformers)
         }
     }
 }
 
 fn gguf_module(key: Key<'_>) -> String {
-    let path = |(side, index): Layer, block: usize| {
-        let kind = match side.blocks()[block][0] {
-            "attention" => "attn",
-            "cross" => "cross_attn",
-            _ => "ffn",
-        };
-        format!("{}.blk.{index}.{kind}", &side.name()[..3])
-    };
+    let path =
+        |(side, index): Layer, block: usize| format!("{}.blk.{index}.{}", &side.name()[..3], side.blocks()[block].gguf);
     match key {
         Key::Embedding => "token_embd".into(),
         Key::Head => "output".into(),
@@ -262,7 +278,7 @@ pub fn parameters(origin: Origin, c: &Config) -> Naming {
                 let key = Key::PositionBias(side, c.bias_per_layer.then_some(index));
                 add(format!("{scope}.position_bias"), key, &[c.heads, c.buckets], Role::Values);
             }
-            for (block, [name, ..]) in side.blocks().iter().enumerate() {
+            for (block, BlockNames { ours: name, .. }) in side.blocks().iter().enumerate() {
                 let (inputs, output, inner) = match *name {
                     "mlp" => (mlp_inputs(c.activations.len()), "wo", c.hidden),
                     _ => (&["query", "key", "value"][..], "out", joined),

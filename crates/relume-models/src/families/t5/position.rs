@@ -23,7 +23,7 @@ fn bucket(distance: usize, buckets: usize, max_distance: usize) -> usize {
     if distance < exact {
         return distance;
     }
-    let share = (distance as f64 / exact as f64).ln() / (max_distance as f64 / exact as f64).ln();
+    let fraction = (distance as f64 / exact as f64).ln() / (max_distance as f64 / exact as f64).ln();
     // Some distances land exactly on a boundary, and must not round down from it.
-    (exact + (share * (buckets - exact) as f64 + 1e-9) as usize).min(buckets - 1)
+    (exact + (fraction * (buckets - exact) as f64 + 1e-9) as usize).min(buckets - 1)
 }

@@ -21,7 +21,7 @@ pub struct EncoderSizes {
     pub hidden: usize,
     pub layers: usize,
     pub buckets: usize,
-    /// T5 1.1 and Flan-T5 are.
+    /// Whether the MLP is gated, as in T5 1.1 and Flan-T5.
     pub gated: bool,
 }
 
@@ -57,7 +57,7 @@ impl EncoderSizes {
     /// From the shapes of the tensors whose names start with `scope`.
     pub fn of_flax(checkpoint: &Checkpoint, scope: &str) -> Result<Self> {
         let (first, name) = ((Side::Encoder, 0), |key| format!("{scope}{}", Origin::Flax.name(key)));
-        let sizes = |key| match shape_of(checkpoint, &[&name(key)]) {
+        let sizes = |key| match shape_of(checkpoint, &name(key)) {
             Some(&[rows, columns]) => Ok((rows, columns)),
             _ => Err(format!("the parameter {} is missing or is not a matrix", name(key))),
         };

@@ -26,7 +26,7 @@ pub struct Config {
     pub hidden: usize,
     pub activation: Named,
     pub epsilon: f32,
-    /// How much of a head is turned: by default, all.
+    /// How much of a head is rotated: by default, all.
     rotary_size: Option<usize>,
     pub rope_theta: f64,
     pub rope_scaling: Option<Scaling>,

@@ -1,13 +1,13 @@
 //! A causal transformer for transformers, IPEX-LLM and llama.cpp.
 
 use relume_diagnostic::{Diagnostic, Result};
-use relume_formats::{Checkpoint, Format, Settings};
+use relume_formats::Format;
 use relume_tensor::Tensor;
 use serde_json::{Value, json};
 
 use super::config::Config;
 use super::naming::Names;
-use crate::contract::{Extras, Naming, check, decimal};
+use crate::contract::{Extras, Naming, check, decimal, no_tensors, object};
 use crate::layers::rope::{FACTOR_TENSORS, Scaling, YARN_KEYS, Yarn, implied_magnitude};
 
 /// The parameters under `names`, as `format` has them. IPEX-LLM fuses attention's inputs, and never ties the head.
@@ -16,7 +16,7 @@ pub fn naming(c: &mut Config, mut names: Names, format: Format) -> Naming {
     if is_low_bit {
         (c.tied, names.qkv) = (false, [""; 3]);
     }
-    let mut naming = names.enumerate(c, &Checkpoint::of_settings("".as_ref(), format, Settings::default()));
+    let mut naming = names.enumerate(c, &no_tensors(format));
     if is_low_bit {
         sort_as_modules(&mut naming.parameters, |parameter| &parameter.stored.name);
     }
@@ -65,9 +65,9 @@ pub fn transformers_config(c: &Config, model_type: &str, epsilon_key: &str) -> V
 
 /// The `partial_rotary_factor`. Readers round its product with the head's size down, so one just short is raised.
 pub fn rotary_fraction(c: &Config) -> f64 {
-    let (turned, whole) = (c.rotary_size() as f64, c.head_size() as f64);
-    let is_short = (turned / whole * whole).trunc() < turned;
-    (if is_short { turned + 0.5 } else { turned }) / whole
+    let (rotated, whole) = (c.rotary_size() as f64, c.head_size() as f64);
+    let is_short = (rotated / whole * whole).trunc() < rotated;
+    (if is_short { rotated + 0.5 } else { rotated }) / whole
 }
 
 /// For a type whose window starts at some layer, and only if it is switched on.
@@ -161,9 +161,7 @@ pub fn describe_for_gguf(c: &Config, architecture: &str, epsilon_key: &str, extr
         }
         Some(Scaling::Llama3 { .. }) => unreachable!("a canonical config has its factors"),
     }
-    extras.header.insert("general.architecture".into(), architecture.into());
-    let keys = keys.as_object().into_iter().flatten();
-    extras.header.extend(keys.map(|(key, value)| (format!("{architecture}.{key}"), value.clone())));
+    extras.describe_architecture(architecture, object(keys));
 }
 
 /// Sorts by tensor names as PyTorch lists the modules of a model that IPEX-LLM has changed: fusing appends `qkv_proj`.

@@ -5,7 +5,7 @@ use relume_diagnostic::{Diagnostic, Result};
 use relume_formats::Checkpoint;
 
 use super::naming::Names;
-use crate::contract::{ConfigBuilder, SettingsFile, check, check_causal, decimal, model_type, shape_of};
+use crate::contract::{ConfigBuilder, SettingsFile, check, check_causal, decimal, shape_of};
 use crate::layers::activation::Named;
 use crate::layers::rope::Scaling;
 
@@ -22,7 +22,7 @@ pub struct Defaults {
     pub context: usize,
     /// With `None` it is `width / heads`.
     pub head_size: Option<usize>,
-    /// The fraction of a head that is turned, or else its size. With `None` it is all, whatever a config says.
+    /// The fraction of a head that is rotated, or else its size. With `None` it is all, whatever a config says.
     pub rotary_fraction: Option<f64>,
     pub rotary_size: Option<usize>,
     /// Whether the type knows of windows at all.
@@ -91,17 +91,17 @@ pub fn infer_from(
         )
         .into());
     }
-    // For their order.
+    // `inspect` shows fields in the order in which they are first set.
     ["vocabulary", "width", "layers", "hidden"].into_iter().for_each(|field| builder.set(field, ()));
     let stated = match &checkpoint.settings.header {
         Some(_) => read_gguf(defaults, checkpoint, builder)?,
         None => read_json(json, defaults, checkpoint, builder)?,
     };
 
-    let embedding = shape_of(checkpoint, &[&names.embedding(checkpoint)]).filter(|shape| shape.len() == 2);
+    let embedding = shape_of(checkpoint, &names.embedding(checkpoint)).filter(|shape| shape.len() == 2);
     let width = stated.width.or(embedding.map(|shape| shape[1]));
     let down = names.in_layer(0, names.down, "weight");
-    let hidden = stated.hidden.or(shape_of(checkpoint, &[&down]).and_then(|shape| shape.get(1).copied()));
+    let hidden = stated.hidden.or(shape_of(checkpoint, &down).and_then(|shape| shape.get(1).copied()));
     let layers = names.count_layers(checkpoint);
     builder.require("vocabulary", embedding.map(|shape| shape[0]).or(stated.vocabulary));
     builder.require("width", width);
@@ -204,9 +204,7 @@ fn read_window(json: SettingsFile<'_>, defaults: Defaults, builder: &mut ConfigB
 }
 
 fn read_gguf(defaults: Defaults, checkpoint: &Checkpoint, builder: &mut ConfigBuilder<'_>) -> Result<Stated> {
-    let whole = SettingsFile::new("the GGUF header", checkpoint.settings.header.as_ref());
-    let prefix = format!("{}.", model_type(checkpoint).unwrap_or_default());
-    let header = whole.with_prefix(&prefix);
+    let (whole, header) = (SettingsFile::gguf_header(checkpoint), SettingsFile::gguf_architecture(checkpoint));
     check_causal(header)?;
     check_gguf_attention(header)?;
     let (width, heads) = (header.need::<usize>("embedding_length")?, header.need::<usize>("attention.head_count")?);

@@ -66,7 +66,7 @@ impl<B: Backend, L: Layer<B>> Decoder<B> for Stack<B, L> {
     }
 
     fn starts_alike(&self, a: usize, b: usize) -> bool {
-        self.rotary.turns_alike(a, b)
+        self.rotary.rotates_alike(a, b)
     }
 }
 
@@ -81,7 +81,7 @@ pub struct SelfAttention<B: Backend> {
     pub scale: f32,
     pub soft_cap: Option<f32>,
     pub mask: Mask,
-    /// Which of the pass's angles it turns by.
+    /// Which of the pass's angles it rotates by.
     pub rotary: usize,
     layer: usize,
     is_last: bool,

@@ -27,8 +27,7 @@ pub struct Cache<B: Backend> {
     goals: Arrays,
     /// By tokenizer, once it has read a frame.
     goal_features: BTreeMap<usize, Option<B::Buffer>>,
-    /// Tokens by frame and tokenizer, without their positions. They last while the frame is in the window.
-    frames: Vec<(Arc<Frame>, usize, B::Buffer)>,
+    frames: Vec<FrameTokens<B>>,
     /// The first frames of the next window.
     prepared: Option<(Vec<Arc<Frame>>, Prefix<B>)>,
     /// The head's input for the last window, from which further samples can be drawn.
@@ -38,6 +37,13 @@ pub struct Cache<B: Backend> {
     scratch: Scratch<B>,
     /// Whether a result could not be read. A backend that queues its work may then have failed at anything kept here.
     has_failed: bool,
+}
+
+/// What one tokenizer made of a frame, without positions. It lasts while the frame is in the window.
+struct FrameTokens<B: Backend> {
+    frame: Arc<Frame>,
+    tokenizer: usize,
+    tokens: B::Buffer,
 }
 
 /// What lasts for an instruction.
@@ -101,7 +107,7 @@ impl<B: Backend> Cache<B> {
         let prepared_frames = prepared.as_ref().map_or(0, |(frames, _)| frames.len());
         let sequence = Sequence::new(c, window.len(), prepared_frames, self.task_keys(), self.is_real(window))?;
 
-        self.frames.retain(|(kept, ..)| window.iter().any(|frame| Arc::ptr_eq(kept, frame)));
+        self.frames.retain(|kept| window.iter().any(|frame| Arc::ptr_eq(&kept.frame, frame)));
         self.embed(&sequence, window);
         let (task, s) = (self.language.as_ref().and_then(|language| language.prefix.as_ref()), &mut self.scratch);
         let prefixes = Vec::from_iter(task.into_iter().chain(prepared.as_ref().map(|(_, prefix)| prefix)));
@@ -139,14 +145,15 @@ impl<B: Backend> Cache<B> {
 
     /// The index in `frames` of what a tokenizer makes of a frame.
     fn tokenize(&mut self, frame: &Arc<Frame>, index: usize) -> usize {
-        if let Some(known) = self.frames.iter().position(|(kept, by, _)| Arc::ptr_eq(kept, frame) && *by == index) {
+        let is_wanted = |kept: &FrameTokens<B>| Arc::ptr_eq(&kept.frame, frame) && kept.tokenizer == index;
+        if let Some(known) = self.frames.iter().position(is_wanted) {
             return known;
         }
         let (b, tokenizer, s) = (&*self.model.backend, &self.model.observations[index], &mut self.scratch);
         let goal = self.goal_features.entry(index).or_insert_with(|| tokenizer.goal_features(b, &self.goals, s));
         let mut tokens = B::Buffer::default();
         tokenizer.forward(b, &frame.inputs, goal.as_ref(), s, &mut tokens);
-        self.frames.push((frame.clone(), index, tokens));
+        self.frames.push(FrameTokens { frame: frame.clone(), tokenizer: index, tokens });
         self.frames.len() - 1
     }
 
@@ -170,7 +177,7 @@ impl<B: Backend> Cache<B> {
                 Group::Observed(index) => {
                     let kept = self.tokenize(&window[run.timestep], index);
                     model.positions(run.group, run.timestep, run.tokens.clone(), &mut self.scratch.attended);
-                    model.backend.add(1.0, &self.frames[kept].2, &mut self.scratch.attended);
+                    model.backend.add(1.0, &self.frames[kept].tokens, &mut self.scratch.attended);
                     &self.scratch.attended
                 }
                 Group::TaskCopy => {

@@ -104,7 +104,8 @@ fn estimate_noise(
     let (mut times, mut noise, mut noisy) = (Vec::new(), Vec::new(), Vec::new());
     for (slot, sample) in slots.iter().flat_map(|slot| (0..samples).map(move |sample| (slot, sample))) {
         let (time, own) = slot.draw(sample, diffusion.steps);
-        let [signal, spread] = [schedule[time].1, 1.0 - schedule[time].1].map(|share| share.sqrt() as f32);
+        let alpha_bar = schedule[time].alpha_bar;
+        let [signal, spread] = [alpha_bar, 1.0 - alpha_bar].map(|variance| variance.sqrt() as f32);
         let clipped = slot.actions.iter().map(|action| action.clamp(-c.max_action, c.max_action));
         noisy.extend(clipped.zip(&own).map(|(action, z)| signal * action + spread * z));
         noise.extend(own);

@@ -143,7 +143,7 @@ impl FineTune {
         c.language.as_ref().map_or(0, |language| language.tokens) + c.window * of_frame
     }
 
-    /// Those of its `config.json`. A `dropout` of 0 turns all off, and another is the transformer's.
+    /// The training settings of its `config.json`. A `dropout` of 0 turns all off, and another is the transformer's.
     pub fn settings(&self, dropout: Option<f32>) -> Result<Settings> {
         let file = self.checkpoint.settings.config.clone().unwrap_or_default();
         sequence::check(&self.config).and_then(|()| Settings::read(&file, dropout)).at(&self.checkpoint.path)
