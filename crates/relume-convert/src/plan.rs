@@ -3,10 +3,9 @@
 use std::collections::HashSet;
 
 use relume_diagnostic::{Diagnostic, Result, message, setting};
-use relume_formats::Format;
-use relume_formats::StoredTensor;
 use relume_formats::ncnn::Graph;
 use relume_formats::write::{Entry, shard_count};
+use relume_formats::{Format, StoredTensor};
 use relume_models::export::{Export, Extras, Parameters, Role, Target};
 use relume_models::t5x_state;
 use relume_tensor::{Bytes, DType, Tensor};
@@ -69,33 +68,17 @@ impl<'a> Plan<'a> {
         let formats = parameters.info.formats;
         let (export, extras) = parameters.export(target).map_err(refusal)?;
         let precision = Precision::new(writer, formats, options, &export.tensors)?;
-        let mut plan = Self { precision, ..Self::empty(source, writer, options, extras, tokenizer)? };
+        let mut plan = Self::empty(source, precision, options, extras, tokenizer)?;
         // The output states these as facts, so this is the last time that they show as guesses.
         let assumptions = source.recognised.iter().flat_map(|recognised| &recognised.assumptions);
         plan.extras.notes.splice(0..0, assumptions.map(|guess| Diagnostic::note(message!("assuming {}", guess))));
         plan.step = source.stored.step.filter(|_| !is_fresh).unwrap_or(0);
 
-        let graph =
-            plan.extras.graph.as_deref().map(Graph::parse).transpose().map_err(|cause| refusal(cause.into()))?;
-        let untagged = graph.as_ref().map(untagged).unwrap_or_default();
-        for (index, tensor) in export.tensors.iter().enumerate() {
-            let dtype = (writer.dtype)(&precision, tensor, &|dtype| export.assemble(index, dtype).is_ok());
-            let dtype = if untagged.contains(&tensor.name) { DType::F32 } else { dtype };
-            let note = precision.note(tensor, dtype).filter(|note| !plan.extras.notes.contains(note));
-            plan.extras.notes.extend(note);
-            plan.add((tensor.name.clone(), dtype, tensor.shape.clone()), Origin::Assembled(index));
-        }
+        plan.add_parameters(&export).map_err(refusal)?;
         let of_matrices =
             plan.layout[export.tensors.iter().position(|tensor| tensor.role == Role::Matrix).unwrap_or(0)].1;
         (writer.add_settings)(&mut plan, of_matrices);
-        for (name, tensor) in plan.extras.tensors.clone() {
-            // A graph's constants and a GGUF's rope factors must stay in f32.
-            let is_weight =
-                format == Format::Safetensors && matches!(tensor.dtype(), DType::F32 | DType::F16 | DType::BF16);
-            let dtype = if is_weight { precision.of_floats(tensor.dtype()) } else { tensor.dtype() };
-            let tensor = tensor.recoded(dtype).map_err(|cause| refusal(format!("{name}: {cause}").into()))?;
-            plan.add((name, dtype, tensor.shape().to_vec()), Origin::Given(tensor));
-        }
+        plan.add_extra_tensors().map_err(refusal)?;
         let warning = export.dry_run(format, &plan.layout, &plan.extras).map_err(refusal)?;
         plan.extras.notes.extend(warning);
         if plan.extras.is_t5x_run {
@@ -108,7 +91,8 @@ impl<'a> Plan<'a> {
     pub fn of_graph(source: &'a Source<'a>, writer: &'static Writer, options: &ConvertOptions) -> Result<Self> {
         let graph = source.stored.graph.as_ref().expect("it is interpreted");
         let (extras, untagged) = (Extras { graph: Some(graph.to_string()), ..Extras::default() }, untagged(graph));
-        let mut plan = Self::empty(source, writer, options, extras, OutputTokenizer::of(source, writer.tokenizer)?)?;
+        let precision = Precision::new(writer, &[], options, &[])?;
+        let mut plan = Self::empty(source, precision, options, extras, OutputTokenizer::of(source, writer.tokenizer)?)?;
         for tensor in &source.stored.tensors {
             let (name, own, shape) = entry_of(tensor).ok_or_else(|| tensor.read().expect_err("it has no type"))?;
             let dtype = if untagged.contains(&name) || !own.is_real() { own } else { plan.precision.of_floats(own) };
@@ -119,11 +103,12 @@ impl<'a> Plan<'a> {
 
     fn empty(
         source: &'a Source<'a>,
-        writer: &'static Writer,
+        precision: Precision,
         options: &ConvertOptions,
         extras: Extras,
         tokenizer: OutputTokenizer,
     ) -> Result<Self> {
+        let writer = precision.writer;
         if options.shard_bytes.is_some() && writer.shard_bytes.is_none() {
             return Err(Diagnostic::input(message!(
                 "{} has no shards; leave out {}",
@@ -131,20 +116,18 @@ impl<'a> Plan<'a> {
                 setting("shard_bytes")
             )));
         }
-        let (shard_bytes, force) = (options.shard_bytes.or(writer.shard_bytes).unwrap_or(u64::MAX), options.force);
-        let (precision, (layout, origins)) = (Precision::new(writer, &[], options, &[])?, Default::default());
         Ok(Self {
             source,
             writer,
             precision,
-            layout,
+            layout: Vec::new(),
             extras,
             tokenizer,
             step: 0,
-            shard_bytes,
-            force,
+            shard_bytes: options.shard_bytes.or(writer.shard_bytes).unwrap_or(u64::MAX),
+            force: options.force,
             export: None,
-            origins,
+            origins: Vec::new(),
         })
     }
 
@@ -156,6 +139,31 @@ impl<'a> Plan<'a> {
     fn add(&mut self, entry: Entry, origin: Origin<'a>) {
         self.layout.push(entry);
         self.origins.push(origin);
+    }
+
+    fn add_parameters(&mut self, export: &Export<'_>) -> Result<()> {
+        let graph = self.extras.graph.as_deref().map(Graph::parse).transpose()?;
+        let untagged = graph.as_ref().map(untagged).unwrap_or_default();
+        for (index, tensor) in export.tensors.iter().enumerate() {
+            let dtype = (self.writer.dtype)(&self.precision, tensor, &|dtype| export.assemble(index, dtype).is_ok());
+            let dtype = if untagged.contains(&tensor.name) { DType::F32 } else { dtype };
+            let note = self.precision.note(tensor, dtype).filter(|note| !self.extras.notes.contains(note));
+            self.extras.notes.extend(note);
+            self.add((tensor.name.clone(), dtype, tensor.shape.clone()), Origin::Assembled(index));
+        }
+        Ok(())
+    }
+
+    fn add_extra_tensors(&mut self) -> Result<()> {
+        for (name, tensor) in self.extras.tensors.clone() {
+            // A graph's constants and a GGUF's rope factors must stay in f32.
+            let is_weight = self.writer.format == Format::Safetensors
+                && matches!(tensor.dtype(), DType::F32 | DType::F16 | DType::BF16);
+            let dtype = if is_weight { self.precision.of_floats(tensor.dtype()) } else { tensor.dtype() };
+            let tensor = tensor.recoded(dtype).map_err(|cause| format!("{name}: {cause}"))?;
+            self.add((name, dtype, tensor.shape().to_vec()), Origin::Given(tensor));
+        }
+        Ok(())
     }
 
     /// A T5X source's own state goes along. Any other model starts as T5X starts one: at step 0, with zero moments.
@@ -172,7 +180,9 @@ impl<'a> Plan<'a> {
                 "{absent} optimizer tensors are not on disk, so the state is left out"
             )));
         } else if is_run && !params_only {
-            own.into_iter().for_each(|t| entry_of(t).into_iter().for_each(|entry| self.add(entry, Origin::Carried(t))));
+            for (entry, tensor) in own.into_iter().filter_map(|tensor| Some((entry_of(tensor)?, tensor))) {
+                self.add(entry, Origin::Carried(tensor));
+            }
         } else if !params_only {
             let moments = t5x_state::adafactor(&self.layout, t5x_state::scan_axis(None));
             moments
@@ -202,7 +212,8 @@ impl<'a> Plan<'a> {
     }
 }
 
-fn entry_of(tensor: &StoredTensor) -> Option<Entry> {
+/// `None` if its type or its shape is not known.
+pub fn entry_of(tensor: &StoredTensor) -> Option<Entry> {
     Some((tensor.name.clone(), tensor.dtype?, tensor.shape.clone()?))
 }
 

@@ -16,7 +16,7 @@ const TWINS: [(BlockType, BlockType); 6] =
 
 #[derive(Clone, Copy)]
 pub struct Precision {
-    writer: &'static Writer,
+    pub writer: &'static Writer,
     dtype: Option<DType>,
     pub blocks: Option<BlockType>,
 }
@@ -31,23 +31,15 @@ impl Precision {
     ) -> Result<Self> {
         let Writer { name, floats, blocks: types, .. } = *writer;
         let refusal = |option, wanted: &str, known: Vec<String>| {
-            Diagnostic::input(match known.join(", ").to_lowercase() {
-                known if known.is_empty() => {
-                    let mut others =
-                        formats.iter().map(|&format| Writer::of(format)).filter(|it| !it.blocks.is_empty());
-                    match (others.next(), String::from_iter(others.map(|other| format!(" or {}", other.name)))) {
-                        (Some(first), rest) => {
-                            message!("{name} holds no quantised weights; use {}{rest}", setting("to").to(first.name))
-                        }
-                        (None, _) => message!(
-                            "no format of this model holds quantised weights; leave out {}, and give it when the model is loaded",
-                            setting("quantize")
-                        ),
-                    }
-                }
-                known => message!("{name} cannot be written with {}; it takes {known}", setting(option).to(wanted)),
-            })
+            let known = known.join(", ").to_lowercase();
+            Diagnostic::input(message!(
+                "{name} cannot be written with {}; it takes {known}",
+                setting(option).to(wanted)
+            ))
         };
+        if options.quantize.is_some() && types.is_empty() {
+            return Err(holds_no_blocks(name, formats));
+        }
         let dtype = options.dtype.as_deref().map(|wanted| {
             let found = floats.iter().copied().find(|dtype| dtype.to_string() == wanted);
             found.ok_or_else(|| refusal("dtype", wanted, floats.iter().map(DType::to_string).collect()))
@@ -113,6 +105,21 @@ impl Precision {
             _ => return None,
         }))
     }
+}
+
+/// Points to those of the model's `formats` that do hold quantised weights.
+fn holds_no_blocks(name: &str, formats: &[Format]) -> Diagnostic {
+    let others = formats.iter().map(|&format| Writer::of(format)).filter(|writer| !writer.blocks.is_empty());
+    Diagnostic::input(match &Vec::from_iter(others.map(|writer| writer.name))[..] {
+        [first, rest @ ..] => {
+            let rest = String::from_iter(rest.iter().map(|other| format!(" or {other}")));
+            message!("{name} holds no quantised weights; use {}{rest}", setting("to").to(first))
+        }
+        [] => message!(
+            "no format of this model holds quantised weights; leave out {}, and give it when the model is loaded",
+            setting("quantize")
+        ),
+    })
 }
 
 pub fn for_gguf(precision: &Precision, tensor: &Planned, fits: &dyn Fn(DType) -> bool) -> DType {

@@ -8,6 +8,7 @@ use relume_formats::write::{Entry, Next, Output, TensorFile};
 use relume_formats::{Format, StoredTensor};
 use relume_tensor::{DType, Tensor};
 
+use crate::plan::entry_of;
 use crate::{Progress, Source, advance};
 
 /// How to export.
@@ -148,9 +149,8 @@ pub fn export_raw(source: &Source<'_>, out: &Path, options: &ExportOptions, prog
         host.tell(&Diagnostic::note(format!("{} optimizer tensors are not on disk, and are left out", absent.len())));
     }
 
-    let entry = |tensor: &&StoredTensor| match (tensor.dtype, &tensor.shape) {
-        (Some(dtype), Some(shape)) => Ok((tensor.name.clone(), dtype, shape.clone())),
-        _ => Err(source.about(format!("nothing gives the shape of {}", tensor.name))),
+    let entry = |tensor: &&StoredTensor| {
+        entry_of(tensor).ok_or_else(|| source.about(format!("nothing gives the shape of {}", tensor.name)))
     };
     let layout = tensors.iter().map(entry).collect::<Result<Vec<_>>>()?;
     stored.describe_absent_chunks(false).into_iter().for_each(|absent| host.tell(&Diagnostic::warning(absent)));

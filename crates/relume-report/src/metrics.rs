@@ -14,7 +14,7 @@ const CHRF_BETA: f64 = 2.0;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct TextMetrics {
-    /// The share of the answers that equal their target, but for white space at the ends.
+    /// The percentage of the answers that equal their target, but for white space at the ends.
     pub exact_match: f64,
     /// Of the corpus, with the tokenizer 13a and exponential smoothing.
     pub bleu: f64,

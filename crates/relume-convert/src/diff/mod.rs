@@ -156,20 +156,19 @@ impl<'a> Side<'a> {
         }
     }
 
-    /// The settings that decide the outputs, and some that do not.
-    fn settings(&self) -> [Map<String, Value>; 2] {
+    fn settings(&self) -> Settings {
         let Source { stored, recognised, .. } = self.checkpoint;
         let shown = recognised.as_ref().map(|recognised| recognised.config.clone());
         let Some(parameters) = &self.parameters else {
             let family = ("family".to_owned(), recognised.as_ref().map(|recognised| recognised.info.name).into());
             let lines = stored.graph.iter().flat_map(|graph| &graph.layers);
             let layers = lines.map(|layer| (format!("layer {}", layer.name), layer.to_string().into()));
-            let settings = shown.or(stored.settings.config.clone()).unwrap_or_default();
-            return [[family].into_iter().chain(settings).chain(layers).collect(), Map::new()];
+            let config = shown.or(stored.settings.config.clone()).unwrap_or_default();
+            return Settings { maths: [family].into_iter().chain(config).chain(layers).collect(), others: Map::new() };
         };
         let mut others = shown.unwrap_or_default();
         others.retain(|field, _| matches!(&**field, "context" | "end_tokens"));
-        let mut settings = [parameters.maths(), others];
+        let mut settings = Settings { maths: parameters.maths(), others };
         if let Some(Ok(statistics)) = recognised.and_then(|model| Some(model.policy()?.statistics)) {
             add_statistics("", &statistics, &mut settings);
         }
@@ -177,8 +176,15 @@ impl<'a> Side<'a> {
     }
 }
 
+struct Settings {
+    /// The settings that decide the outputs.
+    maths: Map<String, Value>,
+    /// Those that are listed, and do not count.
+    others: Map<String, Value>,
+}
+
 /// A policy's statistics give its actions their units, so each array is a setting. The counts beside them play no part.
-fn add_statistics(prefix: &str, statistics: &Map<String, Value>, settings: &mut [Map<String, Value>; 2]) {
+fn add_statistics(prefix: &str, statistics: &Map<String, Value>, settings: &mut Settings) {
     // 1 and 1.0 are the same number.
     let number = |value: &Value| value.as_f64().map_or_else(|| value.clone(), Value::from);
     for (key, value) in statistics {
@@ -191,15 +197,16 @@ fn add_statistics(prefix: &str, statistics: &Map<String, Value>, settings: &mut 
             Value::Array(values) => values.iter().map(number).collect(),
             other => other.clone(),
         };
-        settings[usize::from(is_count)].insert(field, value);
+        let group = if is_count { &mut settings.others } else { &mut settings.maths };
+        group.insert(field, value);
     }
 }
 
 fn config_differences(sides: &[Side<'_>; 2]) -> Vec<ConfigDifference> {
     let ([own, its], mut differences) = (sides.each_ref().map(Side::settings), Vec::new());
-    for ((a, b), changes_outputs) in own.iter().zip(&its).zip([true, false]) {
+    for (a, b, changes_outputs) in [(own.maths, its.maths, true), (own.others, its.others, false)] {
         for field in a.keys().chain(b.keys().filter(|&field| !a.contains_key(field))) {
-            let values = [a, b].map(|side| side.get(field).cloned().unwrap_or_default());
+            let values = [&a, &b].map(|side| side.get(field).cloned().unwrap_or_default());
             if values[0] != values[1] {
                 differences.push(ConfigDifference { field: field.clone(), values, changes_outputs });
             }
