@@ -131,7 +131,7 @@ pub fn yolo(kind: &str, p: &Parameters, bottoms: usize) -> Checked<Rule> {
         (0..bottoms * per_cell).map(anchor).collect::<Option<Vec<_>>>().filter(|_| !is_v3 || strides.len() >= bottoms);
     let anchors =
         anchors.ok_or_else(|| format!("it lacks anchors or strides for {per_cell} boxes of {bottoms} bottoms"))?;
-    Rule::new(ANY, 1..=usize::MAX, move |plan, x, _| {
+    Rule::new(ANY, 1..=bottoms.max(1), move |plan, x, _| {
         let grids = x.iter().map(|&head| axes::three_axes(head)).collect::<Checked<Vec<_>>>()?;
         if grids.iter().any(|[channels, ..]| channels / per_cell != 5 + classes) {
             return Err(format!("it wants {per_cell} × (5 + {classes}) channels"));

@@ -15,6 +15,7 @@ fn all_that_is_unsupported_is_named_at_once() {
         "Reshape r 1 1 d e 6=\"hypot(0w,2)\"",
         "Softmax m 1 1 e f 0=1",
         "BinaryOp o 1 1 f g",
+        "YoloDetectionOutput y 1 2 g h i 0=1 1=1 -23304=2,1.0,1.0",
     ];
     let problems = Interpreter::new(&Net::new(&layers, &[]).checkpoint).err().unwrap();
     let expected = [
@@ -24,6 +25,7 @@ fn all_that_is_unsupported_is_named_at_once() {
         "has \"hypot\" of 2 operands",
         "convert it again (layer \"m\")",
         "BinaryOp has 1 bottoms, and with these options must have 2",
+        "YoloDetectionOutput has 2 tops, and with these options must have 1",
     ];
     assert_eq!(problems.len(), expected.len(), "{problems:?}");
     problems.iter().zip(expected).for_each(|(problem, words)| assert!(problem.contains(words), "{problem}"));
