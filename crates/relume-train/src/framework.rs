@@ -8,6 +8,7 @@ use relume_models::{AdapterReport, Factors, Peft};
 use serde_json::Map;
 
 use crate::job::{Job, ModelWriter};
+use crate::quantized_base::{self, quantized_base_note};
 use crate::recipe::Recipe;
 use crate::store::{Model, Store};
 use crate::t5x::Bindings;
@@ -65,6 +66,7 @@ pub fn trainable<'a>(job: &Job<'a>, seed: u64) -> Result<Trainable<'a>> {
             message!("leave out {} to carry it on, or convert the model first, which merges it", setting("lora")),
         ));
     }
+    quantized_base_note(checkpoint, options.quantize).iter().for_each(job.note);
     let method = match job.is_adapter() {
         true => Method::Lora { rank, alpha: SCALE * rank as f32, seed, quantize: options.quantize },
         false => Method::Whole,
@@ -81,10 +83,11 @@ pub fn store(
     recipe: &Recipe,
     mut writer: Box<dyn ModelWriter>,
 ) -> Result<(Store, &'static str)> {
-    let files = job.tokenizer_files.files.clone();
+    let mut files = job.tokenizer_files.files.clone();
     if !job.is_adapter() {
         return writer.choose_format().map(|name| (Store::Framework { model: Model::Whole(writer), files }, name));
     }
+    files.extend(quantized_base::record(model));
     let masters = model.masters();
     let pairs = masters.iter().filter_map(|a| {
         let factor = a.factor.as_ref().filter(|factor| factor.is_a)?;

@@ -1,6 +1,6 @@
 //! What a run needs to go on that its checkpoints do not hold. It lies in each step's folder.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::Path;
 
 use relume_diagnostic::{At, Diagnostic, Message, Result, message, setting};
@@ -11,7 +11,7 @@ use crate::recipe::Recipe;
 
 pub const FILE: &str = "relume-position.json";
 /// Stands for these fields, and for the order and the noise that a seed gives. Version 1 is of T5X runs alone, and
-/// lacks `recipe`, `best`, `lora`, `quantize` and `overrides`.
+/// lacks `recipe`, `best`, the two periods, `lora`, `quantize` and `overrides`.
 const VERSION: u64 = 2;
 const USUAL_KEEP: NonZeroUsize = NonZeroUsize::new(2).unwrap();
 
@@ -21,10 +21,16 @@ pub struct Position {
     pub identity: Identity,
     /// The examples consumed since the run began.
     pub examples_taken: u64,
-    /// The step at which the run started Adafactor afresh, if it did.
+    /// The step at which the run started its optimizer afresh, if it did.
     pub optimizer_reset_at: Option<u64>,
     /// How many checkpoints the run keeps.
     pub keep: NonZeroUsize,
+    /// The steps between checkpoints, if a command has said.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub save_every: Option<NonZeroU64>,
+    /// The steps between evaluations, if a command has said.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evaluate_every: Option<NonZeroU64>,
     /// A T5X run has its own in `config.gin`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recipe: Option<Recipe>,
@@ -67,6 +73,8 @@ impl Position {
             examples_taken: 0,
             optimizer_reset_at: None,
             keep: USUAL_KEEP,
+            save_every: None,
+            evaluate_every: None,
             recipe: None,
             best: None,
         }

@@ -11,7 +11,7 @@ use relume_models::Facts;
 use relume_models::export::Role;
 use relume_models::training::{Master, Trainable};
 
-use crate::data::{Data, Reader, Stream};
+use crate::data::{Data, Reader, Stream, is_ready_batch};
 use crate::events::Events;
 use crate::folder::Folder;
 use crate::job::{Job, ModelWriter};
@@ -26,6 +26,8 @@ use crate::state::TrainState;
 use crate::store::{self, Store};
 use crate::tape::{Memory, Trainer};
 use crate::{framework, memory, policy, t5x};
+
+const USUAL_SAVE_EVERY: u64 = 100;
 
 /// The newest step of a run that is resumed.
 pub(crate) struct Saved {
@@ -74,7 +76,28 @@ impl<'a> Job<'a> {
         } else {
             self.prepare(saved, &scratch, cpu, writer)?
         };
+        if is_ready_batch(self.data) {
+            self.warn_of_batching();
+        }
         self.begin(prepared, folder)
+    }
+
+    /// A ready batch is taken as it is, whatever the options say of making one.
+    fn warn_of_batching(&self) {
+        let options = self.options;
+        let batching = [
+            (options.batch_size.is_some(), "batch_size"),
+            (options.pack == Some(true), "pack"),
+            (options.input_length.is_some(), "input_length"),
+            (options.target_length.is_some(), "target_length"),
+            (options.chat, "chat"),
+            (options.span_corruption, "span_corruption"),
+        ];
+        for (_, name) in batching.into_iter().filter(|(is_given, _)| *is_given) {
+            let cause =
+                message!("it is one batch, used whole at every step, so {} does not apply to it", setting(name));
+            (self.note)(&Diagnostic::warning(Diagnostic::at(self.data, cause)));
+        }
     }
 
     /// The model in T5X's layout, if the run is one that T5X could make.
@@ -114,10 +137,6 @@ impl<'a> Job<'a> {
             fingerprint.add(bytemuck::cast_slice(&model.read(master)?.to_f32()));
         }
         let mut position = self.position(identity(fingerprint, &data, &settings.recipe), saved.as_ref())?;
-        if self.options.reset_optimizer && saved.is_some() && position.optimizer_reset_at.is_none() {
-            let remedy = message!("to reset it, give the run as the model, and a new {}", setting("out"));
-            return Err(Diagnostic::at(self.out, "the run in it kept the model's optimizer state").remedy(remedy));
-        }
 
         let checkpoint = newest.as_ref().map_or(self.checkpoint, |(checkpoint, _)| checkpoint);
         let (model, adafactor) = (resumed.as_ref().unwrap_or(model), settings.adafactor().clone());
@@ -231,11 +250,21 @@ impl<'a> Job<'a> {
 
     /// Where the run stands. One that is resumed must be the same run.
     pub(crate) fn position(&self, identity: Identity, saved: Option<&Saved>) -> Result<Position> {
-        let Some(Saved { position, .. }) = saved else { return Ok(Position::new(identity)) };
-        position
-            .identity
-            .difference(&identity)
-            .map_or_else(|| Ok(position.clone()), |what| Err(self.not_the_same(what)))
+        let resets = self.options.reset_optimizer;
+        let Some(Saved { position, .. }) = saved else {
+            let mut position = Position::new(identity);
+            position.optimizer_reset_at = resets.then_some(position.identity.model_step);
+            return Ok(position);
+        };
+        if let Some(difference) = position.identity.difference(&identity) {
+            return Err(self.not_the_same(difference));
+        }
+        if resets && position.optimizer_reset_at.is_none() {
+            let fault = message!("the run in it was started without {}", setting("reset_optimizer"));
+            let remedy = message!("to reset it, give the run as the model, and a new {}", setting("out"));
+            return Err(Diagnostic::at(self.out, fault).remedy(remedy));
+        }
+        Ok(position.clone())
     }
 
     /// Reads the weights, unless the run would not fit in memory. Returns the peak that it will reach.
@@ -272,6 +301,8 @@ impl<'a> Job<'a> {
         let (options, writes, TrainState { recipe, step, .. }) = (self.options, self.options.share.worker == 0, &state);
         let (step, kept) = (*step, position.keep);
         position.keep = options.keep.unwrap_or(kept);
+        position.save_every = options.save_every.or(position.save_every);
+        position.evaluate_every = options.evaluate_every.or(position.evaluate_every);
         // A run that has nothing left to do only finishes what a kill interrupted.
         let is_done = step >= recipe.last_step;
         if writes {
@@ -299,14 +330,15 @@ impl<'a> Job<'a> {
             memory_bytes: prepared.memory_bytes,
             fingerprint: position.identity.fingerprint(),
         };
-        let (save_every, keep) = (options.save_every.map_or(100, NonZeroU64::get), kept.max(position.keep));
+        let save_every = position.save_every.map_or(USUAL_SAVE_EVERY, NonZeroU64::get);
+        let keep = kept.max(position.keep);
         let events = |name: &str| Events::start(&self.out.join(name), step + 1);
         let run = Run {
             evaluation_events: objective.held_out().map(|_| events("training_eval")).transpose()?,
             events: writes.then(|| events("train")).transpose()?,
             share: options.share,
             pending: None,
-            evaluate_every: options.evaluate_every.map_or(save_every, NonZeroU64::get),
+            evaluate_every: position.evaluate_every.map_or(save_every, NonZeroU64::get),
             saved: step,
             is_poisoned: false,
             objective,

@@ -25,7 +25,7 @@ pub enum Store {
     T5x(Arrays),
     /// The side files are the run's, as Octo's loader wants them.
     Octo(Arc<FineTune>),
-    /// The tokenizer's files go with each step, so that any step is a model by itself.
+    /// The `files`, such as the tokenizer's, go with each step, so that any step is a model by itself.
     Framework {
         model: Model,
         files: Vec<(String, Vec<u8>)>,

@@ -122,6 +122,44 @@ fn an_adapter_keeps_the_settings_that_it_was_trained_with() {
 }
 
 #[test]
+fn an_adapter_remembers_that_its_base_was_quantised() {
+    let bench = Bench::new();
+    let flags = "--data pairs.csv --lora 2 --steps 1 --quantize q8";
+    bench.train("t5-flax-v11", &format!("{flags} --out run")).text();
+    let is_noted = |flags: &str| {
+        let (_, said) = train(&bench, &bench.path("run"), &format!("--data pairs.csv --steps 1 {flags}")).streams();
+        said.contains("trained with --quantize q8")
+    };
+    assert!(is_noted("--out floats") && !is_noted("--out same --quantize q8"));
+    bench.train("t5-flax-v11", "--data pairs.csv --lora 2 --steps 2 --out run").refuses(&["another --quantize"]);
+
+    // This base has fewer bits already.
+    bench.train(BASE, &format!("{flags} --out unchanged")).text();
+    assert!(!bench.path("unchanged/relume-adapter.json").exists());
+}
+
+#[test]
+fn a_resumed_run_saves_as_often_as_before_and_keeps_its_optimizer() {
+    let bench = Bench::new();
+    let train = |flags: &str| bench.train(BASE, &format!("--data pairs.csv --lora 2 --json {flags}"));
+    train("--out run --steps 1 --save-every 2").text();
+    train("--out run --steps 4 --reset-optimizer").refuses(&["without --reset-optimizer"]);
+    let saved = Vec::from_iter(steps(&train("--out run --steps 4").text()).iter().map(|step| step["saved"] == true));
+    assert_eq!(saved, [true, false, true]);
+    for steps in [1, 2] {
+        train(&format!("--out reset --steps {steps} --reset-optimizer")).text();
+    }
+}
+
+#[test]
+fn a_ready_batch_says_that_it_has_its_own_size() {
+    let bench = Bench::new();
+    write_batch(&bench, "ids.safetensors", &[5, 0, 17, 30], &[-100, 0, 17, 30]);
+    let (_, said) = bench.train(BASE, "--data ids.safetensors --out run --lora 2 --steps 1 --batch 4").streams();
+    assert!(said.contains("--batch does not apply"), "{said}");
+}
+
+#[test]
 fn a_chat_is_learned_on_its_answers_alone_and_its_text_stays_text() {
     let (bench, path) = (Bench::new(), model("llama-3-tied"));
     let (markers, letters) = (["<|im_start|>", "<|im_end|>"], "\n<>|_abcdefghijklmnopqrstuvwxyz");
