@@ -25,7 +25,7 @@ impl Events {
         Ok(events)
     }
 
-    /// NaN stands for one that this kind of model lacks.
+    /// A scalar that is NaN is left out: this kind of model lacks it.
     pub fn scalars(&mut self, step: u64, scalars: &[(&str, f64)]) -> Result<()> {
         let scalar = |&(tag, value): &(&str, f64)| Scalar { tag: tag.into(), simple_value: Some(value as f32) };
         let summary =

@@ -33,12 +33,12 @@ fn step_of(name: &str) -> Option<u64> {
 }
 
 impl Folder {
-    /// As a worker sees it that only reads, and leaves the checks and the lock to the one that writes.
+    /// For a worker that only reads. The one that writes does the checks, and holds the lock.
     pub fn unchecked(path: &Path) -> Self {
         Self { path: path.to_owned(), lock: None }
     }
 
-    /// Changes nothing. The folder must be new, empty or a run's, and apart from the model.
+    /// Writes nothing but the lock of an existing run. The folder must be new, empty or a run's, and apart from the model.
     pub fn look_at(path: &Path, model: &Checkpoint) -> Result<Self> {
         let mut folder = Self::unchecked(path);
         let nearest = folder.nearest();

@@ -1,25 +1,87 @@
-//! A run that is not T5X's: its method, its recipe and its output.
+//! Sets up a language model's run that is not T5X's: its method, its recipe and its output.
 
+use std::path::Path;
+
+use relume_compute::Cpu;
 use relume_diagnostic::{At, Diagnostic, Result, message, setting};
 use relume_formats::Adapter;
-use relume_models::export::Parameters;
+use relume_models::export::{Parameters, Role};
 use relume_models::training::{Method, Trainable};
 use relume_models::{AdapterReport, Factors, Peft};
 use serde_json::Map;
 
 use crate::job::{Job, ModelWriter};
+use crate::language::Corpus;
+use crate::position::Identity;
 use crate::quantized_base::{self, quantized_base_note};
-use crate::recipe::Recipe;
-use crate::store::{Model, Store};
+use crate::random::Fingerprint;
+use crate::recipe::{Recipe, usual_steps};
+use crate::start::{Prepared, Saved};
+use crate::state::TrainState;
+use crate::store::{self, Model, Store};
 use crate::t5x::Bindings;
+use crate::tape::Trainer;
 
 /// A new adapter's `lora_alpha` is this times its rank.
 const SCALE: f32 = 2.0;
 /// The rates of dropout that a decoder's `config.json` can have.
 const DROPOUT_KEYS: [&str; 4] = ["attention_dropout", "attn_pdrop", "embd_pdrop", "resid_pdrop"];
 
+pub fn prepare(
+    job: &Job<'_>,
+    saved: Option<Saved>,
+    scratch: &Path,
+    cpu: Cpu,
+    writer: Box<dyn ModelWriter>,
+) -> Result<Prepared> {
+    let mut recipe = recipe(job, saved.as_ref().and_then(|saved| saved.position.recipe.as_ref()))?;
+    let model = trainable(job, recipe.seed)?;
+    let (store, output) = store(job, &model, &recipe, writer)?;
+    let threads = cpu.threads();
+    let trainer = Trainer::new(&model, cpu)?;
+    let corpus = Corpus::read(job, trainer.facts(), &recipe, threads, scratch, saved.is_some())?;
+    if recipe.last_step == 0 {
+        let data = &corpus.training;
+        recipe.last_step = usual_steps(data.rows(recipe.packs), data.ready_rows().unwrap_or(recipe.batch_size));
+    }
+    let mut position = job.position(identity(job, &model, &corpus, &recipe)?, saved.as_ref())?;
+    position.recipe = Some(recipe.clone());
+
+    let mut state = TrainState::new(trainer, recipe)?;
+    let memory_bytes = corpus.load_weights(job, &mut state, &model)?;
+    if let Some(saved) = &saved {
+        store::restore(&mut state, &saved.path)?;
+        state.step = saved.step;
+    }
+    let prepared = corpus.into_prepared(job, state, store, output, position, memory_bytes);
+    Ok(Prepared { optimizer_restored: saved.is_some(), ..prepared })
+}
+
+/// The first and the last matrix tell models apart, and spare reading the rest.
+fn identity(job: &Job<'_>, model: &Trainable<'_>, corpus: &Corpus, recipe: &Recipe) -> Result<Identity> {
+    let (masters, mut fingerprint) = (model.masters(), Fingerprint::new());
+    let mut matrices = masters.iter().filter(|master| master.role == Role::Matrix || master.factor.is_some());
+    for master in [matrices.next(), matrices.next_back()].into_iter().flatten() {
+        let name = master.factor.as_ref().map_or(&master.name, |factor| &factor.of);
+        fingerprint.add(bytemuck::cast_slice(&model.parameters().get(name)?.to_f32()));
+    }
+    let mut overrides = Vec::from_iter(network_overrides(job).map(|(field, value)| format!("{field}={value}")));
+    overrides.sort();
+    Ok(Identity {
+        lora: masters.iter().find(|master| master.factor.as_ref().is_some_and(|own| own.is_a)).map(|a| a.shape[0]),
+        quantize: job.options.quantize.map(|to| to.blocks().name().into()),
+        overrides,
+        ..corpus.identity(fingerprint, recipe)
+    })
+}
+
+/// The context only limits the lengths, and so may differ from one command to the next.
+fn network_overrides<'a>(job: &Job<'a>) -> impl Iterator<Item = &'a (String, String)> + use<'a> {
+    job.overrides.iter().filter(|(field, _)| field != "context")
+}
+
 /// The recipe, which is the `saved` one of a resumed run, or else the usual one, with what the options say.
-pub fn recipe(job: &Job<'_>, saved: Option<&Recipe>) -> Result<Recipe> {
+fn recipe(job: &Job<'_>, saved: Option<&Recipe>) -> Result<Recipe> {
     let Job { checkpoint, options, .. } = *job;
     let has_encoder = job.is_t5();
     if options.dropout > Some(0.0) && !has_encoder && !job.is_adapter() {
@@ -56,7 +118,7 @@ pub fn recipe(job: &Job<'_>, saved: Option<&Recipe>) -> Result<Recipe> {
     recipe.end_after(options.steps).map(|()| recipe)
 }
 
-pub fn trainable<'a>(job: &Job<'a>, seed: u64) -> Result<Trainable<'a>> {
+fn trainable<'a>(job: &Job<'a>, seed: u64) -> Result<Trainable<'a>> {
     let Job { checkpoint, options, .. } = *job;
     let rank = options.lora.map_or(1, usize::from);
     if let Some(adapter) = AdapterReport::of(checkpoint).filter(|_| options.lora.is_some())
@@ -76,8 +138,8 @@ pub fn trainable<'a>(job: &Job<'a>, seed: u64) -> Result<Trainable<'a>> {
         .at(&checkpoint.path)
 }
 
-/// With what its folder is called. Fails if the result could not be written.
-pub fn store(
+/// How the steps are saved, and what the run's folder is called. Fails if the result could not be written.
+fn store(
     job: &Job<'_>,
     model: &Trainable<'_>,
     recipe: &Recipe,
@@ -104,8 +166,7 @@ pub fn store(
     peft.config.insert("lora_dropout".into(), recipe.lora_dropout.into());
     let task = if job.is_t5() { "SEQ_2_SEQ_LM" } else { "CAUSAL_LM" };
     peft.config.insert("task_type".into(), task.into());
-    let overrides = job.overrides.iter().filter(|(field, _)| field != "context");
-    let overrides = Map::from_iter(overrides.map(|(field, value)| (field.clone(), value.as_str().into())));
+    let overrides = Map::from_iter(network_overrides(job).map(|(field, value)| (field.clone(), value.as_str().into())));
     if !overrides.is_empty() {
         peft.config.insert(Adapter::OVERRIDES.into(), overrides.into());
     }

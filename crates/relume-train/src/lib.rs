@@ -11,6 +11,7 @@ mod events;
 mod folder;
 mod framework;
 mod job;
+mod language;
 mod memory;
 mod objective;
 mod optimizer;

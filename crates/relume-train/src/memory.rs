@@ -30,7 +30,7 @@ fn field(file: &str, name: &str) -> Option<u64> {
     kibibytes.parse::<u64>().ok()?.checked_mul(1024)
 }
 
-/// That of a container or a service, beyond which the kernel kills the process.
+/// The memory limit of a container or a service, beyond which the kernel kills the process.
 fn cgroup_limit() -> Option<u64> {
     let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
     let own = Path::new(groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default());

@@ -1,6 +1,5 @@
 //! The f32 masters, end to end in one run of floats, and their way from and to a model's tensors.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use relume_diagnostic::{Diagnostic, Result};
@@ -36,15 +35,10 @@ impl Layout {
         layout
     }
 
-    /// Reads each master from the one of its name in `model`.
+    /// Reads each master from the `model` that this is the layout of.
     pub(crate) fn read(&self, model: &Trainable<'_>, weights: &mut [f32]) -> Result<()> {
-        let key = |master: &Master| (master.name.clone(), master.shape.clone());
-        let mut stored: HashMap<_, _> = model.masters().into_iter().map(|master| (key(&master), master)).collect();
         for (master, range) in &self.masters {
-            let missing =
-                || format!("it has no {} of the shape {:?}, so it is another model", master.name, master.shape);
-            let own = stored.remove(&key(master)).ok_or_else(|| Diagnostic::at(model.path(), missing()))?;
-            let tensor = model.read(&Master { transposed: master.transposed, ..own })?;
+            let tensor = model.read(master)?;
             let out = &mut weights[range.clone()];
             tensor.dtype().decode(tensor.bytes(), out);
             if !is_finite(out) {

@@ -6,7 +6,7 @@ use relume_data::Record;
 use relume_diagnostic::{Diagnostic, Result, message, setting};
 use relume_text::{Message, Tokenizer, enough_for};
 
-use super::unspellable::Loss;
+use super::unspellable::Lost;
 use super::{EncodeChat, GIVEN, Limits, chats};
 
 /// What a file's rows are taken as. A row of messages is a chat whatever the others are.
@@ -28,7 +28,7 @@ pub struct Encoded {
     /// The input and the target of each of its examples, or its part of a running text.
     pub sequences: Vec<Vec<u32>>,
     /// What its input and its target lose.
-    pub losses: [Option<Loss>; 2],
+    pub lost: [Option<Lost>; 2],
     pub is_cut: bool,
     /// What tells it from other rows, where its ids do not: a template may write today's date.
     pub identity: Option<Vec<u32>>,
@@ -99,14 +99,14 @@ impl RowEncoder<'_> {
         Ok(encoded)
     }
 
-    fn bare(&self, text: &str) -> Result<(Vec<u32>, Option<Loss>)> {
+    fn bare(&self, text: &str) -> Result<(Vec<u32>, Option<Lost>)> {
         let ids = self.tokenizer.encode_bare(text)?;
-        let loss = Loss::of(text, self.tokenizer.unspellable(text, &ids));
-        Ok((ids, loss))
+        let lost = Lost::of(text, self.tokenizer.unspellable(text, &ids));
+        Ok((ids, lost))
     }
 
     fn text(&self, text: &str) -> Result<Encoded> {
-        let (ids, loss) = self.bare(text)?;
+        let (ids, lost) = self.bare(text)?;
         let sequences = match (self.task, self.limits) {
             (Task::Documents, Limits::Together { total, .. }) => {
                 let start = self.tokenizer.with_special_tokens(&[]);
@@ -124,7 +124,7 @@ impl RowEncoder<'_> {
         if sequences.is_empty() {
             return Err("it has no tokens".into());
         }
-        Ok(Encoded { sequences, losses: [loss, None], ..Encoded::default() })
+        Ok(Encoded { sequences, lost: [lost, None], ..Encoded::default() })
     }
 
     fn pair(&self, [prompt, target]: [&str; 2]) -> Result<Encoded> {
@@ -150,7 +150,7 @@ impl RowEncoder<'_> {
         let said = |by_model: bool| {
             let own = messages.iter().filter(|message| chats::is_answer(message) == by_model);
             let text = Vec::from_iter(own.map(|message| enough_for(&message.content, 0))).join(" ");
-            if self.tokenizer.may_lose_characters() { self.bare(&text).map(|(_, loss)| loss) } else { Ok(None) }
+            if self.tokenizer.may_lose_characters() { self.bare(&text).map(|(_, lost)| lost) } else { Ok(None) }
         };
         let encoded = self.fitted(chats.examples(messages)?, [said(false)?, said(true)?])?;
         let text = messages.iter().flat_map(|Message { role, content }| role.chars().chain(content.chars()));
@@ -159,7 +159,7 @@ impl RowEncoder<'_> {
     }
 
     /// Cuts examples to the limits.
-    fn fitted(&self, mut pairs: Vec<[Vec<u32>; 2]>, losses: [Option<Loss>; 2]) -> Result<Encoded> {
+    fn fitted(&self, mut pairs: Vec<[Vec<u32>; 2]>, lost: [Option<Lost>; 2]) -> Result<Encoded> {
         if pairs.iter().flatten().any(Vec::is_empty) {
             return Err("its prompt has no tokens".into());
         }
@@ -184,7 +184,7 @@ impl RowEncoder<'_> {
                 }
             }
         }
-        Ok(Encoded { sequences: pairs.into_iter().flatten().collect(), losses, is_cut, identity: None })
+        Ok(Encoded { sequences: pairs.into_iter().flatten().collect(), lost, is_cut, identity: None })
     }
 }
 

@@ -75,7 +75,7 @@ impl Reader<'_> {
                 block = passages(block, &mut line);
             }
             for (record, encoded) in block.iter().zip(encoder.encode_all(&block, self.threads).at(path)?) {
-                unspellable.add_row(record.line, encoded.losses);
+                unspellable.add_row(record.line, encoded.lost);
                 cut += usize::from(encoded.is_cut);
                 for pair in encoded.sequences.chunks_exact(2) {
                     let lengths = limits.by_stack([pair[0].len(), pair[1].len()]);
@@ -153,8 +153,8 @@ impl Reader<'_> {
             return Ok(Limits::Apart(self.lengths));
         }
         let total = input.saturating_add(target).min(context).max(4);
-        let share = input as f64 / (input as f64 + target as f64);
-        Ok(Limits::Together { total, input: ((share * total as f64).round() as usize).clamp(2, total - 2) })
+        let fraction = input as f64 / (input as f64 + target as f64);
+        Ok(Limits::Together { total, input: ((fraction * total as f64).round() as usize).clamp(2, total - 2) })
     }
 
     fn corruption(&self, tokenizer: &Tokenizer, end_token: u32) -> Result<SpanCorruption> {

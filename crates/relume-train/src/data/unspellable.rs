@@ -8,14 +8,14 @@ use relume_text::list_characters;
 
 const SHOWN_LINES: usize = 5;
 
-/// What one text of a row loses.
-pub struct Loss {
+/// The characters that one text of a row loses.
+pub struct Lost {
     characters: BTreeSet<char>,
     /// Whether these are most of the text.
     is_most: bool,
 }
 
-impl Loss {
+impl Lost {
     pub fn of(text: &str, characters: BTreeSet<char>) -> Option<Self> {
         let visible = || text.chars().filter(|c| !c.is_whitespace());
         let is_most = || 2 * visible().filter(|c| characters.contains(c)).count() > visible().count();
@@ -24,7 +24,7 @@ impl Loss {
     }
 }
 
-/// The losses of one column.
+/// What one column loses.
 #[derive(Default)]
 struct Column {
     characters: BTreeSet<char>,
@@ -33,7 +33,7 @@ struct Column {
     ruined_rows: usize,
 }
 
-/// The losses of a file.
+/// What a file loses.
 #[derive(Default)]
 pub struct Unspellable {
     /// Inputs, then targets.
@@ -42,16 +42,15 @@ pub struct Unspellable {
 }
 
 impl Unspellable {
-    pub fn add_row(&mut self, line: usize, [input, target]: [Option<Loss>; 2]) {
+    pub fn add_row(&mut self, line: usize, [input, target]: [Option<Lost>; 2]) {
         self.rows += 1;
         // An input survives the odd emoji. A target does not, as the model learns to write what it is given.
-        let losses = [(input, false), (target, true)];
-        for (column, (loss, is_target)) in self.columns.iter_mut().zip(losses) {
-            let Some(loss) = loss else { continue };
-            column.characters.extend(loss.characters);
+        for (column, (lost, is_target)) in self.columns.iter_mut().zip([(input, false), (target, true)]) {
+            let Some(lost) = lost else { continue };
+            column.characters.extend(lost.characters);
             column.first_lines.extend((column.rows < SHOWN_LINES).then(|| line.to_string()));
             column.rows += 1;
-            column.ruined_rows += usize::from(is_target || loss.is_most);
+            column.ruined_rows += usize::from(is_target || lost.is_most);
         }
     }
 

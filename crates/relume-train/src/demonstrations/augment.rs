@@ -15,7 +15,7 @@ pub struct Augmentation {
     hue: f32,
 }
 
-/// Two neighbours, and the share of the second.
+/// Two neighbours, and the weight of the second.
 #[derive(Clone, Copy)]
 struct Tap(usize, usize, f32);
 
@@ -23,8 +23,8 @@ impl Augmentation {
     pub fn draw(random: &mut Random, [height, width]: [usize; 2], crops: bool) -> Self {
         let mut uniform = |low: f32, high: f32| low + (high - low) * unit(random) as f32;
         let (area, ratio) = (uniform(0.8, 1.0), uniform(0.9f32.ln(), 1.1f32.ln()).exp());
-        let mut taps = |size: usize, share: f32| {
-            let side = if crops { share.sqrt().min(1.0) } else { 1.0 };
+        let mut taps = |size: usize, area: f32| {
+            let side = if crops { area.sqrt().min(1.0) } else { 1.0 };
             let start = uniform(0.0, 1.0 - side) * (size - 1) as f32;
             let tap =
                 |place: f32| Tap((place as usize).min(size - 1), (place as usize + 1).min(size - 1), place.fract());
@@ -62,15 +62,15 @@ impl Augmentation {
     fn crop(&self, rgb: &[u8]) -> [Vec<f32>; 3] {
         let width = self.columns.len();
         let (mut planes, mut line) = ([(); 3].map(|()| vec![0.0; rgb.len() / 3]), vec![0.0; 3 * width]);
-        for (row, &Tap(above, below, share)) in self.rows.iter().enumerate() {
+        for (row, &Tap(above, below, weight)) in self.rows.iter().enumerate() {
             let [above, below] = [above, below].map(|row| &rgb[3 * width * row..][..3 * width]);
             for ((value, &above), &below) in line.iter_mut().zip(above).zip(below) {
-                *value = (f32::from(above) + (f32::from(below) - f32::from(above)) * share) * (1.0 / 255.0);
+                *value = (f32::from(above) + (f32::from(below) - f32::from(above)) * weight) * (1.0 / 255.0);
             }
             for (channel, plane) in planes.iter_mut().enumerate() {
-                for (value, &Tap(left, right, share)) in plane[width * row..].iter_mut().zip(&self.columns) {
+                for (value, &Tap(left, right, weight)) in plane[width * row..].iter_mut().zip(&self.columns) {
                     let (left, right) = (line[3 * left + channel], line[3 * right + channel]);
-                    *value = left + (right - left) * share;
+                    *value = left + (right - left) * weight;
                 }
             }
         }

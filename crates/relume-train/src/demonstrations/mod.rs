@@ -9,7 +9,7 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
-pub use relume_data::{CameraKey, Demonstrations, Keys, Normalization, is_dataset};
+use relume_data::{Demonstrations, Normalization};
 use relume_diagnostic::{Diagnostic, Result, message, setting};
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +18,7 @@ use self::frames::FrameCache;
 use self::order::Order;
 use crate::random::{Purpose, Random};
 
-/// The bytes of resized frames that are shuffled together.
+/// The bytes of resized frames that are shuffled together. Their file grows to at most twice that.
 const SHUFFLED_BYTES: u64 = 4 << 30;
 
 /// What tells a policy its task.
@@ -126,16 +126,11 @@ pub struct Windows {
 impl Windows {
     /// Resized frames are kept in an unnamed file in `scratch`.
     pub fn new(data: Arc<Demonstrations>, sampling: Sampling, scratch: &Path) -> Result<Self> {
-        Self::with_buffer(data, sampling, scratch, SHUFFLED_BYTES)
-    }
-
-    /// Shuffles frames among as many episodes as fill `bytes`. The file grows to at most twice that.
-    pub fn with_buffer(data: Arc<Demonstrations>, sampling: Sampling, scratch: &Path, bytes: u64) -> Result<Self> {
         if data.training_episodes().is_empty() {
             let remedy = message!("give a smaller {}", setting("held_out"));
             return Err(Diagnostic::at(data.dataset().path(), "no episode is left to learn from").remedy(remedy));
         }
-        Self::open(data.clone(), data, sampling, scratch, bytes)
+        Self::open(data.clone(), data, sampling, scratch)
     }
 
     /// Only for [`held_out`](Self::held_out), and in the `units` of the dataset that is learned.
@@ -145,29 +140,23 @@ impl Windows {
         sampling: Sampling,
         scratch: &Path,
     ) -> Result<Self> {
-        Self::open(data, units, sampling, scratch, SHUFFLED_BYTES)
+        Self::open(data, units, sampling, scratch)
     }
 
-    fn open(
-        data: Arc<Demonstrations>,
-        units: Arc<Demonstrations>,
-        sampling: Sampling,
-        scratch: &Path,
-        bytes: u64,
-    ) -> Result<Self> {
-        let frames = FrameCache::new(data.clone(), &sampling.cameras, scratch, 2 * bytes)?;
+    fn open(data: Arc<Demonstrations>, units: Arc<Demonstrations>, sampling: Sampling, scratch: &Path) -> Result<Self> {
+        let frames = FrameCache::new(data.clone(), &sampling.cameras, scratch, 2 * SHUFFLED_BYTES)?;
         let lengths = data.training_episodes().iter().map(|&episode| (episode, data.length(episode))).collect();
-        let order = Order::new(lengths, (bytes / frames.frame_bytes().max(1)) as usize, sampling.seed);
+        let order = Order::new(lengths, (SHUFFLED_BYTES / frames.frame_bytes().max(1)) as usize, sampling.seed);
         frames.preload(&[data.training_episodes(), data.held_out_episodes()].concat())?;
         Ok(Self { data, units, sampling, order, frames })
     }
 
-    /// What they are of.
+    /// The dataset.
     pub fn data(&self) -> &Demonstrations {
         &self.data
     }
 
-    /// How they are made.
+    /// How its examples are made.
     pub fn sampling(&self) -> &Sampling {
         &self.sampling
     }

@@ -24,7 +24,7 @@ pub struct Cloning {
     pub training: Source,
     /// Without it, the training data's own held-out episodes are scored.
     pub evaluation: Option<Source>,
-    /// With their fingerprint.
+    /// The examples that an evaluation scores, and their fingerprint.
     pub held_out: Option<(Vec<Id>, String)>,
     pub taken: u64,
 }
@@ -32,7 +32,7 @@ pub struct Cloning {
 pub struct Passes {
     pub model: Arc<FineTune>,
     pub language: LanguageEncoder,
-    /// The most examples in one.
+    /// The most examples in one pass.
     pub examples: usize,
     /// Whether the trunk gives an example the same outputs every time, so that it has to run only once.
     pub is_trunk_fixed: bool,
@@ -63,7 +63,7 @@ impl Source {
         Self { examples, outputs: HashMap::new(), bytes: 0 }
     }
 
-    /// With how many of their numbers count. `draws` gives each its own noise.
+    /// Labels the examples, and counts the numbers that have a loss. `draws` gives each its own noise.
     fn choose(&self, ids: &[Id], draws: Random) -> (Vec<Chosen>, usize) {
         let choose =
             |(key, &id): (u64, &Id)| Chosen { key, id, labels: self.examples.labels(id, draws.fork(key).bits()) };
@@ -74,7 +74,7 @@ impl Source {
 }
 
 impl Passes {
-    /// The share that the `chosen` have in the loss of a batch with so many `labelled` numbers.
+    /// What the `chosen` add to the loss of a batch with so many `labelled` numbers.
     fn loss(
         &mut self,
         trainer: &mut Trainer,

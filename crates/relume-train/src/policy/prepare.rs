@@ -64,7 +64,7 @@ pub fn prepare(job: &Job<'_>, saved: Option<Saved>, scratch: &Path, cpu: Cpu) ->
 
     let tokens = job.options.microbatch_tokens.map_or(state.trainer.microbatch_tokens, NonZeroUsize::get);
     let most = batch_size.div_ceil(job.options.share.workers);
-    let pass = Pass::plan(&model, &settings, &state.trainer, is_trunk_fixed, [tokens, most])?;
+    let pass = Pass::plan(&model, &settings, &state.trainer, is_trunk_fixed, tokens, most)?;
     // A window comes again with every goal that it can have.
     let has_goals = own.modality.is_some_and(|modality| modality != Modality::Language);
     let drawn = usize::try_from(state.recipe.last_step.saturating_mul(batch_size as u64)).unwrap_or(usize::MAX);
@@ -194,13 +194,14 @@ struct Pass {
 }
 
 impl Pass {
-    /// Of at most so many `tokens` and at `most` so many examples, but of one at least.
+    /// It has at least one example, and otherwise no more than `most_tokens` or `most_examples`.
     fn plan(
         model: &FineTune,
         settings: &Settings,
         trainer: &Trainer,
         is_trunk_fixed: bool,
-        [tokens, most]: [usize; 2],
+        most_tokens: usize,
+        most_examples: usize,
     ) -> Result<Self> {
         let (inputs, labels) = model.blank();
         let trunk = |g: &mut dyn Graph, count: usize| {
@@ -214,9 +215,9 @@ impl Pass {
             Ok(tokens)
         })?;
         let (read, width) = (counts.iter().sum::<usize>(), model.width());
-        let examples = (tokens / if is_trunk_fixed { read } else { model.tokens() }).clamp(1, most);
+        let examples = (most_tokens / if is_trunk_fixed { read } else { model.tokens() }).clamp(1, most_examples);
         let pictures = if is_trunk_fixed { 0 } else { examples.saturating_mul(input_bytes(&inputs)) };
-        // Noting a pass takes the memory of its pictures as floats.
+        // Recording a pass takes the memory of its pictures as floats.
         memory::peak_with(pictures.saturating_mul(size_of::<f32>()) as u64, smaller_passes())?;
         let bytes = trainer.pass_bytes(|g| {
             let readouts = match is_trunk_fixed {
@@ -232,7 +233,7 @@ impl Pass {
     }
 }
 
-/// With as many again for the goals.
+/// The bytes of an example's frames, and as many again for its goals.
 fn input_bytes(inputs: &Inputs) -> usize {
     2 * inputs.frames.iter().flat_map(|frame| frame.inputs.values()).map(|array| array.elements()).sum::<usize>()
 }
@@ -241,7 +242,7 @@ fn smaller_passes() -> Message {
     message!("lower {} or {}", setting("microbatch_tokens"), setting("image_sizes"))
 }
 
-/// That of the process, unless it cannot be had. The passes take so many bytes.
+/// The process's peak memory, if the `passes` take so many bytes. Fails if the machine lacks that much.
 fn peak(model: &FineTune, state: &TrainState, passes: usize, instructions: usize) -> Result<u64> {
     let (TrainState { trainer, optimizer, .. }, [encoder, encoded]) = (state, model.language_bytes());
     let weights = trainer.frozen_bytes + 2 * trainer.layout.len * size_of::<f32>() + optimizer.bytes();

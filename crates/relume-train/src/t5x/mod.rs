@@ -4,6 +4,7 @@ mod arrays;
 mod bindings;
 mod export;
 mod import;
+mod prepare;
 mod settings;
 
 use std::path::Path;
@@ -15,14 +16,14 @@ use relume_models::Recognised;
 use relume_models::export::Parameters;
 use relume_models::training::Trainable;
 
-pub use self::arrays::{Arrays, factoring};
+pub use self::arrays::Arrays;
 pub use self::bindings::Bindings;
-pub use self::settings::Settings;
+pub use self::prepare::{layout, prepare};
 use crate::folder::another_out;
 use crate::job::Job;
 
 /// The model in T5X's layout. An error says why a T5X folder cannot describe it.
-pub fn trainable<'a>(
+fn trainable<'a>(
     recognised: &Recognised,
     checkpoint: &'a Checkpoint,
     pieces: Option<(&str, usize)>,
@@ -32,7 +33,7 @@ pub fn trainable<'a>(
 }
 
 /// Opens a saved step. Refuses a `model` whose network or count of sentinels is not its, as an override can make it.
-pub fn open_step(job: &Job<'_>, step: &Path, model: &Trainable<'_>) -> Result<(Checkpoint, Recognised)> {
+fn open_step(job: &Job<'_>, step: &Path, model: &Trainable<'_>) -> Result<(Checkpoint, Recognised)> {
     let extra_ids = job.tokenizer_files.extra_ids;
     let mut checkpoint = relume_formats::open(step, &OpenOptions { format: Some(Format::T5x), ..Default::default() })?;
     let recognised = relume_models::recognise(&mut checkpoint, &[]);

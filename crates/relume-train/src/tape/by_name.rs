@@ -6,8 +6,9 @@ use relume_compute::{Activation, Convolution, Linear, Mask, Norm, Part};
 use relume_models::ParameterStore;
 use relume_models::graph::{AttentionMask, Graph, NormedConvolution};
 
+use super::backend::Tape;
 use super::graph::{Attention, GroupNorm, Node, Operation, Rows, Value};
-use super::record::{Recording, Tape};
+use super::record::Recording;
 use super::store::Vector;
 use crate::random::Random;
 
@@ -16,12 +17,13 @@ pub struct ByName<'a> {
     recording: Recording,
     /// The stream of the step's dropout.
     random: Random,
-    masks: u64,
+    /// The sites of dropout so far.
+    sites: u64,
 }
 
 impl<'a> ByName<'a> {
     pub fn new(tape: &'a Tape, random: Random) -> Self {
-        Self { tape, recording: Recording::default(), random, masks: 0 }
+        Self { tape, recording: Recording::default(), random, sites: 0 }
     }
 
     /// The graph that leads to `output`.
@@ -61,8 +63,7 @@ impl<'a> ByName<'a> {
 
 impl Graph for ByName<'_> {
     fn constant(&mut self, values: Vec<f32>, width: usize) -> Value {
-        let shape = [values.len() / width, width];
-        self.recording.source(Operation::Constant(values), Vec::new(), shape, Rows::Constant)
+        self.recording.constant(values, width)
     }
 
     fn look_up(&mut self, table: &str, ids: Vec<u32>) -> Value {
@@ -107,9 +108,9 @@ impl Graph for ByName<'_> {
         if rate == 0.0 {
             return x;
         }
-        self.masks += 1;
+        self.sites += 1;
         let streams = keys.iter().map(|&key| self.random.fork(key)).collect();
-        self.recording.map(Operation::Drop { rate, streams, site: self.masks }, vec![x])
+        self.recording.map(Operation::Drop { rate, streams, site: self.sites }, vec![x])
     }
 
     fn linear(&mut self, layers: &[&str], x: Value) -> Value {

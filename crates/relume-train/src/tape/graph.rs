@@ -166,7 +166,7 @@ impl Term {
 }
 
 impl Node {
-    /// The inputs whose values the way back reads.
+    /// The inputs whose values the backward pass reads.
     pub fn saved(&self) -> Vec<Value> {
         use Operation::*;
         match &self.operation {

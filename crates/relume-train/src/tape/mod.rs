@@ -2,25 +2,29 @@
 //!
 //! | module | its job |
 //! |---|---|
-//! | `record` | a backend that computes nothing, and notes each operation in a `graph` |
-//! | `by_name` | notes the same for a policy's loss, which is written as a [`Graph`](relume_models::graph::Graph) |
+//! | `backend` | a backend that computes nothing, and has `record` add each operation to a `graph` |
+//! | `by_name` | records the same for a policy's loss, which is written as a [`Graph`](relume_models::graph::Graph) |
 //! | `plan` | the order of a graph's forward and backward steps, within a budget of memory |
 //! | `machine` | carries a plan out, with `forward` and `backward` |
-//! | `trainer` | cuts a batch into passes, and sums what they found |
-//! | `objective` | one pass over a policy's loss |
+//! | `trainer` | owns the weights, the gradients and the buffers |
+//! | `sequences` | cuts a language model's batch into passes, and sums their metrics |
+//! | `policy` | one pass over a policy's loss |
 
+mod backend;
 mod backward;
 mod by_name;
 mod dropout;
 mod forward;
 mod graph;
 mod machine;
-mod objective;
 mod plan;
+mod policy;
 mod record;
+mod sequences;
 mod store;
 mod trainer;
 
-pub use self::objective::Direction;
-pub use self::trainer::{IGNORED, Memory, Metrics, Pass, Sequence, Trainer};
+pub use self::policy::Direction;
+pub use self::sequences::{IGNORED, Memory, Metrics, Pass, Sequence};
+pub use self::trainer::Trainer;
 pub use crate::parameters::Layout;

@@ -1,8 +1,8 @@
 //! The steps of a pass, and when each value is let go.
 //!
-//! Everything that the way back reads is kept, if that fits the budget. If not, what one sweep can work out again is
-//! dropped, and then all but the residual stream, from the first layer on until the rest fits. A dropped value is
-//! recomputed when the way back first asks for it. That gives the same bits.
+//! Activation checkpointing: all that the backward pass reads is kept, if that fits the budget. If not, what is cheap to
+//! recompute is dropped, and then all but the residual stream, from the first layer on until the rest fits. A dropped
+//! value is recomputed when the backward pass first asks for it. That gives the same bits.
 
 use std::collections::HashMap;
 
@@ -60,7 +60,7 @@ impl Plan {
             if node.needs_gradient {
                 if node.rows == Rows::Labelled { head.push(value) } else { body.push(value) }
             }
-            // The way back through the head follows each loss at once, so that logits never pile up.
+            // The backward pass through the head follows each loss at once, so that logits never pile up.
             if matches!(node.operation, Operation::Loss) {
                 steps.extend(head.drain(..).rev().map(Step::Backward));
             }

@@ -25,7 +25,7 @@ pub enum Direction {
 }
 
 impl Trainer {
-    /// The value of the loss that `write` notes.
+    /// The value of the loss that `write` records.
     pub fn loss(&mut self, direction: Direction, write: impl FnOnce(&mut dyn Graph) -> Result<Loss>) -> Result<f64> {
         let mut graph = self.graph(direction);
         let (loss, mut sum) = (write(&mut graph)?, 0.0);
@@ -34,7 +34,7 @@ impl Trainer {
         Ok(sum)
     }
 
-    /// The values of what `write` notes, and whatever else it gives.
+    /// The values of what `write` records, and whatever else it gives.
     pub fn values<T>(&mut self, write: impl FnOnce(&mut dyn Graph) -> Result<(Value, T)>) -> Result<(Vec<f32>, T)> {
         let mut graph = self.graph(Direction::Forward);
         let ((output, more), mut values) = (write(&mut graph)?, Vec::new());
@@ -43,7 +43,7 @@ impl Trainer {
         Ok((values, more))
     }
 
-    /// The bytes of a pass over what `write` notes, with its gradients. It needs no weights.
+    /// The bytes of a pass over what `write` records, with its gradients. It needs no weights.
     pub fn pass_bytes(&self, write: impl FnOnce(&mut dyn Graph) -> Result<Value>) -> Result<usize> {
         let mut graph = self.graph(Direction::Forward);
         let output = write(&mut graph)?;
