@@ -78,10 +78,17 @@ pub struct Entry {
 pub struct Outcome {
     /// `None` if the client left before it had one.
     pub status: Option<StatusCode>,
-    /// The tokens of the prompts, those of them that were cached, and those of the answers.
-    pub tokens: Option<[usize; 3]>,
+    pub tokens: Option<Tokens>,
     /// How a generation ended, as `relume_answers_total` has it.
     pub end: Option<&'static str>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Tokens {
+    pub prompt: usize,
+    /// Those of the prompts that came from the prefix cache.
+    pub cached: usize,
+    pub generated: usize,
 }
 
 impl Entry {
@@ -96,9 +103,9 @@ impl Drop for Entry {
         // 499 is nginx's code for a client that has gone.
         let (status, seconds) = (status.map_or(499, |status| status.as_u16()), self.since.elapsed().as_secs_f64());
         let mut line = format!("{:.3} {} {status} {seconds:.3}s", jiff::Timestamp::now(), self.request);
-        line.extend(
-            tokens.map(|[prompt, cached, generated]| format!(" prompt={prompt} cached={cached} generated={generated}")),
-        );
+        line.extend(tokens.map(|Tokens { prompt, cached, generated }| {
+            format!(" prompt={prompt} cached={cached} generated={generated}")
+        }));
         line.extend(end.map(|end| format!(" end={end}")));
         self.log.send(Item::Line(line));
     }

@@ -21,7 +21,8 @@ pub fn json_reply(body: &Value) -> Response {
 }
 
 pub fn router(shared: &Arc<Shared>, served: Served) -> io::Result<Router> {
-    let (health, healthz) = (check_health(&served), check_health(&served));
+    let health = check_health(&served);
+    let healthz = health.clone();
     let (own, abilities) = match served {
         Served::Language(model) => openai::routes(shared.clone(), model)?,
         Served::Policy(policy, options) => policy::routes(shared.clone(), policy, options)?,

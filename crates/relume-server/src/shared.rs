@@ -150,7 +150,7 @@ impl Shared {
         Ok((Permit { since, ..self.admit()? }, body))
     }
 
-    pub fn too_large(&self) -> Failure {
+    fn too_large(&self) -> Failure {
         let most = self.max_body;
         let message = message!("the request has more than {most} bytes; send less, or raise {}", setting("max_body"));
         Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message)

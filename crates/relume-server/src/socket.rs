@@ -11,8 +11,10 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, Sleep, sleep};
 
 /// Closing with bytes unread resets a connection, and the client may then miss why it was refused. So what still comes
-/// is dropped, until so long a silence, and for so long in all.
-const LINGER: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(5));
+/// is dropped, until so long a silence.
+const LINGER_SILENCE: Duration = Duration::from_millis(200);
+/// A client that never falls silent is cut off after so long.
+const LINGER_LIMIT: Duration = Duration::from_secs(5);
 
 pub struct Socket {
     stream: TcpStream,
@@ -59,14 +61,15 @@ impl AsyncWrite for Socket {
         if linger.is_none() {
             ready!(Pin::new(&mut *stream).poll_shutdown(context))?;
         }
-        let (silence, end) = linger.get_or_insert_with(|| (Box::pin(sleep(LINGER.0)), Instant::now() + LINGER.1));
+        let (silence, end) =
+            linger.get_or_insert_with(|| (Box::pin(sleep(LINGER_SILENCE)), Instant::now() + LINGER_LIMIT));
         let mut bytes = [0; 16 << 10];
         loop {
             let mut dropped = ReadBuf::new(&mut bytes);
             match Pin::new(&mut *stream).poll_read(context, &mut dropped) {
                 Poll::Pending => return silence.as_mut().poll(context).map(Ok),
                 Poll::Ready(Ok(())) if !dropped.filled().is_empty() && Instant::now() < *end => {
-                    silence.as_mut().reset(Instant::now() + LINGER.0);
+                    silence.as_mut().reset(Instant::now() + LINGER_SILENCE);
                 }
                 Poll::Ready(_) => return Poll::Ready(Ok(())),
             }

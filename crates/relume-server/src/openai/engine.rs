@@ -7,46 +7,16 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::{Arc, Weak, mpsc};
 
-use relume::{
-    Completion, FinishReason, GenerateOptions, Hypothesis, Logprob, Model, Progress, Scheduler, Ticket, Workload,
-};
+use relume::{Completion, GenerateOptions, Model, Progress, Scheduler, Ticket, Workload};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 
+use super::delta::{ChoiceDelta, End, finish_reason};
 use super::request::Generation;
 use super::scope::Scope;
 use crate::failure::{Failure, Result};
 use crate::metrics::Metrics;
 use crate::shared::{Permit, Shared};
-
-/// Some of one choice, or all of it if the reply is not streamed.
-#[derive(Default)]
-pub struct ChoiceDelta {
-    pub index: usize,
-    pub text: String,
-    pub reasoning: Option<String>,
-    pub calls: Vec<CallDelta>,
-    /// The tokens that it adds.
-    pub tokens: usize,
-    pub logprobs: Vec<Logprob>,
-    pub prompt_logprobs: Vec<Logprob>,
-    pub end: Option<End>,
-}
-
-/// Some of a tool call. Its first part has the name.
-pub struct CallDelta {
-    pub index: usize,
-    pub name: Option<String>,
-    pub arguments: String,
-}
-
-#[derive(Clone, Copy)]
-pub struct End {
-    pub reason: FinishReason,
-    pub cached_tokens: usize,
-    /// How many of the request's choices this settles. A search may find fewer answers than were asked for.
-    pub choices: usize,
-}
 
 /// Dropping it cancels the request.
 pub struct ChoiceDeltas(UnboundedReceiver<Result<ChoiceDelta>>);
@@ -72,7 +42,7 @@ struct Client {
     is_streamed: bool,
     /// The choices that one answer of the scheduler's holds.
     n_best: usize,
-    parts: UnboundedSender<Result<ChoiceDelta>>,
+    deltas: UnboundedSender<Result<ChoiceDelta>>,
 }
 
 /// An answer in the scheduler.
@@ -104,10 +74,10 @@ impl Engine {
         prompts: Vec<Vec<u32>>,
         asked: &Generation,
     ) -> Result<ChoiceDeltas> {
-        let ((parts, receiver), (accepted, admission)) = (unbounded_channel(), oneshot::channel());
+        let ((deltas, receiver), (accepted, admission)) = (unbounded_channel(), oneshot::channel());
         let n_best = asked.options.n_best;
         // A search has nothing to tell until it ends.
-        let client = Client { permit, scope, is_streamed: asked.stream && n_best == 1, n_best, parts };
+        let client = Client { permit, scope, is_streamed: asked.stream && n_best == 1, n_best, deltas };
         let n = NonZeroUsize::new(asked.n / n_best).unwrap_or(NonZeroUsize::MIN);
         let job = Job { client, prompts, n, options: asked.options.clone(), accepted };
         self.0.send(job).map_err(|_| Failure::internal())?;
@@ -196,11 +166,11 @@ impl Client {
     /// Whether its request may go on. If not, the client is told why, and one answer is counted as ended.
     fn is_alive(&self, shared: &Shared) -> bool {
         let end = match shared.check_time(self.permit.since) {
-            _ if self.parts.is_closed() => "abandoned",
+            _ if self.deltas.is_closed() => "abandoned",
             Ok(()) => return true,
             Err(failure) => {
                 let end = failure.end();
-                let _ = self.parts.send(Err(failure));
+                let _ = self.deltas.send(Err(failure));
                 end
             }
         };
@@ -223,22 +193,7 @@ impl Choice {
                     metrics.first_token.observe(self.client.permit.since.elapsed().as_secs_f64());
                 }
                 if self.client.is_streamed {
-                    let (logprobs, prompt_logprobs) = (delta.logprobs.to_vec(), delta.prompt_logprobs.to_vec());
-                    let part = ChoiceDelta {
-                        index: self.index,
-                        text: delta.text.into(),
-                        reasoning: (!delta.reasoning.is_empty()).then(|| delta.reasoning.into()),
-                        calls: Vec::from_iter(delta.tool_calls.iter().map(|call| CallDelta {
-                            index: call.index,
-                            name: call.name.clone(),
-                            arguments: call.arguments.clone(),
-                        })),
-                        tokens: delta.tokens.len(),
-                        logprobs,
-                        prompt_logprobs,
-                        end: None,
-                    };
-                    let _ = self.client.parts.send(Ok(part));
+                    let _ = self.client.deltas.send(Ok(ChoiceDelta::streamed(self.index, delta)));
                 }
             }
             _ => {}
@@ -251,49 +206,17 @@ impl Choice {
         metrics.answers.with_label_values(&[end]).inc();
         metrics.answer.observe(client.permit.since.elapsed().as_secs_f64());
         // The permit is free before the client can ask again.
-        let (parts, is_streamed, n_best) = (client.parts.clone(), client.is_streamed, client.n_best);
+        let (deltas, is_streamed, n_best) = (client.deltas.clone(), client.is_streamed, client.n_best);
         drop(client);
-        let mut completion = match completion {
-            Ok(completion) => completion,
-            Err(error) => return drop(parts.send(Err(error.into()))),
+        let choices = match completion {
+            Ok(completion) if is_streamed => vec![(ChoiceDelta::default(), completion.finish_reason)],
+            Ok(completion) => ChoiceDelta::whole(completion),
+            Err(error) => return drop(deltas.send(Err(error.into()))),
         };
-        let end = |reason, choices| Some(End { reason, cached_tokens, choices });
-        let beams = std::mem::take(&mut completion.beams);
-        let Completion { tokens, text, reasoning, tool_calls, finish_reason, logprobs, prompt_logprobs, .. } =
-            completion;
-        let whole = |tokens: Vec<u32>, text: Option<String>, reasoning, calls: Vec<relume::ToolCall>, logprobs| {
-            let call = |(index, call): (usize, relume::ToolCall)| CallDelta {
-                index,
-                name: Some(call.name),
-                arguments: call.arguments,
-            };
-            let (calls, text, prompt_logprobs) =
-                (calls.into_iter().enumerate().map(call).collect(), text.unwrap_or_default(), prompt_logprobs.clone());
-            ChoiceDelta { index, text, reasoning, calls, tokens: tokens.len(), logprobs, prompt_logprobs, end: None }
-        };
-        if beams.is_empty() {
-            let part =
-                if is_streamed { ChoiceDelta::default() } else { whole(tokens, text, reasoning, tool_calls, logprobs) };
-            let _ = parts.send(Ok(ChoiceDelta { index, end: end(finish_reason, 1), ..part }));
+        let found = choices.len();
+        for (rank, (choice, reason)) in choices.into_iter().enumerate() {
+            let end = End { reason, cached_tokens, choices: if rank + 1 == found { n_best - rank } else { 1 } };
+            let _ = deltas.send(Ok(ChoiceDelta { index: index + rank, end: Some(end), ..choice }));
         }
-        let found = beams.len();
-        for (rank, Hypothesis { tokens, text, reasoning, tool_calls, finish_reason, logprobs, .. }) in
-            beams.into_iter().enumerate()
-        {
-            let end = end(finish_reason, if rank + 1 == found { n_best - rank } else { 1 });
-            let _ = parts.send(Ok(ChoiceDelta {
-                index: index + rank,
-                end,
-                ..whole(tokens, text, reasoning, tool_calls, logprobs)
-            }));
-        }
-    }
-}
-
-pub fn finish_reason(reason: FinishReason) -> &'static str {
-    match reason {
-        FinishReason::Stop => "stop",
-        FinishReason::ToolCalls => "tool_calls",
-        _ => "length",
     }
 }

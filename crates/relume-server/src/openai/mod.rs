@@ -1,6 +1,7 @@
 //! OpenAI's routes, for a language model.
 
 mod chat;
+mod delta;
 mod embed;
 mod engine;
 mod logprobs;
@@ -143,18 +144,18 @@ async fn generate(
     })
     .await?;
     let scope = Scope::of(&language.shared.options, &connection, &headers, &asked);
-    let mut parts = engine.submit(permit.clone(), scope, prompts.clone(), &asked).await?;
+    let mut deltas = engine.submit(permit.clone(), scope, prompts.clone(), &asked).await?;
     let is_streamed = asked.stream;
     let mut reply = Reply::new(&language.model, &language.shared.options.name, asked, prompts, entry);
     if is_streamed {
-        return Ok(events(reply, parts));
+        return Ok(events(reply, deltas));
     }
     let mut choices = Vec::new();
     while !reply.is_whole() {
-        choices.push(parts.next().await.inspect_err(|failure| reply.fail(failure))?);
+        choices.push(deltas.next().await.inspect_err(|failure| reply.fail(failure))?);
         reply.count(choices.last().expect("it was just pushed"));
     }
-    choices.sort_by_key(|part| part.index);
+    choices.sort_by_key(|delta| delta.index);
     blocking(move || {
         let _permit = permit;
         Ok(json_reply(&reply.whole(&choices)))
@@ -163,20 +164,20 @@ async fn generate(
 }
 
 /// The status has been sent, so a failure is the last event.
-fn events(reply: Reply, parts: ChoiceDeltas) -> Response {
-    let batches = stream::unfold(Some((reply, parts)), async |open| {
-        let (mut reply, mut parts) = open?;
-        let part = match parts.next().await {
-            Ok(part) => part,
+fn events(reply: Reply, deltas: ChoiceDeltas) -> Response {
+    let batches = stream::unfold(Some((reply, deltas)), async |open| {
+        let (mut reply, mut deltas) = open?;
+        let delta = match deltas.next().await {
+            Ok(delta) => delta,
             Err(failure) => {
                 reply.fail(&failure);
                 return Some((vec![failure.for_openai().to_string()], None));
             }
         };
-        reply.count(&part);
-        let mut lines: Vec<_> = reply.chunks(&part).iter().map(Value::to_string).collect();
+        reply.count(&delta);
+        let mut lines: Vec<_> = reply.chunks(&delta).iter().map(Value::to_string).collect();
         lines.extend(reply.is_whole().then(|| "[DONE]".to_owned()));
-        Some((lines, (!reply.is_whole()).then_some((reply, parts))))
+        Some((lines, (!reply.is_whole()).then_some((reply, deltas))))
     });
     let events = batches.flat_map(stream::iter).map(|line| Ok::<_, Infallible>(Event::default().data(line)));
     Sse::new(events).keep_alive(KeepAlive::default()).into_response()

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use relume::Model;
 use serde_json::{Value, json};
 
-use super::engine::{CallDelta, ChoiceDelta, finish_reason};
+use super::delta::{CallDelta, ChoiceDelta, finish_reason};
 use super::logprobs;
 use super::request::{Generation, Prompt};
 use crate::failure::Failure;
-use crate::log::Entry;
+use crate::log::{Entry, Tokens};
 use crate::shared::{random, unix_time};
 
 pub struct Reply {
@@ -51,13 +51,13 @@ impl Reply {
         }
     }
 
-    pub fn count(&mut self, part: &ChoiceDelta) {
-        self.completion_tokens += if self.asked.is_echo_only { 0 } else { part.tokens };
-        let Some(end) = part.end else { return };
+    pub fn count(&mut self, delta: &ChoiceDelta) {
+        self.completion_tokens += if self.asked.is_echo_only { 0 } else { delta.tokens };
+        let Some(end) = delta.end else { return };
         self.ended += end.choices;
         self.end = if self.end == "length" { self.end } else { finish_reason(end.reason) };
         // A prompt counts once, however many answers it has.
-        self.cached_tokens += if part.index.is_multiple_of(self.asked.n) { end.cached_tokens } else { 0 };
+        self.cached_tokens += if delta.index.is_multiple_of(self.asked.n) { end.cached_tokens } else { 0 };
     }
 
     /// Notes why it will never be whole.
@@ -69,19 +69,19 @@ impl Reply {
         self.ended == self.offsets.len()
     }
 
-    pub fn whole(&mut self, parts: &[ChoiceDelta]) -> Value {
-        let choices = parts.iter().map(|part| self.choice(part)).collect();
+    pub fn whole(&mut self, deltas: &[ChoiceDelta]) -> Value {
+        let choices = deltas.iter().map(|delta| self.choice(delta)).collect();
         self.object(choices, Some(self.usage()))
     }
 
     /// The chunk of a delta, if it has anything to tell, and after the last, that of the usage.
-    pub fn chunks(&mut self, part: &ChoiceDelta) -> Vec<Value> {
-        let is_silent = part.text.is_empty()
-            && part.reasoning.is_none()
-            && part.calls.is_empty()
-            && part.logprobs.is_empty()
-            && part.end.is_none();
-        let choice = (!is_silent || self.offsets[part.index].is_none()).then(|| self.choice(part));
+    pub fn chunks(&mut self, delta: &ChoiceDelta) -> Vec<Value> {
+        let is_silent = delta.text.is_empty()
+            && delta.reasoning.is_none()
+            && delta.calls.is_empty()
+            && delta.logprobs.is_empty()
+            && delta.end.is_none();
+        let choice = (!is_silent || self.offsets[delta.index].is_none()).then(|| self.choice(delta));
         let include_usage = self.asked.include_usage;
         let chunk = choice.map(|choice| self.object(vec![choice], include_usage.then_some(Value::Null)));
         let usage = (include_usage && self.is_whole()).then(|| self.object(Vec::new(), Some(self.usage())));
@@ -105,57 +105,68 @@ impl Reply {
         })
     }
 
-    fn choice(&mut self, part: &ChoiceDelta) -> Value {
-        let Self { model, asked, prompts, offsets, .. } = self;
-        let (is_first, offset) = (offsets[part.index].is_none(), offsets[part.index].get_or_insert(0));
-        let reason = part.end.map(|end| if asked.is_echo_only { "length" } else { finish_reason(end.reason) });
-        let mut choice = json!({ "index": part.index, "logprobs": null, "finish_reason": reason });
-        if asked.options.chat {
-            let message = &mut choice[if asked.stream { "delta" } else { "message" }];
-            *message = match &*part.text {
-                text if is_first => json!({ "role": "assistant", "content": text }),
-                "" => json!({}),
-                text => json!({ "content": text }),
-            };
-            if let Some(reasoning) = &part.reasoning {
-                message["reasoning_content"] = reasoning.as_str().into();
+    fn choice(&mut self, delta: &ChoiceDelta) -> Value {
+        let is_first = self.offsets[delta.index].is_none();
+        let mut offset = self.offsets[delta.index].unwrap_or(0);
+        let reason = delta.end.map(|end| if self.asked.is_echo_only { "length" } else { finish_reason(end.reason) });
+        let mut choice = json!({ "index": delta.index, "logprobs": null, "finish_reason": reason });
+        let has_logprobs = self.asked.options.logprobs.is_some();
+        if self.asked.options.chat {
+            choice[if self.asked.stream { "delta" } else { "message" }] = message(delta, is_first, self.asked.stream);
+            if has_logprobs {
+                choice["logprobs"] = logprobs::for_chat(&self.model, &delta.logprobs, &delta.text, &mut offset);
             }
-            if !part.calls.is_empty() {
-                message["tool_calls"] = part.calls.iter().map(|call| tool_call(call, asked.stream)).collect();
-                if is_first && part.text.is_empty() {
-                    message["content"] = Value::Null;
-                }
+        } else {
+            let (prompt, echoes) = (delta.index / self.asked.n, self.asked.echo && is_first);
+            let (new, generated) =
+                if self.asked.is_echo_only { ("", &[][..]) } else { (&*delta.text, &delta.logprobs[..]) };
+            let text = if echoes { self.prompt_text(prompt) + new } else { new.into() };
+            if has_logprobs {
+                let first = echoes.then_some(self.prompts[prompt][0]);
+                let scored = delta.prompt_logprobs.iter().chain(generated);
+                choice["logprobs"] = logprobs::for_completion(&self.model, first, scored, &text, &mut offset);
             }
-            asked
-                .options
-                .logprobs
-                .inspect(|_| choice["logprobs"] = logprobs::for_chat(model, &part.logprobs, &part.text, offset));
-            return choice;
+            choice["text"] = text.into();
         }
-
-        let (ids, echoes) = (&prompts[part.index / asked.n], asked.echo && is_first);
-        let mut text = match &asked.prompts[part.index / asked.n] {
-            _ if !echoes => String::new(),
-            Prompt::Text(text) => text.clone(),
-            _ => model.decode(ids).unwrap_or_default(),
-        };
-        let (new, generated) = if asked.is_echo_only { ("", &[][..]) } else { (&*part.text, &part.logprobs[..]) };
-        text.push_str(new);
-        if asked.options.logprobs.is_some() {
-            let scored = part.prompt_logprobs.iter().chain(generated);
-            choice["logprobs"] = logprobs::for_completion(model, echoes.then_some(ids[0]), scored, &text, offset);
-        }
-        choice["text"] = text.into();
+        self.offsets[delta.index] = Some(offset);
         choice
+    }
+
+    fn prompt_text(&self, prompt: usize) -> String {
+        match &self.asked.prompts[prompt] {
+            Prompt::Text(text) => text.clone(),
+            _ => self.model.decode(&self.prompts[prompt]).unwrap_or_default(),
+        }
     }
 }
 
 impl Drop for Reply {
     fn drop(&mut self) {
         let mut outcome = self.entry.outcome();
-        outcome.tokens = Some([self.prompts.iter().map(Vec::len).sum(), self.cached_tokens, self.completion_tokens]);
+        outcome.tokens = Some(Tokens {
+            prompt: self.prompts.iter().map(Vec::len).sum(),
+            cached: self.cached_tokens,
+            generated: self.completion_tokens,
+        });
         outcome.end.get_or_insert(if self.is_whole() { self.end } else { "abandoned" });
     }
+}
+
+/// The assistant's message, or what a chunk adds to it.
+fn message(delta: &ChoiceDelta, is_first: bool, is_streamed: bool) -> Value {
+    let mut message = match &*delta.text {
+        "" if is_first && !delta.calls.is_empty() => json!({ "role": "assistant", "content": null }),
+        text if is_first => json!({ "role": "assistant", "content": text }),
+        "" => json!({}),
+        text => json!({ "content": text }),
+    };
+    if let Some(reasoning) = &delta.reasoning {
+        message["reasoning_content"] = reasoning.as_str().into();
+    }
+    if !delta.calls.is_empty() {
+        message["tool_calls"] = delta.calls.iter().map(|call| tool_call(call, is_streamed)).collect();
+    }
+    message
 }
 
 fn tool_call(CallDelta { index, name, arguments }: &CallDelta, is_streamed: bool) -> Value {

@@ -37,14 +37,14 @@ pub fn parse(keys: &Keys, body: &[u8]) -> Result<Asked> {
 }
 
 pub(super) async fn act(
-    State(control): State<Arc<PolicyState>>,
+    State(state): State<Arc<PolicyState>>,
     Extension(connection): Extension<Arc<Connection>>,
     request: Request,
 ) -> Result<Response> {
-    let ((permit, body), reader) = (control.shared.receive(request).await?, control.clone());
+    let ((permit, body), reader) = (state.shared.receive(request).await?, state.clone());
     let (permit, asked) = blocking(move || Ok((permit, parse(&reader.keys, &body)?))).await?;
     let unused = HeaderValue::try_from(&asked.query.unused).ok().filter(|keys| !keys.is_empty());
-    let (actions, _) = control.act(permit, &connection, asked.query).await?;
+    let (actions, _) = state.act(permit, &connection, asked.query).await?;
     let array =
         if asked.wants_chunk { Floats::table(&actions.chunk) } else { Floats::list(&actions.next) }.for_json_numpy();
     let reply = json_reply(&if asked.is_encoded { array.to_string().into() } else { array });
@@ -54,12 +54,12 @@ pub(super) async fn act(
 
 /// Starts afresh the episode that the body names, or else the one that the client would be in without a name.
 pub(super) async fn reset(
-    State(control): State<Arc<PolicyState>>,
+    State(state): State<Arc<PolicyState>>,
     Extension(connection): Extension<Arc<Connection>>,
     request: Request,
 ) -> Result<Response> {
-    let (_permit, body) = control.shared.receive(request).await?;
+    let (_permit, body) = state.shared.receive(request).await?;
     let name = if body.is_empty() { None } else { blocking(move || episode(&mut flatten(from_json(&body)?)?)).await? };
-    control.robots.find(&connection, name.as_deref(), true)?.lock().await.reset();
+    state.robots.find(&connection, name.as_deref(), true)?.lock().await.reset();
     Ok(json_reply(&json!({ "status": "reset successful" })))
 }

@@ -8,7 +8,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use super::fields::{Fields, integer_of, key_of, text_of};
 use crate::failure::{Failure, Result, quoted};
 
-/// A window of pictures.
+/// A window of pictures has the most.
 const MOST_AXES: usize = 4;
 
 pub struct Array {
@@ -73,8 +73,8 @@ impl Array {
         let bytes = match &self.data {
             Data::Bytes(bytes) => bytes,
             // As openpi takes floats.
-            Data::Numbers(shares) if shares.iter().all(|share| (0.0..=1.0).contains(share)) => {
-                &shares.iter().map(|share| (255.0 * share) as u8).collect()
+            Data::Numbers(levels) if levels.iter().all(|level| (0.0..=1.0).contains(level)) => {
+                &levels.iter().map(|level| (255.0 * level) as u8).collect()
             }
             Data::Numbers(_) => return Err(fault("must be uint8, from 0 to 255, or floats from 0 to 1")),
         };

@@ -52,13 +52,13 @@ pub fn routes(shared: Arc<Shared>, policy: Policy, options: PolicyOptions) -> io
     let keys = Keys::new(cameras, parts, &given).ignoring(&interface.ignored_keys);
     let description = json!({ "policy": interface, "keys": keys, "dataset": options.episode.dataset });
     let robots = Robots::new(options.history);
-    let control = PolicyState { shared, policy, options, keys, description: description.clone(), robots };
+    let state = PolicyState { shared, policy, options, keys, description: description.clone(), robots };
     let router = Router::new()
         .route("/", get(openpi::connect))
         .route("/act", post(act::act))
         .route("/reset", post(act::reset))
         .fallback(openpi::connect);
-    Ok((router.with_state(Arc::new(control)), description))
+    Ok((router.with_state(Arc::new(state)), description))
 }
 
 impl PolicyState {
@@ -70,10 +70,10 @@ impl PolicyState {
         query: Query,
     ) -> Result<(Actions, Duration)> {
         let robot = self.robots.find(from, query.episode.as_deref(), query.reset)?;
-        let (control, mut robot) = (self.clone(), robot.lock_owned().await);
+        let (state, mut robot) = (self.clone(), robot.lock_owned().await);
         let act = move || {
             let start = Instant::now();
-            Ok((robot.act(&control.policy, &control.options, query)?, start.elapsed(), robot))
+            Ok((robot.act(&state.policy, &state.options, query)?, start.elapsed(), robot))
         };
         let (actions, time, mut robot) = self.shared.exclusively(permit.since, act).await?;
         self.shared.metrics.action.observe(permit.since.elapsed().as_secs_f64());

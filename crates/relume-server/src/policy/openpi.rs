@@ -45,18 +45,18 @@ fn packed(value: &impl Serialize) -> Message {
 }
 
 pub(super) async fn connect(
-    State(control): State<Arc<PolicyState>>,
+    State(state): State<Arc<PolicyState>>,
     Extension(connection): Extension<Arc<Connection>>,
     uri: Uri,
     upgrade: std::result::Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Result<Response> {
     let upgrade = match upgrade {
-        Ok(upgrade) => upgrade.max_message_size(control.shared.max_body).max_frame_size(control.shared.max_body),
+        Ok(upgrade) => upgrade.max_message_size(state.shared.max_body).max_frame_size(state.shared.max_body),
         Err(_) if uri.path() == "/" => return Ok(page::page()),
         Err(_) => return Err(not_found(&uri, "a robot policy has POST /act, POST /reset and openpi's WebSocket")),
     };
     Ok(upgrade.on_upgrade(async move |socket| {
-        let mut session = Session { control, connection, socket };
+        let mut session = Session { state, connection, socket };
         if let Some(code) = session.serve().await {
             let _ = session.socket.send(Message::Close(Some(CloseFrame { code, reason: "".into() }))).await;
         }
@@ -64,7 +64,7 @@ pub(super) async fn connect(
 }
 
 struct Session {
-    control: Arc<PolicyState>,
+    state: Arc<PolicyState>,
     connection: Arc<Connection>,
     socket: WebSocket,
 }
@@ -74,8 +74,8 @@ type Received = Option<std::result::Result<Message, axum::Error>>;
 impl Session {
     /// Returns the code to close with, unless the robot has gone.
     async fn serve(&mut self) -> Option<u16> {
-        self.socket.send(packed(&self.control.description)).await.ok()?;
-        let (shared, mut early, mut previous) = (self.control.shared.clone(), None, None);
+        self.socket.send(packed(&self.state.description)).await.ok()?;
+        let (shared, mut early, mut previous) = (self.state.shared.clone(), None, None);
         loop {
             let received = tokio::select! {
                 biased;
@@ -121,7 +121,7 @@ impl Session {
         previous: Option<Duration>,
         early: &mut Received,
     ) -> Option<Result<Message>> {
-        let mut work = pin!(infer(self.control.clone(), self.connection.clone(), bytes, previous));
+        let mut work = pin!(infer(self.state.clone(), self.connection.clone(), bytes, previous));
         loop {
             tokio::select! {
                 reply = &mut work => return Some(reply),
@@ -135,16 +135,16 @@ impl Session {
 }
 
 async fn infer(
-    control: Arc<PolicyState>,
+    state: Arc<PolicyState>,
     from: Arc<Connection>,
     bytes: Bytes,
     previous: Option<Duration>,
 ) -> Result<Message> {
-    let (permit, reader) = (control.shared.admit()?, control.clone());
+    let (permit, reader) = (state.shared.admit()?, state.clone());
     let (permit, mut query) =
         blocking(move || Ok((permit, reader.keys.read(flatten(from_msgpack(&bytes)?)?)?))).await?;
     let (since, unused_keys) = (permit.since, std::mem::take(&mut query.unused));
-    let (mut actions, computing) = control.act(permit, &from, query).await?;
+    let (mut actions, computing) = state.act(permit, &from, query).await?;
     // With an ensemble, the action for now is the average.
     actions.chunk[0] = actions.next;
     let milliseconds = |time: Duration| 1e3 * time.as_secs_f64();
