@@ -22,7 +22,7 @@ pub struct Request<'m> {
     pub ticket: Ticket,
     /// The first of the tickets that were submitted together. Places and memory are divided between such groups.
     pub group: Ticket,
-    /// Siblings, which are choices for one prompt, have the very same.
+    /// Siblings, which are choices for one prompt, share this allocation and are known by it.
     pub prompt: Arc<[u32]>,
     /// The part of the prefix cache that it reads and adds to, if any.
     pub scope: Option<Arc<str>>,
@@ -90,7 +90,7 @@ impl<'m> Answer<'m> {
         seen.reserve(room);
         Self {
             cursor,
-            unencoded: if rules.start.is_some() { prompt.len() } else { 0 },
+            unencoded: rules.source(prompt).len(),
             span: seen.len()..seen.len() + rules.limit(prompt),
             search: (rules.options.beams > 1).then(|| BeamSearch::new(&seen, rules.guide(prompt))),
             seen,
@@ -115,7 +115,7 @@ impl<'m> Answer<'m> {
     pub fn restart(&mut self, cursor: Cursor) {
         let Request { prompt, rules, .. } = &self.request;
         (self.cursor, self.is_paused) = (cursor, false);
-        self.unencoded = if rules.start.is_some() { prompt.len() } else { 0 };
+        self.unencoded = rules.source(prompt).len();
         self.search.iter_mut().for_each(|search| *search = BeamSearch::new(&self.seen, rules.guide(prompt)));
     }
 

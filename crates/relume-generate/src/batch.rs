@@ -44,10 +44,19 @@ pub struct Batch<'m> {
 
 impl<'m> Batch<'m> {
     pub fn new(chunk: usize, speculator: Option<Speculator<'m>>) -> Self {
-        let (scheduled, feeds, chosen, sampler) =
-            (Vec::new(), Vec::new(), Vec::with_capacity(MAX_DRAFT_TOKENS + 1), Sampler::default());
-        let (ids, rows) = (Vec::with_capacity(MAX_DRAFT_TOKENS + 1), Vec::with_capacity(MAX_DRAFT_TOKENS + 1));
-        Self { chunk, speculator, scheduled, feeds, ids, rows, chosen, processors: Processors::default(), sampler }
+        // Room for an answer's longest draft, which may come late.
+        let room = MAX_DRAFT_TOKENS + 1;
+        Self {
+            chunk,
+            speculator,
+            scheduled: Vec::new(),
+            feeds: Vec::new(),
+            ids: Vec::with_capacity(room),
+            rows: Vec::with_capacity(room),
+            chosen: Vec::with_capacity(room),
+            processors: Processors::default(),
+            sampler: Sampler::default(),
+        }
     }
 
     /// After an error, `scheduled` tells who was in the step, and each can go on from where it was.

@@ -16,7 +16,7 @@ const COPIED: usize = 144;
 pub struct Budget {
     bytes: usize,
     token_bytes: usize,
-    /// Those of a draft model, whose sequences share nothing.
+    /// The bytes for each token in a draft model, whose sequences share nothing.
     draft_token_bytes: usize,
 }
 
@@ -35,7 +35,7 @@ impl Budget {
     pub fn affordable(&self, rules: &Rules<'_>, prompt: &[u32]) -> Result<usize> {
         let (beams, opening, each) =
             (rules.options.beams, rules.opening(prompt).len(), self.token_bytes + self.draft_token_bytes);
-        let fixed = source(rules, prompt) + opening + copied_by_beams(rules, opening);
+        let fixed = rules.source(prompt).len() + opening + copied_by_beams(rules, opening);
         (self.bytes / each).checked_sub(fixed).map(|left| left / beams).filter(|&tokens| tokens > 0).ok_or_else(|| {
             let [needed, all] = [(fixed + beams) * each, self.bytes].map(|bytes| bytes as f64 / 1e6);
             let cause = format!("the prompt's keys and values need {needed:.1} MB, and there are {all:.1} MB for all");
@@ -65,7 +65,7 @@ impl Budget {
             // A backend copies what is only the lesser part of a sequence.
             None => tokens.saturating_sub(COPIED + source_tokens - tokens),
         });
-        let whole = source(rules, prompt) + opening + generated;
+        let whole = rules.source(prompt).len() + opening + generated;
         let own = whole - shared + rules.options.beams * ahead + copied_by_beams(rules, opening + ahead);
         let bytes = own * self.token_bytes + (whole + ahead) * self.draft_token_bytes;
         self.committed(session, running, HEADROOM) + bytes <= self.bytes
@@ -78,15 +78,10 @@ impl Budget {
             let ahead = ahead.min(answer.span.end - answer.seen.len());
             let unread = answer.seen.len() - answer.cursor.fed + if answer.unencoded > 0 { prompt.len() } else { 0 };
             let own = unread + rules.options.beams * ahead + copied_by_beams(rules, answer.span.end);
-            own * self.token_bytes + (source(rules, prompt) + answer.seen.len() + ahead) * self.draft_token_bytes
+            own * self.token_bytes + (rules.source(prompt).len() + answer.seen.len() + ahead) * self.draft_token_bytes
         };
         session.cached_tokens() * self.token_bytes + running.iter().map(to_come).sum::<usize>()
     }
-}
-
-/// The tokens that go to an encoder.
-fn source(rules: &Rules<'_>, prompt: &[u32]) -> usize {
-    rules.start.map_or(0, |_| prompt.len())
 }
 
 /// What the beams of a search may copy in one step, from sequences of so many `tokens`.

@@ -59,7 +59,7 @@ pub struct Delta<'a> {
     pub tokens: &'a [u32],
     /// The text that they made certain, which may be none.
     pub text: &'a str,
-    /// The same for [`Completion::reasoning`], all of which comes before any text.
+    /// What they add to [`Completion::reasoning`], all of which comes before any text.
     pub reasoning: &'a str,
     /// What they add to [`Completion::tool_calls`], which come after all text.
     pub tool_calls: &'a [ToolCallDelta],
@@ -76,7 +76,7 @@ pub struct Delta<'a> {
 pub enum FinishReason {
     /// An end token or a stop string came, or its constraint allows nothing more.
     Stop,
-    /// The same, after calls of functions.
+    /// It stopped after calls of functions.
     ToolCalls,
     /// It reached `max_tokens`, the end of the context, or that of the scheduler's memory.
     Length,

@@ -36,7 +36,7 @@ pub struct GenerateOptions {
     pub no_repeat_ngram_size: Option<usize>,
     /// Is subtracted from the logit of each token that the answer has already.
     pub presence_penalty: f32,
-    /// The same, for each time that it has it.
+    /// Is subtracted from the logit of a token for each time that the answer has it.
     pub frequency_penalty: f32,
     /// Ids, and what is added to their logits.
     pub logit_bias: Vec<(u32, f32)>,
@@ -70,7 +70,7 @@ pub struct GenerateOptions {
     pub tools: Option<Tools>,
     /// Gives each token of the answer a [`Logprob`](crate::Logprob), with so many of the likeliest tokens at its place.
     pub logprobs: Option<usize>,
-    /// Does so for the prompt too, from its second token. Not for T5, whose decoder never sees the prompt.
+    /// Gives the prompt logprobs too, from its second token. Not for T5, whose decoder never sees the prompt.
     pub prompt_logprobs: bool,
 }
 

@@ -1,5 +1,5 @@
 //! The prefix cache: sequences that are kept after their answers, so that a prompt which starts alike skips that prefill.
-//! A running answer lends its sequence too, and siblings share theirs even where nothing else is kept.
+//! A running answer's sequence can be forked too, and siblings share theirs even where nothing else is kept.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -38,7 +38,7 @@ pub struct Prefix {
     /// All the tokens of the sequence that has it.
     pub source_tokens: usize,
     sequence: Sequence,
-    /// Unless the sequence is a running answer's.
+    /// Its index in the cache. A running answer's sequence has none.
     entry: Option<usize>,
 }
 
@@ -94,13 +94,13 @@ impl PrefixCache {
     pub fn is_being_prefilled(&self, request: &Request<'_>, running: &[Answer<'_>]) -> bool {
         let is_reading = |answer: &&Answer<'_>| !answer.is_paused && answer.is_prefilling() && answer.pending() > 1;
         let has_it =
-            |answer: &Answer<'_>| self.lends(&answer.request, request) && answer.request.prompt == request.prompt;
+            |answer: &Answer<'_>| self.may_share(&answer.request, request) && answer.request.prompt == request.prompt;
         !request.rules.options.prompt_logprobs && running.iter().filter(is_reading).any(has_it)
     }
 
-    fn lends(&self, lender: &Request<'_>, request: &Request<'_>) -> bool {
-        Arc::ptr_eq(&lender.prompt, &request.prompt)
-            || self.scope(request).is_some_and(|scope| lender.scope.as_ref() == Some(scope))
+    fn may_share(&self, running: &Request<'_>, request: &Request<'_>) -> bool {
+        Arc::ptr_eq(&running.prompt, &request.prompt)
+            || self.scope(request).is_some_and(|scope| running.scope.as_ref() == Some(scope))
     }
 
     fn may_read(&self, entry: &Entry, request: &Request<'_>) -> bool {
@@ -113,7 +113,7 @@ impl PrefixCache {
     pub fn find(&self, session: &dyn Session, request: &Request<'_>, running: &[Answer<'_>]) -> Option<Prefix> {
         let kept = self.entries.iter().enumerate().filter(|(_, entry)| self.may_read(entry, request));
         let kept = kept.map(|(index, entry)| (Some(index), entry.sequence, &entry.ids[..]));
-        let live = running.iter().filter(|answer| self.lends(&answer.request, request));
+        let live = running.iter().filter(|answer| self.may_share(&answer.request, request));
         let live = live.map(|answer| (None, answer.cursor.sequence, held(answer)));
         let prefix = |(entry, sequence, ids): (_, _, &[u32])| Prefix {
             tokens: reusable(session, request, sequence, ids),

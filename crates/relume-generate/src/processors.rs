@@ -40,7 +40,7 @@ impl Processors {
         self.scores.extend(logits.iter().map(|&logit| (f64::from(logit) - offset) as f32));
 
         for (words, bias) in &config.sequence_bias {
-            completion(words, seen).into_iter().for_each(|id| self.scores[id as usize] += bias);
+            last_if_next(words, seen).into_iter().for_each(|id| self.scores[id as usize] += bias);
         }
         if let Some(penalty) = config.encoder_repetition_penalty {
             self.change_once(prompt, |score| penalised(score, penalty.recip()));
@@ -62,7 +62,7 @@ impl Processors {
                 .bad_words_ids
                 .iter()
                 .filter(|words| !is_end_token(words))
-                .filter_map(|words| completion(words, seen)),
+                .filter_map(|words| last_if_next(words, seen)),
         );
         if seen.len() < rules.min_length(prompt) {
             self.ban(rules.end_tokens.iter().copied());
@@ -142,12 +142,12 @@ fn penalised(score: f32, penalty: f32) -> f32 {
 }
 
 /// The last of `words`, if `seen` ends with all the others.
-fn completion(words: &[u32], seen: &[u32]) -> Option<u32> {
+fn last_if_next(words: &[u32], seen: &[u32]) -> Option<u32> {
     words.split_last().filter(|(_, start)| seen.ends_with(start)).map(|(&last, _)| last)
 }
 
 /// The tokens with which `seen` would repeat an n-gram of `source`. A size of zero gives none.
 fn repeating<'a>(source: &'a [u32], seen: &'a [u32], size: usize) -> impl Iterator<Item = u32> + 'a {
     let ngrams = (size > 0).then(|| source.windows(size));
-    ngrams.into_iter().flatten().filter_map(|ngram| completion(ngram, seen))
+    ngrams.into_iter().flatten().filter_map(|ngram| last_if_next(ngram, seen))
 }

@@ -27,7 +27,7 @@ pub struct Rules<'m> {
     pub config: &'m GenerationConfig,
     /// The decoder's first input, if the prompt goes to an encoder.
     pub start: Option<u32>,
-    /// That id, and after it any words with which the answer was started.
+    /// The `start` id, and after it any words with which the answer was started.
     decoder_inputs: Vec<u32>,
     pub end_tokens: Vec<u32>,
     /// The most tokens of an answer that the scheduler has memory for.
@@ -73,6 +73,11 @@ impl<'m> Rules<'m> {
         let Some(end @ 1..) = start.and_then(|start| prompt.iter().rposition(|&id| id == start)) else { return prompt };
         self.decoder_inputs = prompt[end..].to_vec();
         &prompt[..end]
+    }
+
+    /// What an encoder reads: the prompt, or nothing if there is no encoder.
+    pub fn source<'p>(&self, prompt: &'p [u32]) -> &'p [u32] {
+        if self.start.is_some() { prompt } else { &[] }
     }
 
     /// What the decoder is fed before its first token.

@@ -120,7 +120,7 @@ impl<'m> Speculator<'m> {
             draft.wanted = if draft.pause > 0 { 0 } else { draft.length.min(spare).min(room.saturating_sub(1)) };
             (draft.position, draft.pause) = (answer.seen.len(), draft.pause.saturating_sub(1));
             if self.draft_model.is_none() && draft.wanted > 0 {
-                let source = answer.request.rules.start.map_or(&[][..], |_| &answer.request.prompt[..]);
+                let source = answer.request.rules.source(&answer.request.prompt);
                 lookup::continuation(source, &answer.seen).iter().take(draft.wanted).for_each(|&id| draft.push(id));
             }
         }

@@ -209,7 +209,7 @@ pub fn eltwise(p: &Parameters, bottoms: usize) -> Checked<Rule> {
     })
 }
 
-pub fn gated(p: &Parameters) -> Checked<Rule> {
+pub fn glu(p: &Parameters) -> Checked<Rule> {
     let axis = p.int(0, 0)?;
     Rule::single(move |plan, x, _| {
         let axis = axes::axis(axis, x.rank())?;
@@ -221,7 +221,7 @@ pub fn gated(p: &Parameters) -> Checked<Rule> {
     })
 }
 
-pub fn leaky_per_channel() -> Checked<Rule> {
+pub fn prelu() -> Checked<Rule> {
     Rule::single(|plan, x, weights| match weights[0].elements() {
         1 => plan.combine(Operator::Leaky, x, weights[0].raised(x.rank())),
         _ => plan.per_channel(Operator::Leaky, x, weights[0]),

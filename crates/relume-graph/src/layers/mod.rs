@@ -80,13 +80,13 @@ impl Rule {
     }
 }
 
-/// The options that change the maths and are not implemented: the types' names or their start, the id, and its meaning.
-const REFUSED: &[(&[&str], u8, &str)] = &[
-    (&["Reshape"], 3, "the retired permute flag"),
-    (&["ExpandDims"], 0, "the retired flag for w"),
-    (&["ExpandDims"], 1, "the retired flag for h"),
-    (&["ExpandDims"], 2, "the retired flag for c"),
-    (&["ExpandDims"], 11, "the retired flag for d"),
+/// The options that change the maths and are not implemented: the layer's type, the id, and its meaning.
+const REFUSED: [(&str, u8, &str); 5] = [
+    ("Reshape", 3, "the retired permute flag"),
+    ("ExpandDims", 0, "the retired flag for w"),
+    ("ExpandDims", 1, "the retired flag for h"),
+    ("ExpandDims", 2, "the retired flag for c"),
+    ("ExpandDims", 11, "the retired flag for d"),
 ];
 
 /// Fails with all that is wrong with the layer. `takes_int8` says that its bottom is quantised already.
@@ -95,9 +95,8 @@ pub fn rule(layer: &Layer, takes_int8: bool) -> Result<Rule, Vec<String>> {
     let Some(rule) = read(layer, takes_int8) else {
         return Err(vec![format!("the type {kind} is not one of ncnn's own, so only its application has its code")]);
     };
-    let refused = REFUSED.iter().filter(|(kinds, id, _)| {
-        kinds.iter().any(|start| layer.kind.starts_with(start)) && layer.parameters.flag(*id, false) != Ok(false)
-    });
+    let refused =
+        REFUSED.iter().filter(|&&(of, id, _)| layer.kind == of && layer.parameters.flag(id, false) != Ok(false));
     let refusals: Vec<_> =
         refused.map(|(_, id, meaning)| format!("{kind} with {meaning} (parameter {id}) is not supported")).collect();
     if !refusals.is_empty() {
@@ -127,8 +126,8 @@ fn read(layer: &Layer, takes_int8: bool) -> Option<Checked<Rule>> {
         "DeepCopy" | "Packing" => Rule::single(|_, x, _| Ok(x)),
         "BinaryOp" => elementwise::binary(p),
         "Eltwise" => elementwise::eltwise(p, bottoms),
-        "GLU" => elementwise::gated(p),
-        "PReLU" => elementwise::leaky_per_channel(),
+        "GLU" => elementwise::glu(p),
+        "PReLU" => elementwise::prelu(),
         "BatchNorm" => norm::batch(p),
         "Scale" => norm::scale(p),
         "LayerNorm" | "RMSNorm" => norm::inner(kind, p),
@@ -148,8 +147,8 @@ fn read(layer: &Layer, takes_int8: bool) -> Option<Checked<Rule>> {
         "Permute" => rearrange::permute(p),
         "Tile" => rearrange::tile(p),
         "ShuffleChannel" => rearrange::shuffle_channels(p),
-        "PixelShuffle" => rearrange::spread_channels(p),
-        "Reorg" => rearrange::gather_pixels(p),
+        "PixelShuffle" => rearrange::pixel_shuffle(p),
+        "Reorg" => rearrange::reorg(p),
         "Flip" => indexing::flip(p),
         "CopyTo" => indexing::copy_to(p),
         "Diag" => indexing::diagonal(p),

@@ -12,7 +12,7 @@ use super::{Rule, elementwise};
 use crate::Checked;
 use crate::plan::{Plan, Value, check_size};
 
-/// A kernel's way over depth, height and width. A plane or a line has 1 for the axes that it lacks.
+/// How a kernel slides over depth, height and width. A plane or a line has 1 for the axes that it lacks.
 #[derive(Clone, Copy)]
 pub struct Geometry {
     pub slides: [Slide; 3],
@@ -89,12 +89,13 @@ impl Geometry {
     /// `[channels · taps, outputs]`, and the size of the result.
     fn unfold(self, plan: &mut Plan, x: Value, fill: f32) -> Checked<(Value, [usize; 3])> {
         let size = self.size(x)?;
-        let (way, outputs) = self.over(size)?;
+        let (geometry, outputs) = self.over(size)?;
         let (channels, positions) = (x.shape()[0], outputs.iter().product::<usize>());
-        let patches = plan.routine("unfold", &[x], &[channels * way.taps(), positions], move |x, out| {
+        let patches = plan.routine("unfold", &[x], &[channels * geometry.taps(), positions], move |x, out| {
             let mut out = out.iter_mut();
             for cells in x[0].chunks_exact(x[0].len() / channels) {
-                way.walk(size, |cell| *out.next().expect("they were counted") = cell.map_or(fill, |cell| cells[cell]));
+                geometry
+                    .walk(size, |cell| *out.next().expect("they were counted") = cell.map_or(fill, |cell| cells[cell]));
             }
         })?;
         Ok((patches, outputs))
@@ -103,16 +104,16 @@ impl Geometry {
     /// Adds `[channels · taps, outputs]` up where [`Self::unfold`] would have taken them from.
     fn fold(self, plan: &mut Plan, patches: Value, size: [usize; 3]) -> Checked<Value> {
         check_size(&size)?;
-        let (way, outputs) = self.over(size)?;
-        let (channels, positions) = (patches.shape()[0] / way.taps(), outputs.iter().product::<usize>());
-        if patches.shape() != [channels * way.taps(), positions] {
-            return Err(format!("it wants [a multiple of {}, {positions}]", way.taps()));
+        let (geometry, outputs) = self.over(size)?;
+        let (channels, positions) = (patches.shape()[0] / geometry.taps(), outputs.iter().product::<usize>());
+        if patches.shape() != [channels * geometry.taps(), positions] {
+            return Err(format!("it wants [a multiple of {}, {positions}]", geometry.taps()));
         }
-        plan.routine("fold", &[patches], &way.shape(channels, size), move |x, out| {
+        plan.routine("fold", &[patches], &geometry.shape(channels, size), move |x, out| {
             let (mut values, length) = (x[0].iter(), out.len() / channels);
             out.fill(0.0);
             for cells in out.chunks_exact_mut(length) {
-                way.walk(size, |cell| {
+                geometry.walk(size, |cell| {
                     cell.zip(values.next()).into_iter().for_each(|(cell, value)| cells[cell] += value)
                 });
             }
@@ -121,18 +122,18 @@ impl Geometry {
 }
 
 pub fn unfold(p: &Parameters) -> Checked<Rule> {
-    let (way, fill) = (Geometry::read(p, 2)?, p.float(18, 0.0)?);
-    Rule::single(move |plan, x, _| Ok(way.unfold(plan, x.raised(x.rank().max(3)), fill)?.0))
+    let (geometry, fill) = (Geometry::read(p, 2)?, p.float(18, 0.0)?);
+    Rule::single(move |plan, x, _| Ok(geometry.unfold(plan, x.raised(x.rank().max(3)), fill)?.0))
 }
 
 pub fn fold(p: &Parameters) -> Checked<Rule> {
-    let (way, size) = (Geometry::read(p, 2)?, [1, p.count(21, p.count(20, 0)?)?, p.count(20, 0)?]);
-    Rule::single(move |plan, x, _| way.fold(plan, x, size))
+    let (geometry, size) = (Geometry::read(p, 2)?, [1, p.count(21, p.count(20, 0)?)?, p.count(20, 0)?]);
+    Rule::single(move |plan, x, _| geometry.fold(plan, x, size))
 }
 
 /// What a convolution has besides its input.
 pub struct Filters {
-    pub way: Geometry,
+    pub geometry: Geometry,
     groups: usize,
     has_bias: bool,
     activation: Vec<Function>,
@@ -143,7 +144,7 @@ impl Filters {
     pub fn read(kind: &str, p: &Parameters) -> Checked<Self> {
         let rank = if kind.ends_with("3D") { 3 } else { 2 - usize::from(kind.ends_with("1D")) };
         Ok(Self {
-            way: Geometry::read(p, rank)?,
+            geometry: Geometry::read(p, rank)?,
             groups: if kind.contains("DepthWise") { p.count(7, 1)? } else { 1 },
             has_bias: p.flag(5, false)?,
             activation: elementwise::activation(p)?,
@@ -158,16 +159,17 @@ impl Filters {
     ) -> Checked<Rule> {
         let bottoms = if self.are_bottoms { 2 + usize::from(self.has_bias) } else { 1 };
         Rule::joining(bottoms..=bottoms, move |plan, x, arrays| {
-            let (arrays, mut way) = (if self.are_bottoms { &x[1..] } else { arrays }, self.way);
-            if arrays[0].rank() != way.rank + 2 || !arrays[0].shape()[0].is_multiple_of(self.groups) {
-                return Err(format!("it wants weights of {} axes, in {} groups", way.rank + 2, self.groups));
+            let (arrays, mut geometry) = (if self.are_bottoms { &x[1..] } else { arrays }, self.geometry);
+            if arrays[0].rank() != geometry.rank + 2 || !arrays[0].shape()[0].is_multiple_of(self.groups) {
+                return Err(format!("it wants weights of {} axes, in {} groups", geometry.rank + 2, self.groups));
             }
-            way.slides
+            geometry
+                .slides
                 .iter_mut()
                 .rev()
                 .zip(arrays[0].shape()[2..].iter().rev())
                 .for_each(|(slide, &size)| slide.kernel = size);
-            lower(&self, plan, x[0], arrays, way)
+            lower(&self, plan, x[0], arrays, geometry)
         })
     }
 
@@ -180,7 +182,7 @@ impl Filters {
         }
         let weights = plan.reshape(arrays[0], &[groups, outputs / groups, depth])?;
         let y = plan.multiply(weights, patches.viewed(&[groups, depth, patches.width()]))?;
-        let y = plan.reshape(y, &self.way.shape(outputs, size))?;
+        let y = plan.reshape(y, &self.geometry.shape(outputs, size))?;
         self.finish(plan, y, arrays)
     }
 
@@ -192,40 +194,40 @@ impl Filters {
 
 pub fn convolution(kind: &str, p: &Parameters) -> Checked<Rule> {
     let fill = p.float(18, 0.0)?;
-    Filters::read(kind, p)?.rule(move |filters, plan, x, arrays, way| {
-        let patches = way.unfold(plan, x, fill)?;
+    Filters::read(kind, p)?.rule(move |filters, plan, x, arrays, geometry| {
+        let patches = geometry.unfold(plan, x, fill)?;
         filters.apply(plan, patches, arrays)
     })
 }
 
 pub fn deconvolution(kind: &str, p: &Parameters) -> Checked<Rule> {
     let filters = Filters::read(kind, p)?;
-    let (rank, mut extra, mut wanted) = (filters.way.rank, [0; 3], [1; 3]);
+    let (rank, mut extra, mut wanted) = (filters.geometry.rank, [0; 3], [1; 3]);
     let size_ids = if rank == 3 { [27, 26, 25] } else { [0, 21, 20] };
     for axis in 3 - rank..3 {
         extra[axis] = p.size([20, 19, 18][axis], p.size(18, 0)?)?;
         wanted[axis] = p.size(size_ids[axis], p.size(size_ids[2], 0)?)?;
     }
-    filters.rule(move |filters, plan, x, arrays, mut way| {
+    filters.rule(move |filters, plan, x, arrays, mut geometry| {
         let (size, groups, [first, second]) =
-            (way.size(x)?, filters.groups, [0, 1].map(|axis| arrays[0].shape()[axis]));
+            (geometry.size(x)?, filters.groups, [0, 1].map(|axis| arrays[0].shape()[axis]));
         // Stored weights are [outputs, inputs, …], and those that come as blobs are torch's [inputs, outputs, …].
-        let weights = plan.reshape(arrays[0], &[groups, first / groups, second, way.taps()])?;
+        let weights = plan.reshape(arrays[0], &[groups, first / groups, second, geometry.taps()])?;
         let weights = weights.permuted(if filters.are_bottoms { &[0, 2, 3, 1] } else { &[0, 1, 3, 2] });
         let (outputs, inputs) = (weights.shape()[1], weights.width());
         if x.shape()[0] != groups * inputs {
             return Err(format!("it wants {} channels", groups * inputs));
         }
-        let weights = plan.reshape(weights, &[groups, outputs * way.taps(), inputs])?;
+        let weights = plan.reshape(weights, &[groups, outputs * geometry.taps(), inputs])?;
         let rows = plan.reshape(x, &[groups, inputs, x.elements() / x.shape()[0]])?;
         let patches = plan.multiply(weights, rows)?;
-        let patches = plan.reshape(patches, &[groups * outputs * way.taps(), rows.width()])?;
+        let patches = plan.reshape(patches, &[groups * outputs * geometry.taps(), rows.width()])?;
 
         // The result is what a convolution with these pads would take, to give the input.
         let mut result = [0; 3];
-        for (axis, slide) in way.slides.iter_mut().enumerate() {
+        for (axis, slide) in geometry.slides.iter_mut().enumerate() {
             let whole = (size[axis] - 1) * slide.stride + slide.extent() + extra[axis];
-            if let Some(larger_first) = way.same.filter(|_| !wanted.contains(&0)) {
+            if let Some(larger_first) = geometry.same.filter(|_| !wanted.contains(&0)) {
                 slide.padding = halves(whole.saturating_sub(wanted[axis]), larger_first);
             }
             result[axis] = whole.saturating_sub(slide.padding[0] + slide.padding[1]);
@@ -233,7 +235,7 @@ pub fn deconvolution(kind: &str, p: &Parameters) -> Checked<Rule> {
         if element_count(&result) == Some(0) {
             return Err("its pads leave nothing; give a larger input".into());
         }
-        let y = Geometry { same: None, ..way }.fold(plan, patches, result)?;
+        let y = Geometry { same: None, ..geometry }.fold(plan, patches, result)?;
         filters.finish(plan, y, arrays)
     })
 }

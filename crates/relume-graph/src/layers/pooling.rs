@@ -23,6 +23,8 @@ enum Mode {
     SameLower,
 }
 
+const MODES: [Mode; 4] = [Mode::Full, Mode::Given, Mode::SameUpper, Mode::SameLower];
+
 pub fn pooling(kind: &str, p: &Parameters) -> Checked<Rule> {
     let (space, reduce) = (Space::of(kind), choose(p, 0, &[Reduce::Max, Reduce::Sum])?);
     if p.flag(4, false)? {
@@ -39,7 +41,7 @@ pub fn pooling(kind: &str, p: &Parameters) -> Checked<Rule> {
         return pool(space, reduce, move |axis, length| adaptive(length, sizes[axis].unwrap_or(length)));
     }
 
-    let mode = choose(p, 5, &[Mode::Full, Mode::Given, Mode::SameUpper, Mode::SameLower])?;
+    let mode = choose(p, 5, &MODES)?;
     let is_same = matches!(mode, Mode::SameUpper | Mode::SameLower);
     // Converters write a convolution's "same" beside the mode that says so.
     let pad = |id, default| if is_same && p.int(id, 0)? < 0 { Ok(0) } else { p.size(id, default) };
@@ -59,27 +61,27 @@ pub fn pooling(kind: &str, p: &Parameters) -> Checked<Rule> {
 pub fn volume(p: &Parameters) -> Checked<Rule> {
     let (reduce, is_global, is_adaptive) =
         (choose(p, 0, &[Reduce::Max, Reduce::Sum])?, p.flag(4, false)?, p.flag(7, false)?);
-    let mode = choose(p, 5, &[Mode::Full, Mode::Given, Mode::SameUpper, Mode::SameLower])?;
+    let mode = choose(p, 5, &MODES)?;
     let skips_padding = reduce == Reduce::Sum && !p.flag(6, false)?;
-    let mut ways = Vec::<Box<dyn Fn(usize) -> Checked<Taps>>>::new();
+    let mut axis_taps = Vec::<Box<dyn Fn(usize) -> Checked<Taps>>>::new();
     // The ids of the kernel, the stride, the two pads and the adaptive size, for depth, height and width.
     for [kernel, stride, before, after, size] in [[21, 22, 23, 16, 28], [11, 12, 13, 15, 18], [1, 2, 3, 14, 8]] {
         if is_global || is_adaptive {
             let size = if is_global { 1 } else { p.int(size, p.int(8, 0)?)? };
             let size = usize::try_from(size).ok().filter(|&size| size > 0);
-            ways.push(Box::new(move |length| adaptive(length, size.unwrap_or(length))));
+            axis_taps.push(Box::new(move |length| adaptive(length, size.unwrap_or(length))));
             continue;
         }
         let before = p.size(before, p.size(3, 0)?)?;
         let slide = Slide::new(p.count(kernel, p.count(1, 0)?)?, p.count(stride, p.count(2, 1)?)?, 0);
         let slide = Slide { padding: [before, p.size(after, before)?], ..slide };
-        ways.push(Box::new(move |length| sliding(slide, length, mode, skips_padding)));
+        axis_taps.push(Box::new(move |length| sliding(slide, length, mode, skips_padding)));
     }
     Rule::single(move |plan, x, _| {
         if x.rank() != 4 {
             return Err("it wants [channels, depth, height, width], without a batch axis".into());
         }
-        let pool = |x: Value, axis: usize| plan.resample_axis(x, axis, reduce, ways[axis](x.shape()[axis])?);
+        let pool = |x: Value, axis: usize| plan.resample_axis(x, axis, reduce, axis_taps[axis](x.shape()[axis])?);
         let y = (0..3).try_fold(x.permuted(&[1, 2, 3, 0]), pool)?;
         Ok(if is_global { y.viewed(&[y.width()]) } else { y.permuted(&[3, 0, 1, 2]) })
     })
@@ -102,14 +104,14 @@ pub fn global(plan: &mut Plan, mut image: Value, reduce: Reduce) -> Checked<Valu
     Ok(plan.resample(image, reduce, [adaptive(height, 1)?, adaptive(image.shape()[1], 1)?])?.viewed(&[channels]))
 }
 
-fn shares(cells: Range<usize>, count: usize) -> impl Iterator<Item = (usize, f32)> {
+fn mean_taps(cells: Range<usize>, count: usize) -> impl Iterator<Item = (usize, f32)> {
     cells.map(move |cell| (cell, (count as f32).recip()))
 }
 
 fn adaptive(length: usize, outputs: usize) -> Checked<Taps> {
     axes::taps(outputs, |output| {
         let cells = output * length / outputs..((output + 1) * length).div_ceil(outputs);
-        shares(cells.clone(), cells.len())
+        mean_taps(cells.clone(), cells.len())
     })
 }
 
@@ -133,6 +135,6 @@ fn sliding(given: Slide, length: usize, mode: Mode, skips_padding: bool) -> Chec
     axes::taps(outputs, |output| {
         let start = output * given.stride;
         let window = start.max(counted.start)..(start + given.kernel).min(counted.end);
-        shares(window.start.saturating_sub(before)..window.end.saturating_sub(before).min(length), window.len())
+        mean_taps(window.start.saturating_sub(before)..window.end.saturating_sub(before).min(length), window.len())
     })
 }

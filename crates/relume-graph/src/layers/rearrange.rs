@@ -55,8 +55,7 @@ pub fn shuffle_channels(p: &Parameters) -> Checked<Rule> {
     })
 }
 
-/// PixelShuffle.
-pub fn spread_channels(p: &Parameters) -> Checked<Rule> {
+pub fn pixel_shuffle(p: &Parameters) -> Checked<Rule> {
     let (side, is_cell_outermost) = (p.count(0, 1)?, choose(p, 1, &[false, true])?);
     Rule::single(move |plan, x, _| {
         let [channels, height, width] = axes::three_axes(x)?;
@@ -72,8 +71,8 @@ pub fn spread_channels(p: &Parameters) -> Checked<Rule> {
     })
 }
 
-/// Reorg.
-pub fn gather_pixels(p: &Parameters) -> Checked<Rule> {
+/// The inverse of PixelShuffle.
+pub fn reorg(p: &Parameters) -> Checked<Rule> {
     let (side, is_cell_outermost) = (p.count(0, 1)?, choose(p, 1, &[false, true])?);
     Rule::single(move |plan, x, _| {
         let [channels, height, width] = axes::three_axes(x)?;

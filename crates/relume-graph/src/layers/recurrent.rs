@@ -1,4 +1,4 @@
-//! RNN, GRU and LSTM, unrolled. Only the state's share of the gates is computed step by step.
+//! RNN, GRU and LSTM, unrolled. Only the state's part of the gates is computed step by step.
 
 use relume_compute::array::Operator::{Add, Multiply, Subtract};
 use relume_formats::ncnn::Parameters;
@@ -17,16 +17,16 @@ struct Weights {
     projection: Option<Value>,
 }
 
-/// From a row of the input's share of the gates and the state to the next state: h, and for an LSTM also c.
+/// From a row of the input's part of the gates and the state to the next state: h, and for an LSTM also c.
 type Cell = fn(&mut Plan, &Weights, Value, &[Value]) -> Checked<Vec<Value>>;
 
 pub fn recurrent(kind: &str, p: &Parameters, bottoms: usize) -> Checked<Rule> {
     let backwards: &[bool] = choose(p, 2, &[&[false][..], &[true], &[false, true]])?;
     let (outputs, is_int8) = (p.count(0, 0)?, p.flag(8, false)?);
     let (cell, widths): (Cell, _) = match kind {
-        "RNN" => (plain, vec![outputs]),
-        "GRU" => (gated, vec![outputs]),
-        _ => (long_short, vec![outputs, p.count(3, outputs)?]),
+        "RNN" => (rnn, vec![outputs]),
+        "GRU" => (gru, vec![outputs]),
+        _ => (lstm, vec![outputs, p.count(3, outputs)?]),
     };
     let blobs = 1 + widths.len();
     Rule::new(if bottoms > 1 { blobs..=blobs } else { 1..=1 }, 1..=blobs, move |plan, bottoms, arrays| {
@@ -86,37 +86,38 @@ fn unroll(
     Ok([vec![plan.concatenate(&rows, 0)?], state].concat())
 }
 
-fn plain(plan: &mut Plan, weights: &Weights, input: Value, state: &[Value]) -> Checked<Vec<Value>> {
+fn rnn(plan: &mut Plan, weights: &Weights, input: Value, state: &[Value]) -> Checked<Vec<Value>> {
     let carried = weights.state.apply(plan, state[0], true, None)?;
     let sum = plan.combine(Add, carried, input)?;
     Ok(vec![plan.apply(sum, &[TANH])?])
 }
 
-fn gated(plan: &mut Plan, weights: &Weights, input: Value, state: &[Value]) -> Checked<Vec<Value>> {
+fn gru(plan: &mut Plan, weights: &Weights, input: Value, state: &[Value]) -> Checked<Vec<Value>> {
     let (carried, width) = (weights.state.apply(plan, state[0], true, None)?, state[0].width());
     let gates = plan.combine(Add, input.sliced(1, 0..2 * width), carried.sliced(1, 0..2 * width))?;
     let gates = plan.apply(gates, &[SIGMOID])?;
     let (reset, update) = (gates.part(1, 0, 2), gates.part(1, 1, 2));
 
-    let recalled = plan.combine(Add, carried.part(1, 2, 3), weights.bias.part(0, 3, 4).raised(2))?;
-    let recalled = plan.combine(Multiply, reset, recalled)?;
-    let candidate = plan.combine(Add, input.part(1, 2, 3), recalled)?;
+    let hidden_part = plan.combine(Add, carried.part(1, 2, 3), weights.bias.part(0, 3, 4).raised(2))?;
+    let hidden_part = plan.combine(Multiply, reset, hidden_part)?;
+    let candidate = plan.combine(Add, input.part(1, 2, 3), hidden_part)?;
     let candidate = plan.apply(candidate, &[TANH])?;
     let gap = plan.combine(Subtract, state[0], candidate)?;
     let kept = plan.combine(Multiply, update, gap)?;
     Ok(vec![plan.combine(Add, candidate, kept)?])
 }
 
-fn long_short(plan: &mut Plan, weights: &Weights, input: Value, state: &[Value]) -> Checked<Vec<Value>> {
+fn lstm(plan: &mut Plan, weights: &Weights, input: Value, state: &[Value]) -> Checked<Vec<Value>> {
     let carried = weights.state.apply(plan, state[0], true, None)?;
     let sums = plan.combine(Add, carried, input)?;
     let gates = plan.map(sums.sliced(1, 0..3 * state[1].width()), &[SIGMOID])?;
-    let [enter, forget, leave] = [0, 1, 2].map(|index| gates.part(1, index, 3));
+    let [input_gate, forget_gate, output_gate] = [0, 1, 2].map(|index| gates.part(1, index, 3));
     let candidate = plan.map(sums.part(1, 3, 4), &[TANH])?;
 
-    let (kept, added) = (plan.combine(Multiply, forget, state[1])?, plan.combine(Multiply, enter, candidate)?);
+    let (kept, added) =
+        (plan.combine(Multiply, forget_gate, state[1])?, plan.combine(Multiply, input_gate, candidate)?);
     let memory = plan.combine(Add, kept, added)?;
     let squashed = plan.map(memory, &[TANH])?;
-    let hidden = plan.combine(Multiply, leave, squashed)?;
+    let hidden = plan.combine(Multiply, output_gate, squashed)?;
     Ok(vec![weights.projection.map_or(Ok(hidden), |projection| plan.linear(hidden, projection, None))?, memory])
 }

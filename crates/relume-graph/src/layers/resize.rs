@@ -114,8 +114,8 @@ impl Axis {
     }
 }
 
-/// Keys' cubic kernel.
-fn keys(distance: f32) -> f32 {
+/// Keys' cubic kernel, at a distance of 0 to 2.
+pub fn keys(distance: f32) -> f32 {
     const A: f32 = -0.75;
     match distance {
         ..=1.0 => ((A + 2.0) * distance - (A + 3.0)) * distance * distance + 1.0,

@@ -3,6 +3,7 @@
 use relume_formats::ncnn::Parameters;
 
 use super::patches::Filters;
+use super::resize::keys;
 use super::{Rule, choose};
 use crate::Checked;
 
@@ -35,7 +36,7 @@ fn combine(axes: impl Iterator<Item = (usize, Taps)>, cells: &mut Vec<(usize, f3
     }
 }
 
-fn blend(cells: &[(usize, f32)], values: &[f32]) -> f32 {
+fn weighted_sum(cells: &[(usize, f32)], values: &[f32]) -> f32 {
     cells.iter().map(|&(place, weight)| values[place] * weight).sum()
 }
 
@@ -56,13 +57,13 @@ enum Outside {
 /// torch's `grid_sample`, of a plane or a volume.
 pub fn grid(p: &Parameters) -> Checked<Rule> {
     use Interpolation::{Cubic, Linear, Nearest};
-    let interpolation = if p.get(0).is_some() {
-        choose(p, 0, &[None, Some(Linear), Some(Nearest), Some(Cubic)])?
-    } else {
-        Some(Linear)
+    let interpolation = match p.int(0, 1)? {
+        1 => Linear,
+        2 => Nearest,
+        3 => Cubic,
+        other => return Err(format!("parameter 0 is {other}, and only 1 to 3 are supported")),
     };
     let outside = choose(p, 1, &[Outside::Zeros, Outside::Zeros, Outside::Border, Outside::Reflection])?;
-    let interpolation = interpolation.ok_or("parameter 0 is 0, and must be 1 to 3")?;
     let (aligns_corners, is_planar) = (p.flag(2, false)?, p.flag(3, false)?);
     let axis_taps = move |length: usize, coordinate: f32| {
         let (size, last) = (length as f32, (length - 1) as f32);
@@ -77,9 +78,10 @@ pub fn grid(p: &Parameters) -> Checked<Rule> {
         match interpolation {
             Linear => linear(length, bound(at)),
             Nearest => taps(length, [((bound(at) + 0.5).floor(), 1.0)]),
-            Cubic => {
-                taps(length, [-1.0, 0.0, 1.0, 2.0].map(|step| (bound(at.floor() + step), keys(at.floor() + step - at))))
-            }
+            Cubic => taps(
+                length,
+                [-1.0, 0.0, 1.0, 2.0].map(|step| (bound(at.floor() + step), keys((at.floor() + step - at).abs()))),
+            ),
         }
     };
     Rule::joining(2..=2, move |plan, x, _| {
@@ -99,26 +101,20 @@ pub fn grid(p: &Parameters) -> Checked<Rule> {
                     &mut cells,
                 );
                 for (channel, values) in x[0].chunks_exact(size.iter().product()).enumerate() {
-                    out[channel * points + index] = blend(&cells, values);
+                    out[channel * points + index] = weighted_sum(&cells, values);
                 }
             }
         })
     })
 }
 
-/// Keys' cubic kernel, with a = -0.75.
-fn keys(distance: f32) -> f32 {
-    let d = distance.abs();
-    if d <= 1.0 { (1.25 * d - 2.25) * d * d + 1.0 } else { -0.75 * (((d - 5.0) * d + 8.0) * d - 4.0) }
-}
-
 /// A convolution each of whose taps is moved by an offset, and perhaps scaled by a mask.
 pub fn deformable(p: &Parameters) -> Checked<Rule> {
     let filters = Filters::read("DeformableConv2D", p)?;
     Rule::joining(2..=3, move |plan, x, arrays| {
-        let size = filters.way.size(x[0])?;
-        let (way, outputs) = filters.way.over(size)?;
-        let ([_, down, across], [_, height, width], taps) = (way.slides, outputs, way.taps());
+        let size = filters.geometry.size(x[0])?;
+        let (geometry, outputs) = filters.geometry.over(size)?;
+        let ([_, down, across], [_, height, width], taps) = (geometry.slides, outputs, geometry.taps());
         if x[1].shape() != [2 * taps, height, width]
             || x.get(2).is_some_and(|mask| mask.shape() != [taps, height, width])
         {
@@ -140,7 +136,7 @@ pub fn deformable(p: &Parameters) -> Checked<Rule> {
                 combine(axes, &mut cells);
                 let gain = x.get(2).map_or(1.0, |mask| mask[tap * positions + position]);
                 for (channel, values) in x[0].chunks_exact(size[1] * size[2]).enumerate() {
-                    out[(channel * taps + tap) * positions + position] = gain * blend(&cells, values);
+                    out[(channel * taps + tap) * positions + position] = gain * weighted_sum(&cells, values);
                 }
             }
         })?;

@@ -12,8 +12,7 @@ impl Plan {
     /// The steps that make `x`, if it is all that they make and is wanted nowhere else.
     fn sole_producers(&self, x: Value) -> &[usize] {
         let buffer = &self.buffers[x.buffer];
-        let repeats = x.shape().iter().zip(x.view.strides()).any(|(&size, &stride)| size > 1 && stride == 0);
-        let is_private = buffer.use_count <= 1 && !buffer.is_read && buffer.elements == x.elements() && !repeats;
+        let is_private = buffer.use_count <= 1 && !buffer.is_read && buffer.elements == x.elements() && !x.repeats();
         match &buffer.origin {
             Origin::Steps(writers) if is_private => writers,
             _ => &[],

@@ -74,10 +74,14 @@ impl Value {
         [&self.shape()[..axis], &[size], &self.shape()[axis + 1..]].concat()
     }
 
-    /// The order of its axes in memory, unless it repeats elements and so has none.
+    /// Whether it is stretched along some axis.
+    pub(super) fn repeats(&self) -> bool {
+        self.shape().iter().zip(self.view.strides()).any(|(&size, &stride)| size > 1 && stride == 0)
+    }
+
+    /// The order of its axes in memory, or C order if it repeats elements and so has none.
     pub(super) fn order(&self) -> Vec<usize> {
-        let repeats = self.shape().iter().zip(self.view.strides()).any(|(&size, &stride)| size > 1 && stride == 0);
-        if repeats { (0..self.rank()).collect() } else { self.view.order().collect() }
+        if self.repeats() { (0..self.rank()).collect() } else { self.view.order().collect() }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use relume_compute::array::{Array, ChannelFilters, Filters, Int8Filters, Runner, View};
+use relume_compute::array::{Array, ChannelFilters, Filters, Int8Filters, Runner, View, Window};
 use relume_compute::{Backend, Cpu, Error, Linear, Part, Result, Weights};
 use relume_tensor::{DType, Quantization, Tensor};
 
@@ -92,6 +92,7 @@ impl Compiler<'_> {
             _ => 1,
         });
         operands.iter().try_for_each(|operand| self.load(operand.buffer))?;
+        let size = |window: &Window| window.slides.map(|slide| slide.kernel);
         let operation = match kernel {
             Kernel::Copy => Operation::Copy,
             Kernel::Combine(operator) => Operation::Combine(operator),
@@ -106,23 +107,21 @@ impl Compiler<'_> {
             Kernel::Linear => Operation::Linear(self.linear(packed)?),
             Kernel::Convolve(window) => {
                 let (weights, bias) = self.filters(&packed)?;
-                let filters = Filters::new(self.cpu, &weights, window.slides.map(|slide| slide.kernel), &bias)?;
-                let gains = filters.gains_by_transform(&window, [result.shape()[0], result.shape()[1]]);
-                Operation::Convolve(if gains { filters.transformed()? } else { filters }, window)
+                let filters = Filters::new(self.cpu, &weights, size(&window), &bias)?;
+                let uses_winograd = filters.gains_by_transform(&window, [result.shape()[0], result.shape()[1]]);
+                Operation::Convolve(if uses_winograd { filters.transformed()? } else { filters }, window)
             }
             Kernel::ConvolveChannels(window) => {
                 let (weights, bias) = self.filters(&packed)?;
-                let filters = ChannelFilters::new(&weights, window.slides.map(|slide| slide.kernel), &bias)?;
+                let filters = ChannelFilters::new(&weights, size(&window), &bias)?;
                 Operation::ConvolveChannels(filters, window)
             }
-            Kernel::ConvolveInt8(window, scale) => Operation::ConvolveInt8(
-                self.int8_filters(packed, window.slides.map(|slide| slide.kernel), scale)?,
-                window,
-            ),
+            Kernel::ConvolveInt8(window, scale) => {
+                Operation::ConvolveInt8(self.int8_filters(packed, size(&window), scale)?, window)
+            }
             Kernel::ConvolveChannelsInt8(window) => {
                 let (weights, [gains, bias]) = (self.tensor(packed[0])?.to_f32(), self.rescaling(&packed)?);
-                let filters =
-                    ChannelFilters::rescaled(&weights, window.slides.map(|slide| slide.kernel), &gains, &bias)?;
+                let filters = ChannelFilters::rescaled(&weights, size(&window), &gains, &bias)?;
                 Operation::ConvolveChannels(filters, window)
             }
             Kernel::Routine(routine) => Operation::Routine(routine),
