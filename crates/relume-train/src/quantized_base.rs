@@ -31,9 +31,7 @@ pub fn record(model: &Trainable<'_>) -> Option<(String, Vec<u8>)> {
 
 /// A note, if the checkpoint's adapter was trained with another quantisation of its base than `quantize`.
 pub fn quantized_base_note(checkpoint: &Checkpoint, quantize: Option<Quantization>) -> Option<Diagnostic> {
-    let adapter = &checkpoint.adapter.as_ref()?.path;
-    let path = if adapter.is_dir() { adapter.join(FILE) } else { adapter.with_file_name(FILE) };
-    let fields = relume_formats::read_json(&path).ok()?;
+    let fields = relume_formats::read_json(&checkpoint.adapter.as_ref()?.path.with_file_name(FILE)).ok()?;
     let recorded = fields.get("quantize")?;
     let trained = [Quantization::Q8, Quantization::Q4].into_iter().find(|&known| recorded == name(known))?;
     let cause = message!("the adapter was trained with {}", setting("quantize").to(name(trained)));

@@ -128,6 +128,7 @@ fn what_is_not_known_is_asked_for() {
     refuses(&[], &["nothing records the robot, delta_actions", "--set preset=NAME (pi05_droid, "]);
     refuses(&["robot=droid", "delta_actions=false"], &["nothing records the horizon that"]);
     refuses(&["preset=pi0_droid"], &["is for a pi0, and this is a pi0.5"]);
+    refuses(&["preset=pi05_droid", "asset_id=ur5"], &["no statistics of \"ur5\""]);
     refuses(&["robot=ur5"], &["no robot \"ur5\"", "droid, libero, aloha"]);
     let report = relume("inspect", request.model(), &["--json"]).json();
     assert_eq!((&report["family"], &report["runnable"]), (&json!("pi0"), &json!(true)));

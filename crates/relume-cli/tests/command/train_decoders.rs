@@ -131,6 +131,8 @@ fn an_adapter_remembers_that_its_base_was_quantised() {
         said.contains("trained with --quantize q8")
     };
     assert!(is_noted("--out floats") && !is_noted("--out same --quantize q8"));
+    let (_, said) = relume("run", bench.path("run"), &["on", "--max-tokens", "1"]).streams();
+    assert!(said.contains("trained with --quantize q8"), "{said}");
     bench.train("t5-flax-v11", "--data pairs.csv --lora 2 --steps 2 --out run").refuses(&["another --quantize"]);
 
     // This base has fewer bits already.

@@ -55,7 +55,7 @@ pub fn prepare(
     let threads = cpu.threads();
     let trainer = Trainer::new(current, cpu)?;
     // A step's folder does not record these.
-    let (_, context, end_token) = model.limits();
+    let (context, end_token) = model.limits();
     let facts = Facts { context, end_tokens: Vec::from_iter(end_token), ..trainer.facts().clone() };
     let corpus = Corpus::read(job, &facts, &settings.recipe, threads, scratch, resumes)?;
     let mut position = job.position(corpus.identity(model_fingerprint(model)?, &settings.recipe), saved.as_ref())?;

@@ -123,6 +123,7 @@ impl Checkpoint {
     fn warnings(&self, model: &Model, &LoadOptions { quantize, bf16, .. }: &LoadOptions) -> Vec<Error> {
         let Facts { kind, vocabulary, float_matrices, .. } = *model.network.facts();
         let mut warnings: Vec<_> = self.assumption_notes().collect();
+        warnings.extend(relume_train::quantized_base_note(&self.stored, quantize));
         let blocks = self.stored.parameters().filter_map(|tensor| Some(tensor.dtype?.unit())).filter(|unit| unit.0 > 1);
         let fewest_bits = blocks.map(|(weights, bytes)| 8 * bytes / weights).min();
         if quantize.is_some() && fewest_bits.is_some() {

@@ -59,7 +59,12 @@ pub fn from_checkpoint(layout: Layout, checkpoint: &Checkpoint, builder: &mut Co
             builder.assume(field, usual, "as in the released models");
         }
     }
-    Ok(Pi0 { statistics: Statistics::of(checkpoint), ..with_settings(&sizes, checkpoint, builder)? })
+    let c = Pi0 { statistics: Statistics::of(checkpoint), ..with_settings(&sizes, checkpoint, builder)? };
+    // A preset's asset gives way to a fine-tune's only one, but the user's must be there.
+    if builder.overridden("asset_id").is_some() {
+        c.statistics.choose(c.asset_id.as_deref(), None)?;
+    }
+    Ok(c)
 }
 
 /// From a list of a tree's shapes, or from a config whose `model_type` is `pi0` or `pi05`.

@@ -44,10 +44,10 @@ impl<'a> Trainable<'a> {
         state::scan_axis(self.export.parameters.source.settings.gin.as_ref())
     }
 
-    /// Of a T5: the ids that there are, the most tokens of a sequence, and the id that ends one.
-    pub fn limits(&self) -> (usize, usize, Option<u32>) {
+    /// Of a T5: the most tokens of a sequence, and the id that ends one.
+    pub fn limits(&self) -> (usize, Option<u32>) {
         let c = (&*self.export.parameters.spec as &dyn Any).downcast_ref::<Config>().expect("it is a T5");
-        (c.vocabulary, c.context, c.end_tokens.first().copied().filter(|&id| (id as usize) < c.vocabulary))
+        (c.context, c.end_tokens.first().copied().filter(|&id| (id as usize) < c.vocabulary))
     }
 }
 
