@@ -23,7 +23,7 @@ const RUN_SETTINGS: [&str; 2] = ["config.gin", "model-info.txt"];
 const TOKENIZER_SETTINGS: [&str; 4] =
     ["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"];
 /// Which of these is read depends on the model's family, so all are fetched.
-const VOCABULARIES: [&str; 4] = ["spiece.model", "sentencepiece.model", "tokenizer.model", "tokenizer.json"];
+const VOCABULARIES: [&str; 5] = ["spiece.model", "sentencepiece.model", "tokenizer.model", "paligemma_tokenizer.model", "tokenizer.json"];
 const VOCABULARY_PAIR: [&str; 2] = ["merges.txt", "vocab.json"];
 /// Each format, its single file and its index of shards, best first.
 const WEIGHT_FILES: [(&str, &str, &str); 3] = [
@@ -86,8 +86,20 @@ impl Weights {
         // An adapter is small, and nothing can be said of the model without it.
         let has_adapter = settings.contains(&ADAPTER);
         let adapter = among(&ADAPTER_WEIGHTS).into_iter().take(has_adapter.into()).collect();
-        let all = [settings, adapter, among(want.side_files()), among(&TOKENIZER_SETTINGS), vocabulary];
+        let assets = names.iter().map(String::as_str).filter(|name| self.has_asset(name, want)).collect();
+        let all = [settings, adapter, among(want.side_files()), assets, among(&TOKENIZER_SETTINGS), vocabulary];
         all.into_iter().flatten().collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Whether `name` is a family's side file at any depth of `assets/`, where openpi keeps its statistics. That folder
+    /// is at the root, or in the step of these weights.
+    fn has_asset(&self, name: &str, want: &Want) -> bool {
+        let Some((owner, asset)) = name.split_once("assets/") else { return false };
+        let is_own_step = || {
+            owner.ends_with('/') && matches!(self, Self::Run(files) if files.iter().any(|file| file.starts_with(owner)))
+        };
+        let file = asset.rsplit('/').next().unwrap_or_default();
+        want.side_files().contains(&file) && (owner.is_empty() || is_own_step())
     }
 
     /// Whether `snapshot` has any of them.

@@ -128,8 +128,9 @@ impl StandIn {
         let mut checkpoint = opened.map_err(|error| self.with_real_path(&error))?;
         let missing = checkpoint.missing_data();
         checkpoint.problems.extend(missing);
-        let Checkpoint { path, folders, notes, problems, side_file_problems, .. } = &mut checkpoint;
-        folders.iter_mut().chain([path]).for_each(|path| *path = self.real(path));
+        let Checkpoint { path, folders, adapter, notes, problems, side_file_problems, .. } = &mut checkpoint;
+        let adapter = adapter.as_mut().map(|adapter| &mut adapter.path);
+        folders.iter_mut().chain([path]).chain(adapter).for_each(|path| *path = self.real(path));
         [notes, problems, side_file_problems].into_iter().flatten().for_each(|it| *it = self.with_real_path(it));
         for tensor in &mut checkpoint.tensors {
             tensor.path = self.real(&tensor.path).into();

@@ -11,6 +11,7 @@ mod ipex;
 mod ncnn;
 mod orbax;
 mod pytorch;
+mod remote;
 mod support;
 mod t5x;
 mod text;

@@ -90,6 +90,20 @@ fn an_orbax_run_gives_one_tree_of_its_newest_finished_step() {
 }
 
 #[test]
+fn assets_come_from_the_chosen_step_or_the_root() {
+    let want = Want::Model { format: None, step: None, optimizer_state: false, side_files: vec!["norm_stats.json"] };
+    let run = [
+        "10/assets/lab/arm/norm_stats.json",
+        "10/params/_METADATA",
+        "9/assets/lab/arm/norm_stats.json",
+        "9/params/_METADATA",
+    ];
+    assert_eq!(chosen(&run, &want), run[..2]);
+    let port = ["assets/arm/norm_stats.json", "model.safetensors", "paligemma_tokenizer.model", "assets/logo.png"];
+    assert_eq!(chosen(&port, &want), port[..3]);
+}
+
+#[test]
 fn an_orbax_tree_comes_with_all_its_data() {
     let bare =
         ["_METADATA", "_sharding", "d/1", "manifest.ocdbt", "ocdbt.process_0/d/2", "ocdbt.process_0/manifest.ocdbt"];
