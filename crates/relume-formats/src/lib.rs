@@ -29,7 +29,7 @@ pub use encodings::json::{check_size as check_json_size, read_object as read_jso
 pub use files::atomic::AtomicFile;
 pub use files::atomic_folder::AtomicFolder;
 pub use files::links::{check_side_file, check_within};
-pub use files::paths::{inside, open_file};
+pub use files::paths::{inside, is_present, open_file};
 pub use files::text::{open_text, read_text, read_text_from, refuse_lfs_pointer};
 pub use format::Format;
 pub use remote::{Remote, open_remote};

@@ -77,7 +77,7 @@ impl<'a> TextStream<'a> {
             (Kind::Normal, Decoder::ByteLevel) if piece.chars().all(|c| byte_of(c).is_some()) => {
                 self.pending.extend(piece.chars().filter_map(byte_of));
             }
-            (_, Decoder::ByteLevel) => self.pending.extend(piece.bytes()),
+            (_, Decoder::ByteLevel) | (Kind::Added, Decoder::Latin1) => self.pending.extend(piece.bytes()),
             (_, Decoder::Latin1) => self.pending.extend(piece.chars().map(|c| c as u8)),
             (_, Decoder::Metaspace { .. }) => {
                 let piece = piece.strip_prefix(SPACE_MARK).filter(|_| self.drop_space).unwrap_or(piece);

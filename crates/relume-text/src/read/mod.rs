@@ -122,8 +122,11 @@ pub(crate) fn file(path: &Path, options: &TokenizerOptions) -> Result<Parts> {
     Ok(parts)
 }
 
+/// By its first bytes, or by its name, so that a damaged one is reported as GGUF.
 pub(crate) fn is_gguf(path: &Path) -> bool {
-    relume_formats::extension::of(path) == Some("gguf")
+    let mut magic = [0; 4];
+    let is_read = relume_formats::open_file(path).is_ok_and(|mut file| file.read_exact(&mut magic).is_ok());
+    (is_read && magic == *b"GGUF") || relume_formats::extension::of(path) == Some("gguf")
 }
 
 /// The first `limit` bytes of a file that is fit to read.

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use relume_diagnostic::{Diagnostic, Result};
+use relume_formats::{check_side_file, is_present, read_json};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Parts, head, json_text, text};
+use super::{Parts, head, text};
 use crate::added_tokens::AddedToken;
 use crate::chat::ChatTemplate;
 use crate::error::{damaged, file_error};
@@ -56,12 +57,12 @@ impl Settings {
             }
         }
         let template_path = vocabulary.with_file_name("chat_template.jinja");
-        let chat_template = if template_path.exists() {
+        let chat_template = if is_present(&template_path) {
             Some((text(&template_path)?, template_path))
         } else {
             config.get("chat_template").and_then(default_template).map(|source| (source.to_owned(), config_path))
         };
-        let model = relume_formats::read_json(&vocabulary.with_file_name("config.json")).unwrap_or_default();
+        let model = read_json(&vocabulary.with_file_name("config.json")).unwrap_or_default();
         let model_type = model.get("model_type").and_then(Value::as_str).map(String::from);
         Ok(Self { config, added, chat_template, model_type })
     }
@@ -187,14 +188,10 @@ fn default_template(templates: &Value) -> Option<&str> {
 
 /// Empty if there is no such file.
 fn object(path: &Path) -> Result<Map<String, Value>> {
-    if !path.exists() {
+    if !is_present(path) {
         return Ok(Map::new());
     }
-    let text = json_text(path)?;
-    // Python writes an unbounded `model_max_length` in a way that is not JSON.
-    serde_json::from_str(&text)
-        .or_else(|_| serde_json::from_str(&text.replace(": Infinity", ": null")))
-        .map_err(|cause| invalid(path, cause))
+    check_side_file(path).and_then(|()| read_json(path))
 }
 
 fn invalid(path: &Path, cause: serde_json::Error) -> Diagnostic {

@@ -37,13 +37,29 @@ fn sentencepiece_and_its_settings() {
         (NAME, &model[..2 + usize::from(model[1])], "cut short"),
         (NAME, &with("x", 9), "9"),
         (NAME, &with(&"x".repeat(2000), NORMAL), "a piece has 2000 bytes"),
-        ("tokenizer_config.json", b"{", "not valid tokenizer settings"),
+        ("tokenizer_config.json", b"{", "not a valid JSON object"),
         ("tokenizer_config.json", br#"{"added_tokens_decoder": {"x": 1}}"#, "not valid tokenizer settings"),
         ("added_tokens.json", br#"{"<x>": -1}"#, "not valid tokenizer settings"),
         ("special_tokens_map.json", LFS_POINTER, "git lfs pull"),
         ("chat_template.jinja", b"caf\xe9", "save it as UTF-8"),
     ];
     assert_sentences(&[(NAME, &model)], cases);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_dangling_link_does_not_pass_for_no_settings() {
+    for name in ["tokenizer_config.json", "chat_template.jinja"] {
+        let folder = json_folder(&byte_level_json());
+        std::os::unix::fs::symlink("not-fetched", folder.path(name)).unwrap();
+        assert_says(folder.causal(), &[name]);
+    }
+}
+
+#[test]
+fn settings_may_hold_pythons_nan_and_infinity() {
+    let config = r#"{"model_max_length":Infinity, "other": NaN}"#;
+    json_folder(&byte_level_json()).and("tokenizer_config.json", config).causal().unwrap();
 }
 
 #[test]

@@ -103,3 +103,10 @@ fn sentinels_that_ascend_still_do_in_a_copy() {
         assert_eq!(tokenizer.encode("<extra_id_0> a <extra_id_1>").unwrap(), [10, 4, 11, 1]);
     }
 }
+
+#[test]
+fn byt5_decodes_an_added_token_as_it_is_written() {
+    let config = json!({"tokenizer_class": "ByT5Tokenizer", "extra_ids": 0});
+    let folder = Folder::with("added_tokens.json", r#"{"你好": 259}"#).config(config);
+    assert_eq!(folder.t5(None).unwrap().decode(&[100, 259, 101]), "a你好b");
+}

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use relume_text::{Tokenizer, files_of_gguf};
+use relume_text::{Style, Tokenizer, TokenizerOptions, files_of_gguf};
 use serde_json::{Map, Value, json};
 
 use crate::support::*;
@@ -37,6 +37,14 @@ fn a_byte_level_rule_is_named_by_what_it_does() {
     file["pre_tokenizer"] = with(json!({"type": "WhitespaceSplit"}));
     assert_says(json_folder(&file).causal().unwrap().to_gguf(300), &["splits text"]);
     assert_says(plain.to_gguf(100), &["100 tokens"]);
+}
+
+#[test]
+fn a_gguf_file_is_known_under_any_name() {
+    let folder = json_folder(&byte_level_json());
+    let (original, blob) = (folder.causal().unwrap(), folder.path("sha256-ab"));
+    relume_formats::write::gguf(&blob, &original.to_gguf(300).unwrap(), &[], &mut |_| unreachable!()).unwrap();
+    assert!(original.agrees_with(&Tokenizer::open(&blob, &TokenizerOptions::new(Style::Causal)).unwrap()));
 }
 
 #[test]
