@@ -23,7 +23,8 @@ const RUN_SETTINGS: [&str; 2] = ["config.gin", "model-info.txt"];
 const TOKENIZER_SETTINGS: [&str; 4] =
     ["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"];
 /// Which of these is read depends on the model's family, so all are fetched.
-const VOCABULARIES: [&str; 5] = ["spiece.model", "sentencepiece.model", "tokenizer.model", "paligemma_tokenizer.model", "tokenizer.json"];
+const VOCABULARIES: [&str; 5] =
+    ["spiece.model", "sentencepiece.model", "tokenizer.model", "paligemma_tokenizer.model", "tokenizer.json"];
 const VOCABULARY_PAIR: [&str; 2] = ["merges.txt", "vocab.json"];
 /// Each format, its single file and its index of shards, best first.
 const WEIGHT_FILES: [(&str, &str, &str); 3] = [

@@ -57,7 +57,12 @@ pub(super) fn find(source: &Source, separators: [u8; 3], columns: &Columns) -> R
         }
     }
     if let Some(choice) = columns.by_number() {
-        return numbered(&samples, choice);
+        // A number beyond the last column may be the name of one, such as a year.
+        let mut first_cells = samples.iter().filter_map(|sample| sample.rows.first()).flat_map(|row| &row.cells);
+        let table = numbered(&samples, choice);
+        if table.is_ok() || !first_cells.any(|name| columns.names_prompt(name)) {
+            return table;
+        }
     }
     let mut headed = Vec::new();
     for sample in &samples {

@@ -173,6 +173,10 @@ fn read(path: &Path, name: &Path, columns: &Columns) -> Result<(Layout, Entries)
         "json" | "jsonl" | "ndjson" => json::read(Source::open(path, name)?.lines()?, columns),
         "csv" => table::read(&Source::open(path, name)?, *b",;\t", columns),
         "tsv" | "tab" => table::read(&Source::open(path, name)?, *b"\t,;", columns),
+        "xlsx" | "xls" | "ods" => Err(Diagnostic::file("a spreadsheet is not read").remedy("save it as CSV")),
+        "gz" | "bz2" | "xz" | "zst" | "zip" => {
+            Err(Diagnostic::file("a compressed file is not read").remedy("unpack it"))
+        }
         "txt" if !names_a_column => read_plain(Source::open(path, name)?.lines()?, columns),
         _ => {
             let text = lines::read_whole(path, name)?;

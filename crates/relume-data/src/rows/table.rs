@@ -78,8 +78,12 @@ fn record(table: &Table, quoting: bool, row: &Row) -> Result<Record> {
         return Err(Diagnostic::file(format!("{cause}, in a file whose quotes are text"))
             .remedy("put each row on one line, with a tab between its cells and none inside them"));
     } else if row.width() > width {
+        let remedy = match row.raw.contains(&format!("{separator} \"")) {
+            true => "remove the space before the opening quote".into(),
+            false => format!("put quotes around text that holds a {separator:?}"),
+        };
         return Err(Diagnostic::file(format!("line {line} has {} cells where {width} are expected", row.width()))
-            .remedy(format!("put quotes around text that holds a {separator:?}")));
+            .remedy(remedy));
     }
     let names = table.header.as_ref().map(|header| &header.cells);
     if width > 1 && names == Some(&row.cells) {

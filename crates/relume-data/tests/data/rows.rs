@@ -60,6 +60,7 @@ fn flags_name_or_number_the_columns() {
     assert_eq!(read_with("a.csv", "input,text\na,b\n", &columns("", "text")).unwrap(), ["2:a>b"]);
     assert_eq!(read_with("a.csv", "input,output\na,b\n", &columns("output", "")).unwrap(), ["2:b>"]);
     assert_eq!(read_with("a.tsv", "a\tb\nc\td\n", &columns("1", "2")).unwrap(), ["1:a>b", "2:c>d"]);
+    assert_eq!(read_with("a.csv", "id,2020\n1,a\n", &columns("2020", "")).unwrap(), ["2:a>"]);
     assert_eq!(read_with("a.jsonl", r#"{"en": "a"}"#, &columns("en", "")).unwrap(), ["1:a>"]);
     assert_says(read_with("a.csv", "en,de\na,b\n", &columns("fr", "")), &["\"fr\"", "\"en\", \"de\"", "`column`"]);
     assert_says(read_with("a.tsv", "a\tb\n", &columns("1", "3")), &["column 3"]);
@@ -67,7 +68,7 @@ fn flags_name_or_number_the_columns() {
 
 #[test]
 fn doubt_and_bad_rows_are_reported() {
-    let cases: [(&str, &str, &[&str]); 13] = [
+    let cases: [(&str, &str, &[&str]); 16] = [
         ("a.csv", "input;text\na;b\n", &["\"input\", \"text\"", "`column`"]),
         ("a.csv", "input,answer,output\na,b,c\n", &["`target_column`"]),
         ("a.csv", "Title\nen;de\na;b\n", &["\"en\", \"de\"", "`column`"]),
@@ -81,6 +82,9 @@ fn doubt_and_bad_rows_are_reported() {
         ("a.jsonl", "{\"en\": \"a\"}\n", &["line 1", "\"en\"", "`column`"]),
         ("a.json", "[\"a\",\n3]", &["line 2", "neither"]),
         ("a.txt", "\n \n", &["no prompts"]),
+        ("a.csv", "id, prompt\n1, \"a, b\"\n", &["line 2", "space before"]),
+        ("a.xlsx", "PK\x03\x04\0", &["as CSV"]),
+        ("a.jsonl.gz", "\x1f\0", &["unpack"]),
     ];
     for (name, content, words) in cases {
         assert_says(read(name, content), &[&[name], words].concat());
