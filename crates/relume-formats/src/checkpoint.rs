@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use relume_diagnostic::{Diagnostic, Result, message};
 
 use crate::files::links;
+use crate::files::paths::parent;
 use crate::ncnn::Graph;
 use crate::{Adapter, Format, Settings, StoredTensor};
 
@@ -42,11 +43,11 @@ pub struct Checkpoint {
     /// The parameters that an old Orbax tree does not store whole. It left out chunks of zeros, so those look as lost
     /// ones do, and both read as zeros.
     pub absent_chunks: Vec<AbsentChunks>,
-    /// As it was opened with.
+    /// The names in [`OpenOptions::side_files`](crate::OpenOptions::side_files).
     pub(crate) side_files: Vec<&'static str>,
     pub(crate) is_manifest: bool,
-    /// Where each tensor was when one was first asked for. Only a hint, as `tensors` may change.
-    pub(crate) places: OnceLock<HashMap<String, usize>>,
+    /// Each tensor's index at the first lookup. Only a hint, as `tensors` may change.
+    pub(crate) indices: OnceLock<HashMap<String, usize>>,
 }
 
 /// A parameter with chunks that are not stored.
@@ -54,9 +55,9 @@ pub struct Checkpoint {
 pub struct AbsentChunks {
     /// Its name.
     pub tensor: String,
-    /// How many are not.
+    /// How many of its chunks are not stored.
     pub absent: usize,
-    /// How many it has.
+    /// How many chunks it has in all.
     pub chunks: usize,
     /// False for a vector or a bias, which training may well leave at zero.
     pub is_matrix: bool,
@@ -81,22 +82,24 @@ impl Checkpoint {
             absent_chunks: Vec::new(),
             side_files: Vec::new(),
             is_manifest: false,
-            places: OnceLock::new(),
+            indices: OnceLock::new(),
         }
     }
 
     /// The tensor of this name.
     pub fn get(&self, name: &str) -> Option<&StoredTensor> {
-        let places = self.places.get_or_init(|| self.tensors.iter().map(|it| it.name.clone()).zip(0..).collect());
-        let hinted = places.get(name).and_then(|&place| self.tensors.get(place));
+        let indices = self.indices.get_or_init(|| self.tensors.iter().map(|it| it.name.clone()).zip(0..).collect());
+        let hinted = indices.get(name).and_then(|&index| self.tensors.get(index));
         hinted.into_iter().chain(&self.tensors).find(|tensor| tensor.name == name)
     }
 
     /// A copy in which some tensors have other names. `None` if two would have the same.
     pub fn renamed(&self, names: &HashMap<String, String>) -> Option<Self> {
-        let mut copy = Self { places: OnceLock::new(), ..self.clone() };
+        let mut copy = Self { indices: OnceLock::new(), ..self.clone() };
         for tensor in &mut copy.tensors {
-            names.get(&tensor.name).into_iter().for_each(|name| tensor.name.clone_from(name));
+            if let Some(name) = names.get(&tensor.name) {
+                tensor.name.clone_from(name);
+            }
         }
         let distinct = BTreeSet::from_iter(copy.tensors.iter().map(|tensor| &tensor.name)).len();
         (distinct == copy.tensors.len()).then_some(copy)
@@ -117,6 +120,12 @@ impl Checkpoint {
         self.is_manifest
     }
 
+    /// Marks it as a manifest, with the sentence that says what running it needs.
+    pub(crate) fn mark_manifest(&mut self, no_data: &str) {
+        self.is_manifest = true;
+        self.problems.push(Diagnostic::at(&self.path, no_data.to_owned()));
+    }
+
     /// Refuses an output that would replace one of its files.
     pub fn check_output(&self, out: &Path) -> Result<()> {
         let Ok(path) = out.canonicalize() else { return Ok(()) };
@@ -131,6 +140,16 @@ impl Checkpoint {
         }
     }
 
+    /// Whether replacing the folder `path` would take some of its files along.
+    pub fn lies_in(&self, path: &Path) -> bool {
+        let Ok(path) = path.canonicalize() else { return false };
+        let mut own = self.tensors.iter().map(|tensor| &*tensor.path).chain([&*self.path]).collect::<Vec<_>>();
+        own.dedup();
+        // A link may lie in it and lead elsewhere, or the other way round.
+        let indices = own.into_iter().flat_map(|own| [own.to_owned(), parent(own)]);
+        indices.filter_map(|place| place.canonicalize().ok()).any(|place| place.starts_with(&path))
+    }
+
     /// How much of an old Orbax tree's parameters, or of only its matrices, is not stored.
     pub fn describe_absent_chunks(&self, only_matrices: bool) -> Option<Diagnostic> {
         let tensors: Vec<_> = self.absent_chunks.iter().filter(|it| it.is_matrix || !only_matrices).collect();
@@ -139,13 +158,11 @@ impl Checkpoint {
             0 => String::new(),
             more => format!(" (as are {more} in {} other tensors)", tensors.len() - 1),
         };
-        Some(Diagnostic::at(
-            &self.path,
-            format!(
-                "{absent} of the {chunks} chunks of {tensor} are absent{others}, and read as zeros: this old Orbax tree does \
-             not tell lost chunks from zeros"
-            ),
-        ))
+        let cause = format!(
+            "{absent} of the {chunks} chunks of {tensor} are absent{others}, and read as zeros: this old Orbax tree \
+             does not tell lost chunks from zeros"
+        );
+        Some(Diagnostic::at(&self.path, cause))
     }
 
     /// Refuses links out of it, where its data has no header, and so any file's bytes would pass for weights.

@@ -20,11 +20,11 @@ pub const FILLED_BYTES: u64 = 16 << 30;
 pub const CHUNKS: usize = 1 << 20;
 /// The bytes of an OCDBT database's nodes and keys, once decoded.
 pub const INDEX_BYTES: usize = 1 << 30;
-/// The bytes of one of those nodes. Orbax allows itself 100 MB.
+/// The bytes of one OCDBT node. Orbax allows itself 100 MB.
 pub const NODE_BYTES: u64 = 128 << 20;
 /// The bytes of an ncnn graph.
 pub const GRAPH_BYTES: usize = 16 << 20;
 /// The bytes of a gin file.
 pub const GIN_BYTES: usize = 1 << 20;
-/// The bytes of its values once their macros are substituted.
+/// The bytes of a gin file's values once their macros are substituted.
 pub const GIN_EXPANDED_BYTES: usize = 8 << 20;

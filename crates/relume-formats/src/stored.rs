@@ -210,11 +210,11 @@ impl StoredTensor {
         }
     }
 
-    /// How many of its chunks are not stored and read as zeros, and how many it has.
-    pub(crate) fn absent_chunks(&self) -> Option<(usize, usize)> {
+    /// `None` unless some of its chunks are not stored, and read as zeros.
+    pub(crate) fn absent_chunks(&self) -> Option<zarr::ChunkCount> {
         let Source::Zarr(location @ zarr::Location { is_sparse: true, .. }) = &self.source else { return None };
         let array = self.zarr_array(location).ok().filter(|array| array.header.fills_with_zeros)?;
-        array.absent_chunks().ok().filter(|&(absent, _)| absent > 0)
+        array.count_chunks().ok().filter(|count| count.absent > 0)
     }
 
     /// The same tensor, read into memory.

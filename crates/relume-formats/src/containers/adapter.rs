@@ -54,15 +54,16 @@ pub(crate) fn in_folder(folder: &Path) -> Option<Result<Checkpoint>> {
         Diagnostic::at(folder.join(name), "this file of the PEFT adapter is missing")
             .remedy("restore it, or move the other adapter_* files away to use the base alone")
     };
+    let open = |file: PathBuf| {
+        let container = if file.ends_with(WEIGHTS[0]) { &safetensors::CONTAINER } else { &pytorch::CONTAINER };
+        let found = (container.open)(&file, &OpenOptions::default())?;
+        let (_, config) = found.side_json(CONFIG)?.ok_or_else(|| lacks(CONFIG))?;
+        Ok(found.with_own_adapter(config))
+    };
     match (weights, is_present(&folder.join(CONFIG))) {
         (None, false) => None,
         (None, true) => Some(Err(lacks(WEIGHTS[0]))),
-        (Some(file), _) => Some((|| {
-            let container = if file.ends_with(WEIGHTS[0]) { &safetensors::CONTAINER } else { &pytorch::CONTAINER };
-            let found = (container.open)(&file, &OpenOptions::default())?;
-            let (_, config) = found.side_json(CONFIG)?.ok_or_else(|| lacks(CONFIG))?;
-            Ok(found.with_own_adapter(config))
-        })()),
+        (Some(file), _) => Some(open(file)),
     }
 }
 

@@ -14,7 +14,7 @@ pub const NEVER_FINISHED: &str = "this step was never finished; give the run's f
 #[derive(Default)]
 pub struct Run {
     pub finished: BTreeMap<u64, PathBuf>,
-    /// Their names, with what each lacks.
+    /// The names of the unfinished steps, with what each lacks.
     pub unfinished: Vec<String>,
 }
 

@@ -1,12 +1,10 @@
 //! safetensors: the length of a JSON header, the header, then the tensors' bytes.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use relume_diagnostic::{At, Result};
+use relume_diagnostic::Result;
 use relume_tensor::{DType, Tensor};
 use safetensors::tensor::{Dtype, Metadata};
-use serde_json::{Map, json};
 
 use super::{Container, shards};
 use crate::encodings::cursor::Cursor;
@@ -15,7 +13,7 @@ use crate::error::Parsed;
 use crate::files::folder::{FileHeader, Folder};
 use crate::files::map::MappedFile;
 use crate::stored::Source;
-use crate::{AtomicFile, Format, StoredTensor, write};
+use crate::{Format, StoredTensor};
 
 pub(super) const CONTAINER: Container = Container {
     format: Format::Safetensors,
@@ -29,7 +27,7 @@ pub(super) const CONTAINER: Container = Container {
 /// The format's own limit.
 const HEADER_BYTES: u64 = 100_000_000;
 
-const TYPES: [(Dtype, DType); 16] = [
+pub const TYPES: [(Dtype, DType); 16] = [
     (Dtype::F64, DType::F64),
     (Dtype::F32, DType::F32),
     (Dtype::F16, DType::F16),
@@ -95,42 +93,4 @@ fn list(file: &MappedFile) -> Parsed<Vec<StoredTensor>> {
 pub fn read_safetensors(path: &Path) -> Result<Vec<(String, Tensor)>> {
     let tensors = MappedFile::open(path)?.parse(list)?;
     tensors.into_iter().map(|stored| stored.read().map(|tensor| (stored.name, tensor))).collect()
-}
-
-/// Writes a safetensors file that holds the names, types and shapes of `layout`, through an [`AtomicFile`].
-/// `next` is asked for each tensor in turn, by its index, and only one is held at a time.
-pub fn write_safetensors(
-    path: &Path,
-    force: bool,
-    layout: &[(String, DType, Vec<usize>)],
-    mut next: impl FnMut(usize) -> Result<Tensor>,
-) -> Result<()> {
-    let header = header(layout).at(path)?;
-    let mut file = AtomicFile::create(path, force)?;
-    file.write_all(&header).at(path)?;
-    layout.iter().enumerate().try_for_each(|(index, entry)| write::put(&mut file, next(index)?, entry, path))?;
-    file.commit()
-}
-
-/// Everything before the data, padded so that the data is aligned.
-fn header(layout: &[(String, DType, Vec<usize>)]) -> Parsed<Vec<u8>> {
-    // transformers 4 refuses a file that does not name a framework.
-    let mut entries = Map::from_iter([("__metadata__".into(), json!({"format": "pt"}))]);
-    let mut start = 0usize;
-    for (name, dtype, shape) in layout {
-        let known = TYPES.iter().find(|(_, own)| own == dtype);
-        let (stored, _) = known.ok_or_else(|| format!("tensor {name:?} is {dtype}, which safetensors cannot hold"))?;
-        let end = dtype.byte_count(shape).and_then(|size| start.checked_add(size));
-        let end = end.ok_or_else(|| format!("tensor {name:?} is too large"))?;
-        if entries
-            .insert(name.clone(), json!({"dtype": stored, "shape": shape, "data_offsets": [start, end]}))
-            .is_some()
-        {
-            return Err(format!("the name {name:?} is used twice"));
-        }
-        start = end;
-    }
-    let mut text = serde_json::Value::Object(entries).to_string().into_bytes();
-    text.resize(text.len().next_multiple_of(8), b' ');
-    Ok([&(text.len() as u64).to_le_bytes()[..], &text].concat())
 }

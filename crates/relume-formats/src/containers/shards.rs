@@ -88,21 +88,7 @@ pub fn open(path: &Path, format: Format, list: List) -> Result<Checkpoint> {
     let mut checkpoint = Checkpoint::new(path, format, vec![folder.clone()]);
     if let Some(contents) = contents(path, &folder)? {
         checkpoint.path = folder;
-        checkpoint.variant = format!("{} shard{}", contents.len(), if contents.len() == 1 { "" } else { "s" });
-        let mut faults = Vec::new();
-        let mut tensors = Vec::new();
-        let indexed: HashSet<_> = contents.values().flatten().collect();
-        for (shard, names) in &contents {
-            let (listed, fault) = list_shard(shard, names, list);
-            // Where a tensor is in several shards, the index says which counts.
-            let own: HashSet<_> = names.iter().collect();
-            tensors.extend(
-                listed.into_iter().filter(|tensor| own.contains(&tensor.name) || !indexed.contains(&tensor.name)),
-            );
-            faults.extend(fault);
-        }
-        checkpoint.tensors = tensors;
-        checkpoint.problems = summarise(faults.into_iter(), "shards");
+        add_shards(&mut checkpoint, &contents, list);
     } else {
         checkpoint.tensors = MappedFile::open(path)?.parse(list)?;
         checkpoint.problems.extend(first_absence(&checkpoint.tensors));
@@ -110,6 +96,21 @@ pub fn open(path: &Path, format: Format, list: List) -> Result<Checkpoint> {
     checkpoint.load_json_settings();
     super::adapter::attach_beside(&mut checkpoint, path);
     Ok(checkpoint)
+}
+
+fn add_shards(checkpoint: &mut Checkpoint, contents: &Contents, list: List) {
+    let indexed: HashSet<_> = contents.values().flatten().collect();
+    let mut faults = Vec::new();
+    for (shard, names) in contents {
+        let (mut listed, fault) = list_shard(shard, names, list);
+        // Where a tensor is in several shards, the index says which counts.
+        let own: HashSet<_> = names.iter().collect();
+        listed.retain(|tensor| own.contains(&tensor.name) || !indexed.contains(&tensor.name));
+        checkpoint.tensors.extend(listed);
+        faults.extend(fault);
+    }
+    checkpoint.variant = format!("{} shard{}", contents.len(), if contents.len() == 1 { "" } else { "s" });
+    checkpoint.problems = summarise(faults.into_iter(), "shards");
 }
 
 /// A shard's tensors, with those it should have and does not as names without data, and what is wrong with it.
@@ -148,13 +149,12 @@ fn contents(path: &Path, folder: &Path) -> Result<Option<Contents>> {
 fn read_index(path: &Path, folder: &Path) -> Result<Contents> {
     let index = json::read_object(path)?;
     let map = index.get("weight_map").and_then(|map| map.as_object()).filter(|map| !map.is_empty());
-    if map.is_some_and(|map| map.len() > limits::TENSORS) {
+    let map = map.ok_or_else(|| Diagnostic::at(path, "it has no weight_map, so it is not an index of shards"))?;
+    if map.len() > limits::TENSORS {
         return Err(Diagnostic::at(path, format!("it has over {} tensors", limits::TENSORS)));
     }
     let mut contents = Contents::new();
-    for (tensor, shard) in
-        map.ok_or_else(|| Diagnostic::at(path, "it has no weight_map, so it is not an index of shards"))?
-    {
+    for (tensor, shard) in map {
         let shard =
             shard.as_str().ok_or_else(|| Diagnostic::at(path, format!("it names no file for tensor {tensor:?}")))?;
         contents.entry(paths::inside(folder, shard).at(path)?).or_default().push(tensor.clone());

@@ -28,7 +28,7 @@ pub fn dtype(text: &str) -> Option<DType> {
     TYPES.iter().find(|&&(_, name, own)| name == text || code == Some(own)).map(|&(dtype, ..)| dtype)
 }
 
-/// Blocks have none.
+/// Such as `float32`. Quantised blocks have no name.
 pub fn name(dtype: DType) -> Option<&'static str> {
     TYPES.iter().find(|(own, ..)| *own == dtype).map(|&(_, name, _)| name)
 }

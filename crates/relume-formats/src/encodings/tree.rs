@@ -42,13 +42,7 @@ pub fn tensors(file: &MappedFile, root: &Value, reference: &Reference) -> Parsed
 pub fn drop_unknown_arrays(node: &mut Value) {
     match node {
         Value::Map(entries) => entries.iter_mut().for_each(|(_, child)| drop_unknown_arrays(child)),
-        Value::Extension(ARRAY | SCALAR, payload) => {
-            if let Ok(Value::List(fields)) = Value::parse(payload)
-                && fields.get(1).and_then(Value::text).is_some_and(|name| numpy::dtype(name).is_none())
-            {
-                *node = Value::Nil;
-            }
-        }
+        _ if type_name(node).is_some_and(|name| numpy::dtype(name).is_none()) => *node = Value::Nil,
         _ => {}
     }
 }
@@ -139,14 +133,16 @@ impl Walk<'_> {
     }
 }
 
+/// NumPy's name for the elements, if `node` is an array.
+fn type_name<'a>(node: &Value<'a>) -> Option<&'a str> {
+    let &Value::Extension(ARRAY | SCALAR, payload) = node else { return None };
+    let Ok(Value::List(fields)) = Value::parse(payload) else { return None };
+    fields.get(1)?.text()
+}
+
 /// An array of strings is no tensor. NumPy names its type by its length in bits, as in `str64`.
 fn is_text_array(node: &Value) -> bool {
-    let Value::Extension(ARRAY | SCALAR, payload) = node else { return false };
-    let Ok(Value::List(fields)) = Value::parse(payload) else { return false };
-    fields
-        .get(1)
-        .and_then(Value::text)
-        .is_some_and(|name| matches!(name.trim_end_matches(char::is_numeric), "str" | "bytes"))
+    type_name(node).is_some_and(|name| matches!(name.trim_end_matches(char::is_numeric), "str" | "bytes"))
 }
 
 /// The values of a map whose keys are "0", "1" and so on, in numeric order.

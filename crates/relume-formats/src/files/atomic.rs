@@ -5,12 +5,35 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use relume_diagnostic::{At, Diagnostic, Result, message, setting};
-use tempfile::TempPath;
+use tempfile::{Builder, TempPath};
 
 use super::paths::{is_present, parent};
 
 pub(super) fn exists(path: &Path) -> Diagnostic {
     Diagnostic::at(path, "it already exists").remedy(message!("pass {} to replace it", setting("force")))
+}
+
+/// Names a temporary file or folder, which detection overlooks as it is hidden.
+pub(crate) fn partial() -> Builder<'static, 'static> {
+    let mut builder = Builder::new();
+    builder.prefix(".relume-").suffix(".partial");
+    builder
+}
+
+/// Gives a synced file its name.
+pub(crate) fn persist(aside: TempPath, path: &Path, force: bool) -> Result<()> {
+    let renamed = if force { aside.persist(path) } else { aside.persist_noclobber(path) };
+    renamed.map_err(|failure| match failure.error.kind() {
+        io::ErrorKind::AlreadyExists => exists(path),
+        _ => Diagnostic::io(path, failure.error),
+    })?;
+    sync_parent(path);
+    Ok(())
+}
+
+/// Not every system can sync a folder, and the output is whole either way.
+pub(super) fn sync_parent(path: &Path) {
+    let _ = File::open(parent(path)).and_then(|folder| folder.sync_all());
 }
 
 /// A file that is written aside and takes its name on [`commit`](Self::commit). Dropped, it leaves nothing.
@@ -43,8 +66,7 @@ impl AtomicFile {
         }
         // Opened here, because tempfile's own files are readable by their owner only.
         let create = |aside: &Path| File::create_new(aside);
-        let aside = tempfile::Builder::new().prefix(".relume-").suffix(".partial").make_in(folder, create);
-        let (file, aside) = aside.at(path)?.into_parts();
+        let (file, aside) = partial().make_in(folder, create).at(path)?.into_parts();
         Ok(Self { writer: BufWriter::new(file), aside, path: path.to_owned(), force })
     }
 
@@ -52,14 +74,7 @@ impl AtomicFile {
     pub fn commit(self) -> Result<()> {
         let Self { writer, aside, path, force } = self;
         writer.into_inner().map_err(io::Error::from).and_then(|file| file.sync_all()).at(&path)?;
-        let renamed = if force { aside.persist(&path) } else { aside.persist_noclobber(&path) };
-        renamed.map_err(|failure| match failure.error.kind() {
-            io::ErrorKind::AlreadyExists => exists(&path),
-            _ => Diagnostic::io(&path, failure.error),
-        })?;
-        // Not every system can sync a folder, and the file is whole either way.
-        let _ = File::open(parent(&path)).and_then(|folder| folder.sync_all());
-        Ok(())
+        persist(aside, &path, force)
     }
 }
 

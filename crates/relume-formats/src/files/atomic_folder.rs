@@ -1,12 +1,13 @@
 //! Folders of outputs that appear whole or not at all.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use relume_diagnostic::{At, Diagnostic, Result, message};
 use tempfile::TempDir;
 
+use super::atomic::{exists, partial, sync_parent};
 use super::paths::{is_present, name, parent};
 use crate::AtomicFile;
 
@@ -26,12 +27,12 @@ impl AtomicFolder {
             return Err(Diagnostic::at(path, "it exists and cannot be replaced by a folder; choose another output"));
         }
         if !force && path.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
-            return Err(super::atomic::exists(path));
+            return Err(exists(path));
         }
         if !parent(path).is_dir() {
             return Err(Diagnostic::at(path, "its folder does not exist"));
         }
-        let aside = tempfile::Builder::new().prefix(".relume-").suffix(".partial").tempdir_in(parent(path)).at(path)?;
+        let aside = partial().tempdir_in(parent(path)).at(path)?;
         let folder = Self { aside, path: path.to_owned(), force };
         fs::create_dir(folder.path()).at(path)?;
         Ok(folder)
@@ -69,8 +70,7 @@ impl AtomicFolder {
             fs::rename(path, &old).at(path)?;
         }
         fs::rename(self.path(), path).inspect_err(|_| drop(fs::rename(&old, path))).at(path)?;
-        // Not every system can sync a folder, and the output is whole either way.
-        let _ = File::open(parent(path)).and_then(|folder| folder.sync_all());
+        sync_parent(path);
         Ok(())
     }
 }

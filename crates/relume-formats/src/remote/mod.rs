@@ -14,6 +14,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use relume_diagnostic::{At, Diagnostic, Result, Subject};
 use relume_tensor::{Bytes, Tensor};
 
+use crate::files::atomic::partial;
 use crate::files::paths::{name, parent};
 use crate::stored::Source;
 use crate::{Checkpoint, OpenOptions, StoredTensor, extension};
@@ -27,9 +28,9 @@ pub trait Remote: Send + Sync {
     fn folder(&self) -> &Path;
     /// Each file of the checkpoint, and whether it is in the folder.
     fn files(&self) -> Vec<(String, bool)>;
-    /// The size of one that is not.
+    /// The size of a file that is not in the folder.
     fn size(&self, file: &str) -> u64;
-    /// A part of it.
+    /// A range of such a file.
     fn read(&self, file: &str, range: Range<u64>) -> Result<Vec<u8>>;
     /// Brings every file into the folder.
     fn download(&self) -> Result<()>;
@@ -71,8 +72,9 @@ impl Pending {
 
     pub(crate) fn read(&self, listed: &StoredTensor) -> Result<Tensor> {
         let is_waiting = self.whole.try_lock().is_ok_and(|whole| whole.is_none());
-        if let Some(small) =
-            (is_waiting && extension::of(&listed.path) == Some("gguf")).then(|| self.read_small(listed)).flatten()
+        if is_waiting
+            && extension::of(&listed.path) == Some("gguf")
+            && let Some(small) = self.read_small(listed)
         {
             return Ok(small);
         }
@@ -108,7 +110,7 @@ impl StandIn {
         let (real, real_root) = (remote.folder(), parent(remote.folder()));
         // On the same disk, for the hard links, and not among the snapshots, where other clients would find it.
         let place = parent(&real_root);
-        let root = tempfile::Builder::new().prefix(".relume-").suffix(".partial").tempdir_in(&place).at(&place)?;
+        let root = partial().tempdir_in(&place).at(&place)?;
         for (file, is_here) in files {
             let path = root.path().join(&*name(real)).join(file);
             fs::create_dir_all(parent(&path)).at(&path)?;

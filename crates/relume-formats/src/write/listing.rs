@@ -11,7 +11,7 @@ use crate::stored::Source;
 use crate::{Checkpoint, Format, Settings, StoredTensor};
 
 impl Checkpoint {
-    /// One of these settings and no tensors.
+    /// A checkpoint with these settings and no tensors.
     pub fn of_settings(path: &Path, format: Format, settings: Settings) -> Self {
         Self { settings, ..Self::new(path, format, vec![parent(path)]) }
     }

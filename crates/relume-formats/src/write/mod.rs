@@ -1,14 +1,17 @@
 //! Writes the containers. Each writer is told the names, types and shapes first, then asks for each tensor once, and
-//! holds only that one. They write in place: an [`Output`] makes the result appear whole or not at all.
+//! holds only that one. Most write in place: an [`Output`] makes the result appear whole or not at all.
 
 mod archive;
+pub(crate) mod flax;
 mod gguf;
 mod listing;
 mod model_info;
 mod ncnn;
 mod numpy;
+pub(crate) mod orbax;
 mod output;
 mod pytorch;
+pub(crate) mod safetensors;
 mod shards;
 pub mod t5x;
 mod tensors;
@@ -59,7 +62,7 @@ fn announced(tensor: Tensor, name: &str, dtype: DType, shape: &[usize], path: &P
 }
 
 /// Writes the bytes of the tensor that `entry` announced.
-pub(crate) fn put(out: &mut impl Write, tensor: Tensor, (name, dtype, shape): &Entry, path: &Path) -> Result<()> {
+fn put(out: &mut impl Write, tensor: Tensor, (name, dtype, shape): &Entry, path: &Path) -> Result<()> {
     let tensor = announced(tensor, name, *dtype, shape, path)?;
     out.write_all(tensor.bytes()).at(path)?;
     tensor.bytes().release();

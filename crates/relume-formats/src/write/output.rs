@@ -1,13 +1,13 @@
 //! A file or a folder that can be written and checked before it takes its name.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use relume_diagnostic::{At, Diagnostic, Result};
 use tempfile::{TempDir, TempPath};
 
+use crate::files::atomic::{partial, persist};
 use crate::files::paths::{name, parent};
-use crate::{AtomicFile, AtomicFolder, Checkpoint};
+use crate::{AtomicFile, AtomicFolder};
 
 /// An output in the making. Dropped, it leaves nothing.
 #[derive(Debug)]
@@ -37,8 +37,8 @@ impl Output {
     pub fn file(path: &Path, force: bool) -> Result<Self> {
         // For its refusals.
         drop(AtomicFile::create(path, force)?);
-        let folder = tempfile::Builder::new().prefix(".relume-").suffix(".partial").tempdir_in(parent(path));
-        Ok(Self { path: path.to_owned(), aside: Temporary::File { folder: folder.at(path)?, force } })
+        let folder = partial().tempdir_in(parent(path)).at(path)?;
+        Ok(Self { path: path.to_owned(), aside: Temporary::File { folder, force } })
     }
 
     /// Where to write meanwhile.
@@ -68,26 +68,7 @@ impl Output {
         let (aside, path) = (self.temporary_path(), &self.path);
         match self.aside {
             Temporary::Folder(folder) => folder.commit(),
-            Temporary::File { folder: _held, force } => {
-                let file = TempPath::try_from_path(aside).at(path)?;
-                let renamed = if force { file.persist(path) } else { file.persist_noclobber(path) };
-                renamed.map_err(|failure| failure.error).at(path)?;
-                // Not every system can sync a folder, and the file is whole either way.
-                let _ = File::open(parent(path)).and_then(|folder| folder.sync_all());
-                Ok(())
-            }
+            Temporary::File { folder: _held, force } => persist(TempPath::try_from_path(aside).at(path)?, path, force),
         }
-    }
-}
-
-impl Checkpoint {
-    /// Whether replacing the folder `path` would take some of its files along.
-    pub fn lies_in(&self, path: &Path) -> bool {
-        let Ok(path) = path.canonicalize() else { return false };
-        let mut own = self.tensors.iter().map(|tensor| &*tensor.path).chain([&*self.path]).collect::<Vec<_>>();
-        own.dedup();
-        // A link may lie in it and lead elsewhere, or the other way round.
-        let places = own.into_iter().flat_map(|own| [own.to_owned(), parent(own)]);
-        places.filter_map(|place| place.canonicalize().ok()).any(|place| place.starts_with(&path))
     }
 }

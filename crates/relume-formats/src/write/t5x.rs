@@ -7,10 +7,9 @@ use relume_diagnostic::{At, Diagnostic, Result};
 use relume_tensor::DType;
 use rmp::encode;
 
+use super::flax::{write_array, write_tree};
 pub use super::model_info::{Partitioning, model_info};
 use super::{Next, announced, create, finish, zarr};
-use crate::AtomicFolder;
-use crate::containers::orbax::write::{write_array, write_tree};
 use crate::encodings::numpy;
 
 /// One array of a training state.
@@ -29,20 +28,6 @@ pub struct Variable {
 /// The name of a step's folder.
 pub fn step_name(step: u64) -> String {
     format!("checkpoint_{step}")
-}
-
-/// Adds a step to the folder of a run. It appears whole or not at all, and with it the small `files` of the caller's.
-pub fn add_step(
-    run: &Path,
-    step: u64,
-    variables: &[Variable],
-    files: &[(&str, &[u8])],
-    next: &mut Next<'_>,
-) -> Result<()> {
-    let folder = AtomicFolder::create(&run.join(step_name(step)), false)?;
-    files.iter().try_for_each(|(name, content)| folder.write(name, content))?;
-    fill_step(&folder.path(), variables, next)?;
-    folder.commit()
 }
 
 /// Writes the arrays, in the order given, and then the tree, into a folder that exists.

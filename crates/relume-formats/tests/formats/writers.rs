@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use proptest::prelude::*;
-use relume_diagnostic::{Diagnostic, Result};
+use relume_diagnostic::Result;
 use relume_formats::write::t5x::{self, Variable};
 use relume_formats::write::{self, Entry, Next, Output};
 use relume_tensor::{Bytes, DType, Tensor};
@@ -33,6 +33,12 @@ fn variables(layout: &[Entry]) -> Vec<Variable> {
     layout.iter().cloned().zip(0..).map(variable).collect()
 }
 
+fn write_step(run: &Path, variables: &[Variable], next: &mut Next<'_>) -> Result<()> {
+    let step = run.join(t5x::step_name(3));
+    fs::create_dir(&step).unwrap();
+    t5x::fill_step(&step, variables, next)
+}
+
 fn round_trip(tensors: &[Tensor], write: impl Fn(&Path, &[Entry], &mut Next<'_>) -> Result<()>) {
     let entry =
         |(tensor, n): (&Tensor, usize)| (format!("target/layer_{n}/w"), tensor.dtype(), tensor.shape().to_vec());
@@ -56,7 +62,7 @@ proptest! {
         round_trip(&tensors, |folder, layout, next| write::pytorch(&folder.join("a.pth"), layout, next));
         round_trip(&tensors, |folder, layout, next| write::gguf(&folder.join("a.gguf"), &header, layout, next));
         round_trip(&tensors, |folder, layout, next| write::gguf_splits(folder, &header, layout, shard, next));
-        round_trip(&tensors, |folder, layout, next| t5x::add_step(folder, 3, &variables(layout), &[], next));
+        round_trip(&tensors, |folder, layout, next| write_step(folder, &variables(layout), next));
         round_trip(&tensors, |folder, layout, next| {
             write::file(&folder.join("config.json"), br#"{"bigdl_transformers_low_bit": "sym_int4"}"#)?;
             write::ipex_low_bit(folder, layout, shard, next)
@@ -78,24 +84,10 @@ fn a_large_t5x_array_is_cut_along_its_longest_axis() {
     let (folder, shape) = (Scratch::new(), vec![3, 5_600_000]);
     let tensor = Tensor::from_f32(shape.clone(), (0..16_800_000).map(f32::from_bits).collect());
     let variables = variables(&[("target/w".into(), DType::F32, shape)]);
-    t5x::add_step(folder.root(), 0, &variables, &[], &mut |_| Ok(tensor.clone())).unwrap();
+    write_step(folder.root(), &variables, &mut |_| Ok(tensor.clone())).unwrap();
     let stored = open(folder.root()).tensors.remove(0);
     assert_eq!(stored.chunks, Some(vec![3, 2_800_000]));
     assert!(stored.read().unwrap().bytes()[..] == tensor.bytes()[..]);
-}
-
-#[test]
-fn a_step_joins_a_run_whole_or_not_at_all() {
-    let run = Scratch::copy_of("t5-x-scanned");
-    let (before, variables) = (files(run.root()), variables(&[("target/w".into(), DType::F32, vec![1])]));
-    let one = &mut |_| Ok(Tensor::from_f32(vec![1], vec![1.0]));
-    assert_says(t5x::add_step(run.root(), 9, &variables, &[], one).unwrap_err(), "already exists");
-    t5x::add_step(run.root(), 10, &variables, &[], &mut |_| Err(Diagnostic::at("in", "unreadable"))).unwrap_err();
-    assert_eq!(files(run.root()), before);
-
-    t5x::add_step(run.root(), 10, &variables, &[("position.json", b"{}")], one).unwrap();
-    assert_eq!(open(run.root()).steps, [9, 10]);
-    assert!(run.path("checkpoint_10/position.json").is_file());
 }
 
 #[test]

@@ -63,7 +63,7 @@ impl Contents {
 
 struct Entry {
     name: String,
-    /// Or the name of one that is not supported.
+    /// The error is the name of a type that is not supported.
     dtype: Result<DType, String>,
     shape: Vec<usize>,
     offset: usize,

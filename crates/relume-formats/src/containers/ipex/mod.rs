@@ -156,8 +156,7 @@ fn open_manifest(path: &Path, text: &str) -> Result<Checkpoint> {
     for name in names {
         tree::push(&mut checkpoint.tensors, StoredTensor::named(name, &file, source.clone())).at(path)?;
     }
-    checkpoint.is_manifest = true;
-    checkpoint.problems.push(Diagnostic::at(path, NO_DATA));
+    checkpoint.mark_manifest(NO_DATA);
     checkpoint.load_json_settings();
     match low_bit(&checkpoint, &folder) {
         Ok(low_bit) => checkpoint.variant.extend(low_bit.map(|low_bit| low_bit.name)),

@@ -115,7 +115,7 @@ impl<'a> Matrix<'a> {
         Some(Self { bytes, blocks: bytes.len() / BlockType::SymInt4.bytes(), is_planar: low_bit.is_planar })
     }
 
-    /// Of the weights of one block, in their stored order.
+    /// The squares of one block's weights, in their stored order.
     fn squares(&self, index: usize) -> [f32; BLOCK] {
         let (scale, codes) = match self.is_planar {
             true => (32 * self.blocks + 2 * index, 32 * index),

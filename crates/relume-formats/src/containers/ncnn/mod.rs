@@ -68,7 +68,7 @@ fn open(path: &Path, _: &OpenOptions) -> Result<Checkpoint> {
     } else {
         // ncnn takes any bytes for a name.
         let text = read_any_text(path)?;
-        // A parser's complaint about a saved page or an empty file would miss the point.
+        // Through `MappedFile::parse`, a saved page or an empty file is reported as such.
         MappedFile::open(path)?.parse(|_| Graph::parse_whole(&text)).map(|(graph, rest)| checkpoint(path, graph, &rest))
     }
 }

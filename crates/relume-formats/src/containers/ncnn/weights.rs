@@ -3,8 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use relume_diagnostic::Message;
-use relume_diagnostic::Result;
+use relume_diagnostic::{Message, Result};
 use relume_tensor::{Bytes, DType, element_count};
 
 use crate::StoredTensor;
@@ -39,12 +38,8 @@ pub fn read(graph: &Graph, uncounted: &[Layer], path: &Path, tensors: &mut Vec<S
         Err(error) => list(graph, path, error.explanation(), tensors),
     }
     if let Some(layer) = unknown {
-        list(
-            graph,
-            path,
-            format!("nothing can be read past {}, which is not supported", layer.title()).into(),
-            tensors,
-        );
+        let reason = format!("nothing can be read past {}, which is not supported", layer.title());
+        list(graph, path, reason.into(), tensors);
     }
     walked.map(drop)
 }

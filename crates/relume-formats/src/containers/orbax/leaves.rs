@@ -20,15 +20,14 @@ use crate::files::folder::entries;
 use crate::files::map::MappedFile;
 use crate::files::paths::{self, is_present};
 use crate::stored::Source;
-use crate::{AbsentChunks, Checkpoint, StoredTensor, limits, read_text};
+use crate::{AbsentChunks, Checkpoint, StoredTensor, limits};
 
-/// A leaf, or why it cannot be read.
+/// A leaf's name, and its tensor or why that cannot be read.
 type Listed = (String, Result<StoredTensor>);
 
 /// Gives `checkpoint` the tensors of the tree in `folder`.
 pub fn list(checkpoint: &mut Checkpoint, folder: &Path) -> Result<()> {
-    let path = folder.join(metadata::NAME);
-    let metadata = is_present(&path).then(|| Metadata::parse(&read_text(&path)?).at(&path)).transpose()?;
+    let metadata = Metadata::read(folder)?;
     let mut arrays = Arrays::new(folder, metadata.as_ref(), &mut checkpoint.notes);
     let listed = match &metadata {
         Some(metadata) => by_metadata(metadata, &mut arrays, &mut checkpoint.notes),
@@ -57,7 +56,7 @@ pub fn problems(checkpoint: &Checkpoint) -> Vec<Diagnostic> {
 }
 
 pub fn absent_chunks(tensor: &StoredTensor) -> Option<AbsentChunks> {
-    let (absent, chunks) = tensor.absent_chunks()?;
+    let zarr::ChunkCount { absent, all: chunks } = tensor.absent_chunks()?;
     let axes = tensor.shape.iter().flatten().filter(|&&size| size > 1).count();
     let is_matrix = axes > 1 && !tensor.name.ends_with("bias");
     Some(AbsentChunks { tensor: tensor.name.clone(), absent, chunks, is_matrix })

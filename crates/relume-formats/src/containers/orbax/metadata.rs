@@ -1,11 +1,15 @@
 //! `_METADATA`: the path and the kind of each leaf. It has no shapes and no element types.
 
+use std::path::Path;
+
+use relume_diagnostic::{At, Result};
 use serde_json::Value;
 
 use crate::encodings::json;
 use crate::error::Parsed;
 use crate::files::impostor;
-use crate::limits;
+use crate::files::paths::is_present;
+use crate::{limits, read_text};
 
 pub const NAME: &str = "_METADATA";
 pub const TREE_KEY: &str = "\"tree_metadata\"";
@@ -33,6 +37,12 @@ pub enum Kind {
 }
 
 impl Metadata {
+    /// That of the tree in `folder`, unless it is from before there was one.
+    pub fn read(folder: &Path) -> Result<Option<Self>> {
+        let path = folder.join(NAME);
+        is_present(&path).then(|| Self::parse(&read_text(&path)?).at(&path)).transpose()
+    }
+
     /// The text may have a web page's lines around it.
     pub fn parse(text: &str) -> Parsed<Self> {
         json::check_size(text.as_bytes())?;
@@ -63,35 +73,4 @@ fn leaf(entry: &Value) -> Option<Leaf> {
     };
     let is_short = keys.iter().map(|key| key.len() + 1).sum::<usize>() <= limits::NAME_BYTES;
     is_short.then_some(Leaf { keys, kind, is_aggregated: value["skip_deserialize"] == true })
-}
-
-/// The file for leaves that are all aggregated arrays, exactly as Orbax writes it.
-pub fn of_aggregated<'a>(paths: impl Iterator<Item = &'a [&'a str]>) -> String {
-    let entry = |keys: &[&str]| {
-        let tuple = keys.iter().map(|key| python_literal(key)).collect::<Vec<_>>().join(", ");
-        let name = json_literal(&format!("({tuple}{})", if keys.len() == 1 { "," } else { "" }));
-        let keys: Vec<_> =
-            keys.iter().map(|key| format!(r#"{{"key": {}, "key_type": 2}}"#, json_literal(key))).collect();
-        let value = r#"{"value_type": "jax.Array", "skip_deserialize": true}"#;
-        format!(r#"{name}: {{"key_metadata": [{}], "value_metadata": {value}}}"#, keys.join(", "))
-    };
-    format!("{{{TREE_KEY}: {{{}}}}}", paths.map(entry).collect::<Vec<_>>().join(", "))
-}
-
-fn python_literal(text: &str) -> String {
-    let escaped = text.replace('\\', r"\\");
-    if text.contains('\'') && !text.contains('"') {
-        format!("\"{escaped}\"")
-    } else {
-        format!("'{}'", escaped.replace('\'', r"\'"))
-    }
-}
-
-/// Python keeps JSON in ASCII.
-fn json_literal(text: &str) -> String {
-    let escape = |unit: u16| match u8::try_from(unit) {
-        Ok(byte) if byte.is_ascii() => char::from(byte).into(),
-        _ => format!("\\u{unit:04x}"),
-    };
-    Value::from(text).to_string().encode_utf16().map(escape).collect()
 }

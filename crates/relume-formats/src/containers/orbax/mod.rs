@@ -2,14 +2,13 @@
 
 pub mod layout;
 mod leaves;
-mod metadata;
+pub mod metadata;
 mod sharding;
-pub mod write;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use relume_diagnostic::{At, Diagnostic, Result};
+use relume_diagnostic::{At, Result};
 
 use self::metadata::{Kind, Metadata};
 use super::{Container, Manifest, run, t5x};
@@ -17,7 +16,7 @@ use crate::encodings::{ocdbt, tree};
 use crate::files::folder::FileHeader;
 use crate::files::paths;
 use crate::stored::Source;
-use crate::{Checkpoint, Format, OpenOptions, StoredTensor, read_text};
+use crate::{Checkpoint, Format, OpenOptions, StoredTensor};
 
 pub const CONTAINER: Container = Container {
     format: Format::Orbax,
@@ -53,10 +52,8 @@ fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
     let folder = if path.is_dir() { path.to_owned() } else { paths::parent(path) };
     let mut checkpoint = layout::choose(&folder, options.step)?;
     let tree = checkpoint.path.clone();
-    let listing = tree.join(metadata::NAME);
-    if paths::is_present(&listing) && !leaves::has_data(&tree, &Metadata::parse(&read_text(&listing)?).at(&listing)?) {
-        let Checkpoint { step, steps, folders, notes, .. } = checkpoint;
-        return manifest(Checkpoint { step, steps, notes, ..Checkpoint::new(&listing, Format::Orbax, folders) });
+    if let Some(metadata) = Metadata::read(&tree)?.filter(|metadata| !leaves::has_data(&tree, metadata)) {
+        return manifest(Checkpoint { path: tree.join(metadata::NAME), ..checkpoint }, metadata);
     }
     fill(&mut checkpoint, &tree, options)?;
     Ok(checkpoint)
@@ -96,14 +93,13 @@ fn describe(checkpoint: &mut Checkpoint) -> bool {
     false
 }
 
-fn open_manifest(path: &Path, _: &str) -> Result<Checkpoint> {
-    manifest(Checkpoint::new(path, Format::Orbax, vec![paths::parent(path)]))
+fn open_manifest(path: &Path, text: &str) -> Result<Checkpoint> {
+    manifest(Checkpoint::new(path, Format::Orbax, vec![paths::parent(path)]), Metadata::parse(text).at(path)?)
 }
 
 /// Lists the leaves of the `_METADATA` that is the checkpoint's path.
-fn manifest(mut checkpoint: Checkpoint) -> Result<Checkpoint> {
+fn manifest(mut checkpoint: Checkpoint, Metadata { mut leaves, .. }: Metadata) -> Result<Checkpoint> {
     let path = Arc::<Path>::from(&*checkpoint.path);
-    let mut leaves = Metadata::parse(&read_text(&path)?).at(&path)?.leaves;
     leaves.retain(|leaf| leaf.kind != Kind::NotATensor);
     let source = Source::Absent(NO_DATA.into());
     for leaf in &leaves {
@@ -113,8 +109,7 @@ fn manifest(mut checkpoint: Checkpoint) -> Result<Checkpoint> {
     if leaves.iter().all(|leaf| leaf.is_aggregated) {
         checkpoint.variant = format!("all data was in a file `{AGGREGATE}` beside it");
     }
-    checkpoint.is_manifest = true;
-    checkpoint.problems.push(Diagnostic::at(&path, NO_DATA));
+    checkpoint.mark_manifest(NO_DATA);
     describe(&mut checkpoint);
     Ok(checkpoint)
 }

@@ -53,7 +53,7 @@ pub struct View<'a> {
     storage: StorageId<'a>,
     /// Named apart for the types that have no storage class.
     dtype: Option<&'a str>,
-    /// Like the strides, in elements.
+    /// In elements, as the strides are.
     offset: usize,
     shape: Vec<usize>,
     strides: Vec<usize>,

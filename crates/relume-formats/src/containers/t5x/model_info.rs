@@ -25,8 +25,7 @@ const NO_DATA: &str =
 fn open(path: &Path, text: &str) -> Result<Checkpoint> {
     let mut checkpoint = Checkpoint::new(path, Format::T5x, vec![paths::parent(path)]);
     checkpoint.tensors = parse(path, text).at(path)?;
-    checkpoint.is_manifest = true;
-    checkpoint.problems.push(Diagnostic::at(path, NO_DATA));
+    checkpoint.mark_manifest(NO_DATA);
     if !text.contains(TOTAL) {
         checkpoint.problems.push(Diagnostic::at(path, "it lacks its total, so it may be cut short"));
     }

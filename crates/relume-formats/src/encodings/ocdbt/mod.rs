@@ -145,16 +145,16 @@ impl Walk<'_> {
     /// Queues the newest root and returns its count of keys, unless the versions are in a numbered manifest.
     fn manifest(&mut self, bytes: &[u8]) -> Parsed<Option<u64>> {
         let body = wire::unwrap(bytes, wire::MANIFEST, &mut self.budget)?;
-        let mut records = Records(Cursor(&body));
-        let (_uuid, _kind, _size_limits) = (records.0.take(16)?, records.number()?, records.column(2)?);
-        let (_arity, compression) = (records.0.byte()?, records.number()?);
-        let _level = records.0.take(if compression == 0 { 0 } else { 4 })?;
-        if records.0.0.is_empty() {
+        let mut records = Records { cursor: Cursor(&body) };
+        let (_uuid, _kind, _size_limits) = (records.cursor.take(16)?, records.number()?, records.column(2)?);
+        let (_arity, compression) = (records.cursor.byte()?, records.number()?);
+        let _level = records.cursor.take(if compression == 0 { 0 } else { 4 })?;
+        if records.cursor.0.is_empty() {
             return Ok(None);
         }
         let files = self.files(&mut records, &[])?;
         let count = records.count(&mut self.budget)?;
-        let (_generations, heights) = (records.column(count)?, records.0.take(count)?);
+        let (_generations, heights) = (records.column(count)?, records.cursor.take(count)?);
         let (indices, offsets, lengths) = (records.column(count)?, records.column(count)?, records.column(count)?);
         let (keys, last) = (records.column(count)?, count.checked_sub(1).ok_or(DAMAGED)?);
         if keys[last] > 0 {
@@ -166,8 +166,8 @@ impl Walk<'_> {
 
     fn node(&mut self, bytes: &[u8], node: &Node) -> Parsed<()> {
         let body = Bytes::new(wire::unwrap(bytes, wire::NODE, &mut self.budget)?);
-        let mut records = Records(Cursor(&body));
-        if records.0.byte()? != node.height {
+        let mut records = Records { cursor: Cursor(&body) };
+        if records.cursor.byte()? != node.height {
             return Err(DAMAGED.into());
         }
         let files = self.files(&mut records, &node.base)?;
@@ -190,8 +190,8 @@ impl Walk<'_> {
             let value = if let Some((index, offset)) = (kind != 0).then(|| places.next()).flatten() {
                 range(&files, index, offset, length)?.0
             } else {
-                let start = body.len() - records.0.0.len();
-                let bytes = body.slice(start..start + records.0.take(length)?.len()).ok_or(DAMAGED)?;
+                let start = body.len() - records.cursor.0.len();
+                let bytes = body.slice(start..start + records.cursor.take(length)?.len()).ok_or(DAMAGED)?;
                 Value { file: node.bytes.file.clone(), length, place: Place::Inline(bytes) }
             };
             self.values.insert(key, value);

@@ -41,12 +41,12 @@ pub fn unwrap(bytes: &[u8], magic: u64, budget: &mut Budget) -> Parsed<Vec<u8>> 
     if crc32c::crc32c(&bytes[..bytes.len() - 4]) != u32::from_le_bytes(checksum) {
         return Err("its checksum does not match its content; download or copy it again".into());
     }
-    let mut records = Records(Cursor(rest));
+    let mut records = Records { cursor: Cursor(rest) };
     let mut body = Vec::new();
     match (records.number()?, records.number()?) {
-        (0, 0) => body.extend_from_slice(records.0.0),
+        (0, 0) => body.extend_from_slice(records.cursor.0),
         (0, 1) => {
-            let frame = zstd::Decoder::with_buffer(records.0.0);
+            let frame = zstd::Decoder::with_buffer(records.cursor.0);
             frame.and_then(|frame| frame.take(limits::NODE_BYTES + 1).read_to_end(&mut body)).map_err(|_| DAMAGED)?;
             if body.len() as u64 > limits::NODE_BYTES {
                 return Err(format!("a node of its index is over the limit of {} MiB", limits::NODE_BYTES >> 20));
@@ -60,14 +60,16 @@ pub fn unwrap(bytes: &[u8], magic: u64, budget: &mut Budget) -> Parsed<Vec<u8>> 
 }
 
 /// A body that is being read.
-pub struct Records<'a>(pub Cursor<'a>);
+pub struct Records<'a> {
+    pub cursor: Cursor<'a>,
+}
 
 impl Records<'_> {
     /// An unsigned LEB128.
     pub fn number(&mut self) -> Parsed<u64> {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
-            let byte = self.0.byte()?;
+            let byte = self.cursor.byte()?;
             value |= u64::from(byte & 0x7f) << shift;
             if byte < 0x80 {
                 return Ok(value);
@@ -78,7 +80,8 @@ impl Records<'_> {
 
     /// The number of records that follow, each of which takes memory for its columns.
     pub fn count(&mut self, budget: &mut Budget) -> Parsed<usize> {
-        let count = usize::try_from(self.number()?).ok().filter(|&count| count <= self.0.0.len()).ok_or(DAMAGED)?;
+        let count =
+            usize::try_from(self.number()?).ok().filter(|&count| count <= self.cursor.0.len()).ok_or(DAMAGED)?;
         budget.spend(count.saturating_mul(128)).map(|()| count)
     }
 
@@ -103,7 +106,7 @@ impl Records<'_> {
         for index in 0..count {
             let previous = strings.last().map_or(prefix, |(previous, _)| previous);
             let start = previous.get(..past_prefix(shared[index])).ok_or(DAMAGED)?;
-            let string = [start, self.0.take(rests[index])?].concat();
+            let string = [start, self.cursor.take(rests[index])?].concat();
             budget.spend(string.len())?;
             let mark = Some(past_prefix(marks[index])).filter(|&mark| mark <= string.len()).ok_or(DAMAGED)?;
             strings.push((string, mark));

@@ -15,17 +15,18 @@ pub struct Header {
     /// Whether each byte holds only a four-bit integer, which is read as an i8.
     pub is_int4: bool,
     pub shape: Vec<usize>,
-    /// What one key holds.
+    /// The shape of what one key holds.
     pub chunk: Vec<usize>,
-    /// How that is cut up further.
+    /// How a chunk is cut into inner chunks, if it is a shard.
     pub sharding: Option<Sharding>,
     pub compression: Compression,
-    /// Whether a CRC-32C follows each compressed piece.
+    /// Whether a CRC-32C follows each compressed inner chunk.
     pub has_checksums: bool,
     /// Whether data that was left out stands for zeros. Otherwise it is lost.
     pub fills_with_zeros: bool,
-    /// The first part of a chunk's key, and what comes between the parts.
-    key: (Option<&'static str>, &'static str),
+    /// The first part of each chunk's key.
+    key_prefix: Option<&'static str>,
+    key_separator: &'static str,
 }
 
 fn refuse(what: &str, value: &Value) -> String {
@@ -78,7 +79,8 @@ impl Header {
             compression,
             has_checksums: false,
             fills_with_zeros: is_zero(&header["fill_value"]),
-            key: (None, separator(&header["dimension_separator"], ".")?),
+            key_prefix: None,
+            key_separator: separator(&header["dimension_separator"], ".")?,
         }
         .checked()
     }
@@ -100,12 +102,12 @@ impl Header {
             let (Compression::None, has_checksum) = pipeline(&inner["index_codecs"])? else {
                 return Err(refuse("index_codecs", &inner["index_codecs"]));
             };
-            let piece = sizes("inner chunk_shape", &inner["chunk_shape"], dtype)?;
-            sharding = Some(Sharding::new(&chunk, piece, inner["index_location"] == "start", has_checksum)?);
+            let inner_shape = sizes("inner chunk_shape", &inner["chunk_shape"], dtype)?;
+            sharding = Some(Sharding::new(&chunk, inner_shape, inner["index_location"] == "start", has_checksum)?);
             codecs = &inner["codecs"];
         }
         let (compression, has_checksums) = pipeline(codecs)?;
-        let (first, between) = if keys["name"] == "default" { (Some("c"), "/") } else { (None, ".") };
+        let (key_prefix, between) = if keys["name"] == "default" { (Some("c"), "/") } else { (None, ".") };
         Self {
             version: 3,
             dtype,
@@ -116,7 +118,8 @@ impl Header {
             compression,
             has_checksums,
             fills_with_zeros: is_zero(&header["fill_value"]),
-            key: (first, separator(&keys["configuration"]["separator"], between)?),
+            key_prefix,
+            key_separator: separator(&keys["configuration"]["separator"], between)?,
         }
         .checked()
     }
@@ -135,19 +138,19 @@ impl Header {
     }
 
     /// The shape of what is compressed as one.
-    pub fn piece(&self) -> &[usize] {
-        self.sharding.as_ref().map_or(&self.chunk, |sharding| &sharding.piece)
+    pub fn inner_shape(&self) -> &[usize] {
+        self.sharding.as_ref().map_or(&self.chunk, |sharding| &sharding.inner_shape)
     }
 
-    /// The bytes of its shape, its chunk or its piece.
+    /// The bytes of its shape, its chunk or its inner chunk.
     pub fn bytes(&self, shape: &[usize]) -> usize {
         self.dtype.byte_count(shape).expect("the sizes were checked")
     }
 
     pub fn key(&self, position: &[usize]) -> String {
-        let (first, separator) = self.key;
-        let parts: Vec<_> = first.map(String::from).into_iter().chain(position.iter().map(usize::to_string)).collect();
-        if parts.is_empty() { "0".into() } else { parts.join(separator) }
+        let prefix = self.key_prefix.map(String::from);
+        let parts: Vec<_> = prefix.into_iter().chain(position.iter().map(usize::to_string)).collect();
+        if parts.is_empty() { "0".into() } else { parts.join(self.key_separator) }
     }
 }
 

@@ -28,6 +28,12 @@ pub struct Location {
     pub is_sparse: bool,
 }
 
+pub struct ChunkCount {
+    /// Those that are not stored.
+    pub absent: usize,
+    pub all: usize,
+}
+
 pub struct Array<'a> {
     location: &'a Location,
     pub header: Header,
@@ -86,14 +92,14 @@ impl<'a> Array<'a> {
         Ok(())
     }
 
-    /// How many of its chunks are not stored, and how many it has.
-    pub fn absent_chunks(&self) -> Result<(usize, usize)> {
-        let (mut absent, mut all) = (0, 0);
+    pub fn count_chunks(&self) -> Result<ChunkCount> {
+        let mut count = ChunkCount { absent: 0, all: 0 };
         self.for_each_chunk(|_, key| {
-            (absent, all) = (absent + usize::from(!self.location.store.has(key)), all + 1);
+            count.absent += usize::from(!self.location.store.has(key));
+            count.all += 1;
             Ok(())
         })?;
-        Ok((absent, all))
+        Ok(count)
     }
 
     pub fn read(&self) -> Result<Bytes> {
@@ -141,21 +147,21 @@ impl<'a> Array<'a> {
 struct Assembly<'a> {
     header: &'a Header,
     array: Buffer,
-    /// For a piece that is not one run of the array.
+    /// For an inner chunk that is not one run of the array.
     scratch: Option<Buffer>,
 }
 
 impl Assembly<'_> {
     fn add_chunk(&mut self, origin: &[usize], stored: &[u8]) -> Parsed<()> {
         let header = self.header;
-        let Some(sharding) = &header.sharding else { return self.add_piece(origin, stored) };
+        let Some(sharding) = &header.sharding else { return self.add_inner_chunk(origin, stored) };
         let mut position = vec![0; origin.len()];
-        for piece in sharding.pieces(stored)? {
+        for inner in sharding.inner_chunks(stored)? {
             let origin: Vec<_> =
-                (0..origin.len()).map(|a| origin[a].saturating_add(position[a] * sharding.piece[a])).collect();
-            match piece {
+                (0..origin.len()).map(|a| origin[a].saturating_add(position[a] * sharding.inner_shape[a])).collect();
+            match inner {
                 _ if origin.iter().zip(&header.shape).any(|(start, size)| start >= size) => {}
-                Some(piece) => self.add_piece(&origin, piece)?,
+                Some(inner) => self.add_inner_chunk(&origin, inner)?,
                 None if header.fills_with_zeros => {}
                 None => return Err("it leaves data to a fill_value other than zero, which is not supported".into()),
             }
@@ -164,26 +170,26 @@ impl Assembly<'_> {
         Ok(())
     }
 
-    fn add_piece(&mut self, origin: &[usize], stored: &[u8]) -> Parsed<()> {
+    fn add_inner_chunk(&mut self, origin: &[usize], stored: &[u8]) -> Parsed<()> {
         let Header { shape, compression, dtype, has_checksums, .. } = self.header;
-        let (piece, element) = (self.header.piece(), dtype.unit().1);
+        let (inner, element) = (self.header.inner_shape(), dtype.unit().1);
         let stored = if *has_checksums { shard::without_checksum(stored)? } else { stored };
-        let piece_bytes = self.header.bytes(piece);
-        if compression.capacity(stored.len() as u64) < piece_bytes as u64 {
-            return Err(compression.mismatch(piece_bytes));
+        let inner_bytes = self.header.bytes(inner);
+        if compression.capacity(stored.len() as u64) < inner_bytes as u64 {
+            return Err(compression.mismatch(inner_bytes));
         }
         let strides = strided::c_order(shape, element);
-        let extent: Vec<_> = (0..origin.len()).map(|a| piece[a].min(shape[a] - origin[a])).collect();
+        let extent: Vec<_> = (0..origin.len()).map(|a| inner[a].min(shape[a] - origin[a])).collect();
         let target = &mut self.array[strided::offset(origin, &strides)..];
-        if extent == piece && strided::is_contiguous(&extent, &strides, element) {
-            return compression.decode(stored, &mut target[..piece_bytes]);
+        if extent == inner && strided::is_contiguous(&extent, &strides, element) {
+            return compression.decode(stored, &mut target[..inner_bytes]);
         }
         let scratch = match &mut self.scratch {
             Some(scratch) => scratch,
-            empty => empty.insert(Buffer::zeroed(piece_bytes)?),
+            empty => empty.insert(Buffer::zeroed(inner_bytes)?),
         };
         compression.decode(stored, scratch)?;
-        strided::copy(&extent, element, scratch, &strided::c_order(piece, element), target, &strides);
+        strided::copy(&extent, element, scratch, &strided::c_order(inner, element), target, &strides);
         Ok(())
     }
 }

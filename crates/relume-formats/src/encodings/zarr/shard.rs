@@ -1,4 +1,4 @@
-//! A chunk of zarr v3 that is a shard: a grid of compressed pieces, and an index of where they lie.
+//! A chunk of zarr v3 that is a shard: a grid of compressed inner chunks, and an index of where they lie.
 
 use relume_tensor::element_count;
 
@@ -11,21 +11,26 @@ use crate::limits;
 const ENTRY_BYTES: usize = 16;
 
 pub struct Sharding {
-    pub piece: Vec<usize>,
-    /// The pieces along each axis of a shard.
+    pub inner_shape: Vec<usize>,
+    /// The inner chunks along each axis of a shard.
     pub grid: Vec<usize>,
     index_comes_first: bool,
     index_has_checksum: bool,
 }
 
 impl Sharding {
-    pub fn new(shard: &[usize], piece: Vec<usize>, index_comes_first: bool, index_has_checksum: bool) -> Parsed<Self> {
+    pub fn new(
+        shard: &[usize],
+        inner_shape: Vec<usize>,
+        index_comes_first: bool,
+        index_has_checksum: bool,
+    ) -> Parsed<Self> {
         let divide = |(&whole, &part): (&usize, &usize)| whole.checked_div(part).filter(|_| whole.is_multiple_of(part));
-        let grid = shard.iter().zip(&piece).map(divide).collect::<Option<Vec<_>>>();
-        let is_sound = |grid: &Vec<usize>| element_count(grid).is_some_and(|pieces| pieces <= limits::CHUNKS);
-        match grid.filter(is_sound).filter(|_| shard.len() == piece.len()) {
-            Some(grid) => Ok(Self { piece, grid, index_comes_first, index_has_checksum }),
-            None => Err(format!("inner chunks of {piece:?} cannot tile a shard of {shard:?}")),
+        let grid = shard.iter().zip(&inner_shape).map(divide).collect::<Option<Vec<_>>>();
+        let is_sound = |grid: &Vec<usize>| element_count(grid).is_some_and(|count| count <= limits::CHUNKS);
+        match grid.filter(is_sound).filter(|_| shard.len() == inner_shape.len()) {
+            Some(grid) => Ok(Self { inner_shape, grid, index_comes_first, index_has_checksum }),
+            None => Err(format!("inner chunks of {inner_shape:?} cannot tile a shard of {shard:?}")),
         }
     }
 
@@ -33,19 +38,19 @@ impl Sharding {
         ENTRY_BYTES * self.grid.iter().product::<usize>() + 4 * usize::from(self.index_has_checksum)
     }
 
-    /// The stored bytes of each piece in C order, or `None` for one that was left out.
-    pub fn pieces<'a>(&self, shard: &'a [u8]) -> Parsed<Vec<Option<&'a [u8]>>> {
+    /// The stored bytes of each inner chunk in C order, or `None` for one that was left out.
+    pub fn inner_chunks<'a>(&self, shard: &'a [u8]) -> Parsed<Vec<Option<&'a [u8]>>> {
         let data_bytes = shard.len().checked_sub(self.index_bytes()).ok_or(CUT_SHORT)?;
         let index = &shard[if self.index_comes_first { 0 } else { data_bytes }..][..self.index_bytes()];
         let index = if self.index_has_checksum { without_checksum(index)? } else { index };
-        let piece = |entry| {
+        let locate = |entry| {
             let (mut entry, mut data) = (Cursor(entry), Cursor(shard));
             match (entry.little(8)?, entry.little(8)?) {
                 (u64::MAX, u64::MAX) => Ok(None),
                 (offset, length) => data.take(offset).and_then(|_| data.take(length)).map(Some),
             }
         };
-        index.chunks_exact(ENTRY_BYTES).map(piece).collect()
+        index.chunks_exact(ENTRY_BYTES).map(locate).collect()
     }
 }
 

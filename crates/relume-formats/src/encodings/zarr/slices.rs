@@ -19,7 +19,7 @@ impl Array<'_> {
     pub fn can_stream(&self) -> bool {
         let header = &self.header;
         let is_plain = header.sharding.is_none() && !header.has_checksums && !header.is_int4;
-        let is_whole = || self.absent_chunks().is_ok_and(|(absent, chunks)| absent == 0 && chunks > 0);
+        let is_whole = || self.count_chunks().is_ok_and(|count| count.absent == 0 && count.all > 0);
         let decoders = header.grid().into_iter().skip(1).fold(1, usize::saturating_mul);
         header.compression == Compression::Zstd
             && is_plain
@@ -37,11 +37,11 @@ impl Array<'_> {
             chunks.push((position.to_vec(), key.to_owned()));
             Ok(())
         })?;
-        let (shape, piece, element) = (&header.shape[1..], &header.chunk[1..], header.dtype.unit().1);
-        let [strides, piece_strides] = [shape, piece].map(|sides| strided::c_order(sides, element));
+        let (shape, chunk, element) = (&header.shape[1..], &header.chunk[1..], header.dtype.unit().1);
+        let [strides, chunk_strides] = [shape, chunk].map(|sides| strided::c_order(sides, element));
         let zeroed = |sides: &[usize]| Buffer::zeroed(header.bytes(sides)).map_err(|cause| store.error("", cause));
         let damaged = |key: &str| store.error(key, header.compression.mismatch(header.bytes(&header.chunk)));
-        let mut scratch = (piece != shape).then(|| zeroed(piece)).transpose()?;
+        let mut scratch = (chunk != shape).then(|| zeroed(chunk)).transpose()?;
 
         for band in chunks.chunk_by(|a, b| a.0[0] == b.0[0]) {
             let stored = band.iter().map(|(_, key)| store.read(key)).collect::<Result<Vec<_>>>()?;
@@ -55,16 +55,16 @@ impl Array<'_> {
                     // Mapped pages count as memory.
                     bytes.slice(0..bytes.len() - decoder.get_ref().len()).iter().for_each(Bytes::release);
                     let Some(scratch) = &scratch else { continue };
-                    let origin = Vec::from_iter(position[1..].iter().zip(piece).map(|(index, size)| index * size));
+                    let origin = Vec::from_iter(position[1..].iter().zip(chunk).map(|(index, size)| index * size));
                     let extent =
-                        Vec::from_iter((0..piece.len()).map(|axis| piece[axis].min(shape[axis] - origin[axis])));
+                        Vec::from_iter((0..chunk.len()).map(|axis| chunk[axis].min(shape[axis] - origin[axis])));
                     let target = &mut slice[strided::offset(&origin, &strides)..];
-                    strided::copy(&extent, element, scratch, &piece_strides, target, &strides);
+                    strided::copy(&extent, element, scratch, &chunk_strides, target, &strides);
                 }
                 take(Bytes::new(slice))?;
             }
             // A frame's checksum is at its end, after any padding.
-            let padding = ((header.chunk[0] - slices) * header.bytes(piece)) as u64;
+            let padding = ((header.chunk[0] - slices) * header.bytes(chunk)) as u64;
             for ((_, key), decoder) in band.iter().zip(decoders) {
                 if io::copy(&mut decoder.take(padding + 1), &mut io::sink()).ok() != Some(padding) {
                     return Err(damaged(key));

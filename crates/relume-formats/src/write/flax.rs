@@ -1,4 +1,4 @@
-//! Writes a tree in the aggregate layout, which every version of Orbax loads.
+//! A tree of arrays in Flax's MessagePack, which Orbax and T5X use too.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -7,32 +7,12 @@ use relume_diagnostic::{At, Diagnostic, Result};
 use relume_tensor::Tensor;
 use rmp::encode;
 
-use super::{AGGREGATE, metadata};
-use crate::AtomicFile;
 use crate::encodings::numpy;
 
-/// In one array of MessagePack's, whose lengths have 32 bits.
+/// The most in one array, as MessagePack's lengths have 32 bits.
 const MOST_BYTES: usize = (1 << 32) - (1 << 20);
 
-/// Writes `_METADATA` and `checkpoint` into `folder`, which is created. See [`write_flax`] for the rest.
-pub fn write_orbax(folder: &Path, names: &[&str], next: impl FnMut(usize) -> Result<Tensor>) -> Result<()> {
-    std::fs::create_dir_all(folder).at(folder)?;
-    write_flax(&folder.join(AGGREGATE), names, next)?;
-    let (path, leaves) = (folder.join(metadata::NAME), sorted(names));
-    let mut file = AtomicFile::create(&path, false)?;
-    file.write_all(metadata::of_aggregated(leaves.iter().map(|(keys, _)| &keys[..])).as_bytes()).at(&path)?;
-    file.commit()
-}
-
-/// Writes a new MessagePack file of nested maps, whose keys are the parts of `names` between slashes.
-/// `next` is asked for each tensor once, by its index, and only one is held at a time.
-pub fn write_flax(path: &Path, names: &[&str], mut next: impl FnMut(usize) -> Result<Tensor>) -> Result<()> {
-    let mut file = AtomicFile::create(path, false)?;
-    write_tree(&mut file, path, names, &mut |file, index| write_array(file, &next(index)?).at(path))?;
-    file.commit()
-}
-
-/// What [`write_flax`] would write of a few small `arrays` to `path`.
+/// The file of a few small `arrays`, whose names are paths with slashes. Errors call it `path`.
 pub fn flax_bytes(path: &Path, arrays: &[(String, Tensor)]) -> Result<Vec<u8>> {
     let (mut bytes, names) = (Vec::new(), Vec::from_iter(arrays.iter().map(|(name, _)| &**name)));
     write_tree(&mut bytes, path, &names, &mut |bytes, index| write_array(bytes, &arrays[index].1).at(path))?;
@@ -47,13 +27,17 @@ pub fn write_tree<W: Write>(file: &mut W, path: &Path, names: &[&str], leaf: &mu
     write_map(file, path, &sorted(names), 0, leaf)
 }
 
-/// A leaf's keys, and its index among the names.
-type Leaf<'a> = (Vec<&'a str>, usize);
+pub struct Leaf<'a> {
+    pub keys: Vec<&'a str>,
+    /// Among the names.
+    index: usize,
+}
 
 /// Key by key, as Python sorts each level.
-fn sorted<'a>(names: &[&'a str]) -> Vec<Leaf<'a>> {
-    let mut leaves: Vec<Leaf> = names.iter().map(|name| name.split('/').collect()).zip(0..).collect();
-    leaves.sort();
+pub fn sorted<'a>(names: &[&'a str]) -> Vec<Leaf<'a>> {
+    let leaf = |(index, name): (usize, &&'a str)| Leaf { keys: name.split('/').collect(), index };
+    let mut leaves: Vec<_> = names.iter().enumerate().map(leaf).collect();
+    leaves.sort_by(|a, b| a.keys.cmp(&b.keys));
     leaves
 }
 
@@ -64,10 +48,10 @@ fn write_map<W: Write>(
     depth: usize,
     leaf: &mut WriteLeaf<'_, W>,
 ) -> Result<()> {
-    let children = || leaves.chunk_by(|a, b| a.0[depth] == b.0[depth]);
+    let children = || leaves.chunk_by(|a, b| a.keys[depth] == b.keys[depth]);
     encode::write_map_len(file, children().count() as u32).map_err(io::Error::from).at(path)?;
     for child in children() {
-        let (keys, index) = &child[0];
+        let Leaf { keys, index } = &child[0];
         encode::write_str(file, keys[depth]).map_err(io::Error::from).at(path)?;
         match (keys.len() > depth + 1, child.len()) {
             (true, _) => write_map(file, path, child, depth + 1, leaf)?,
