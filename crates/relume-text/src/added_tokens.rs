@@ -30,7 +30,8 @@ impl AddedToken {
     }
 }
 
-pub(crate) enum Part<'a> {
+/// A stretch of a text that has been split at its added tokens.
+pub(crate) enum Fragment<'a> {
     /// Plain text, never empty, and whether nothing came before it.
     Text {
         text: &'a str,
@@ -72,9 +73,9 @@ impl AddedTokens {
         Ok(Self { tokens, finder: Some(finder) })
     }
 
-    pub(crate) fn split<'a>(&self, text: &'a str) -> Vec<Part<'a>> {
+    pub(crate) fn split<'a>(&self, text: &'a str) -> Vec<Fragment<'a>> {
         let in_word = |c: char| c.is_alphanumeric() || c == '_';
-        let mut parts = Vec::new();
+        let mut fragments = Vec::new();
         let mut done = 0;
         for found in self.finder.iter().flat_map(|finder| finder.find_iter(text)) {
             let token = &self.tokens[found.pattern()];
@@ -85,14 +86,14 @@ impl AddedTokens {
             let between = before.get(done..).unwrap_or_default();
             let between = if token.lstrip { between.trim_end() } else { between };
             if !between.is_empty() {
-                parts.push(Part::Text { text: between, first: done == 0 });
+                fragments.push(Fragment::Text { text: between, first: done == 0 });
             }
-            parts.push(Part::Token { id: token.id, text: &text[found.range()] });
+            fragments.push(Fragment::Token { id: token.id, text: &text[found.range()] });
             done = text.len() - if token.rstrip { after.trim_start() } else { after }.len();
         }
         if done < text.len() {
-            parts.push(Part::Text { text: &text[done..], first: done == 0 });
+            fragments.push(Fragment::Text { text: &text[done..], first: done == 0 });
         }
-        parts
+        fragments
     }
 }

@@ -5,13 +5,13 @@
 
 mod added_tokens;
 mod chat;
+mod decode;
 mod error;
 mod length;
 mod model;
 mod proto;
 mod read;
 mod sentinels;
-mod spelling;
 mod stream;
 mod tokenizer;
 mod unknown;

@@ -38,7 +38,7 @@ impl<'a> TextStream<'a> {
 
     /// The text that `id` makes certain: never part of a character, and so sometimes empty.
     pub fn push(&mut self, id: u32) -> &str {
-        self.spell(id);
+        self.append_bytes(id);
         self.text.clear();
         let mut unfinished = 0;
         let mut chunks = self.pending.utf8_chunks().peekable();
@@ -65,11 +65,11 @@ impl<'a> TextStream<'a> {
     /// The bytes of one id, which need not be whole characters.
     pub(crate) fn bytes(vocabulary: &'a Vocabulary, decoder: Decoder, id: u32) -> Vec<u8> {
         let mut stream = Self { vocabulary, decoder, drop_space: false, pending: Vec::new(), text: String::new() };
-        stream.spell(id);
+        stream.append_bytes(id);
         if stream.pending.is_empty() { vocabulary.text(id).into() } else { stream.pending }
     }
 
-    fn spell(&mut self, id: u32) {
+    fn append_bytes(&mut self, id: u32) {
         let piece = self.vocabulary.text(id);
         match (self.vocabulary.kind(id), self.decoder) {
             (Kind::Control | Kind::Unknown | Kind::Unused, _) => return,

@@ -7,13 +7,13 @@ use std::sync::OnceLock;
 use relume_diagnostic::{Diagnostic, Result, config_field, message, setting};
 use serde_json::{Map, Value};
 
-use crate::added_tokens::{AddedToken, AddedTokens, Part};
+use crate::added_tokens::{AddedToken, AddedTokens, Fragment};
 use crate::chat::{ChatFormat, ChatTemplate, REASONING_TAGS, free_guard};
 use crate::error::file_error;
 use crate::model::{Input, Model, SPACE_MARK};
 use crate::read::{self, Parts};
 use crate::sentinels;
-use crate::stream::{Decoder, TextStream};
+use crate::stream::Decoder;
 use crate::vocabulary::{Kind, Vocabulary};
 
 /// The conventions of a family of models, which its vocabulary file does not record.
@@ -87,7 +87,7 @@ impl Tokenizer {
         Self::from_gguf_with_sentinels(header, path, None)
     }
 
-    /// The same, for a T5 that was trained with so many sentinels, which llama.cpp's converter may have left unnamed.
+    /// As [`from_gguf`](Self::from_gguf), for a T5 that was trained with so many sentinels, which llama.cpp's converter may have left unnamed.
     pub fn from_gguf_with_sentinels(
         header: &Map<String, Value>,
         path: &Path,
@@ -106,57 +106,26 @@ impl Tokenizer {
         self.style == Style::T5 && self.decoder == Decoder::Latin1
     }
 
-    fn assemble(parts: Parts, source: &Path) -> Result<Self> {
-        let turn_markers = TURN_MARKERS.map(|text| parts.id(text));
-        let Parts {
-            style,
-            mut vocabulary,
-            mut added_tokens,
-            mut model,
-            decoder,
-            before,
-            after,
-            mut end_tokens,
-            chat_template,
-            splits_special,
-        } = parts;
-        for token in &mut added_tokens {
-            // Reasoning cannot be told from the answer without its tags, and an answer needs its line ends.
-            let is_blank = token.content.chars().all(|c| c.is_whitespace() || c == SPACE_MARK);
-            token.special &= !is_blank && !REASONING_TAGS.contains(&&*token.content);
-        }
-        if let [Some(start), Some(end)] = turn_markers {
-            added_tokens.retain(|token| token.id != start && token.id != end);
-            added_tokens
-                .extend([start, end].into_iter().zip(TURN_MARKERS).map(|(id, text)| AddedToken::new(id, text, true)));
-            end_tokens.extend((!end_tokens.contains(&end)).then_some(end));
-        }
-        for token in &added_tokens {
-            let kind = if token.special { Kind::Control } else { Kind::Added };
-            let piece = vocabulary.text(token.id);
-            if piece == token.content || sentinels::of_piece(piece) == Some(&token.content) {
-                vocabulary.set_kind(token.id, kind);
-            } else {
-                vocabulary.set(token.id as usize, &token.content, kind)?;
-            }
-        }
+    fn assemble(mut parts: Parts, source: &Path) -> Result<Self> {
+        settle_special_tokens(&mut parts);
+        enter_added_tokens(&mut parts)?;
+        let Parts { style, decoder, mut model, mut added_tokens, .. } = parts;
         if let Model::Pipeline(pipeline) = &mut model {
             pipeline.trim = style == Style::T5 && decoder != Decoder::ByteLevel;
             pipeline.take_normalized(&mut added_tokens)?;
         }
-        let (source, added_tokens) = (source.to_owned(), AddedTokens::new(added_tokens)?);
         Ok(Self {
-            source,
+            source: source.to_owned(),
             style,
-            vocabulary,
-            added_tokens,
+            vocabulary: parts.vocabulary,
+            added_tokens: AddedTokens::new(added_tokens)?,
             model,
             decoder,
-            before,
-            after,
-            end_tokens,
-            chat_template,
-            splits_special,
+            before: parts.before,
+            after: parts.after,
+            end_tokens: parts.end_tokens,
+            chat_template: parts.chat_template,
+            splits_special: parts.splits_special,
             markers: OnceLock::new(),
         })
     }
@@ -196,10 +165,10 @@ impl Tokenizer {
 
     pub(crate) fn encode_guarded(&self, text: &str, guard: Option<char>) -> Result<Vec<u32>> {
         let mut ids = Vec::new();
-        for part in self.added_tokens.split(text) {
-            match part {
-                Part::Token { id, .. } => ids.push(id),
-                Part::Text { text, first } => {
+        for fragment in self.added_tokens.split(text) {
+            match fragment {
+                Fragment::Token { id, .. } => ids.push(id),
+                Fragment::Text { text, first } => {
                     self.encode_plain(Input { text, opens_prompt: first, guard }, &mut ids)
                         .map_err(|message| file_error(&self.source, message))?;
                 }
@@ -235,27 +204,6 @@ impl Tokenizer {
         }
     }
 
-    /// The text of `ids`. Special tokens other than T5's sentinels, and ids without a piece, have none.
-    pub fn decode(&self, ids: &[u32]) -> String {
-        let mut stream = self.stream(&[]);
-        let mut text = String::new();
-        for &id in ids {
-            text.push_str(stream.push(id));
-        }
-        text + stream.finish()
-    }
-
-    /// Decodes ids one at a time, as the continuation of `context`. With no context, it agrees with
-    /// [`decode`](Self::decode); with one, a leading space is kept.
-    pub fn stream(&self, context: &[u32]) -> TextStream<'_> {
-        TextStream::new(&self.vocabulary, self.decoder, context)
-    }
-
-    /// What an id stands for within a text. A special token gives its name.
-    pub fn bytes(&self, id: u32) -> Vec<u8> {
-        TextStream::bytes(&self.vocabulary, self.decoder, id)
-    }
-
     /// One more than the highest id that has a piece. A model's embedding is often padded beyond it.
     #[expect(clippy::len_without_is_empty, reason = "an empty vocabulary does not open")]
     pub fn len(&self) -> usize {
@@ -282,6 +230,37 @@ impl Tokenizer {
     pub fn chat_template(&self) -> Option<&ChatTemplate> {
         self.chat_template.as_ref()
     }
+}
+
+/// Overrules the files on which tokens are special, and so left out of decoded text.
+fn settle_special_tokens(parts: &mut Parts) {
+    for token in &mut parts.added_tokens {
+        // Reasoning cannot be told from the answer without its tags, and an answer needs its line ends.
+        let is_blank = token.content.chars().all(|c| c.is_whitespace() || c == SPACE_MARK);
+        token.special &= !is_blank && !REASONING_TAGS.contains(&&*token.content);
+    }
+    if let [Some(start), Some(end)] = TURN_MARKERS.map(|text| parts.id(text)) {
+        let markers = [start, end].into_iter().zip(TURN_MARKERS).map(|(id, text)| AddedToken::new(id, text, true));
+        parts.added_tokens.retain(|token| token.id != start && token.id != end);
+        parts.added_tokens.extend(markers);
+        if !parts.end_tokens.contains(&end) {
+            parts.end_tokens.push(end);
+        }
+    }
+}
+
+/// Gives each added token's id its text and its kind in the vocabulary.
+fn enter_added_tokens(Parts { vocabulary, added_tokens, .. }: &mut Parts) -> Result<()> {
+    for token in &*added_tokens {
+        let kind = if token.special { Kind::Control } else { Kind::Added };
+        let piece = vocabulary.text(token.id);
+        if piece == token.content || sentinels::of_piece(piece) == Some(&token.content) {
+            vocabulary.set_kind(token.id, kind);
+        } else {
+            vocabulary.set(token.id as usize, &token.content, kind)?;
+        }
+    }
+    Ok(())
 }
 
 impl fmt::Debug for Tokenizer {

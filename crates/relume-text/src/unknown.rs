@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::Tokenizer;
-use crate::added_tokens::Part;
+use crate::added_tokens::Fragment;
 
 impl Tokenizer {
     /// Whether it has an `<unk>` to put in place of a character. Byte-level vocabularies need none.
@@ -20,8 +20,8 @@ impl Tokenizer {
     pub fn unspellable(&self, text: &str, ids: &[u32]) -> BTreeSet<char> {
         let mut characters = BTreeSet::new();
         if self.has_unknown(ids) {
-            for part in self.added_tokens.split(text) {
-                if let Part::Text { text, .. } = part {
+            for fragment in self.added_tokens.split(text) {
+                if let Fragment::Text { text, .. } = fragment {
                     characters.extend(text.chars());
                 }
             }

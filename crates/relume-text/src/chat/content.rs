@@ -10,7 +10,7 @@ use relume_diagnostic::{Diagnostic, Result};
 
 use super::{Conversation, Message};
 use crate::Tokenizer;
-use crate::added_tokens::{AddedToken, AddedTokens, Part};
+use crate::added_tokens::{AddedToken, AddedTokens, Fragment};
 use crate::vocabulary::Kind;
 
 /// Unicode's noncharacters, which are meant for internal use. A conversation takes one that it does not hold.
@@ -39,7 +39,8 @@ impl Tokenizer {
         })
     }
 
-    /// The same for a whole [`Conversation`], all of whose texts stay text: those of its tools and variables too.
+    /// As [`encode_conversation`](Self::encode_conversation), for a whole [`Conversation`]. The texts of its tools
+    /// and variables stay text too.
     pub fn encode_with_tools(
         &self,
         conversation: &Conversation,
@@ -80,10 +81,10 @@ impl Tokenizer {
             AddedTokens::new(markers.map(|(id, text, _)| AddedToken::new(id, text, true)).collect()).unwrap_or_default()
         });
         let mut guarded = String::with_capacity(text.len());
-        for part in markers.split(text) {
-            match part {
-                Part::Text { text, .. } => guarded.push_str(text),
-                Part::Token { text, .. } => {
+        for fragment in markers.split(text) {
+            match fragment {
+                Fragment::Text { text, .. } => guarded.push_str(text),
+                Fragment::Token { text, .. } => {
                     let mut characters = text.chars();
                     guarded.extend(characters.next().into_iter().chain([guard]).chain(characters));
                 }
@@ -107,10 +108,10 @@ impl Tokenizer {
 
     fn count_markers(&self, text: &str) -> Result<usize> {
         let mut count = 0;
-        for part in self.added_tokens.split(text) {
-            count += match part {
-                Part::Token { id, .. } => usize::from(self.is_marker(id)),
-                Part::Text { text, .. } => self.model.count_tokens(text, &|id| self.is_marker(id))?,
+        for fragment in self.added_tokens.split(text) {
+            count += match fragment {
+                Fragment::Token { id, .. } => usize::from(self.is_marker(id)),
+                Fragment::Text { text, .. } => self.model.count_tokens(text, &|id| self.is_marker(id))?,
             };
         }
         Ok(count)

@@ -3,7 +3,6 @@
 mod bounds;
 mod content;
 mod conversation;
-mod formats;
 mod reasoning;
 mod tojson;
 mod tools;
@@ -20,7 +19,6 @@ use serde_json::Value as Json;
 use self::bounds::Bounds;
 pub(crate) use self::content::free_guard;
 pub use self::conversation::Conversation;
-pub use self::formats::ChatFormat;
 pub use self::reasoning::{ReasoningSplitter, TAGS as REASONING_TAGS};
 pub use self::tools::ToolFormat;
 use crate::error::file_error;
@@ -40,6 +38,15 @@ pub struct Message {
     pub content: String,
 }
 
+/// How a family writes a conversation, for checkpoints that bring no template.
+#[derive(Clone, Copy, Debug)]
+pub struct ChatFormat {
+    /// In Jinja.
+    pub template: &'static str,
+    /// The text that ends the assistant's turn, where no token does.
+    pub stop: Option<&'static str>,
+}
+
 /// A model's rule for writing a conversation as one prompt.
 #[derive(Clone, Debug)]
 pub struct ChatTemplate {
@@ -47,7 +54,7 @@ pub struct ChatTemplate {
     path: PathBuf,
     /// `bos_token` and its kin.
     tokens: Vec<(String, String)>,
-    /// Where it is a family's default, and not the checkpoint's own.
+    /// Set if it is a family's default, and not the checkpoint's own.
     pub(crate) format: Option<ChatFormat>,
     /// How it writes tool calls, if it does.
     tool_format: OnceLock<Option<ToolFormat>>,
@@ -78,7 +85,7 @@ impl ChatTemplate {
         self.render_conversation(&Conversation::from(messages), add_generation_prompt)
     }
 
-    /// The same, with tools and the template's own variables.
+    /// As [`render`](Self::render), with tools and the template's own variables.
     pub fn render_conversation(&self, conversation: &Conversation, add_generation_prompt: bool) -> Result<String> {
         let Conversation { messages, tools, chat_template_kwargs, .. } = conversation;
         let mut size = 0;

@@ -92,8 +92,8 @@ impl ChatTemplate {
         let properties = json!({ "x": { "type": "integer", "description": "x" } });
         let parameters = json!({ "type": "object", "properties": properties, "required": ["x"] });
         let tool = |name| json!({ "type": "function", "function": { "name": name, "description": DESCRIPTION, "parameters": parameters } });
-        let (mut conversation, opens) =
-            (Conversation { tools: NAMES.map(tool).into(), ..Default::default() }, reply.is_none());
+        let mut conversation = Conversation { tools: NAMES.map(tool).into(), ..Default::default() };
+        let opens = reply.is_none();
         conversation.push("user", "?");
         conversation.messages.extend(reply);
         self.render_conversation(&conversation, opens).ok()
@@ -111,8 +111,7 @@ impl Conversation {
     /// A normalised conversation in roles and contents alone. The tools are described in the system message; without one,
     /// in a new one if it `needs_system`, or else before the first message, as some templates refuse that role.
     pub fn with_tools_as_text(&self, needs_system: bool) -> Self {
-        let (format, mut plain) =
-            (ToolFormat::plain(), Self { messages: Vec::new(), tools: Vec::new(), ..self.clone() });
+        let format = ToolFormat::plain();
         let (mut turns, mut follows_result) = (Vec::<(&str, String)>::new(), false);
         for message in &self.messages {
             let [role, content] = ["role", "content"].map(|key| message[key].as_str().unwrap_or_default());
@@ -138,6 +137,7 @@ impl Conversation {
                 _ => turns.insert(0, ("system", help)),
             }
         }
+        let mut plain = Self { messages: Vec::new(), tools: Vec::new(), ..self.clone() };
         turns.iter().for_each(|(role, content)| plain.push(role, content));
         plain
     }

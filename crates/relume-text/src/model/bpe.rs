@@ -63,11 +63,11 @@ impl Merges {
         Ok(merges)
     }
 
-    /// Each one's left, right and result, by rank.
-    pub(crate) fn in_order(&self) -> Vec<(u32, u32, u32)> {
+    /// By rank: the pair of ids that each merge takes, and the id that it makes.
+    pub(crate) fn in_order(&self) -> Vec<((u32, u32), u32)> {
         let mut pairs: Vec<_> = self.pairs.iter().collect();
         pairs.sort_by_key(|(_, merge)| merge.rank);
-        pairs.into_iter().map(|(&(left, right), merge)| (left, right, merge.id)).collect()
+        pairs.into_iter().map(|(&pair, merge)| (pair, merge.id)).collect()
     }
 
     /// Reads a merge written as `left right`.
@@ -102,15 +102,15 @@ fn merge_all(mut spans: Vec<Span>, merge: impl Fn(Span, Span) -> Option<Merge>) 
     let count = spans.len();
     let mut next: Vec<usize> = (1..=count).collect();
     let mut previous: Vec<Option<usize>> = (0..count).map(|at| at.checked_sub(1)).collect();
-    let offer = |spans: &[Span], left: usize, right: usize| {
+    let candidate = |spans: &[Span], left: usize, right: usize| {
         let neighbour = *spans.get(right)?;
         merge(spans[left], neighbour).map(|Merge { rank, id }| Reverse((rank, left, neighbour.end, id)))
     };
-    let mut offers: BinaryHeap<_> = (0..count).filter_map(|left| offer(&spans, left, left + 1)).collect();
-    while let Some(Reverse((_, left, end, id))) = offers.pop() {
+    let mut candidates: BinaryHeap<_> = (0..count).filter_map(|left| candidate(&spans, left, left + 1)).collect();
+    while let Some(Reverse((_, left, end, id))) = candidates.pop() {
         let right = next[left];
-        let still_open = spans[left].start < spans[left].end && spans.get(right).is_some_and(|span| span.end == end);
-        if !still_open {
+        let is_current = spans[left].start < spans[left].end && spans.get(right).is_some_and(|span| span.end == end);
+        if !is_current {
             continue;
         }
         spans[left] = Span { start: spans[left].start, end, id: Some(id) };
@@ -119,8 +119,8 @@ fn merge_all(mut spans: Vec<Span>, merge: impl Fn(Span, Span) -> Option<Merge>) 
         if let Some(link) = previous.get_mut(next[left]) {
             *link = Some(left);
         }
-        offers.extend(previous[left].and_then(|before| offer(&spans, before, left)));
-        offers.extend(offer(&spans, left, next[left]));
+        candidates.extend(previous[left].and_then(|before| candidate(&spans, before, left)));
+        candidates.extend(candidate(&spans, left, next[left]));
     }
     spans.retain(|span| span.start < span.end);
     spans

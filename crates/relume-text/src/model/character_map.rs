@@ -38,13 +38,13 @@ impl CharacterMap {
         size.iter().chain(&self.units).flat_map(|word| word.to_le_bytes()).chain(self.replacements.bytes()).collect()
     }
 
-    /// The normalised text, in fragments: each is one rule's replacement or one untouched character.
+    /// The normalised text, in runs: each is one rule's replacement or one untouched character.
     pub(super) fn apply<'a>(&'a self, mut text: &'a str) -> impl Iterator<Item = &'a str> {
         std::iter::from_fn(move || {
             let first = text.chars().next()?.len_utf8();
-            let (used, fragment) = self.longest_rule(text).unwrap_or((first, &text[..first]));
+            let (used, run) = self.longest_rule(text).unwrap_or((first, &text[..first]));
             text = &text[used..];
-            Some(fragment)
+            Some(run)
         })
     }
 

@@ -16,7 +16,7 @@ pub(crate) struct Fallback {
 }
 
 impl Fallback {
-    pub(super) fn spell(
+    pub(super) fn encode(
         &self,
         vocabulary: &Vocabulary,
         text: &str,

@@ -20,7 +20,7 @@ pub(crate) use unigram::Unigram;
 
 use relume_diagnostic::Result;
 
-use crate::added_tokens::{AddedTokens, Part};
+use crate::added_tokens::{AddedTokens, Fragment};
 use crate::vocabulary::Vocabulary;
 
 /// What stands for a space in SentencePiece vocabularies.
@@ -59,7 +59,11 @@ impl Model {
     /// How many of the added tokens that the model itself finds in `text` are `wanted`.
     pub(crate) fn count_tokens(&self, text: &str, wanted: &dyn Fn(u32) -> bool) -> Result<usize> {
         let count = |tokens: &AddedTokens, text: &str| {
-            tokens.split(text).iter().filter(|part| matches!(part, Part::Token { id, .. } if wanted(*id))).count()
+            tokens
+                .split(text)
+                .iter()
+                .filter(|fragment| matches!(fragment, Fragment::Token { id, .. } if wanted(*id)))
+                .count()
         };
         Ok(match self {
             Self::SentencePiece(model) if model.user_defined.any(wanted) => {
@@ -113,7 +117,7 @@ impl Segmenter {
         for span in spans {
             match span.id {
                 Some(id) => ids.push(id),
-                None => self.fallback.spell(vocabulary, &text[span.start..span.end], after_unknown, ids)?,
+                None => self.fallback.encode(vocabulary, &text[span.start..span.end], after_unknown, ids)?,
             }
             after_unknown = span.id.is_none();
         }

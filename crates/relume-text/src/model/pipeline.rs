@@ -14,7 +14,7 @@ use tokenizers::{
 };
 
 use super::{CharacterMap, Input, Segmenter};
-use crate::added_tokens::{AddedToken, AddedTokens, Part};
+use crate::added_tokens::{AddedToken, AddedTokens, Fragment};
 use crate::error::{damaged, unsupported};
 use crate::vocabulary::Vocabulary;
 
@@ -76,11 +76,11 @@ impl Pipeline {
 
     pub(super) fn encode(&self, vocabulary: &Vocabulary, input: Input<'_>, ids: &mut Vec<u32>) -> Result<()> {
         let text = self.normalize(input.text)?;
-        for part in self.normalized_tokens.split(if self.trim { text.trim() } else { &text }) {
-            match part {
-                Part::Token { id, .. } => ids.push(id),
-                Part::Text { text, first: opens_part } => {
-                    let words = self.split(&input.unguarded(text), input.opens_prompt && opens_part)?;
+        for fragment in self.normalized_tokens.split(if self.trim { text.trim() } else { &text }) {
+            match fragment {
+                Fragment::Token { id, .. } => ids.push(id),
+                Fragment::Text { text, first: is_first } => {
+                    let words = self.split(&input.unguarded(text), input.opens_prompt && is_first)?;
                     for (word, ..) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
                         self.segmenter.encode(vocabulary, word, ids)?;
                     }
@@ -106,7 +106,7 @@ impl Pipeline {
         for step in &self.normalizers {
             normalized = match step {
                 Normalization::Map(map) => map.apply(&normalized).collect(),
-                Normalization::Library(step) => guarded(|| {
+                Normalization::Library(step) => call_library(|| {
                     let mut text = NormalizedString::from(normalized);
                     step.normalize(&mut text)?;
                     Ok(text.get().to_owned())
@@ -122,7 +122,7 @@ impl Pipeline {
         let later = || NormalizedString::from(format!(" {text}")).slice(Range::Original(1..));
         let mut words = PreTokenizedString::from((!first).then(later).flatten().unwrap_or_else(|| text.into()));
         for pre_tokenizer in &self.pre_tokenizers {
-            guarded(|| pre_tokenizer.pre_tokenize(&mut words))?;
+            call_library(|| pre_tokenizer.pre_tokenize(&mut words))?;
             let splits = words.get_splits(OffsetReferential::Normalized, OffsetType::None);
             check_growth(text, splits.iter().map(|(word, ..)| word.len()).sum())?;
         }
@@ -145,7 +145,7 @@ fn library_step<'a, T: Deserialize<'a>>(step: &'a Value) -> Result<T> {
     if [&step["content"], &step["prepend"]].into_iter().filter_map(Value::as_str).any(|text| text.len() > MAX_GROWTH) {
         return Err(unsupported(format_args!("a tokenizer step that inserts over {MAX_GROWTH} bytes")));
     }
-    guarded(|| Ok(T::deserialize(step)))?
+    call_library(|| Ok(T::deserialize(step)))?
         .map_err(|cause| unsupported(format_args!("the tokenizer step {} ({cause})", step["type"])))
 }
 
@@ -154,6 +154,6 @@ fn check_growth(text: &str, grown: usize) -> Result<()> {
 }
 
 /// The library panics on some senseless settings, such as words of length zero.
-fn guarded<T>(call: impl FnOnce() -> tokenizers::Result<T>) -> Result<T> {
+fn call_library<T>(call: impl FnOnce() -> tokenizers::Result<T>) -> Result<T> {
     catch_panic(call).ok_or_else(|| damaged("one of its steps cannot run"))?.map_err(damaged)
 }

@@ -3,7 +3,7 @@
 use relume_diagnostic::Result;
 
 use super::{Algorithm, CharacterMap, Input, SPACE_MARK, Segmenter};
-use crate::added_tokens::{AddedTokens, Part};
+use crate::added_tokens::{AddedTokens, Fragment};
 use crate::vocabulary::Vocabulary;
 
 #[derive(Clone, Copy)]
@@ -31,10 +31,10 @@ impl SentencePiece {
             // Its scores already favour the user's pieces.
             return self.segmenter.encode(vocabulary, &input.unguarded(&text), ids);
         }
-        for part in self.user_defined.split(&text) {
-            match part {
-                Part::Text { text, .. } => self.segmenter.encode(vocabulary, &input.unguarded(text), ids)?,
-                Part::Token { id, .. } => ids.push(id),
+        for fragment in self.user_defined.split(&text) {
+            match fragment {
+                Fragment::Text { text, .. } => self.segmenter.encode(vocabulary, &input.unguarded(text), ids)?,
+                Fragment::Token { id, .. } => ids.push(id),
             }
         }
         Ok(())
@@ -47,17 +47,17 @@ impl SentencePiece {
             normalized.push(SPACE_MARK);
         }
         let mut after_space = true;
-        let mut append = |fragment: &str| {
-            let fragment = if collapse && after_space { fragment.trim_start_matches(' ') } else { fragment };
-            if !fragment.is_empty() {
-                normalized.extend(fragment.chars().map(|c| if c == ' ' { SPACE_MARK } else { c }));
-                after_space = fragment.ends_with(' ');
+        let mut append = |text: &str| {
+            let text = if collapse && after_space { text.trim_start_matches(' ') } else { text };
+            if !text.is_empty() {
+                normalized.extend(text.chars().map(|c| if c == ' ' { SPACE_MARK } else { c }));
+                after_space = text.ends_with(' ');
             }
         };
-        for part in self.user_defined.split(text) {
-            match part {
-                Part::Text { text, .. } => self.map.apply(text).for_each(&mut append),
-                Part::Token { text, .. } => append(text),
+        for fragment in self.user_defined.split(text) {
+            match fragment {
+                Fragment::Text { text, .. } => self.map.apply(text).for_each(&mut append),
+                Fragment::Token { text, .. } => append(text),
             }
         }
         if collapse {

@@ -16,7 +16,7 @@ use crate::vocabulary::{Kind, Vocabulary};
 pub(crate) const CONFIG: &str = "tokenizer_config.json";
 const SPECIAL: [&str; 3] = ["<pad>", "</s>", "<unk>"];
 const END: u32 = 1;
-/// Any further ones are sentinels.
+/// The ids of the special tokens and the bytes. Any further ones are sentinels.
 pub(crate) const IDS: usize = SPECIAL.len() + 256;
 
 pub(super) fn find(folder: &Path) -> Option<PathBuf> {

@@ -27,7 +27,7 @@ pub(super) struct Settings {
     /// The most detailed source first.
     added: Vec<AddedToken>,
     chat_template: Option<(String, PathBuf)>,
-    /// That of the `config.json` beside them.
+    /// From the `config.json` beside the vocabulary.
     pub model_type: Option<String>,
 }
 
@@ -44,11 +44,8 @@ impl Settings {
         }
         let added_path = vocabulary.with_file_name("added_tokens.json");
         for (content, id) in object(&added_path)? {
-            added.push(AddedToken::new(
-                u32::deserialize(id).map_err(|cause| invalid(&added_path, cause))?,
-                &content,
-                false,
-            ));
+            let id = u32::deserialize(id).map_err(|cause| invalid(&added_path, cause))?;
+            added.push(AddedToken::new(id, &content, false));
         }
         // As in transformers, the older file overrules only a config of its own age.
         for (name, token) in object(&vocabulary.with_file_name("special_tokens_map.json"))? {
@@ -126,16 +123,18 @@ impl Settings {
         if let Some(id) = parts.before.iter().chain(&parts.after).find(|&&id| !known(id)) {
             return Err(damaged(format_args!("it adds the id {id} to each prompt, but has no such piece")));
         }
-        if let Some((source, path)) = &self.chat_template {
-            let extra = self.config.get("extra_special_tokens").and_then(Value::as_object);
-            let named =
-                self.config.iter().chain(extra.into_iter().flatten()).filter(|(name, _)| name.ends_with("_token"));
-            let named = named.filter_map(|(name, token)| Some((&**name, content(token)?)));
-            let tokens =
-                named.chain(end.map(|text| ("eos_token", text))).map(|(name, text)| (name.into(), text.into()));
-            parts.chat_template = Some(ChatTemplate::new(source.clone(), path, tokens.collect()));
-        }
+        parts.chat_template = self.chat_template(end);
         Ok(())
+    }
+
+    /// With every `*_token` of the settings as a variable.
+    fn chat_template(&self, end: Option<&str>) -> Option<ChatTemplate> {
+        let (source, path) = self.chat_template.as_ref()?;
+        let extra = self.config.get("extra_special_tokens").and_then(Value::as_object);
+        let named = self.config.iter().chain(extra.into_iter().flatten()).filter(|(name, _)| name.ends_with("_token"));
+        let named = named.filter_map(|(name, token)| Some((&**name, content(token)?)));
+        let tokens = named.chain(end.map(|text| ("eos_token", text))).map(|(name, text)| (name.into(), text.into()));
+        Some(ChatTemplate::new(source.clone(), path, tokens.collect()))
     }
 
     /// Leaves one added token for each text. A special token that has no id anywhere has no row in the model either.

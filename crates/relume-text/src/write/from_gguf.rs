@@ -80,8 +80,9 @@ impl Tokenizer {
     fn added_tokens(&self) -> impl Iterator<Item = (u32, Value)> {
         let added = self.vocabulary.iter().filter(|(.., kind)| matches!(kind, Kind::Control | Kind::Added));
         added.map(|(id, content, kind)| {
+            let content = if content.trim().is_empty() { self.escaped(content) } else { content.into() };
             let token = json!({
-                "content": if content.trim().is_empty() { self.escaped(content) } else { content.into() }, "single_word": false, "lstrip": false, "rstrip": self.added_tokens.strips_after(id),
+                "content": content, "single_word": false, "lstrip": false, "rstrip": self.added_tokens.strips_after(id),
                 "normalized": false, "special": kind == Kind::Control,
             });
             (id, token)
@@ -101,7 +102,8 @@ impl Tokenizer {
         });
         let start = self.before.first().map(|&id| {
             let token = self.vocabulary.text(id);
-            let (start, text) = (json!({"SpecialToken": {"id": token, "type_id": 0}}), |id| json!({"Sequence": {"id": id, "type_id": 0}}));
+            let start = json!({"SpecialToken": {"id": token, "type_id": 0}});
+            let text = |id| json!({"Sequence": {"id": id, "type_id": 0}});
             json!({
                 "type": "TemplateProcessing", "single": [start, text("A")], "pair": [start, text("A"), start, text("B")],
                 "special_tokens": {token: {"id": token, "ids": [id], "tokens": [token]}},
@@ -116,7 +118,7 @@ impl Tokenizer {
         })
     }
 
-    /// Of the first `ids`.
+    /// A SentencePiece file of the first `ids` pieces.
     fn sentencepiece_file(&self, model: &SentencePiece, ids: usize) -> Result<Vec<u8>> {
         let (model_type, scores) = match &model.segmenter.algorithm {
             Algorithm::ScoredBpe(bpe) => (BPE, &bpe.scores),

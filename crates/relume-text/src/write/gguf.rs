@@ -27,32 +27,7 @@ impl Tokenizer {
         if self.text_len() > rows || self.before.len() > 1 {
             return Err(format!("it does not fit a GGUF model with {rows} tokens and one start token").into());
         }
-        let mut keys = match (&self.model, self.decoder) {
-            (Model::Pipeline(pipeline), decoder) => match (&pipeline.segmenter.algorithm, decoder) {
-                (Algorithm::Merges(merges), Decoder::ByteLevel) => self.byte_level(pipeline, merges),
-                (Algorithm::Merges(merges), Decoder::Metaspace { prefixed }) => {
-                    // SentencePiece joins by the score of the result, and these merges were listed in that order.
-                    let mut scores = vec![-1e9; self.len()];
-                    for (rank, (.., joined)) in merges.in_order().into_iter().enumerate().rev() {
-                        scores[joined as usize] = -(rank as f32);
-                    }
-                    Some(sentencepiece(scores, rows, prefixed))
-                }
-                (Algorithm::Unigram(own), Decoder::Metaspace { prefixed }) if self.style == Style::T5 => {
-                    Some(unigram(own, rows, pipeline.character_map(), [prefixed, true]))
-                }
-                _ => None,
-            },
-            (Model::SentencePiece(model), _) => match &model.segmenter.algorithm {
-                Algorithm::ScoredBpe(bpe) => Some(sentencepiece(bpe.scores.clone(), rows, model.whitespace.prefix)),
-                Algorithm::Unigram(own) if self.style == Style::T5 => {
-                    Some(unigram(own, rows, Some(&model.map), [model.whitespace.prefix, model.whitespace.collapse]))
-                }
-                _ => None,
-            },
-            (Model::LongestMatch(_), _) => None,
-        }
-        .ok_or("GGUF has no name for the way in which it splits text")?;
+        let mut keys = self.algorithm_keys(rows).ok_or("GGUF has no name for the way in which it splits text")?;
 
         let token = |id: u32| match self.vocabulary.text(id) {
             "" => (format!("[PAD{id}]"), Kind::Unused.number()),
@@ -65,10 +40,8 @@ impl Tokenizer {
         let find = |text: &str| tokens.iter().position(|token| token == text).map(|id| id as u32);
         let named = |name: &str| find(self.chat_template()?.token(name)?);
         let end = self.end_tokens().first().copied();
-        keys["bos_token_id"] = self.before.first().copied().or(named("bos_token")).or(find("<s>")).or(end).into();
-        if self.style == Style::T5 {
-            keys["bos_token_id"] = Value::Null;
-        }
+        let start = self.before.first().copied().or(named("bos_token")).or(find("<s>")).or(end);
+        keys["bos_token_id"] = start.filter(|_| self.style != Style::T5).into();
         keys["eos_token_id"] = end.into();
         keys["unknown_token_id"] = named("unk_token").or(find("<unk>")).into();
         keys["padding_token_id"] = named("pad_token").or(find("<pad>").filter(|_| self.style == Style::T5)).into();
@@ -76,6 +49,35 @@ impl Tokenizer {
         keys["add_eos_token"] = (end.is_some() && self.after == end.as_slice()).then_some(true).into();
         (keys["tokens"], keys["token_type"]) = (tokens.into(), kinds.into());
         Ok(keys)
+    }
+
+    /// The keys that say how it splits text, if GGUF has a name for that.
+    fn algorithm_keys(&self, rows: usize) -> Option<Value> {
+        match (&self.model, self.decoder) {
+            (Model::Pipeline(pipeline), decoder) => match (&pipeline.segmenter.algorithm, decoder) {
+                (Algorithm::Merges(merges), Decoder::ByteLevel) => self.byte_level(pipeline, merges),
+                (Algorithm::Merges(merges), Decoder::Metaspace { prefixed }) => {
+                    // SentencePiece joins by the score of the result, and these merges were listed in that order.
+                    let mut scores = vec![-1e9; self.len()];
+                    for (rank, (.., joined)) in merges.in_order().into_iter().enumerate().rev() {
+                        scores[joined as usize] = -(rank as f32);
+                    }
+                    Some(sentencepiece(scores, rows, prefixed))
+                }
+                (Algorithm::Unigram(own), Decoder::Metaspace { prefixed }) if self.style == Style::T5 => {
+                    Some(unigram(own, rows, pipeline.character_map(), prefixed, true))
+                }
+                _ => None,
+            },
+            (Model::SentencePiece(model), _) => match &model.segmenter.algorithm {
+                Algorithm::ScoredBpe(bpe) => Some(sentencepiece(bpe.scores.clone(), rows, model.whitespace.prefix)),
+                Algorithm::Unigram(own) if self.style == Style::T5 => {
+                    Some(unigram(own, rows, Some(&model.map), model.whitespace.prefix, model.whitespace.collapse))
+                }
+                _ => None,
+            },
+            (Model::LongestMatch(_), _) => None,
+        }
     }
 
     fn is_run_of_spaces(&self, id: u32) -> bool {
@@ -90,7 +92,7 @@ impl Tokenizer {
         let mut rules = SplitRule::ALL.to_vec();
         rules.sort_by_key(|rule| rule.whole_words != merges.whole_words);
         let name = rules.into_iter().find(|&rule| is_alike(rule))?.names[0];
-        let line = |(left, right, _)| format!("{} {}", self.vocabulary.text(left), self.vocabulary.text(right));
+        let line = |((left, right), _)| format!("{} {}", self.vocabulary.text(left), self.vocabulary.text(right));
         Some(
             json!({"model": "gpt2", "pre": name, "merges": merges.in_order().into_iter().map(line).collect::<Vec<_>>()}),
         )
@@ -102,7 +104,7 @@ fn sentencepiece(mut scores: Vec<f32>, rows: usize, prefix: bool) -> Value {
     json!({"model": "llama", "pre": "default", "scores": scores, "add_space_prefix": prefix})
 }
 
-fn unigram(own: &Unigram, rows: usize, map: Option<&CharacterMap>, [prefix, collapse]: [bool; 2]) -> Value {
+fn unigram(own: &Unigram, rows: usize, map: Option<&CharacterMap>, prefix: bool, collapse: bool) -> Value {
     let mut keys = sentencepiece(own.scores.clone(), rows, prefix);
     (keys["model"], keys["remove_extra_whitespaces"]) = ("t5".into(), collapse.into());
     keys["precompiled_charsmap"] = map.map(CharacterMap::to_bytes).filter(|bytes| !bytes.is_empty()).into();
