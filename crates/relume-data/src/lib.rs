@@ -3,6 +3,7 @@
 
 mod datasets;
 mod demonstrations;
+mod file;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod picture;

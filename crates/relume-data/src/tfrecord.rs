@@ -6,7 +6,9 @@ use std::ops::Range;
 use std::path::Path;
 
 use relume_diagnostic::{At, Diagnostic, Result};
-use relume_formats::{open_file, refuse_lfs_pointer};
+use relume_formats::open_file;
+
+use crate::file::open_data_file;
 
 /// Protobuf's own limit for a message.
 const RECORD_BYTES: u64 = 2 << 30;
@@ -21,9 +23,8 @@ pub fn tfrecord(data: &[u8]) -> Vec<u8> {
 
 /// Where the data of each record lies. Only the headers are read.
 pub(crate) fn index(path: &Path) -> Result<Vec<Range<u64>>> {
-    let mut file = open_file(path)?;
+    let mut file = open_data_file(path)?;
     let (size, mut records, mut start) = (file.metadata().at(path)?.len(), Vec::new(), 0);
-    refuse_lfs_pointer(&read_at(&mut file, 0..size.min(64)).at(path)?, path)?;
     while start < size {
         let number = records.len();
         if size - start < HEADER + CHECKSUM {

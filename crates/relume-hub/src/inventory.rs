@@ -22,7 +22,7 @@ pub struct CachedModel {
     /// Its folder.
     #[serde(serialize_with = "lossily")]
     pub path: PathBuf,
-    /// Of all its revisions, and of downloads that were cut short.
+    /// The size of all its revisions, and of downloads that were cut short.
     pub bytes: u64,
     /// When its newest file was written. JSON has the seconds since 1970.
     #[serde(serialize_with = "in_seconds")]
@@ -40,7 +40,7 @@ fn in_seconds<S: Serializer>(time: &SystemTime, serializer: S) -> std::result::R
 }
 
 impl Hub {
-    /// By name. Nothing is asked of the hub.
+    /// The models in the cache, sorted by name. Nothing is asked of the hub.
     pub fn cached_models(&self) -> Result<Vec<CachedModel>> {
         let mut models = Vec::from_iter(self.repositories()?.into_iter().map(|(name, path)| describe(name, path)));
         models.sort_by_key(|model| model.name.to_lowercase());

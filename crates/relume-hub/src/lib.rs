@@ -15,6 +15,7 @@ mod remote;
 mod select;
 mod settings;
 mod snapshot;
+mod t5x;
 
 pub use download::Progress;
 pub use fetch::{Hub, Notes};

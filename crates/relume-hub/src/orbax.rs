@@ -42,8 +42,8 @@ fn trees(names: &Names) -> Vec<Tree<'_>> {
     let oldest_with = |level: usize| trees.iter().filter(|tree| marks(tree)[level]).filter_map(|tree| tree.step).min();
     let (of_tree, of_step) = (oldest_with(0), oldest_with(1));
     trees.retain(|tree| {
-        let ([tree_has, step_has], is_after) =
-            (marks(tree), |oldest: Option<u64>| oldest.is_some() && tree.step > oldest);
+        let [tree_has, step_has] = marks(tree);
+        let is_after = |oldest: Option<u64>| oldest.is_some() && tree.step > oldest;
         step_has || !(is_after(of_step) || (is_after(of_tree) && !tree_has))
     });
     trees

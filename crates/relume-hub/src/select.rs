@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::error::{Failure, Outcome};
 use crate::names::{is_gguf, splits, stays_inside};
-use crate::orbax;
+use crate::{orbax, t5x};
 
 /// Paths in a repository, with `/` between folders.
 pub(crate) type Names = BTreeSet<String>;
@@ -211,39 +211,18 @@ pub(crate) fn usual_side_files(want: &Want) -> BTreeSet<&'static str> {
     usual.chain(want.side_files().iter().copied()).collect()
 }
 
-/// The number and the folder of a finished step, given its `checkpoint` file.
-fn step_of(name: &str) -> Option<(u64, &str)> {
-    let digits = name.strip_prefix("checkpoint_")?.strip_suffix("/checkpoint")?;
-    let number = digits.parse().ok().filter(|_| digits.bytes().all(|byte| byte.is_ascii_digit()))?;
-    Some((number, name.strip_suffix("checkpoint")?))
-}
-
 fn steps(names: &Names) -> BTreeSet<u64> {
-    names.iter().filter_map(|name| Some(step_of(name)?.0)).chain(orbax::steps(names)).collect()
+    names.iter().filter_map(|name| Some(t5x::step_of(name)?.0)).chain(orbax::steps(names)).collect()
 }
 
 /// A T5X run may have changed to Orbax on its way.
 fn newest_run(names: &Names, want: &Want, step: Option<u64>, optimizer_state: bool) -> Option<Vec<String>> {
-    let native = run_files(names, step, optimizer_state).filter(|_| want.allows("t5x"));
-    let native_step = native.as_ref().and_then(|files| Some(step_of(files.last()?)?.0));
+    let native = t5x::files(names, step, optimizer_state).filter(|_| want.allows("t5x"));
+    let native_step = native.as_ref().and_then(|files| Some(t5x::step_of(files.last()?)?.0));
     let tree = orbax::choose(names, step).filter(|tree| tree.step >= native_step);
     tree.filter(|_| want.allows("t5x") || want.allows("orbax"))
         .map(|tree| tree.files(names, optimizer_state))
         .or(native)
-}
-
-fn run_files(names: &Names, step: Option<u64>, optimizer_state: bool) -> Option<Vec<String>> {
-    let finished = names.iter().filter_map(|name| step_of(name));
-    let chosen = finished.filter(|&(number, _)| step.is_none_or(|step| step == number)).max();
-    // Some repositories are a single step's folder. TensorFlow also writes a `checkpoint`, but no such arrays.
-    let is_step =
-        || step.is_none() && names.contains("checkpoint") && names.iter().any(|name| name.starts_with("target."));
-    let folder = chosen.map(|(_, folder)| folder).or_else(|| is_step().then_some(""))?;
-    let wanted = |name: &&String| {
-        name.strip_prefix(folder)
-            .is_some_and(|rest| rest.starts_with("target.") || (optimizer_state && rest.starts_with("state.")))
-    };
-    Some(names.iter().filter(wanted).cloned().chain([format!("{folder}checkpoint")]).collect())
 }
 
 fn shards(index: &Path) -> Option<Vec<String>> {

@@ -18,7 +18,7 @@ use crate::select::Weights;
 pub struct Snapshot {
     folder: PathBuf,
     path: PathBuf,
-    /// A complete copy needs none.
+    /// `None` for a copy that was complete without a request.
     source: Option<Arc<Source>>,
 }
 

@@ -12,7 +12,7 @@ pub struct Feature {
     pub key: String,
     /// As the format spells it: `float32`, `uint8`, `string`, `video` and so on.
     pub dtype: String,
-    /// Of one step. A size that varies is -1.
+    /// The shape of one step. A size that varies is -1.
     pub shape: Vec<i64>,
     /// How it is read.
     #[serde(skip)]

@@ -52,7 +52,7 @@ pub struct DatasetInfo {
     pub robot: Option<String>,
     /// The steps in a second, which RLDS does not record.
     pub fps: Option<f64>,
-    /// Those of all the splits, which are numbered from 0.
+    /// How many episodes all the splits have. They are numbered from 0.
     pub episodes: usize,
     /// In the order of the dataset's description.
     pub splits: Vec<Split>,
@@ -83,9 +83,9 @@ pub struct Recording {
 /// The values of one key, step after step.
 #[derive(Debug)]
 pub enum Column {
-    /// Each step's in C order.
+    /// Each step's numbers in C order.
     Floats(Vec<f64>),
-    /// The same for integers, and for booleans as 0 and 1.
+    /// Each step's integers in C order. Booleans are 0 and 1.
     Integers(Vec<i64>),
     /// One for each step.
     Texts(Vec<String>),
@@ -155,7 +155,7 @@ fn inside(folder: &Path, name: &str) -> Result<PathBuf> {
 }
 
 /// The error for an episode whose key does not fit the dataset's description.
-fn unlike(path: &Path, episode: usize, feature: &Feature, found: &str) -> Diagnostic {
+fn mismatch(path: &Path, episode: usize, feature: &Feature, found: &str) -> Diagnostic {
     let Feature { key, dtype, shape, .. } = feature;
     Diagnostic::at(path, format!("in episode {episode}, {key} {found}, but it is described as {dtype} {shape:?}"))
         .remedy("every episode must have the same shapes; mend that one or remove it")

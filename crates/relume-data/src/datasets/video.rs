@@ -8,9 +8,9 @@ use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
 use image::RgbImage;
-use relume_diagnostic::{At, Diagnostic, Result};
-use relume_formats::{open_file, refuse_lfs_pointer};
+use relume_diagnostic::{Diagnostic, Result};
 
+use crate::file::open_data_file;
 use crate::picture::PICTURE_BYTES;
 
 const VARIABLE: &str = "RELUME_FFMPEG";
@@ -38,10 +38,7 @@ impl Clip {
             return Err(Diagnostic::at(path, format!("the video of episode {episode} is missing"))
                 .remedy("download or copy the dataset with its videos"));
         }
-        let (mut file, mut start) = (open_file(path)?, Vec::new());
-        (&file).take(64).read_to_end(&mut start).at(path)?;
-        refuse_lfs_pointer(&start, path)?;
-        let seconds = duration(&mut file).ok_or_else(|| {
+        let seconds = duration(&mut open_data_file(path)?).ok_or_else(|| {
             Diagnostic::at(path, "the video is cut short, or is not an MP4").remedy("download or copy it again")
         })?;
         // A fragmented file states no duration.

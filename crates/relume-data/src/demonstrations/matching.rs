@@ -63,9 +63,8 @@ pub struct Matched {
     pub preset: Option<&'static Preset>,
     /// Each camera's name and key.
     pub cameras: Vec<(String, String)>,
-    /// The pieces as they were written, and parsed.
-    pub action: (String, Pieces),
-    pub proprio: Option<(String, Pieces)>,
+    pub action: Pieces,
+    pub proprio: Option<Pieces>,
     pub instruction_key: Option<String>,
     pub action_mask: Option<Vec<bool>>,
 }
@@ -79,14 +78,14 @@ impl Matched {
             let given = given.clone().or(preset.map(|preset| of_preset(preset).into()));
             given.or_else(|| Some(usual()?.key.clone())).filter(|key| key != NONE)
         };
-        let parse = |text: String| Pieces::parse(&text, dataset).map(|pieces| (text, pieces));
+        let parse = |text: String| Pieces::parse(&text, dataset);
         let action = choose(&keys.action_key, |it| it.action, &ACTIONS, FeatureKind::Numbers);
         let action = parse(action.ok_or_else(|| no_action(dataset))?)?;
         let proprio = choose(&keys.proprio_key, |it| it.proprio, &STATES, FeatureKind::Numbers);
         let instruction = choose(&keys.instruction_key, |it| it.instruction, &INSTRUCTIONS, FeatureKind::Text);
         let instruction = instruction.filter(|_| keys.instruction.is_none());
 
-        let width = action.1.width();
+        let width = action.width();
         // A preset's last number is the gripper.
         let of_preset =
             preset.filter(|_| keys.action_key.is_none()).map(|_| (1..=width).map(|at| at < width).collect());
@@ -180,14 +179,11 @@ fn cameras(dataset: &Dataset, keys: &Keys) -> Result<Vec<(String, String)>> {
     let usual = PRIMARY.iter().find_map(|name| others.iter().find(|it| it.leaf() == *name));
     let (primary, wrist) = (usual.or(only(&others)), only(&wrists));
     if primary.is_none() && others.len().max(wrists.len()) > 1 {
-        let (cause, example) =
-            (list(colour_pictures(dataset)), others.iter().chain(&wrists).next().map(|it| it.leaf()));
-        let example = setting("cameras").to(format!("primary={}", example.unwrap_or_default()));
-        return Err(Diagnostic::input(Diagnostic::at(
-            dataset.path(),
-            format!("none of {cause} is plainly the main camera"),
-        ))
-        .remedy(message!("name it, as in {}", example)));
+        let cause = format!("none of {} is plainly the main camera", list(colour_pictures(dataset)));
+        let first = others.iter().chain(&wrists).next().map(|it| it.leaf());
+        let example = setting("cameras").to(format!("primary={}", first.unwrap_or_default()));
+        let remedy = message!("name it, as in {}", example);
+        return Err(Diagnostic::input(Diagnostic::at(dataset.path(), cause)).remedy(remedy));
     }
     let found = [("primary", primary), ("wrist", wrist)].into_iter();
     Ok(found.filter_map(|(name, feature)| Some((name.into(), feature?.key.clone()))).collect())

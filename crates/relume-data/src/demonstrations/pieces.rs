@@ -16,12 +16,16 @@ const MOST_WIDTH: usize = 4096;
 
 /// Numbers for each step, joined from parts of keys.
 #[derive(Clone, Debug)]
-pub struct Pieces(Vec<Piece>);
+pub struct Pieces {
+    /// As they were written.
+    pub text: String,
+    pieces: Vec<Piece>,
+}
 
 #[derive(Clone, Debug)]
 struct Piece {
     key: String,
-    /// The numbers of a step that the key has, and those that are taken.
+    /// How many numbers the key has in a step.
     size: usize,
     taken: Range<usize>,
     names: Vec<String>,
@@ -44,7 +48,8 @@ enum Function {
 
 impl Pieces {
     pub fn parse(text: &str, dataset: &Dataset) -> Result<Self> {
-        let pieces = Self(arguments(text).into_iter().map(|text| Piece::parse(text, dataset)).collect::<Result<_>>()?);
+        let pieces = arguments(text).into_iter().map(|text| Piece::parse(text, dataset)).collect::<Result<_>>()?;
+        let pieces = Self { text: text.into(), pieces };
         match pieces.width() {
             ..=MOST_WIDTH => Ok(pieces),
             width => Err(Diagnostic::input(format!("{text} has {width} numbers, over the limit of {MOST_WIDTH}"))),
@@ -52,28 +57,29 @@ impl Pieces {
     }
 
     pub fn width(&self) -> usize {
-        self.0.iter().map(|piece| piece.taken.len()).sum()
+        self.pieces.iter().map(|piece| piece.taken.len()).sum()
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|piece| &*piece.key)
+        self.pieces.iter().map(|piece| &*piece.key)
     }
 
     /// The dataset's name for each number, if it names them all.
     pub fn names(&self) -> Option<Vec<String>> {
-        let names = self.0.iter().map(|piece| piece.names.get(piece.taken.clone()));
+        let names = self.pieces.iter().map(|piece| piece.names.get(piece.taken.clone()));
         names.collect::<Option<Vec<_>>>().map(|names| names.concat())
     }
 
     /// The steps at the end of an episode for which there are no numbers.
     pub fn lost_steps(&self) -> usize {
         let deltas = |piece: &Piece| piece.functions.iter().filter(|it| matches!(it, Function::Delta)).count();
-        self.0.iter().map(deltas).max().unwrap_or(0)
+        self.pieces.iter().map(deltas).max().unwrap_or(0)
     }
 
     /// `[steps, width]`, for the first `steps`. The error says which number is not finite.
     pub fn apply(&self, recording: &Recording, steps: usize) -> std::result::Result<Vec<f32>, String> {
-        let numbers = self.0.iter().flat_map(|piece| piece.taken.clone().map(move |at| piece.series(recording, at)));
+        let numbers =
+            self.pieces.iter().flat_map(|piece| piece.taken.clone().map(move |at| piece.series(recording, at)));
         let numbers = numbers.collect::<std::result::Result<Vec<_>, _>>()?;
         Ok((0..steps).flat_map(|step| numbers.iter().map(move |series| series[step])).collect())
     }

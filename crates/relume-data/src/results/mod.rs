@@ -109,8 +109,8 @@ impl TableOutput {
             Format::Separated(separator) => {
                 // A table's header may repeat a name, or lack one.
                 names[..kept].clone_from_slice(&table.names);
-                let guarded = text::write_table(&mut file, separator, has_line_ends, table, &names, rows);
-                if let count @ 1.. = guarded.at(&self.path)? {
+                let escaped = text::write_table(&mut file, separator, has_line_ends, table, &names, rows);
+                if let count @ 1.. = escaped.at(&self.path)? {
                     let cause =
                         format!("a spreadsheet would take {count} of its cells for formulas, so they start with '");
                     note(&Diagnostic::note(Diagnostic::at(&self.path, cause)).remedy(".jsonl has the exact text"));

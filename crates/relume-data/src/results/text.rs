@@ -18,11 +18,11 @@ pub(super) fn write_table(
     names: &[String],
     results: &mut dyn Iterator<Item = Result<Vec<Cell>>>,
 ) -> Result<usize> {
-    let mut guarded = 0;
+    let mut escaped = 0;
     let mut write = |writer: &mut csv::Writer<&mut dyn Write>, cells: &[&str]| {
         let cells = cells.iter().map(|&cell| match is_formula(cell) {
             true => {
-                guarded += 1;
+                escaped += 1;
                 Cow::Owned(format!("'{cell}").into_bytes())
             }
             false => Cow::Borrowed(cell.as_bytes()),
@@ -48,7 +48,7 @@ pub(super) fn write_table(
         write(&mut body, &cells)?;
     }
     body.flush().map_err(unwritable)?;
-    Ok(guarded)
+    Ok(escaped)
 }
 
 /// Whether a spreadsheet would compute it. A signed number is only a number, and a lone sign only text.

@@ -85,7 +85,7 @@ impl Choice {
 }
 
 impl Columns {
-    /// The same, where a column such as `label` or `reference` may hold the targets too.
+    /// A copy in which a column such as `label` or `reference` may hold the targets too.
     pub fn needing_targets(&self) -> Self {
         Self { references: References::Always, ..self.clone() }
     }
@@ -100,14 +100,14 @@ impl Columns {
     }
 
     /// A shell leaves `\n` as it is, and a model would silently read that.
-    pub(super) fn doubt(&self) -> Option<Diagnostic> {
+    pub(super) fn backslash_warning(&self) -> Option<Diagnostic> {
         self.template.as_ref().filter(|template| template.contains("\\n") && !template.contains('\n')).map(|_| {
             Diagnostic::warning(message!("{} has \\n, which is a backslash and an n", setting("template")))
                 .remedy("for a line end, write a real one, as bash does for $'a\\nb'")
         })
     }
 
-    pub(super) fn names_prompts(&self) -> bool {
+    pub(super) fn has_given_prompt(&self) -> bool {
         self.prompt.is_some() || self.template.is_some()
     }
 
@@ -145,7 +145,7 @@ impl Columns {
         let mut target = named_target;
         let takes_references = match self.references {
             References::Never => false,
-            References::ButNotOfTexts => !self.names_prompts() && !fits(names[prompt[0]], Some("text"), &[]),
+            References::ButNotOfTexts => !self.has_given_prompt() && !fits(names[prompt[0]], Some("text"), &[]),
             References::Always => true,
         };
         for role in [&Role::TARGET].into_iter().chain(takes_references.then_some(&Role::REFERENCE)) {

@@ -24,6 +24,11 @@ pub(super) struct Table {
 }
 
 impl Table {
+    /// 0 if there is no header.
+    pub(super) fn header_line(&self) -> usize {
+        self.header.as_ref().map_or(0, |header| header.line)
+    }
+
     /// The cells of a whole row. A header may end in a separator that the rows lack.
     pub(super) fn least_width(&self) -> usize {
         self.header.as_ref().map_or(self.width, Row::width)
@@ -109,12 +114,12 @@ impl Sample {
         let (titles, header, below) = (&self.rows[..at], &self.rows[at], &self.rows[at + 1..]);
         let names: Vec<_> = header.cells.iter().collect();
         let title_lines =
-            titles.first().zip(titles.last()).map(|(first, last)| lines(&[(first.line, last.last_line())]));
+            titles.first().zip(titles.last()).map(|(first, last)| lines(&[first.line..=last.last_line()]));
         let column = names.iter().position(|name| columns.names_prompt(name)).expect("it was found by that name");
         let is_set_off = titles.last().is_none_or(|last| header.line > last.last_line() + 1);
         let is_below_rows = !is_set_off && titles.iter().any(|row| row.width() >= header.width() && !is_hint(row));
         let names_both = names.iter().any(|name| columns.names_target(name));
-        if !columns.names_prompts() && (is_below_rows || (!names_both && is_label(&names, column, below))) {
+        if !columns.has_given_prompt() && (is_below_rows || (!names_both && is_label(&names, column, below))) {
             let (line, name) = (header.line, names[column].trim());
             let cause = match title_lines {
                 Some(above) => format!("line {line} may be a header with a title on {above}, or all may be rows"),

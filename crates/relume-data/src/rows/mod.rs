@@ -55,11 +55,11 @@ impl Record {
 struct Entry {
     line: usize,
     record: Result<Record>,
-    /// If they are kept. Those of JSON have their keys, and others are in the order of the layout's names.
+    /// Empty unless cells are kept. Those of JSON have their keys, and others are in the order of the layout's names.
     cells: Vec<(Option<String>, Cell)>,
 }
 
-/// An error ends them.
+/// A file's rows. An error ends them.
 type Entries = Box<dyn Iterator<Item = Result<Entry>>>;
 
 /// What a row that is only a text is called, in a template and in an output.
@@ -74,7 +74,7 @@ struct Layout {
     /// Whether the prompts have a name other than `text`, and other columns beside them.
     may_have_targets: bool,
     has_chats: bool,
-    /// Of all the columns, if the rows share them.
+    /// The names of all the columns, if the rows share them.
     names: Vec<String>,
     remarks: Vec<Diagnostic>,
 }
@@ -106,7 +106,7 @@ impl Rows {
         let opened = read(path, name, &columns).and_then(|(mut layout, mut entries)| {
             let empty = || Diagnostic::file("there are no prompts").remedy("write one on each line");
             let first = entries.next().ok_or_else(empty)??;
-            layout.remarks.extend(columns.doubt());
+            layout.remarks.extend(columns.backslash_warning());
             Ok(Self { name: name.into(), layout, entries: Some(Box::new([Ok(first)].into_iter().chain(entries))) })
         });
         opened.map_err(|error| fault(name, error))
@@ -127,7 +127,7 @@ impl Rows {
     /// Whether the rows are texts that stand alone, and not prompts whose targets have an unusual name.
     pub fn has_only_text(&self, columns: &Columns) -> bool {
         let Layout { target_column, may_have_targets, has_chats, .. } = &self.layout;
-        target_column.is_none() && !has_chats && (columns.names_prompts() || !may_have_targets)
+        target_column.is_none() && !has_chats && (columns.has_given_prompt() || !may_have_targets)
     }
 
     /// The file's path, or `standard input`.

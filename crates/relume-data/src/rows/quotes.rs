@@ -3,6 +3,8 @@
 //! The `csv` crate forgives a stray quote by dropping it, and two stray quotes look like one cell that holds all the
 //! rows between them. So the whole file is surveyed before its first row is used.
 
+use std::ops::RangeInclusive;
+
 use relume_diagnostic::{Diagnostic, Result};
 
 use super::header::Table;
@@ -16,44 +18,46 @@ pub(super) struct Survey {
     pub malformed: Option<usize>,
     /// Whether some row is wider than the header.
     pub overflows: bool,
-    /// The first and last line of each row whose lines would also be rows if its quotes were text.
-    doubtful: Vec<(usize, usize)>,
+    /// The lines of each row that would be several rows, or a wider one, if its quotes were text.
+    doubtful: Vec<RangeInclusive<usize>>,
     /// The other rows with a cell that needs its quotes, which shows that the file's writer knew the rules.
     well_quoted: usize,
     /// The first line with a quoted cell that needs no quotes, in a column whose other cells have none.
     needless: Option<usize>,
 }
 
+/// How one column is quoted, in the rows that need no quotes.
+#[derive(Clone, Default)]
+struct ColumnQuotes {
+    first_quoted_line: Option<usize>,
+    has_bare_cell: bool,
+}
+
 pub(super) fn survey(source: &Source, separator: u8, header_line: usize, width: usize) -> Result<Survey> {
-    // For each column, the first line that quotes it needlessly, and whether some line leaves it bare.
-    let (mut survey, mut columns) = (Survey::default(), vec![(None, false); width]);
+    let (mut survey, mut columns) = (Survey::default(), vec![ColumnQuotes::default(); width]);
     for row in rows(source, Dialect { separator, quoting: true })? {
         let row = row?;
         match needs_its_quotes(&row, separator) {
             None => return Ok(Survey { malformed: Some(row.line), ..survey }),
             Some(_) if row.line <= header_line => continue,
-            Some(true) if could_be_unquoted(&row, separator, width) => {
-                survey.doubtful.push((row.line, row.last_line()))
-            }
+            Some(true) if could_be_unquoted(&row, separator, width) => survey.doubtful.push(row.line..=row.last_line()),
             Some(true) => survey.well_quoted += usize::from(row.cells.len() == width),
             Some(false) => {
                 for (seen, cell) in columns.iter_mut().zip(row.raw.trim_end().split(char::from(separator))) {
-                    seen.0 = seen.0.or(cell.starts_with('"').then_some(row.line));
-                    seen.1 |= !cell.is_empty() && !cell.starts_with('"');
+                    seen.first_quoted_line = seen.first_quoted_line.or(cell.starts_with('"').then_some(row.line));
+                    seen.has_bare_cell |= !cell.is_empty() && !cell.starts_with('"');
                 }
             }
         }
         survey.overflows |= row.width() > width;
     }
-    Ok(Survey {
-        needless: columns.into_iter().filter_map(|(line, is_mixed)| line.filter(|_| is_mixed)).min(),
-        ..survey
-    })
+    let mixed = columns.into_iter().filter(|column| column.has_bare_cell);
+    Ok(Survey { needless: mixed.filter_map(|column| column.first_quoted_line).min(), ..survey })
 }
 
 /// Whether to read the table with quoting, and what to say of that.
 pub(super) fn decide(source: &Source, table: &Table) -> Result<(bool, Option<Diagnostic>)> {
-    let header_line = table.header.as_ref().map_or(0, |header| header.line);
+    let header_line = table.header_line();
     let Survey { malformed, doubtful, well_quoted, needless, .. } =
         survey(source, table.separator, header_line, table.width)?;
     let quotes_header = table.header.as_ref().is_some_and(|header| header.raw.starts_with('"'));
@@ -124,9 +128,10 @@ fn could_be_unquoted(row: &Row, separator: u8, width: usize) -> bool {
 }
 
 /// Such as `lines 2 to 4, line 9`.
-pub(super) fn lines(spans: &[(usize, usize)]) -> String {
+pub(super) fn lines(spans: &[RangeInclusive<usize>]) -> String {
     const SHOWN: usize = 5;
-    let name = |&(first, last): &(usize, usize)| {
+    let name = |span: &RangeInclusive<usize>| {
+        let (first, last) = (span.start(), span.end());
         if first == last { format!("line {first}") } else { format!("lines {first} to {last}") }
     };
     let more = (spans.len() > SHOWN).then(|| format!("{} more places", spans.len() - SHOWN));

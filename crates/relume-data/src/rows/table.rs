@@ -43,7 +43,7 @@ pub(super) fn read(source: &Source, separators: [u8; 3], columns: &Columns) -> R
     };
     let (quoting, remark) = quotes::decide(source, &table)?;
     layout.remarks.extend(remark);
-    let header_line = table.header.as_ref().map_or(0, |header| header.line);
+    let header_line = table.header_line();
     let rows = rows(source, Dialect { separator: table.separator, quoting })?;
     let below = rows.filter(move |row| row.as_ref().map_or(true, |row| row.line > header_line));
     let keeps_cells = columns.keeps_cells;

@@ -42,8 +42,14 @@ pub struct Episode {
     pub index: i64,
     pub length: i64,
     pub rows: PathBuf,
-    /// By key: the file, and the second at which the episode starts in it.
-    pub videos: HashMap<String, (PathBuf, f64)>,
+    /// By key.
+    pub videos: HashMap<String, Video>,
+}
+
+pub struct Video {
+    pub path: PathBuf,
+    /// The second at which the episode starts in it.
+    pub start: f64,
 }
 
 impl Described {
@@ -123,10 +129,10 @@ impl Info {
         self.features.iter().filter(|(_, feature)| feature.dtype == "video").map(|(key, _)| key)
     }
 
-    fn video(&self, root: &Path, key: &str, numbers: &[(&str, i64)]) -> Result<PathBuf> {
+    fn video(&self, root: &Path, key: &str, numbers: &[(&str, i64)], start: f64) -> Result<Video> {
         let missing =
             || Diagnostic::at(root.join(LEROBOT_INFO), format!("{key} is a video, but there is no video_path"));
-        fill(root, self.video_path.as_ref().ok_or_else(missing)?, key, numbers)
+        fill(root, self.video_path.as_ref().ok_or_else(missing)?, key, numbers).map(|path| Video { path, start })
     }
 
     fn episodes_v2(&self, root: &Path) -> Result<Vec<Episode>> {
@@ -138,7 +144,7 @@ impl Info {
         let locate = |Line { episode_index: index, length }| {
             let numbers =
                 [("episode_index", index), ("episode_chunk", index / self.chunks_size.unwrap_or(1000).max(1))];
-            let videos = self.video_keys().map(|key| Ok((key.clone(), (self.video(root, key, &numbers)?, 0.0))));
+            let videos = self.video_keys().map(|key| Ok((key.clone(), self.video(root, key, &numbers, 0.0)?)));
             let (rows, videos) = (fill(root, &self.data_path, "", &numbers)?, videos.collect::<Result<_>>()?);
             Ok(Episode { index, length, rows, videos })
         };
@@ -178,7 +184,7 @@ impl Info {
             let (files, starts) =
                 (files(&format!("videos/{key}"))?, table.floats(&format!("videos/{key}/from_timestamp"))?);
             for ((episode, numbers), start) in episodes[first..].iter_mut().zip(files).zip(starts) {
-                episode.videos.insert(key.clone(), (self.video(root, key, &numbers)?, start));
+                episode.videos.insert(key.clone(), self.video(root, key, &numbers, start)?);
             }
         }
         Ok(())

@@ -13,12 +13,12 @@ use std::sync::{Mutex, PoisonError};
 use bytes::Bytes;
 use relume_diagnostic::{At, Diagnostic, Result};
 
-use self::meta::{Episode, Info};
+use self::meta::{Episode, Info, Video};
 use self::table::{Cells, Table, Values};
 use super::pictures::Stored;
 use super::video::Clip;
 use super::{
-    Column, DatasetInfo, Feature, FeatureKind, MOST_COUNT, Pictures, Reader, Recording, Split, inside, unlike,
+    Column, DatasetInfo, Feature, FeatureKind, MOST_COUNT, Pictures, Reader, Recording, Split, inside, mismatch,
 };
 use crate::picture::PICTURE_BYTES;
 
@@ -33,11 +33,11 @@ struct LeRobot {
     tasks: HashMap<i64, String>,
     episodes: Vec<Episode>,
     /// The file that was read last. In v3 the next episode is most often in it too.
-    open: Mutex<Option<Rows>>,
+    open: Mutex<Option<DataFile>>,
 }
 
 /// A file of rows.
-struct Rows {
+struct DataFile {
     table: Table,
     by_episode: HashMap<i64, Range<usize>>,
     narrow: HashMap<String, Cells>,
@@ -84,7 +84,7 @@ impl Reader for LeRobot {
         let (episode, mut open) = (&self.episodes[number], self.open.lock().unwrap_or_else(PoisonError::into_inner));
         let file = match open.take().filter(|file| file.table.path == episode.rows) {
             Some(file) => open.insert(file),
-            None => open.insert(Rows::open(&episode.rows)?),
+            None => open.insert(DataFile::open(&episode.rows)?),
         };
         let rows = file.by_episode.get(&episode.index).cloned().unwrap_or_default();
         let (steps, listed) = (rows.len(), episode.length);
@@ -92,13 +92,13 @@ impl Reader for LeRobot {
             let cause = format!("it has {steps} rows of episode {number}, which is listed with {listed}");
             return Err(Diagnostic::at(&episode.rows, cause).remedy("download or copy the dataset again"));
         }
-        let mut part = Part { dataset: self, file, episode, number, rows };
-        let columns = features.iter().map(|feature| Ok((feature.key.clone(), part.column(feature)?)));
+        let mut reader = EpisodeRows { dataset: self, file, episode, number, rows };
+        let columns = features.iter().map(|feature| Ok((feature.key.clone(), reader.column(feature)?)));
         Ok(Recording { steps, columns: columns.collect::<Result<_>>()? })
     }
 }
 
-impl Rows {
+impl DataFile {
     fn open(path: &Path) -> Result<Self> {
         let (table, mut by_episode, mut start) = (Table::open(path)?, HashMap::new(), 0);
         for run in table.integers("episode_index")?.chunk_by(|a, b| a == b) {
@@ -112,15 +112,15 @@ impl Rows {
 }
 
 /// An episode's rows in their file.
-struct Part<'a> {
+struct EpisodeRows<'a> {
     dataset: &'a LeRobot,
-    file: &'a mut Rows,
+    file: &'a mut DataFile,
     episode: &'a Episode,
     number: usize,
     rows: Range<usize>,
 }
 
-impl Part<'_> {
+impl EpisodeRows<'_> {
     fn column(&mut self, feature: &Feature) -> Result<Column> {
         let (key, episode) = (feature.key.clone(), self.number);
         Ok(match feature.kind {
@@ -128,7 +128,7 @@ impl Part<'_> {
             FeatureKind::Text => Column::Texts(self.file.table.texts(&key, None, Some(self.rows.clone()))?),
             FeatureKind::Picture => {
                 let (path, stored) = match self.episode.videos.get(&key) {
-                    Some((path, start)) => (path, Stored::Video(self.clip(feature, *start)?)),
+                    Some(Video { path, start }) => (path, Stored::Video(self.clip(feature, *start)?)),
                     None => (&self.episode.rows, Stored::Files(self.files(&key)?)),
                 };
                 Column::Pictures(Pictures { stored, path: path.clone(), episode, key })
@@ -138,7 +138,7 @@ impl Part<'_> {
     }
 
     fn numbers(&mut self, feature: &Feature) -> Result<Column> {
-        let (Rows { table, narrow, .. }, key, wide) = (&mut *self.file, &feature.key, &mut None);
+        let (DataFile { table, narrow, .. }, key, wide) = (&mut *self.file, &feature.key, &mut None);
         let (cells, rows) = match narrow.entry(key.clone()) {
             Entry::Occupied(entry) => (entry.into_mut(), self.rows.clone()),
             Entry::Vacant(entry) if feature.size() <= NARROW => {
@@ -146,15 +146,15 @@ impl Part<'_> {
             }
             Entry::Vacant(_) => (wide.insert(table.read(key, None, Some(self.rows.clone()))?), 0..self.rows.len()),
         };
-        let unlike = |found: &str| unlike(&table.path, self.number, feature, found);
+        let mismatch = |found: &str| mismatch(&table.path, self.number, feature, found);
         let mut sizes = rows.clone().map(|row| cells.span(row..row + 1).len()).enumerate();
         if let Some((step, size)) = sizes.find(|&(_, size)| size != feature.size()) {
-            return Err(unlike(&format!("has {size} numbers in step {step}")));
+            return Err(mismatch(&format!("has {size} numbers in step {step}")));
         }
         match &cells.values {
             Values::Floats(values) => Ok(Column::Floats(values[cells.span(rows)].to_vec())),
             Values::Integers(values) => Ok(Column::Integers(values[cells.span(rows)].to_vec())),
-            Values::Bytes(_) => Err(unlike("is of another type")),
+            Values::Bytes(_) => Err(mismatch("is of another type")),
         }
     }
 
@@ -180,7 +180,7 @@ impl Part<'_> {
         }
         let size = match feature.shape[..] {
             [height, width, 1 | 3 | 4] | [_, height, width] => [height, width].map(|side| side.max(1) as usize),
-            _ => return Err(unlike(&self.episode.rows, number, feature, "is a video")),
+            _ => return Err(mismatch(&self.episode.rows, number, feature, "is a video")),
         };
         Ok(Clip { frames: frames.into_iter().map(|frame| frame as u64).collect(), fps, size })
     }
@@ -189,7 +189,7 @@ impl Part<'_> {
     fn files(&self, key: &str) -> Result<Vec<Bytes>> {
         let table = &self.file.table;
         let files = table.read(key, Some("bytes"), Some(self.rows.clone()))?.bytes();
-        let mut files = files.ok_or_else(|| table.not(key, "a picture"))?;
+        let mut files = files.ok_or_else(|| table.wrong_type(key, "a picture"))?;
         if files.iter().any(Bytes::is_empty) {
             let names = table.texts(key, Some("path"), Some(self.rows.clone()))?;
             for (file, name) in files.iter_mut().zip(names).filter(|(file, name)| file.is_empty() && !name.is_empty()) {

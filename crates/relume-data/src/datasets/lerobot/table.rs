@@ -1,7 +1,6 @@
 //! A Parquet file, read a column and a range of rows at a time.
 
 use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -14,6 +13,7 @@ use parquet::schema::types::ColumnDescriptor;
 use relume_diagnostic::{At, Diagnostic, Result};
 
 use crate::datasets::MOST_NUMBERS;
+use crate::file::open_data_file;
 use crate::parquet::{damaged, guarded};
 
 pub struct Table {
@@ -57,9 +57,7 @@ impl Cells {
 
 impl Table {
     pub fn open(path: &Path) -> Result<Self> {
-        let (file, mut start) = (relume_formats::open_file(path)?, Vec::new());
-        (&file).take(64).read_to_end(&mut start).at(path)?;
-        relume_formats::refuse_lfs_pointer(&start, path)?;
+        let file = open_data_file(path)?;
         let reader = guarded(|| SerializedFileReader::new(file).map_err(damaged)).at(path)?;
         Ok(Self { path: path.into(), reader })
     }
@@ -86,7 +84,7 @@ impl Table {
             (true, Values::Floats(values)) if values.iter().all(|value| value.fract() == 0.0) => {
                 Ok(values.into_iter().map(|value| value as i64).collect())
             }
-            _ => Err(self.not(name, "an integer")),
+            _ => Err(self.wrong_type(name, "an integer")),
         }
     }
 
@@ -96,16 +94,16 @@ impl Table {
         match (cells.has_one_each(), cells.values) {
             (true, Values::Floats(values)) => Ok(values),
             (true, Values::Integers(values)) => Ok(values.into_iter().map(|value| value as f64).collect()),
-            _ => Err(self.not(name, "a number")),
+            _ => Err(self.wrong_type(name, "a number")),
         }
     }
 
     pub fn texts(&self, name: &str, field: Option<&str>, rows: Option<Range<usize>>) -> Result<Vec<String>> {
-        let texts = self.read(name, field, rows)?.bytes().ok_or_else(|| self.not(name, "a text"))?;
+        let texts = self.read(name, field, rows)?.bytes().ok_or_else(|| self.wrong_type(name, "a text"))?;
         Ok(texts.iter().map(|text| String::from_utf8_lossy(text).into()).collect())
     }
 
-    pub fn not(&self, name: &str, wanted: &str) -> Diagnostic {
+    pub fn wrong_type(&self, name: &str, wanted: &str) -> Diagnostic {
         Diagnostic::at(&self.path, format!("its column {name} does not have {wanted} in every row"))
     }
 
@@ -128,7 +126,7 @@ impl Table {
                 continue;
             }
             let reader = self.reader.get_row_group(index).and_then(|group| group.get_column_reader(leaf));
-            let mut rows = Rows { column: &column, wanted, bounds: &mut bounds };
+            let mut rows = GroupReader { column: &column, wanted, bounds: &mut bounds };
             let is_unsigned = column.converted_type() == ConvertedType::UINT_32;
             let widen = |value: i32| if is_unsigned { value.cast_unsigned().into() } else { value.into() };
             match reader.map_err(damaged)? {
@@ -162,13 +160,13 @@ fn shared(value: ByteArray) -> Bytes {
 }
 
 /// The part of a row group that is being read.
-struct Rows<'a> {
+struct GroupReader<'a> {
     column: &'a ColumnDescriptor,
     wanted: Range<usize>,
     bounds: &'a mut Vec<usize>,
 }
 
-impl Rows<'_> {
+impl GroupReader<'_> {
     fn read<T: DataType, V>(
         &mut self,
         mut reader: ColumnReaderImpl<T>,

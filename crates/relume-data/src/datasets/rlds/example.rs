@@ -10,7 +10,7 @@ use relume_diagnostic::{Diagnostic, Result};
 
 use super::features::Encoding;
 use crate::datasets::pictures::Stored;
-use crate::datasets::{Column, Feature, FeatureKind, MOST_NUMBERS, Pictures, unlike};
+use crate::datasets::{Column, Feature, FeatureKind, MOST_NUMBERS, Pictures, mismatch};
 
 pub struct Example<'a> {
     lists: HashMap<String, Bytes>,
@@ -26,8 +26,8 @@ impl<'a> Example<'a> {
 
     /// How many steps a key has, and their values.
     pub fn column(&self, feature: &Feature, encoding: Encoding) -> Result<(usize, Column)> {
-        let unlike = |found: &str| unlike(self.path, self.episode, feature, found);
-        let list = self.lists.get(&feature.key).ok_or_else(|| unlike("is missing"))?.clone();
+        let mismatch = |found: &str| mismatch(self.path, self.episode, feature, found);
+        let list = self.lists.get(&feature.key).ok_or_else(|| mismatch("is missing"))?.clone();
         let list = FeatureProto::decode(list).map_err(|cause| malformed(self.path, self.episode, &cause))?.list;
         let pictures = |stored| {
             let (path, episode, key) = (self.path.into(), self.episode, feature.key.clone());
@@ -44,7 +44,7 @@ impl<'a> Example<'a> {
                 return Ok((value.len(), pictures(Stored::Files(value))));
             }
             List::Bytes(BytesList { value }) if is_bytes => {
-                let raw = unpack(&value, feature, encoding).map_err(unlike)?;
+                let raw = unpack(&value, feature, encoding).map_err(mismatch)?;
                 if feature.kind == FeatureKind::Picture {
                     return Ok((value.len(), pictures(raw_pictures(raw, feature))));
                 }
@@ -57,12 +57,12 @@ impl<'a> Example<'a> {
                 (value.len(), pictures(raw_pictures(value.into_iter().map(|byte| byte as u8).collect(), feature)))
             }
             List::Integers(Int64List { value }) if !is_bytes && !is_float => (value.len(), Column::Integers(value)),
-            _ => return Err(unlike("is of another type")),
+            _ => return Err(mismatch("is of another type")),
         };
         if count % size == 0 {
             Ok((count / size, numbers))
         } else {
-            Err(unlike(&format!("has {count} numbers in all")))
+            Err(mismatch(&format!("has {count} numbers in all")))
         }
     }
 }

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use self::example::Example;
 use self::features::Encoding;
-use super::{DatasetInfo, Feature, FeatureKind, MOST_COUNT, Reader, Recording, Split, inside, unlike};
+use super::{DatasetInfo, Feature, FeatureKind, MOST_COUNT, Reader, Recording, Split, inside, mismatch};
 use crate::tfrecord;
 
 const INFO: &str = "dataset_info.json";
@@ -150,7 +150,7 @@ impl Reader for Rlds {
         let checked = |feature: &&Feature| {
             let ((count, column), wanted) = (column(feature)?, if feature.is_per_step { steps } else { 1 });
             if count != wanted {
-                return Err(unlike(&shard.path, episode, feature, &format!("fills {count} steps of {wanted}")));
+                return Err(mismatch(&shard.path, episode, feature, &format!("fills {count} steps of {wanted}")));
             }
             Ok((feature.key.clone(), column))
         };
