@@ -9,7 +9,7 @@ use relume_diagnostic::{Diagnostic, Result, message};
 use crate::files::links;
 use crate::files::paths::parent;
 use crate::ncnn::Graph;
-use crate::{Adapter, Format, Settings, StoredTensor};
+use crate::{Adapter, Format, OwnFiles, Settings, StoredTensor};
 
 /// Named tensors and their side files. Opening one reads metadata only.
 #[derive(Clone, Debug)]
@@ -128,16 +128,7 @@ impl Checkpoint {
 
     /// Refuses an output that would replace one of its files.
     pub fn check_output(&self, out: &Path) -> Result<()> {
-        let Ok(path) = out.canonicalize() else { return Ok(()) };
-        let side_files = ["config.json", "generation_config.json", "config.gin", "model-info.txt", "_METADATA"];
-        let side_files = [&side_files[..], &self.side_files].concat();
-        let beside = self.folders.iter().flat_map(|folder| side_files.iter().map(|name| folder.join(name)));
-        let data = self.tensors.iter().map(|tensor| tensor.path.to_path_buf());
-        let own: BTreeSet<_> = data.chain(beside).chain(self.path.is_file().then(|| self.path.clone())).collect();
-        match own.iter().any(|own| own.canonicalize().is_ok_and(|own| path.starts_with(own))) {
-            true => Err(Diagnostic::input(Diagnostic::at(out, "it is part of the checkpoint; choose another name"))),
-            false => Ok(()),
-        }
+        OwnFiles::of(self).check_output(out)
     }
 
     /// Whether replacing the folder `path` would take some of its files along.

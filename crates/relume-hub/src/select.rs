@@ -17,8 +17,8 @@ pub(crate) type Names = BTreeSet<String>;
 
 const ADAPTER: &str = "adapter_config.json";
 const ADAPTER_WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
-const MODEL_SETTINGS: [&str; 5] =
-    ["config.json", "generation_config.json", "bigdl_config.json", "load_keys.json", ADAPTER];
+const MODEL_SETTINGS: [&str; 6] =
+    ["config.json", "generation_config.json", "bigdl_config.json", "load_keys.json", ADAPTER, "relume-adapter.json"];
 const RUN_SETTINGS: [&str; 2] = ["config.gin", "model-info.txt"];
 const TOKENIZER_SETTINGS: [&str; 4] =
     ["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"];

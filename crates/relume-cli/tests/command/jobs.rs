@@ -65,6 +65,10 @@ fn an_output_keeps_every_column_and_has_what_is_printed() {
         job(&bench, command, T5, &flags).refuses(&["already exists", "--force"]);
     }
     job(&bench, "run", T5, "--input in.csv --output in.csv --force").refuses(&["it is the input too"]);
+    let own = copy_of(T5);
+    let mut over_config = relume("embed", own.path(), &["--force", "--input"]);
+    over_config.arg(bench.path("in.csv")).arg("--output").arg(own.path().join("config.json"));
+    over_config.with_tokenizer().refuses(&["part of the checkpoint"]);
     job(&bench, "run", T5, "--input in.csv --output out.xlsx").refuses(&[".csv"]);
     job(&bench, "run", T5, "on --output out.csv").assert().code(2);
 }

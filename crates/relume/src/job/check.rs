@@ -54,6 +54,9 @@ impl Verdict {
 impl Job {
     /// A verdict for each row, and for each model the ids of the rows that all of them can take.
     pub(super) fn check(&self, models: &[&Model]) -> Result<(Vec<Verdict>, Vec<Vec<Candidates>>)> {
+        if let Some(output) = &self.output {
+            models.iter().try_for_each(|model| model.files.check_output(output.path()))?;
+        }
         let (mut verdicts, mut ids) = (Vec::new(), vec![Vec::new(); models.len()]);
         for row in &self.table.rows {
             models[0].generator().cancellation.check()?;

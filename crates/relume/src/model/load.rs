@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::thread;
 
 use relume_compute::{Cpu, CpuOptions};
+use relume_formats::OwnFiles;
 use relume_generate::{GenerationConfig, StatedRules};
 use relume_models::{Cancellation, Facts, Kind, Network};
 
@@ -115,6 +116,7 @@ impl Checkpoint {
             constraint_vocabulary: Arc::default(),
             speculation: None,
             engine,
+            files: Arc::new(OwnFiles::of(&self.stored)),
         };
         self.warnings(&model, options).iter().for_each(|note| self.options.tell(Event::Note(note)));
         Ok(model)

@@ -5,6 +5,7 @@ mod load;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use relume_formats::OwnFiles;
 use relume_generate::{GenerationConfig, Generator, LazyVocabulary, Speculation, check_id, check_ids};
 use relume_models::{Cancellation, Facts, Kind, LanguageModel, Session};
 use relume_text::Tokenizer;
@@ -25,6 +26,8 @@ pub struct Model {
     constraint_vocabulary: Arc<LazyVocabulary>,
     pub(crate) speculation: Option<Speculation>,
     pub(crate) engine: Engine,
+    /// A job's output must not replace one.
+    pub(crate) files: Arc<OwnFiles>,
 }
 
 impl Model {
