@@ -1,9 +1,10 @@
-//! Finds hangs by CPU time. libFuzzer's own timeout goes by the clock, which a busy machine sets off.
+//! Decides what is a finding. Hangs go by CPU time, as a busy machine sets off libFuzzer's own timeout, and a panic
+//! that relume turns into an error is none.
 
 use std::sync::Once;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
-use std::{process, thread};
+use std::{panic, process, thread};
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -16,6 +17,12 @@ pub fn watch() {
     let now = || clock_gettime(ClockId::ProcessCPUTime).tv_sec;
     STARTED.store(now(), Relaxed);
     WATCHING.call_once(|| {
+        let abort = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            if !relume::is_panic_caught() {
+                abort(info);
+            }
+        }));
         thread::spawn(move || {
             while now() - STARTED.load(Relaxed) <= SECONDS {
                 thread::sleep(Duration::from_secs(1));
