@@ -15,7 +15,7 @@ use crate::language::Corpus;
 use crate::position::Identity;
 use crate::quantized_base::{self, quantized_base_note};
 use crate::random::Fingerprint;
-use crate::recipe::{Recipe, usual_steps};
+use crate::recipe::Recipe;
 use crate::start::{Prepared, Saved};
 use crate::state::TrainState;
 use crate::store::{self, Model, Store};
@@ -41,8 +41,7 @@ pub fn prepare(
     let trainer = Trainer::new(&model, cpu)?;
     let corpus = Corpus::read(job, trainer.facts(), &recipe, threads, scratch, saved.is_some())?;
     if recipe.last_step == 0 {
-        let data = &corpus.training;
-        recipe.last_step = usual_steps(data.rows(recipe.packs), data.ready_rows().unwrap_or(recipe.batch_size));
+        recipe.last_step = corpus.usual_steps(&recipe);
     }
     let mut position = job.position(identity(job, &model, &corpus, &recipe)?, saved.as_ref())?;
     position.recipe = Some(recipe.clone());

@@ -14,7 +14,7 @@ use crate::memory;
 use crate::objective::{EVALUATED_TOGETHER, NextToken};
 use crate::position::{Identity, Position};
 use crate::random::Fingerprint;
-use crate::recipe::Recipe;
+use crate::recipe::{Recipe, usual_steps};
 use crate::start::Prepared;
 use crate::state::TrainState;
 use crate::store::Store;
@@ -50,6 +50,12 @@ impl Corpus {
         Identity { corrupted_piece: data.piece(), ..Identity::new(model, data.fingerprint.clone(), recipe) }
     }
 
+    /// The length of a run that is not told one.
+    pub fn usual_steps(&self, recipe: &Recipe) -> u64 {
+        let data = &self.training;
+        usual_steps(data.rows(recipe.packs), data.ready_rows().unwrap_or(recipe.batch_size))
+    }
+
     /// Reads the weights, unless the run would not fit in memory. Returns the peak that it will reach.
     pub fn load_weights(&self, job: &Job<'_>, state: &mut TrainState, model: &Trainable<'_>) -> Result<u64> {
         let (data, TrainState { trainer, optimizer, recipe, .. }) = (&self.training, state);
@@ -63,9 +69,10 @@ impl Corpus {
         let activations = activations.saturating_add(evaluating.transpose()?.map_or(0, |memory| memory.forward));
         let order = if recipe.shuffles { data.examples() * size_of::<usize>() } else { 0 };
         // An array is copied on its way to the disk: joined, and then compressed or read back.
-        let masters = trainer.layout.masters.iter();
-        let arrays =
-            masters.map(|(master, range)| range.len() * master.layer_axis.map_or(1, |axis| master.array.2[axis]));
+        let arrays = trainer.layout.masters.iter().map(|(master, range)| match (master.layer_axis, &master.factor) {
+            (Some(_), None) => master.array.2.iter().product(),
+            _ => range.len(),
+        });
         let saving = 2 * size_of::<f32>() * arrays.max().unwrap_or(0);
         let parts = [frozen, weights, gradients, optimizer.bytes(), activations, order, saving];
 

@@ -298,6 +298,30 @@ fn a_t5_takes_an_adapter_or_adamw_or_what_t5x_cannot_describe() {
 }
 
 #[test]
+fn a_t5_without_a_gin_file_takes_the_usual_steps() {
+    let bench = Bench::new();
+    let train = |out: &str| bench.train("t5-flax-v11", &format!("--data pairs.csv --batch 1 --json --out {out}"));
+    assert_eq!(steps(&train("run").text()).len(), 100);
+    assert!(train("run").streams().1.contains("already at step 100"));
+    self::train(&bench, &bench.path("run"), "--data pairs.csv --out more").refuses(&["asks for no more", "--steps"]);
+}
+
+#[test]
+fn fused_matrices_add_nothing_to_the_memory_that_is_asked_for() {
+    let bench = Bench::new();
+    let config = json!({
+        "model_type": "llama", "vocab_size": 128, "hidden_size": 512, "intermediate_size": 512, "num_hidden_layers": 1,
+        "num_attention_heads": 8,
+    });
+    bench.write("config.json", &config.to_string());
+    relume("init", bench.path("config.json"), &["--to", "ipex-low-bit"]).arg(bench.path("fused")).text();
+    write_batch(&bench, "ids.safetensors", &[5, 17], &[-100, 17]);
+    let (_, said) = train(&bench, &bench.path("fused"), "--data ids.safetensors --out run --steps 1").streams();
+    // Its two million parameters take 32 MiB.
+    assert!(said.contains("MiB of memory"), "{said}");
+}
+
+#[test]
 fn a_t5x_run_records_a_curve_and_decay_in_its_gin_file() {
     let bench = Bench::new();
     let train = |flags: &str| {

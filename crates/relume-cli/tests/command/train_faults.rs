@@ -142,13 +142,12 @@ fn bad_input_is_refused_before_anything_is_written() {
     bench.write("sentinel.tsv", "input\ttarget\nin\tis\nin\t<extra_id_0>\n");
     fs::copy(fixture("t5-train-v11/batch.safetensors"), bench.path("ids.safetensors")).unwrap();
     let before = bench.names("");
-    let cases: [(&str, &str, &[&str]); 11] = [
+    let cases: [(&str, &str, &[&str]); _] = [
         (MODEL, "--data broken.jsonl --steps 1", &["broken.jsonl", "line 4"]),
         (MODEL, "--data pairs.jsonl --eval lone.jsonl --steps 1", &["lone.jsonl", "line 2 has no target"]),
         (MODEL, "--data sentinel.tsv --steps 1", &["sentinel.tsv", "line 3"]),
         (MODEL, "--data absent.jsonl --steps 1", &["absent.jsonl"]),
         (MODEL, "--data ids.safetensors --steps 1", &["ids.safetensors", "row 0", "from 0 to 95"]),
-        (MODEL, "--data pairs.jsonl", &["--steps"]),
         (MODEL, "--data pairs.jsonl --steps 3000000000", &["--steps"]),
         (MODEL, "--data pairs.jsonl --steps 1 --input-length 5000", &["context of 4096"]),
         (MODEL, "--data pairs.jsonl --steps 1 --quantize q8", &["f32", "--lora"]),

@@ -58,6 +58,7 @@ pub fn prepare(
     let (context, end_token) = model.limits();
     let facts = Facts { context, end_tokens: Vec::from_iter(end_token), ..trainer.facts().clone() };
     let corpus = Corpus::read(job, &facts, &settings.recipe, threads, scratch, resumes)?;
+    settings.complete(job, model, corpus.usual_steps(&settings.recipe))?;
     let mut position = job.position(corpus.identity(model_fingerprint(model)?, &settings.recipe), saved.as_ref())?;
 
     let adafactor = settings.adafactor().clone();

@@ -1,5 +1,6 @@
 //! A run's gin file: the model's own, or the run's if it is resumed, then what the user has overruled.
 
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 
 use relume_diagnostic::{At, Diagnostic, Result, message, setting};
@@ -25,6 +26,8 @@ pub struct Settings {
     inherited: usize,
     pub gin: Gin,
     pub recipe: Recipe,
+    /// Whether the text is a file's, and not made from the model's config.
+    is_from_file: bool,
     /// The file that an error in these settings names.
     path: PathBuf,
 }
@@ -36,7 +39,7 @@ impl Settings {
         let own = places.find(|path| checkpoint.settings.gin.is_some() && path.is_file());
         // What earlier commands overruled then stays so, unless this one says otherwise.
         let own = Some(job.out.join("config.gin")).filter(|path| resumes && path.is_file()).or(own);
-        let mut text = own.as_deref().map_or_else(|| Ok(model.gin().to_owned()), relume_formats::read_text)?;
+        let text = own.as_deref().map_or_else(|| Ok(model.gin().to_owned()), relume_formats::read_text)?;
         let inherited = text.len();
         let path = own.clone().unwrap_or_else(|| checkpoint.path.clone());
         let gin = Gin::parse(&text).at(&path)?;
@@ -47,20 +50,29 @@ impl Settings {
         let mut recipe = Recipe::from_gin(&gin, job.options).at(&path)?;
         recipe.first_step = checkpoint.step.unwrap_or(0);
         recipe.end_after(job.options.steps)?;
-        if recipe.last_step <= recipe.first_step {
-            let fault = format!("the model is at step {}, and no config.gin asks for more", recipe.first_step);
+        if (1..=recipe.first_step).contains(&recipe.last_step) {
+            let fault = format!("the model is at step {}, and its config.gin asks for no more", recipe.first_step);
             return Err(Diagnostic::input(fault).remedy(message!("say how many with {}", setting("steps"))));
         }
-        text += &export::bindings(&recipe, job.options, &Bindings(&gin));
-        if own.is_some() && job.is_overridden {
-            let described = Gin::parse(model.gin()).at(&path)?;
+        Ok(Self { recipe, text, inherited, gin, is_from_file: own.is_some(), path })
+    }
+
+    /// Ends the run after the `usual` steps if nothing else says when, and adds what the options changed to the text.
+    pub fn complete(&mut self, job: &Job<'_>, model: &Trainable<'_>, usual: u64) -> Result<()> {
+        let Self { recipe, text, gin, is_from_file, path, .. } = self;
+        if recipe.last_step == 0 {
+            recipe.end_after(NonZeroU64::new(usual))?;
+        }
+        *text += &export::bindings(recipe, job.options, &Bindings(gin));
+        if *is_from_file && job.is_overridden {
+            let described = Gin::parse(model.gin()).at(path)?;
             let line = |(module, name)| Some(format!("{module}.{name} = {}\n", described.get(name)?));
             text.extend(["import seqio\n".into()].into_iter().chain(OVERRIDABLE.into_iter().filter_map(line)));
         }
-        model.check_gin(&text).at(&checkpoint.path)?;
-        let gin = Gin::parse(&text).at(&path)?;
-        text += &format!("train_script.train.total_steps = {}\n", recipe.last_step);
-        Ok(Self { recipe, text, inherited, gin, path })
+        model.check_gin(text).at(&job.checkpoint.path)?;
+        *gin = Gin::parse(text).at(path)?;
+        *text += &format!("train_script.train.total_steps = {}\n", recipe.last_step);
+        Ok(())
     }
 
     /// The file to write. The same command again does not lengthen it.
