@@ -1,8 +1,8 @@
 """Fine-tunes a T5 on Ray, with each batch shared among the workers. The same command again resumes the run.
 
 python examples/training_data.py
-python examples/ray_training.py google/flan-t5-small dates.jsonl dates-run --steps 100
-relume run dates-run "ISO date: Friday, 25 Dec 2026"
+python examples/ray_training.py google/flan-t5-small dates.jsonl dates-ray --steps 100
+relume run dates-ray "ISO date: Friday, 25 Dec 2026"
 """
 
 import argparse

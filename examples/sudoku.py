@@ -13,6 +13,7 @@ import json
 import math
 import random
 import re
+import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -172,6 +173,10 @@ def solve(model: Path | None, puzzle: Board) -> None:
     if side not in RECIPES or side * side != len(puzzle) or not set(puzzle) <= {".", *Sudoku(side).digits}:
         raise SystemExit("a puzzle is 16 or 81 characters, row by row: its digits, and a dot for an empty cell")
     game, model = Sudoku(side), model or Path(__file__).with_name(f"sudoku-{side}x{side}")
+    if not model.exists():
+        raise SystemExit(
+            f"there is no {model}; make one with `train FOLDER --side {side}`, and pass --model FOLDER/ncnn"
+        )
     answer = relume("run", model, game.prompt(puzzle), "--max-tokens", RECIPES[side].max_tokens)
     board = game.read(puzzle, answer)
     print(answer.strip(), end="\n\n")
@@ -191,6 +196,8 @@ def main() -> None:
     solving.add_argument("puzzle")
     solving.add_argument("--model", type=Path)
     given = parser.parse_args()
+    if not shutil.which("relume"):
+        raise SystemExit("relume is not on the path; install it with `cargo install --locked --path crates/relume-cli`")
     if given.command == "train":
         train(given.folder, given.side, given.steps)
     else:

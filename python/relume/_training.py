@@ -95,7 +95,7 @@ def follow(run: Run, steps: list[TrainStep], on_step: OnStep | None) -> None:
     plan = json.loads(run.plan())
     steps[:] = [step for step in steps if step.step <= plan["step"]]
     if plan["step"] >= plan["last_step"]:
-        logger.info("the run is already at step %d; raise steps= to go on", plan["step"])
+        logger.warning("the run is already at step %d; raise steps= to go on", plan["step"])
         return
     logger.info("training from step %(step)d to %(last_step)d, at a learning rate of %(learning_rate)g", plan)
     logger.info("%d parameters to train, in about %d MiB of memory", plan["parameters"], plan["memory_bytes"] >> 20)

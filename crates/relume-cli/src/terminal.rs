@@ -47,7 +47,13 @@ pub fn say(line: &str) {
 
 /// Says what a command has written, and how large it is.
 pub fn wrote(path: &Path, what: &str) {
-    say(&format!("wrote {}: {what}, {}", path.display(), HumanBytes(size(path))));
+    wrote_all(path, what, &[path]);
+}
+
+/// For `files` that go by one `name`, such as a pattern.
+pub fn wrote_all(name: &Path, what: &str, files: &[impl AsRef<Path>]) {
+    let bytes = files.iter().map(|file| size(file.as_ref())).sum();
+    say(&format!("wrote {}: {what}, {}", name.display(), HumanBytes(bytes)));
 }
 
 /// Of a file, or of all the files in a folder.

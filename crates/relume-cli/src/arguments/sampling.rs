@@ -15,7 +15,7 @@ use crate::wording::Flags;
 #[command(next_help_heading = "Generation")]
 pub struct Sampling {
     /// The most tokens in an answer [default: the model's own, up to 512; in a chat, no such cap]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", alias = "max-new-tokens")]
     pub max_tokens: Option<usize>,
     /// Let no end token come before N others [default: the model's own]
     #[arg(long, value_name = "N", alias = "min-new-tokens")]

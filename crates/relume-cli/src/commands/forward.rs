@@ -123,15 +123,21 @@ impl Args {
         let labels: Vec<_> = labels.lines().map(|line| line.trim().to_owned()).collect();
         let passes = checkpoint.passes(&inputs, self.outputs.as_deref(), &options)?;
         let bar = terminal::progress(passes.len(), "images");
+        let mut written = Vec::new();
         for pass in passes {
             let pass = pass?;
             if prints {
                 bar.suspend(|| print(&pass, &pass.findings(top.unwrap_or(5), &labels), json))?;
             }
+            written.extend(pass.written);
             bar.inc(1);
         }
         drop(bar);
-        self.outputs.iter().for_each(|outputs| terminal::wrote(outputs, "the outputs"));
+        match (&written[..], &self.outputs) {
+            ([only], _) => terminal::wrote(only, "the outputs"),
+            (all, Some(name)) => terminal::wrote_all(name, &format!("the outputs of {} pictures", all.len()), all),
+            (_, None) => {}
+        }
         Ok(())
     }
 }

@@ -54,7 +54,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = SchedulerOptions::default().cached_tokens, help_heading = "Limits")]
     cache_tokens: usize,
     /// The most memory for attention's keys and values, such as 4GB [default: half of what is free once the model is loaded]
-    #[arg(long, value_name = "SIZE", value_parser = size, help_heading = "Limits")]
+    #[arg(long, value_name = "SIZE", value_parser = cache_size, help_heading = "Limits")]
     cache_memory: Option<u64>,
     /// Write no line for each request
     #[arg(long)]
@@ -92,6 +92,10 @@ struct Robot {
 fn history() -> impl TypedValueParser<Value = History> {
     let per = |word: String| if word == "address" { History::Address } else { History::Connection };
     PossibleValuesParser::new(["connection", "address"]).map(per)
+}
+
+fn cache_size(text: &str) -> Result<u64, &'static str> {
+    Some(size(text)?).filter(|&bytes| bytes >= 1000).ok_or("so few bytes hold no token; give a unit, as in 4GB")
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

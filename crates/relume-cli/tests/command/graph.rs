@@ -145,6 +145,8 @@ fn a_folder_of_pictures_gives_classes_or_pictures() {
     let (name, mean) = relume_formats::read_safetensors(&within("means/red.safetensors")).unwrap().remove(0);
     assert_eq!((&*name, mean.to_f32()), ("mean", vec![250.0, 0.0, 0.0]));
 
-    run("net.param", "--outputs copies/{}.png --norm 1/255");
+    let mut copying = relume("forward", "net.param", &["--inputs=photos", "--outputs=copies/{}.png", "--norm=1/255"]);
+    let (_, said) = copying.current_dir(&folder).streams();
+    assert!(said.contains("the outputs of 2 pictures") && !said.contains(", 0 B"), "{said}");
     assert_eq!(image::open(within("copies/blue.png")).unwrap(), image::open(within("photos/blue.png")).unwrap());
 }

@@ -24,6 +24,8 @@ pub struct Pass {
     pub size: Option<[usize; 2]>,
     /// The blobs.
     pub outputs: Vec<(String, Tensor)>,
+    /// The file that they were written to.
+    pub written: Option<PathBuf>,
     /// The blobs that a detection layer makes.
     pub(super) detections: Vec<String>,
 }
@@ -75,14 +77,14 @@ impl Checkpoint {
             let (given, origin) = inputs.read(&self.options)?;
             let (picture, size) = origin.unzip();
             let outputs = graph.run(&given, &options.blobs, picture.is_some())?;
-            match out {
-                Some(out) if is_picture_name(&out) => {
-                    inputs.write_picture(&outputs, &out, options.force, &self.options)?
+            match &out {
+                Some(out) if is_picture_name(out) => {
+                    inputs.write_picture(&outputs, out, options.force, &self.options)?
                 }
-                Some(out) => write_tensors(TensorFile::named(&out)?, &outputs, &out, options.force)?,
+                Some(out) => write_tensors(TensorFile::named(out)?, &outputs, out, options.force)?,
                 None => {}
             }
-            Ok(Pass { picture, size, outputs, detections: detections.clone() })
+            Ok(Pass { picture, size, outputs, written: out, detections: detections.clone() })
         }))
     }
 

@@ -65,7 +65,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_parser = named::<OptimizerKind>, help_heading = "Learning")]
     optimizer: Option<OptimizerKind>,
     /// The rate; constant, unless it is given a warm-up or a schedule [default: by the optimizer and the method]
-    #[arg(long, value_name = "X", help_heading = "Learning")]
+    #[arg(long, value_name = "X", alias = "lr", help_heading = "Learning")]
     learning_rate: Option<f64>,
     /// Raise the rate over this many steps [default: 0; with the default rate 10 for AdamW, and 4% of the steps for a policy]
     #[arg(long, value_name = "N", help_heading = "Learning")]
