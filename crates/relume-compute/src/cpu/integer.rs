@@ -38,7 +38,8 @@ impl Operands<'_> {
         macro_rules! for_layouts {
             ($($index:literal)*) => { [$(Self::in_layout::<S, $index, { Layout::widest_like($index) }>),*] };
         }
-        let in_layout: [_; Layout::ALL.len()] = for_layouts!(0 1 2 3 4 5 6 7);
+        const { assert!(Layout::ALL.len() == 8) };
+        let in_layout = for_layouts!(0 1 2 3 4 5 6 7);
         in_layout[self.packer.layout.index()](self, s, panels, tokens, out, scratch);
     }
 
