@@ -2,9 +2,9 @@
 //!
 //! Addresses here are only ever prefetched, so a wrong or stale one costs time and nothing else.
 
+use super::memory::LINE;
 use super::simd::prefetch;
 
-const LINE: usize = 64;
 /// How far ahead of itself a lone tile reads, in bytes.
 const STREAM_AHEAD: usize = 3072;
 /// The most that a waiting thread fetches: it must still be in L2 when its turn comes.

@@ -10,7 +10,8 @@ use memmap2::{MmapOptions, MmapRaw};
 
 use crate::{Error, Result};
 
-const LINE: usize = 64;
+/// The bytes of a cache line.
+pub const LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
 const ARENA_CHUNK: usize = 256 << 20;
 /// The least that lies unused on either side of [`Pages`].

@@ -11,9 +11,9 @@ use super::argmax::Screen;
 use super::float::Element;
 use super::layout::Packer;
 use super::matrix::{Matrix, Packed};
-use super::memory::{Arena, Pages, Scratch};
+use super::memory::{Arena, LINE, Pages, Scratch};
 use super::pairs::{self, Pairs};
-use super::simd::{LANES, Simd, kernel};
+use super::simd::{LANES, Simd, kernel, prefetch};
 use crate::{Result, Weights};
 
 /// If the options are `exact`, blocks are kept as they are, to be multiplied with f32 activations.
@@ -112,7 +112,12 @@ fn float_panel<S: Simd, E: Element>(
             return out.iter_mut().enumerate().for_each(|(input, out)| *out = source.vector(input, panel * LANES));
         }
         let mut square = [s.splat(0.0); LANES];
+        // Sixteen short rows at a time defeat the processor's own prefetcher, so the next panel is fetched in order.
+        let next = source.bytes.as_ptr().addr() + (panel + 1) * source.columns * size_of::<[E; LANES]>();
         for (index, out) in out.chunks_mut(LANES).enumerate() {
+            for line in 0..size_of::<[[E; LANES]; LANES]>() / LINE {
+                prefetch(next + index * size_of::<[[E; LANES]; LANES]>() + line * LINE);
+            }
             for lane in 0..LANES {
                 square[lane] = E::load_raw(s, &source.vector(panel * LANES + lane, index * LANES));
             }
