@@ -161,18 +161,20 @@ fn not_a_row(line: usize) -> Diagnostic {
 /// The layout is that of a good row.
 fn entry(Row { line, text, fault }: Row, columns: &Columns) -> (Option<Layout>, Entry) {
     let lone = |key: &str, cell| Vec::from_iter(columns.keeps_cells.then(|| (Some(key.into()), cell)));
-    let parsed = match (fault, text.as_bytes()[0]) {
+    let parsed = match (fault, text.bytes().next()) {
         (Some(fault), _) => Err(fault),
-        (None, b'"') => string(line, &text).map(|text| {
+        (None, Some(b'"')) => string(line, &text).map(|text| {
             let record = columns.choose_lone().map_err(|error| on_line(line, error));
             let record = record.and_then(|choice| choice.record(line, |_| Ok(text.clone())));
             (record.map(|record| (Layout::default(), record)), lone(LONE_NAME, Cell::Text(text)))
         }),
-        (None, b'{') => serde_json::from_str(&text).map_err(|cause| invalid(line, &cause)).map(|object: Object<'_>| {
-            let kept = object.iter().filter(|_| columns.keeps_cells);
-            let cells = kept.map(|(key, value)| (Some(key.clone()), Cell::from_json(value.get()))).collect();
-            (record(line, &object, columns), cells)
-        }),
+        (None, Some(b'{')) => {
+            serde_json::from_str(&text).map_err(|cause| invalid(line, &cause)).map(|object: Object<'_>| {
+                let kept = object.iter().filter(|_| columns.keeps_cells);
+                let cells = kept.map(|(key, value)| (Some(key.clone()), Cell::from_json(value.get()))).collect();
+                (record(line, &object, columns), cells)
+            })
+        }
         _ => Err(not_a_row(line)),
     };
     let (read, cells) = parsed.unwrap_or_else(|fault| (Err(fault), lone(UNPARSED, Cell::Text(text))));

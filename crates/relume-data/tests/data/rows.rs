@@ -68,7 +68,7 @@ fn flags_name_or_number_the_columns() {
 
 #[test]
 fn doubt_and_bad_rows_are_reported() {
-    let cases: [(&str, &str, &[&str]); 16] = [
+    let cases: [(&str, &str, &[&str]); 17] = [
         ("a.csv", "input;text\na;b\n", &["\"input\", \"text\"", "`column`"]),
         ("a.csv", "input,answer,output\na,b,c\n", &["`target_column`"]),
         ("a.csv", "Title\nen;de\na;b\n", &["\"en\", \"de\"", "`column`"]),
@@ -81,6 +81,7 @@ fn doubt_and_bad_rows_are_reported() {
         ("a.jsonl", "{\"prompt\": [1]}\n", &["line 1", "not text"]),
         ("a.jsonl", "{\"en\": \"a\"}\n", &["line 1", "\"en\"", "`column`"]),
         ("a.json", "[\"a\",\n3]", &["line 2", "neither"]),
+        ("a.jsonl", "\"a\"\n\u{a0}\n", &["line 2", "not valid JSON"]),
         ("a.txt", "\n \n", &["no prompts"]),
         ("a.csv", "id, prompt\n1, \"a, b\"\n", &["line 2", "space before"]),
         ("a.xlsx", "PK\x03\x04\0", &["as CSV"]),
