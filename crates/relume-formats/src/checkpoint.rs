@@ -137,8 +137,8 @@ impl Checkpoint {
         let mut own = self.tensors.iter().map(|tensor| &*tensor.path).chain([&*self.path]).collect::<Vec<_>>();
         own.dedup();
         // A link may lie in it and lead elsewhere, or the other way round.
-        let indices = own.into_iter().flat_map(|own| [own.to_owned(), parent(own)]);
-        indices.filter_map(|place| place.canonicalize().ok()).any(|place| place.starts_with(&path))
+        let places = own.into_iter().flat_map(|own| [own.to_owned(), parent(own)]);
+        places.filter_map(|place| place.canonicalize().ok()).any(|place| place.starts_with(&path))
     }
 
     /// How much of an old Orbax tree's parameters, or of only its matrices, is not stored.

@@ -25,8 +25,7 @@ pub struct OpenOptions {
 
 /// Opens the checkpoint that `path` is, holds, or is a file of. Only metadata is read.
 pub fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
-    // As transformers' trainer names the steps of a run, and relume's does unless the run is T5X's.
-    if let Some(own) = options.step.map(|step| path.join(format!("checkpoint-{step}"))).filter(|own| own.is_dir()) {
+    if let Some(own) = options.step.and_then(|step| step_folder(path, step)) {
         return open(&own, &OpenOptions { step: None, ..options.clone() });
     }
     let is_folder = path.metadata().at(path)?.is_dir();
@@ -53,6 +52,11 @@ pub fn open(path: &Path, options: &OpenOptions) -> Result<Checkpoint> {
     };
     check(&checkpoint, options).at(&checkpoint.path)?;
     Ok(Checkpoint { side_files: options.side_files.clone(), ..checkpoint })
+}
+
+/// A step of a run, if it is named as by transformers' trainer. relume's names it so too, unless the run is T5X's.
+pub fn step_folder(run: &Path, step: u64) -> Option<PathBuf> {
+    Some(run.join(format!("checkpoint-{step}"))).filter(|folder| folder.is_dir())
 }
 
 fn open_file(path: &Path, folder: &Path, options: &OpenOptions) -> Result<Checkpoint> {

@@ -24,7 +24,7 @@ pub use checkpoint::{AbsentChunks, Checkpoint};
 pub use containers::adapter::Adapter;
 pub use containers::gguf::read_gguf_header;
 pub use containers::safetensors::read_safetensors;
-pub use detect::{OpenOptions, open};
+pub use detect::{OpenOptions, open, step_folder};
 pub use encodings::json::{check_size as check_json_size, read_object as read_json};
 pub use files::atomic::AtomicFile;
 pub use files::atomic_folder::AtomicFolder;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use relume_formats::{Checkpoint as Stored, OpenOptions as Which};
+use relume_formats::{Checkpoint as Stored, OpenOptions as Which, step_folder};
 
 pub use self::hub::tokenizer as hub_tokenizer;
 use crate::{Error, OpenOptions, Result, message, setting};
@@ -24,9 +24,7 @@ pub fn with_adapter(name: &Path, which: &Which, options: &OpenOptions) -> Result
         let (observer, revision) = (options.observer.clone(), revision.map(String::from));
         open(name, &which, &OpenOptions { observer, revision, ..OpenOptions::default() })
     };
-    let adapter_step =
-        which.step.zip(options.adapter.as_ref()).map(|(step, run)| run.join(format!("checkpoint-{step}")));
-    let adapter_step = adapter_step.filter(|folder| folder.is_dir());
+    let adapter_step = which.step.zip(options.adapter.as_ref()).and_then(|(step, run)| step_folder(run, step));
     let step = which.step.filter(|_| adapter_step.is_none());
     let mut stored = open(name, &Which { step, ..which.clone() }, &OpenOptions { step, ..options.clone() })?;
     if let Some(folder) = adapter_step.as_deref().filter(|_| stored.steps.len() > 1) {

@@ -16,7 +16,7 @@ use crate::{Activation, Attention, PositionBias};
 
 /// The keys that are weighed at once. Their scores stay in L1.
 pub const BLOCK: usize = 256;
-/// The vectors that are to_weightsd in step, where there are registers for that.
+/// The vectors that are exponentiated in step, where there are registers for that.
 const ABREAST: usize = 4;
 
 /// What a query has gathered from the blocks so far.
